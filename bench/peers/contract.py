@@ -1,0 +1,197 @@
+"""What every peer computes, and the parts of that which do not depend on a library.
+
+All rows have one length, with no padding, and are used as tokenised. Layer k is the output of block k,
+before the final norm. A position may be negative, counting from the prompt's end. Decoding is a plain
+argmax, and a batch stops as soon as all its rows are done.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import torch
+from tokenizers import Tokenizer, models
+from torch import Tensor
+from transformers import (
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+    PreTrainedTokenizerFast,
+    StoppingCriteria,
+    StoppingCriteriaList,
+)
+
+Answers = list[list[int]]
+"""Each row's generated tokens, up to and including the first at which it is done, or `max_tokens` of them."""
+
+MaybeTokenizer = PreTrainedTokenizerBase | None
+"""A model with random weights may have no tokenizer."""
+
+Rows = Tensor | slice
+ALL_ROWS = slice(None)
+
+
+class Stop(Protocol):
+    """The stop rule that all competitors share."""
+
+    @property
+    def max_tokens(self) -> int:
+        """The most tokens that a row may generate."""
+
+    def done(self, tokens: Sequence[int]) -> bool:
+        """Whether a row's generated tokens end its answer."""
+
+
+class Peer(Protocol):
+    """One competitor. It runs each cell as one batch, without gradients."""
+
+    def __init__(self, hf_model: PreTrainedModel, tokenizer: MaybeTokenizer, stop: Stop) -> None:
+        """Take a loaded model in eval mode, of any dtype and on any device, and leave it untouched."""
+
+    def capture(self, ids: Tensor, positions: list[int]) -> Tensor:
+        """Return the states of `ids[rows, tokens]` as `[rows, layers, positions, d]`."""
+
+    def patch(self, ids: Tensor, donor_ids: Tensor, cells: list[tuple[int, int]]) -> list[Answers]:
+        """For each (layer, prompt position), replace that state by the donor's and generate."""
+
+    def steer(self, ids: Tensor, cells: list[dict[int, Tensor]]) -> list[Answers]:
+        """For each cell, add each layer's vector at the last prompt token and every generated one."""
+
+    def oracle(self, ids: Tensor, targets: list[list[int]], strengths: list[float]) -> list[Answers]:
+        """For each strength, add that multiple of a raw head row to the last block's output.
+
+        Step s adds the head's row for `targets[row][s]`, and nothing once those run out. Step 0 is the
+        last prompt token.
+        """
+
+
+def own_tokenizer(tokenizer: MaybeTokenizer) -> PreTrainedTokenizerBase:
+    """Return a copy or a stand-in, for libraries that need a tokenizer to reconfigure even when given ids."""
+    if tokenizer is not None:
+        return deepcopy(tokenizer)
+    one_word = Tokenizer(models.WordLevel({"<eos>": 0}, unk_token="<eos>"))
+    return PreTrainedTokenizerFast(tokenizer_object=one_word, bos_token="<eos>", eos_token="<eos>")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One generation's intervention.
+
+    Attributes:
+        edits: By layer, a function `(hidden, step, rows)` that changes the block's output in place.
+            `rows` selects the prompts that `hidden` still holds.
+        start: The first prompt position that is edited, counted from the end.
+        steps: How many generation steps are edited.
+    """
+
+    edits: dict[int, Callable[[Tensor, int, Rows], None]]
+    start: int
+    steps: int
+
+
+def _replace(states: Tensor, position: int, hidden: Tensor, step: int, rows: Rows) -> None:
+    hidden[:, position] = states[rows]
+
+
+def _add(vector: Tensor, hidden: Tensor, step: int, rows: Rows) -> None:
+    hidden[:, -1].add_(vector)
+
+
+def _push(directions: Tensor, strength: float, hidden: Tensor, step: int, rows: Rows) -> None:
+    hidden[:, -1].add_(strength * directions[rows, step])
+
+
+class Workloads(ABC):
+    """A `Peer` in terms of two primitives, so that peers differ only in how they run the model."""
+
+    def __init__(self, hf_model: PreTrainedModel, tokenizer: MaybeTokenizer, stop: Stop) -> None:
+        self.stop = stop
+        self.device = hf_model.device
+        self.dtype = hf_model.dtype
+        self.n_layers: int = hf_model.config.num_hidden_layers
+        self.unembedding: Tensor = hf_model.get_output_embeddings().weight
+
+    @abstractmethod
+    def _states(self, ids: Tensor, positions: list[int]) -> list[Tensor]:
+        """Return `[rows, positions, d]` for each layer. No position is negative."""
+
+    @abstractmethod
+    def _sweep(self, ids: Tensor, cells: list[Cell]) -> list[Answers]:
+        """Generate once for each cell."""
+
+    @torch.inference_mode()
+    def capture(self, ids: Tensor, positions: list[int]) -> Tensor:
+        positions = [range(ids.shape[1])[position] for position in positions]
+        # Attention is causal, so later tokens cannot change the states asked for.
+        needed = ids[:, : max(positions) + 1].to(self.device)
+        return torch.stack(self._states(needed, positions), dim=1)
+
+    @torch.inference_mode()
+    def patch(self, ids: Tensor, donor_ids: Tensor, cells: list[tuple[int, int]]) -> list[Answers]:
+        if not cells:
+            return []
+        positions = sorted({position for _, position in cells})
+        donor = self.capture(donor_ids, positions).expand(len(ids), -1, -1, -1)
+        sweep = []
+        for layer, position in cells:
+            # Counted from the end, a position also holds for a run that starts inside the prompt.
+            start = range(-ids.shape[1], 0)[position]
+            edit = partial(_replace, donor[:, layer, positions.index(position)], start)
+            sweep.append(Cell({layer: edit}, start, steps=1))
+        return self._sweep(ids.to(self.device), sweep)
+
+    @torch.inference_mode()
+    def steer(self, ids: Tensor, cells: list[dict[int, Tensor]]) -> list[Answers]:
+        sweep = []
+        for cell in cells:
+            edits = {layer: partial(_add, v.to(self.device, self.dtype)) for layer, v in cell.items()}
+            sweep.append(Cell(edits, start=-1, steps=self.stop.max_tokens))
+        return self._sweep(ids.to(self.device), sweep)
+
+    @torch.inference_mode()
+    def oracle(self, ids: Tensor, targets: list[list[int]], strengths: list[float]) -> list[Answers]:
+        steps = max(map(len, targets))
+        padded = [[*row, *[-1] * (steps - len(row))] for row in targets]
+        tokens = torch.tensor(padded, dtype=torch.long, device=self.device)
+        directions = self.unembedding[tokens] * (tokens >= 0).unsqueeze(-1)
+        last = self.n_layers - 1
+        sweep = [Cell({last: partial(_push, directions, strength)}, -1, steps) for strength in strengths]
+        return self._sweep(ids.to(self.device), sweep)
+
+
+class Decoding(StoppingCriteria):
+    """Follows one call of `generate`: counts its steps, collects the answers and ends it."""
+
+    def __init__(self, ids: Tensor, stop: Stop) -> None:
+        self.ids = ids
+        self.stop = stop
+        self.step = 0
+        self.answers: Answers = [[] for _ in range(len(ids))]
+        self.finished = [False] * len(ids)
+
+    def __call__(self, input_ids: Tensor, scores: Any, **kwargs: Any) -> Tensor:
+        self.step += 1
+        for row, token in enumerate(input_ids[:, -1].tolist()):
+            if not self.finished[row]:
+                self.answers[row].append(token)
+                self.finished[row] = self.stop.done(self.answers[row])
+        return torch.tensor(self.finished, device=input_ids.device)
+
+    def options(self) -> dict[str, Any]:
+        """Arguments for transformers' `generate` that override a checkpoint's own decoding defaults."""
+        return {
+            "attention_mask": torch.ones_like(self.ids),
+            "max_new_tokens": self.stop.max_tokens,
+            "stopping_criteria": StoppingCriteriaList([self]),
+            "do_sample": False,
+            "repetition_penalty": 1.0,
+            "eos_token_id": None,
+            "use_cache": True,
+        }
+
+    def apply(self, cell: Cell, layer: int, hidden: Tensor) -> None:
+        """Make the cell's edit to a block's output, if this step has one."""
+        if self.step < cell.steps:
+            cell.edits[layer](hidden, self.step, ALL_ROWS)

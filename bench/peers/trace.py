@@ -1,0 +1,47 @@
+"""nnsight, through `TransformersModel`."""
+
+import warnings
+from copy import deepcopy
+
+import nnsight
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from .contract import ALL_ROWS, Answers, Cell, Decoding, MaybeTokenizer, Stop, Workloads, own_tokenizer
+
+
+class Trace(Workloads):
+    """One trace for each capture or cell, touching only the blocks and steps that it needs."""
+
+    def __init__(self, hf_model: PreTrainedModel, tokenizer: MaybeTokenizer, stop: Stop) -> None:
+        super().__init__(hf_model, tokenizer, stop)
+        # nnsight instruments the modules. Without `device`, its pipeline may move them to a GPU.
+        self.model = nnsight.TransformersModel(
+            deepcopy(hf_model), task="text-generation", tokenizer=own_tokenizer(tokenizer), device=self.device
+        )
+        self.blocks = list(self.model.model.layers)
+
+    def _states(self, ids: Tensor, positions: list[int]) -> list[Tensor]:
+        index = torch.tensor(positions, device=ids.device)
+        with self.model.trace(ids, use_cache=False) as tracer:
+            states = nnsight.save([block.output[:, index] for block in self.blocks])
+            # Spares the final norm and the head.
+            tracer.stop()
+        return states
+
+    def _sweep(self, ids: Tensor, cells: list[Cell]) -> list[Answers]:
+        with warnings.catch_warnings():
+            # nnsight warns when generation ends before `tracer.iter` does, as the stop rule intends.
+            warnings.filterwarnings("ignore", message=".*never reached")
+            return [self._generate(ids, cell) for cell in cells]
+
+    def _generate(self, ids: Tensor, cell: Cell) -> Answers:
+        decoding = Decoding(ids, self.stop)
+        # A trace must visit the blocks in the order in which they run.
+        edits = [(self.blocks[layer], cell.edits[layer]) for layer in sorted(cell.edits)]
+        with self.model.generate(ids, **decoding.options()) as tracer:
+            for step in tracer.iter[: cell.steps]:
+                for block, edit in edits:
+                    edit(block.output, step, ALL_ROWS)
+        return decoding.answers
