@@ -1,0 +1,3 @@
+from numlever.cli import main
+
+main()

@@ -1,0 +1,73 @@
+"""The functions that look at a model without starting a run."""
+
+from typing import Any
+
+import pandas as pd
+
+from numlever.commands.result import Result
+from numlever.errors import NumleverError
+from numlever.model import load_model, load_outline
+from numlever.model.identity import is_same_model, name_of
+from numlever.model.loading import differs_from_file
+from numlever.probes import Probe
+from numlever.problems import Problem
+from numlever.prompts import Wording
+from numlever.runs.tables import frame
+from numlever.settings import Settings
+
+ROWS_AT_ONCE = 4096
+
+
+def look_at(source: Any, tokenizer: Any, settings: Settings, problem: Problem, dry_run: bool) -> Result:
+    wording = Wording(settings.template, settings.shots, settings.chat, settings.seed)
+    if dry_run:
+        hf, tokenizer, device = load_outline(source, tokenizer, settings)
+        checks = {"weights": f"not loaded; they would take {sum(p.nbytes for p in hf.parameters()) / 1e9:.2f} GB"}
+    else:
+        model = load_model(source, tokenizer, settings)
+        hf, tokenizer, device, checks = model.network.hf, model.tokenizer, model.network.device, model.checks
+    (prompt,) = wording.prompts([problem], tokenizer)
+    differs = differs_from_file(tokenizer, [wording.text(problem, tokenizer)[0] + str(problem.answer)])
+    checks = checks | {
+        "digits": "one token each" if prompt.splits_digits else "some share a token",
+        "tokenizer.json": {None: "not found", False: "agrees", True: "differs; the loaded tokenizer is used"}[differs],
+    }
+    tokens = [
+        {"index": index, "id": token, "text": tokenizer.decode([token]), "names": prompt.names(index)}
+        | {"part": "prompt" if index < len(prompt) else "answer"}
+        for index, token in enumerate(prompt.ids + prompt.answer_ids)
+    ]
+    config = hf.config.get_text_config(decoder=True)
+    about = {
+        "model": name_of(hf),
+        "layers": config.num_hidden_layers,
+        "d_model": config.hidden_size,
+        "dtype": str(hf.dtype).removeprefix("torch."),
+        "device": str(device),
+    }
+    lines = ["{model}: {layers} layers, d_model {d_model}, {dtype} on {device}".format(**about), ""]
+    lines += [f"{problem} = {problem.answer}", f"{'index':>5} {'id':>7}  {'part':<7} {'text':<14} positions"]
+    lines += [
+        f"{t['index']:>5} {t['id']:>7}  {t['part']:<7} {t['text']!r:<14} {', '.join(t['names'])}".rstrip() for t in tokens
+    ]
+    lines += ["", *(f"{name}: {outcome}" for name, outcome in checks.items())]
+    return Result(lines, about | {"tokens": tokens, "checks": checks}, {"tokens": pd.DataFrame(tokens)})
+
+
+def read_with(source: Any, tokenizer: Any, settings: Settings, probe: Probe, problems: list[Problem]) -> pd.DataFrame:
+    model = load_model(source, tokenizer, settings)
+    if not is_same_model(model.network.hf, probe.model["signature"]):
+        raise NumleverError(
+            f"The probe was fitted on {probe.model['name']!r}, and {name_of(model.network.hf)!r} has other "
+            "weights. Use that model, or fit a probe on this one."
+        )
+    prompts = Wording(settings.template, settings.shots, settings.chat).prompts(problems, model.tokenizer)
+    values = []
+    for first in range(0, len(prompts), ROWS_AT_ONCE):
+        values += probe(model.read(prompts[first : first + ROWS_AT_ONCE], [probe.at], [probe.layer])[0, 0])
+    return frame(
+        [
+            {"a": p.a, "op": p.op, "b": p.b, "split": p.split, "read": value}
+            for p, value in zip(problems, values, strict=True)
+        ]
+    )

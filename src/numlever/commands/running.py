@@ -1,0 +1,167 @@
+"""Takes a command from its settings to a finished run folder."""
+
+import platform
+import re
+from collections.abc import Callable
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from numlever.commands.result import Result
+from numlever.experiments import probing, steering
+from numlever.experiments.cost import Estimator
+from numlever.experiments.evaluation import evaluate
+from numlever.experiments.lab import Lab
+from numlever.experiments.patching import grid_positions, patch
+from numlever.experiments.probing.targets import function_values
+from numlever.experiments.schedule import Part, schedule
+from numlever.experiments.steering.resizing import window_widths
+from numlever.experiments.work import Work
+from numlever.model import Model, load_model, load_outline
+from numlever.model.identity import describe, is_opaque
+from numlever.model.loading import differs_from_file
+from numlever.model.model import check_layers
+from numlever.problems import Problem
+from numlever.progress import duration
+from numlever.reporting.findings import findings
+from numlever.reporting.page import write_report
+from numlever.runs import Run, digest
+from numlever.settings import Settings, settings_of
+from numlever.version import __version__
+
+LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy")
+# These say where the model and problems come from. What they turn out to be is compared instead.
+_ROUTES = ("data", "device", "dtype", "revision", "trust_remote_code")
+
+
+class Job:
+    def __init__(
+        self,
+        command: str,
+        settings: Settings,
+        given: list[Problem] | None,
+        function: tuple[str, Callable[[Problem], Any], str] | None,
+    ) -> None:
+        self.command, self.settings = command, settings
+        self.parts = schedule(command, settings, given)
+        self.target: tuple[str, list[Any], str] | None = None
+        if function:
+            name, call, kind = function
+            self.target = name, function_values(self.parts[0].problems, call, kind), kind
+
+    def run(
+        self, source: Any, tokenizer: Any, out: str | Path | None, progress: bool, say: Callable[[str], None]
+    ) -> Result:
+        model = load_model(source, tokenizer, self.settings)
+        self._check(model.n_layers)
+        record = self._record(model)
+        name = re.sub(r"[^\w.-]", "_", Path(record["model"]["name"]).name)
+        folder = Path(out or Path("runs") / f"{self.command}-{name}-{digest(record['identity'])[:6]}")
+        said: set[str] = set()
+        with Run.open(folder, record) as run:
+            model.batch = run.results.record["batch"]
+            stop = model.stop_rule(self.settings.max_tokens)
+            work = Work(model, stop, run.units, record["model"]["fingerprint"], quiet=not progress)
+            labs = [Lab(work, run.results, part.settings, part.problems, say, part.prefix) for part in self.parts]
+            for lab, part in zip(labs, self.parts, strict=True):
+                self._prepare(lab, part)
+            _note_doubts(labs[0])
+            for lab, part in zip(labs, self.parts, strict=True):
+                for step in part.steps:
+                    self._step(lab, step)
+                    for finding in findings(run.results):
+                        if finding not in said:
+                            said.add(finding)
+                            say(finding)
+            if work.smallest_batch:
+                run.amend(smallest_batch=work.smallest_batch)
+            run.results.save()
+            write_report(run.results, folder / "report.html")
+        return Result.load(folder)
+
+    def estimate(self, source: Any, tokenizer: Any) -> Result:
+        estimator = Estimator(*load_outline(source, tokenizer, self.settings))
+        self._check(estimator.n_layers)
+        steps = [step for part in self.parts for step in estimator.steps(part)]
+        totals = {
+            "seconds": sum(step.seconds for step in steps),
+            "memory_bytes": estimator.memory_bytes,
+            "disk_bytes": sum(step.disk_bytes for step in steps),
+        }
+        lines = [f"{'step':<28}{'rows':>8}{'cells':>8}{'time':>10}{'disk':>10}"]
+        lines += [
+            f"{s.step:<28}{s.rows:>8,}{s.cells:>8,}{duration(s.seconds):>10}{s.disk_bytes / 1e9:>7.2f} GB" for s in steps
+        ]
+        lines.append(
+            f"Estimate, with nothing stored: about {duration(totals['seconds'])}, "
+            f"{totals['memory_bytes'] / 1e9:.1f} GB of memory and {totals['disk_bytes'] / 1e9:.2f} GB of disk. "
+            "Nothing was run or written."
+        )
+        return Result(lines, totals, {"work": pd.DataFrame(map(asdict, steps))})
+
+    def _check(self, n_layers: int) -> None:
+        check_layers(self.settings.layers or (), n_layers)
+        window_widths(self.settings.window, self.settings.size, self.settings.layers or range(n_layers))
+
+    def _prepare(self, lab: Lab, part: Part) -> None:
+        """Finds mistakes in positions before any work, and plans one pass for all the states."""
+        if "probe" in part.steps:
+            probing.prepare(lab)
+        if "steer" in part.steps:
+            steering.prepare(lab)
+        if "patch" in part.steps:
+            grid_positions(lab.settings.at, lab.prompts)
+
+    def _step(self, lab: Lab, step: str) -> None:
+        if self.target:
+            probing.probe_function(lab, *self.target)
+        else:
+            {"eval": evaluate, "probe": probing.probe, "patch": patch, "steer": steering.steer}[step](lab)
+
+    def _record(self, model: Model) -> dict[str, Any]:
+        about = describe(model.network.hf) | {"layers": model.n_layers, "d_model": model.d_model}
+        about["revision"] = about["revision"] or self.settings.revision
+        dtype = str(model.dtype).removeprefix("torch.")
+        settings = {name: getattr(self.settings, name) for name in settings_of(self.command)}
+        if self.target:
+            settings |= {"target": [self.target[0]], "kind": self.target[2]}
+        problems = self.parts[0].problems
+        identity = {"command": self.command, "model": about["name"], "dtype": dtype}
+        identity |= {name: value for name, value in settings.items() if name not in _ROUTES}
+        identity |= {
+            "hash of problems": digest([asdict(problem) for problem in problems], self.target),
+            "hash of weights": about["fingerprint"],
+        }
+        return {
+            "command": self.command,
+            "model": about,
+            "dtype": dtype,
+            "device": str(model.network.device),
+            "batch": model.batch,
+            "threads": torch.get_num_threads(),
+            "checks": model.checks,
+            "problems": {
+                "ops": sorted({problem.op for problem in problems}),
+                "digits": sorted({problem.digits for problem in problems}),
+                **{split: sum(p.split == split for p in problems) for split in ("train", "val", "test")},
+            },
+            "settings": settings,
+            "versions": {"numlever": __version__, "python": platform.python_version()}
+            | {name: version(name) for name in LIBRARIES},
+            "identity": identity,
+        }
+
+
+def _note_doubts(lab: Lab) -> None:
+    model = lab.model
+    if "plain" in model.checks["engine"].partition(",")[0]:
+        lab.note("model", f"The engine is {model.checks['engine']}.")
+    if is_opaque(model.network.hf):
+        lab.note("model", "The model has hooks of its own or offloaded weights, so no stored work is reused.")
+    texts = [lab.wording.text(problem, model.tokenizer)[0] + str(problem.answer) for problem in lab.problems[:100]]
+    if differs_from_file(model.tokenizer, texts):
+        lab.note("model", "The loaded tokenizer, which is used, splits these prompts unlike its tokenizer.json.")

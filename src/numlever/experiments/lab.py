@@ -1,0 +1,113 @@
+"""What every experiment is handed: a model, problems, and a run to put its results in."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from numlever.experiments.work import Answers, States, Work
+from numlever.model import Model
+from numlever.problems import Problem
+from numlever.prompts import Prompt, Wording
+from numlever.runs import Results
+from numlever.settings import Settings
+from numlever.stats import UNMEASURED, Estimate, rate
+
+
+def estimate_rows(estimates: Mapping[str, Estimate], **keys: Any) -> list[dict[str, Any]]:
+    """Tidy rows, one for each metric."""
+    return [{**keys, "metric": metric, **asdict(estimate)} for metric, estimate in estimates.items()]
+
+
+@dataclass
+class Lab:
+    work: Work
+    results: Results
+    settings: Settings
+    problems: list[Problem]
+    say: Callable[[str], None]
+    prefix: str = ""  # of table and figure names, when a study repeats an experiment on other problems
+    keep: list[str] = field(default_factory=list)  # positions to read while the clean answers are generated
+
+    @property
+    def model(self) -> Model:
+        return self.work.model
+
+    @property
+    def wording(self) -> Wording:
+        return Wording(self.settings.template, self.settings.shots, self.settings.chat, self.settings.seed)
+
+    @property
+    def layers(self) -> list[int]:
+        return list(self.settings.layers or range(self.model.n_layers))
+
+    @cached_property
+    def prompts(self) -> list[Prompt]:
+        return self.wording.prompts(self.problems, self.model.tokenizer)
+
+    @cached_property
+    def splits(self) -> np.ndarray:
+        return np.array([problem.split for problem in self.problems])
+
+    def rows(self, split: str, most: int | None = None) -> list[int]:
+        return np.flatnonzero(self.splits == split)[:most].tolist()
+
+    def on(self, problems: list[Problem], prefix: str | None = None, **settings: Any) -> "Lab":
+        """The same model and run, with other problems or settings."""
+        prefix = self.prefix if prefix is None else prefix
+        return replace(self, problems=problems, settings=replace(self.settings, **settings), prefix=prefix, keep=[])
+
+    def also_read(self, positions: Sequence[str]) -> None:
+        """Asks, before any work, for states that will be needed, so that one pass gives them all."""
+        for name in positions:
+            inside = all(prompt.index(name) < len(prompt) for prompt in self.prompts)
+            if inside and name not in self.keep:
+                self.keep.append(name)
+
+    @cached_property
+    def clean(self) -> Answers:
+        """The model's own answer to every problem."""
+        return self.work.answers(self._clean_states.shards, 1)[0]
+
+    @cached_property
+    def correct(self) -> np.ndarray:
+        return np.array([value == p.answer for value, p in zip(self.clean.values, self.problems, strict=True)])
+
+    def states(self, positions: Sequence[str]) -> States:
+        if set(positions) <= set(self.keep) and set(positions) <= set(self._clean_states.at):
+            return self._clean_states
+        return self.work.read("Reading states", self.prompts, list(positions), self.layers)
+
+    @cached_property
+    def _clean_states(self) -> States:
+        """The test split goes first, for an early figure that the sorting of rows cannot bias."""
+        at, layers = list(self.keep), self.layers if self.keep else []
+        test, rest = np.flatnonzero(self.splits == "test"), np.flatnonzero(self.splits != "test")
+        shards = self.work.answer_and_read("Answering test problems", self.prompts, test, at, layers)
+        if len(test) and len(rest):
+            values = self.work.answers(shards, 1)[0].values
+            early = rate([value == self.problems[row].answer for row, value in zip(test, values, strict=True)])
+            self.say(
+                f"So far: {early.value:.1%} right on the {early.n:,} test problems "
+                f"(95% interval {early.low:.1%} to {early.high:.1%})."
+            )
+        shards += self.work.answer_and_read("Answering the other problems", self.prompts, rest, at, layers)
+        return States(self.work.store, shards, at, layers)
+
+    def record(self, table: str, rows: list[dict[str, Any]]) -> None:
+        self.results.add_rows(self.prefix + table, rows)
+
+    def headline(self, name: str, estimate: Estimate, **setting: Any) -> None:
+        self.results.summary[self.prefix + name] = asdict(estimate) | ({"setting": setting} if setting else {})
+
+    def note(self, topic: str, text: str) -> None:
+        """Something that a reader of the figures must know."""
+        self.record("notes", [{"topic": topic, "text": text}])
+
+    def unmeasured(self, topic: str, text: str, names: Sequence[str]) -> None:
+        """Says what could not be measured and why, and leaves its headline figures null."""
+        self.note(topic, text)
+        for name in names:
+            self.headline(name, UNMEASURED)

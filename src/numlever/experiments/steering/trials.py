@@ -1,0 +1,163 @@
+"""Trying directions at layers and strengths on some rows, and searching for the best setting."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from numlever.experiments.lab import Lab
+from numlever.experiments.steering.directions import Direction
+from numlever.experiments.work import Answers
+from numlever.model import Cell
+
+QUICK_SEARCH_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A direction on `width` layers from `layer` on.
+
+    `scale` is the unit of `strength`: "absolute", "relative" to each layer's mean state norm, or "probed",
+    the change in what the layer's probe reads (Zhu et al., Eq. 11).
+    """
+
+    direction: Direction
+    layer: int
+    width: int
+    strength: float
+    scale: str
+
+    @property
+    def setting(self) -> dict[str, Any]:
+        return {"layer": self.layer, "width": self.width, "strength": self.strength, "scale": self.scale}
+
+    @property
+    def reversed(self) -> "Trial":
+        return replace(self, strength=-self.strength)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A trial's answers, beside the clean ones from the same batches and the true ones."""
+
+    edited: Answers
+    clean: Answers
+    truth: list[int]
+
+
+class Scales:
+    """Turns a trial's strength into the size of the edit at each layer."""
+
+    def __init__(self, lab: Lab, probe: Direction | None = None) -> None:
+        self.lab, self.probe = lab, probe
+
+    def size(self, trial: Trial, layer: int) -> float:
+        if trial.scale == "relative":
+            return trial.strength * self.norms[layer] / trial.direction.norm
+        if trial.scale == "probed":
+            assert self.probe is not None
+            return trial.strength / float(np.linalg.norm(self.probe.vectors[layer]))
+        return trial.strength
+
+    @cached_property
+    def norms(self) -> dict[int, float]:
+        """The mean norm of training states at the last prompt token."""
+        lab, top = self.lab, self.lab.model.n_layers - 1
+        train, states = lab.splits == "train", lab.states(["last"])
+        norms = {
+            layer: float(np.mean(np.concatenate([np.linalg.norm(x, axis=1) for _, x in states.chunks(layer, "last", train)])))
+            for layer in lab.layers
+        }
+        if top not in norms:  # the oracle's layer, whatever --layers says
+            prompts = [lab.prompts[row] for row in lab.rows("train", QUICK_SEARCH_ROWS)]
+            found = lab.work.read("Reading states", prompts, ["last"], [top])
+            norms[top] = float(np.linalg.norm(found.gather(top, "last", np.ones(len(prompts), bool)), axis=1).mean())
+        return norms
+
+
+class Trials:
+    """Runs trials on one split's rows, many at a time, and remembers their outcomes."""
+
+    def __init__(self, lab: Lab, split: str, scales: Scales) -> None:
+        settings, most = lab.settings, lab.settings.test_rows
+        if split == "val":
+            usual = None if settings.size == "full" else QUICK_SEARCH_ROWS
+            most = settings.search_rows or min(filter(None, (most, usual)), default=None)
+        self.lab, self.split, self.scales, self.rows = lab, split, scales, lab.rows(split, most)
+        self.outcomes: dict[Trial, Outcome] = {}
+
+    def run(self, label: str, trials: Sequence[Trial]) -> None:
+        new = [trial for trial in dict.fromkeys(trials) if trial not in self.outcomes]
+        if new:
+            prompts = [self.lab.prompts[row] for row in self.rows]
+            truth = [self.lab.problems[row].answer for row in self.rows]
+            clean, *edited = self.lab.work.generate(label, prompts, [(), *map(self._cell, new)])
+            self.outcomes |= {t: Outcome(answers, clean, truth) for t, answers in zip(new, edited, strict=True)}
+
+    def answer_rows(self, trial: Trial, **keys: Any) -> list[dict[str, Any]]:
+        outcome = self.outcomes[trial]
+        return [
+            {**keys, **trial.setting, "row": row, "problem": str(self.lab.problems[row])}
+            | {"answer": outcome.truth[index], "clean": outcome.clean.values[index]}
+            | {"predicted": outcome.edited.values[index], "text": outcome.edited.texts[index]}
+            for index, row in enumerate(self.rows)
+        ]
+
+    def _cell(self, trial: Trial) -> Cell:
+        layers = range(trial.layer, trial.layer + trial.width)
+        return tuple(trial.direction.edit(layer, self.scales.size(trial, layer), self.rows) for layer in layers)
+
+
+@dataclass(frozen=True)
+class Search:
+    """The settings that one direction may try. Of equally good strengths, the earlier one is taken."""
+
+    direction: Direction
+    strengths: Sequence[tuple[float, str]]
+    width: int = 1
+
+    @property
+    def starts(self) -> list[int]:
+        layers = set(self.direction.layers)
+        return [layer for layer in sorted(layers) if layers >= set(range(layer, layer + self.width))]
+
+    def trials(self, starts: Sequence[int]) -> list[Trial]:
+        return [Trial(self.direction, layer, self.width, *each) for each in self.strengths for layer in starts]
+
+
+def coarse(lab: Lab, starts: list[int], most: int) -> list[int]:
+    """Evenly spread starts for a quick search; all of them at full size, or if the user chose the layers."""
+    if lab.settings.size == "full" or lab.settings.layers or len(starts) <= most:
+        return starts
+    return [starts[(2 * k + 1) * len(starts) // (2 * most)] for k in range(most)]
+
+
+def best_of(trials: Trials, candidates: Sequence[Trial], merit: Callable[[Outcome], float]) -> Trial:
+    return max((t for t in candidates if t in trials.outcomes), key=lambda t: merit(trials.outcomes[t]))
+
+
+def search(
+    trials: Trials, searches: Sequence[Search], merit: Callable[[Outcome], float], most_starts: int
+) -> dict[Search, Trial]:
+    """Every strength on a coarse set of layers, then the best strength halfway to the best one's neighbours."""
+    grids = {each: coarse(trials.lab, each.starts, most_starts) for each in searches}
+    trials.run("Searching layers and strengths", [t for each in searches for t in each.trials(grids[each])])
+    finer = []
+    for each, grid in grids.items():
+        best = best_of(trials, each.trials(grid), merit)
+        reach = round(len(each.starts) / len(grid) / 2)
+        finer += [replace(best, layer=start) for start in each.starts if abs(start - best.layer) == reach]
+    trials.run("Searching nearby layers", finer)
+    return {each: best_of(trials, each.trials(each.starts), merit) for each in searches}
+
+
+def strengths(lab: Lab, absolute: Sequence[float], relative: Sequence[float]) -> list[tuple[float, str]]:
+    """The user's strengths of each scale where given, else these."""
+    chosen = {"absolute": (lab.settings.strength, absolute), "relative": (lab.settings.relative, relative)}
+    return [
+        (float(value), scale)
+        for scale, (given, usual) in chosen.items()
+        for value in sorted(usual if given is None else given)
+    ]

@@ -1,0 +1,160 @@
+"""Cuts the model's work into units, computes those that are not stored, and reads them back."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from numlever.model import Cell, Model, StopRule
+from numlever.progress import track
+from numlever.prompts import Prompt
+from numlever.runs import Arrays, UnitStore, digest
+
+VERSION = 1  # raise it whenever a change to the engine could change a stored unit
+UNIT_ROWS = 128
+UNIT_BYTES = 2e8  # of states
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A pure function of the model: generate under `cells`, read states `at` positions, or both."""
+
+    prompts: list[Prompt]
+    cells: list[Cell]
+    wanted: np.ndarray  # (cells, rows)
+    at: Sequence[str]
+    layers: Sequence[int]
+
+    def key(self, context: str) -> str:
+        rows = [(p.ids, p.answer_ids, p.a, p.b) for p in self.prompts]
+        edits = [[edit.digest for edit in cell] for cell in self.cells]
+        return digest(context, rows, edits, self.wanted, list(self.at), list(self.layers))
+
+    def compute(self, model: Model, stop: StopRule) -> Arrays:
+        model.shrunk_to = None
+        if self.cells:
+            done = model.generate(self.prompts, self.cells, stop, wanted=self.wanted, at=self.at, layers=self.layers)
+            arrays = {"tokens": done.tokens, "states": done.states.numpy()}
+        else:
+            arrays = {"states": model.read(self.prompts, self.at, self.layers).numpy()}
+        return arrays | {"batch": np.array([model.shrunk_to or model.batch])}
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What each of some rows generated under one cell. Rows that were left out have no tokens."""
+
+    tokens: list[tuple[int, ...]]
+    texts: list[str]
+    values: list[int | None]
+
+    def where(self, own: Sequence[bool] | np.ndarray, other: "Answers") -> "Answers":
+        """These answers on the rows where `own` is true, and the other's elsewhere."""
+        sources = list(enumerate(self if mine else other for mine in own))
+        return Answers(
+            [source.tokens[row] for row, source in sources],
+            [source.texts[row] for row, source in sources],
+            [source.values[row] for row, source in sources],
+        )
+
+
+@dataclass(frozen=True)
+class States:
+    """States on disk, read one shard at a time."""
+
+    store: UnitStore
+    shards: list[tuple[str, np.ndarray]]  # each unit's key and rows
+    at: Sequence[str]
+    layers: Sequence[int]
+
+    def chunks(self, layer: int, position: str, keep: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Pairs of row numbers and their states (rows, d_model), for the rows where `keep` is true."""
+        index = self.layers.index(layer), self.at.index(position)
+        for key, rows in self.shards:
+            if keep[rows].any():
+                yield rows[keep[rows]], self.store.part(key, "states", *index)[keep[rows]]
+
+    def gather(self, layer: int, position: str, keep: np.ndarray) -> np.ndarray:
+        """All those states at once, in the order of their rows."""
+        rows, states = zip(*self.chunks(layer, position, keep), strict=True)
+        return np.concatenate(states)[np.argsort(np.concatenate(rows))]
+
+
+@dataclass
+class Work:
+    model: Model
+    stop: StopRule
+    store: UnitStore
+    fingerprint: str
+    quiet: bool = False
+    smallest_batch: int | None = None  # set if a unit had to shrink its batch
+    _parsed: dict[tuple[int, ...], tuple[tuple[int, ...], str, int | None]] = field(default_factory=dict)
+
+    def generate(
+        self, label: str, prompts: Sequence[Prompt], cells: Sequence[Cell], wanted: np.ndarray | None = None
+    ) -> list[Answers]:
+        """The answers under each cell. A unit holds all the cells for a few rows, which share their work."""
+        wanted = np.ones((len(cells), len(prompts)), dtype=bool) if wanted is None else wanted
+        shards = self._compute(label, prompts, np.arange(len(prompts)), cells, wanted, (), ())
+        return self.answers(shards, len(cells))
+
+    def read(self, label: str, prompts: Sequence[Prompt], at: Sequence[str], layers: Sequence[int]) -> States:
+        nothing = np.ones((0, len(prompts)), dtype=bool)
+        shards = self._compute(label, prompts, np.arange(len(prompts)), [], nothing, at, layers)
+        return States(self.store, shards, at, layers)
+
+    def answer_and_read(
+        self, label: str, prompts: Sequence[Prompt], rows: np.ndarray, at: Sequence[str], layers: Sequence[int]
+    ) -> list[tuple[str, np.ndarray]]:
+        """Shards that hold both the clean answers and the states of `rows`, from one pass."""
+        return self._compute(label, prompts, rows, [()], np.ones((1, len(prompts)), dtype=bool), at, layers)
+
+    def answers(self, shards: list[tuple[str, np.ndarray]], cells: int) -> list[Answers]:
+        """For the shards' rows, in rising order."""
+        found: list[dict[int, tuple]] = [{} for _ in range(cells)]
+        for key, rows in shards:
+            for cell, generated in enumerate(self.store.part(key, "tokens").tolist()):
+                found[cell].update(zip(rows.tolist(), map(self._parse, generated), strict=True))
+        ordered = ([cell[row] for row in sorted(cell)] for cell in found)
+        return [Answers(*([parsed[part] for parsed in cell] for part in range(3))) for cell in ordered]
+
+    def _parse(self, padded: list[int]) -> tuple[tuple[int, ...], str, int | None]:
+        tokens = tuple(token for token in padded if token >= 0)
+        if tokens not in self._parsed:
+            self._parsed[tokens] = tokens, self.stop.text(tokens), self.stop.answer(tokens)
+        return self._parsed[tokens]
+
+    def _compute(
+        self,
+        label: str,
+        prompts: Sequence[Prompt],
+        rows: np.ndarray,
+        cells: Sequence[Cell],
+        wanted: np.ndarray,
+        at: Sequence[str],
+        layers: Sequence[int],
+    ) -> list[tuple[str, np.ndarray]]:
+        model = self.model
+        context = digest(VERSION, self.fingerprint, model.batch, self.stop.max_tokens, sorted(self.stop.end_tokens))
+
+        def unit(shard: np.ndarray) -> Unit:
+            own = [tuple(edit.take(shard.tolist()) for edit in cell) for cell in cells]
+            return Unit([prompts[row] for row in shard], own, wanted[:, shard], at, layers)
+
+        lanes = max(int(wanted.sum(axis=0).max(initial=0)), 1)
+        row_bytes = 4 * model.d_model * len(at) * len(layers) + 1
+        size = max(min(max(UNIT_ROWS, model.batch // 4), model.batch // lanes, int(UNIT_BYTES // row_bytes)), 1)
+        # Sorted, so that the rows of a unit have one length and the longest common beginnings.
+        ordered = np.array(sorted(rows, key=lambda row: (len(prompts[row]), prompts[row].ids)), dtype=int)
+        parts = np.array_split(ordered, -(-len(ordered) // size)) if len(ordered) else []
+        shards = [(unit(shard).key(context), shard) for shard in parts]
+        missing = [(key, shard) for key, shard in shards if not self.store.has(key)]
+        with track(label, sum(len(shard) for _, shard in missing), quiet=self.quiet) as advance:
+            for key, shard in missing:
+                self.store.put(key, unit(shard).compute(model, self.stop))
+                advance(len(shard))
+        for key, _ in shards:
+            batch = int(self.store.part(key, "batch")[0])
+            if batch < (self.smallest_batch or model.batch):
+                self.smallest_batch = batch
+        return shards

@@ -1,0 +1,37 @@
+"""How many lanes go through the model at once."""
+
+from typing import Any
+
+import psutil
+import torch
+
+TYPICAL_TOKENS = 48  # a prompt and its answer
+CPU_BUDGET = 2.2e9  # bytes; larger batches are no faster on a processor
+MOST_LANES = 4096
+
+
+def bytes_per_lane(config: Any, itemsize: int) -> int:
+    """The cache of one run through every layer, and its logits."""
+    heads = getattr(config, "num_attention_heads", None) or 1
+    head_width = getattr(config, "head_dim", None) or config.hidden_size // heads
+    cached = 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * head_width
+    return itemsize * (cached * TYPICAL_TOKENS + config.vocab_size)
+
+
+def lanes_that_fit(hf: Any, device: torch.device) -> int:
+    """A power of two, so that small changes in free memory do not change the layout."""
+    if device.type == "cuda":
+        reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        budget = (torch.cuda.mem_get_info(device)[0] + reusable) / 2
+    else:
+        weights = sum(parameter.nbytes for parameter in hf.parameters())
+        budget = min(max(CPU_BUDGET, 0.8 * weights), psutil.virtual_memory().available / 2)
+    lanes = int(budget // bytes_per_lane(hf.config.get_text_config(decoder=True), hf.dtype.itemsize))
+    return min(2 ** (max(lanes, 1).bit_length() - 1), MOST_LANES)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    text = str(error)
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
+        "out of memory" in text or "can't allocate memory" in text
+    )

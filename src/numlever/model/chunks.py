@@ -1,0 +1,28 @@
+"""Where to cut a prompt into passes, so that what its runs share is computed once."""
+
+import numpy as np
+
+# Costs, in units of one token's trip through the model.
+PASS_COST = {"cpu": 12.0}  # reading all the weights once
+ACCELERATOR_PASS_COST = 200.0  # launching the kernels
+CACHE_COPY_COST = 0.15  # for each run in a pass
+
+
+def plan_chunks(widths: np.ndarray, device_type: str) -> list[range]:
+    """The cheapest cuts, given the number of different runs at each token.
+
+    A pass costs as much at every token as at its last, since runs that differ anywhere in it are apart for
+    all of it. So each cut saves tokens and costs a pass.
+    """
+    pass_cost = PASS_COST.get(device_type, ACCELERATOR_PASS_COST)
+    cuts = np.array([0, *(np.flatnonzero(np.diff(widths)) + 1), len(widths)])
+    best, came_from = np.zeros(len(cuts)), np.zeros(len(cuts), dtype=int)
+    for end in range(1, len(cuts)):
+        width = widths[cuts[end] - 1]
+        costs = best[:end] + pass_cost + width * (cuts[end] - cuts[:end] + CACHE_COPY_COST)
+        came_from[end], best[end] = costs.argmin(), costs.min()
+    chunks, end = [], len(cuts) - 1
+    while end:
+        chunks.append(range(cuts[came_from[end]], cuts[end]))
+        end = came_from[end]
+    return chunks[::-1]

@@ -1,0 +1,237 @@
+"""Reading from and generating with a model, for many prompts under many edits at once."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from numlever.errors import NumleverError
+from numlever.model.batching import is_out_of_memory, lanes_that_fit
+from numlever.model.edits import Cell, Replace
+from numlever.model.engines import PlainEngine, SharingEngine, Watcher
+from numlever.model.lanes import Lanes
+from numlever.model.network import Network
+from numlever.model.stopping import StopRule
+from numlever.prompts import Prompt
+
+
+@dataclass(frozen=True)
+class Generation:
+    tokens: np.ndarray  # (cells, rows, max_tokens), filled up with -1
+    states: Tensor  # (layers, positions, rows, d_model) of the first cell, in float32
+
+
+class Model:
+    """A causal language model and its tokenizer. The model is never moved, cast or left changed."""
+
+    def __init__(self, hf: Any, tokenizer: Any) -> None:
+        self.network, self.tokenizer = Network(hf), tokenizer
+        self.engine: type[SharingEngine | PlainEngine] = SharingEngine
+        self.checks: dict[str, str] = {}
+        self.config = hf.config.get_text_config(decoder=True)
+        self.n_layers = len(self.network.blocks)
+        self.d_model: int = self.config.hidden_size
+        self.dtype: torch.dtype = hf.dtype
+        self.batch = lanes_that_fit(hf, self.network.device)  # the most lanes in one pass
+        self.shrunk_to: int | None = None  # set when memory ran out and a batch was halved
+
+    def stop_rule(self, max_tokens: int = 30) -> StopRule:
+        declared = getattr(getattr(self.network.hf, "generation_config", None), "eos_token_id", None)
+        ends = [self.tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
+        return StopRule(self.tokenizer, frozenset(end for end in ends if end is not None), max_tokens)
+
+    def read(
+        self, prompts: Sequence[Prompt], at: Sequence[str], layers: Sequence[int], edits: Cell = ()
+    ) -> Tensor:
+        """Block outputs (layers, positions, rows, d_model), in float32 on the CPU.
+
+        Answer steps are teacher-forced. Nothing runs above the highest layer or after the last position.
+        """
+        wanted = np.ones((1, len(prompts)), dtype=bool)
+        self._check(prompts, [edits], wanted, layers, max((len(p.answer_ids) for p in prompts), default=0))
+        reader = _Reader(prompts, at, layers, self.d_model)
+
+        def run(pairs: np.ndarray) -> None:
+            length = int(reader.places[pairs[:, 0]].max()) + 1
+            lanes = Lanes(pairs, prompts, [edits], room=max(length - len(prompts[pairs[0, 0]]), 0))
+            engine = self.engine(self.network, lanes)
+            engine.advance(np.arange(len(lanes)), length, max(layers), reader.watcher(lanes))
+
+        self._in_batches(prompts, wanted, run)
+        return self._finite(reader.states)
+
+    def generate(
+        self,
+        prompts: Sequence[Prompt],
+        cells: Sequence[Cell],
+        stop: StopRule,
+        *,
+        wanted: np.ndarray | None = None,
+        at: Sequence[str] = (),
+        layers: Sequence[int] = (),
+    ) -> Generation:
+        """The plain argmax continuation of each prompt under each cell of edits.
+
+        A cell costs only the layers above its edits and the tokens from its edits on, so pass all the cells
+        of a sweep at once. `wanted` (cells, rows) leaves pairs out. The first cell's states at the prompt
+        positions `at` are read on the way.
+        """
+        wanted = np.ones((len(cells), len(prompts)), dtype=bool) if wanted is None else wanted
+        self._check(prompts, cells, wanted, layers, stop.max_tokens - 1)
+        reader = _Reader(prompts, at, layers, self.d_model)
+        if any(place >= len(prompt) for prompt, row in zip(prompts, reader.places, strict=True) for place in row):
+            raise ValueError("Answer steps are teacher-forced, so they are read with `read`.")
+        tokens = np.full((len(cells), len(prompts), stop.max_tokens), -1, dtype=np.int32)
+
+        def run(pairs: np.ndarray) -> None:
+            lanes = Lanes(pairs, prompts, cells, room=stop.max_tokens)
+            engine = self.engine(self.network, lanes)
+            live, start = np.arange(len(lanes)), lanes.prompt_length
+            watch = reader.watcher(lanes) if at and layers else None
+            for step in range(stop.max_tokens):
+                logits, stream = engine.advance(live, start + step, None, None if step else watch)
+                assert logits is not None
+                chosen = self._argmax(logits)[stream]
+                lanes.tokens[live, start + step] = tokens[lanes.cell[live], lanes.row[live], step] = chosen
+                live = live[[not stop.done(row) for row in lanes.tokens[live, start : start + step + 1].tolist()]]
+                if not len(live):
+                    break
+
+        self._in_batches(prompts, wanted, run)
+        return Generation(tokens, self._finite(reader.states))
+
+    def unembed(self, states: Tensor) -> Tensor:
+        """Logits (n, vocabulary) for outputs of the last block (n, d_model).
+
+        The model's own forward resumes after that block, so no norm, scale, cap or bias is missed.
+        """
+        prompts = [Prompt((0,), (), (0,), (0,))] * len(states)
+        cells = [(Replace(self.n_layers - 1, "last", states),)]
+        parts = {}
+
+        def run(pairs: np.ndarray) -> None:
+            engine = self.engine(self.network, Lanes(pairs, prompts, cells, room=0))
+            logits, stream = engine.advance(np.arange(len(pairs)), 1, None, None)
+            assert logits is not None
+            parts[pairs[0, 0]] = logits[torch.from_numpy(stream)].float().cpu()
+
+        self._in_batches(prompts, np.ones((1, len(prompts)), dtype=bool), run)
+        return torch.cat([parts[first] for first in sorted(parts)])
+
+    def unembedding_rows(self, tokens: Sequence[int]) -> Tensor:
+        """The rows of the output matrix (tokens, d_model)."""
+        weight = self.network.hf.get_output_embeddings().weight
+        if weight.is_meta or weight.shape[1] != self.d_model:
+            raise NumleverError(
+                "The output matrix is offloaded, or is not as wide as the residual stream, so its rows "
+                "cannot be added to a state."
+            )
+        return weight.detach()[list(tokens)].float().cpu()
+
+    def _in_batches(
+        self, prompts: Sequence[Prompt], wanted: np.ndarray, run: Callable[[np.ndarray], None]
+    ) -> None:
+        """Calls `run` on (row, cell) pairs. A batch has one prompt length, so nothing is ever padded."""
+        by_length = defaultdict(list)
+        for row in sorted(range(len(prompts)), key=lambda row: prompts[row].ids):
+            by_length[len(prompts[row])] += [(row, cell) for cell in np.flatnonzero(wanted[:, row])]
+        queue = [
+            batch
+            for pairs in by_length.values()
+            if pairs
+            for batch in np.array_split(np.array(pairs), -(-len(pairs) // self.batch))
+        ]
+        with self.network.running():
+            while queue:
+                batch = queue.pop(0)
+                try:
+                    run(batch)
+                except (RuntimeError, MemoryError) as error:
+                    if not is_out_of_memory(error):
+                        raise
+                    if len(batch) == 1:
+                        raise NumleverError(
+                            "Memory ran out on a single prompt. Use --dtype bfloat16, a smaller model or a "
+                            "larger device."
+                        ) from None
+                    queue[:0] = np.array_split(batch, 2)
+                    self.shrunk_to = min(len(queue[0]), self.shrunk_to or len(batch))
+
+    def _argmax(self, logits: Tensor) -> np.ndarray:
+        top, token = logits.max(dim=-1)
+        chosen = torch.where(top.isfinite(), token, -1).cpu().numpy()  # the step's one wait for the device
+        if (chosen < 0).any():
+            raise self._not_finite()
+        return chosen
+
+    def _finite(self, states: Tensor) -> Tensor:
+        if not states.isfinite().all():
+            raise self._not_finite()
+        return states
+
+    def _not_finite(self) -> NumleverError:
+        return NumleverError(
+            f"The model gave NaN or infinity in {str(self.dtype).removeprefix('torch.')}. "
+            "Use --dtype float32 or bfloat16, or a smaller strength."
+        )
+
+    def _check(
+        self, prompts: Sequence[Prompt], cells: Sequence[Cell], wanted: np.ndarray, layers: Sequence[int], more: int
+    ) -> None:
+        """Refuses an edit that would apply nowhere. Up to `more` tokens are fed after each prompt."""
+        check_layers([*layers, *{edit.layer for cell in cells for edit in cell}], self.n_layers)
+        self._check_length(max(map(len, prompts), default=0) + more)
+        reached = {}
+        for cell, rows in zip(cells, wanted, strict=True):
+            for edit in cell:
+                if edit.at not in reached:
+                    spans = ((edit.span(prompt), len(prompt) + more) for prompt in prompts)
+                    reached[edit.at] = np.array([span is not None and span[0] < end for span, end in spans], bool)
+                if not reached[edit.at][rows].all():
+                    raise NumleverError(
+                        f"An edit at {edit.at} would apply nowhere: a prompt has no such position, or it lies "
+                        "past --max-tokens. `numlever inspect` lists the positions."
+                    )
+
+    def _check_length(self, length: int) -> None:
+        limit = getattr(self.config, "max_position_embeddings", None)
+        if limit and 0 < limit < length:
+            raise NumleverError(
+                f"Prompt and answer may take {length} tokens, but the model holds {limit}. "
+                "Use fewer --shots, a shorter template or a lower --max-tokens."
+            )
+
+
+def check_layers(layers: Sequence[int], n_layers: int) -> None:
+    for layer in layers:
+        if not 0 <= layer < n_layers:
+            raise NumleverError(
+                f"Layer {layer} is out of range: this model has layers 0 to {n_layers - 1}. "
+                "Choose --layers among them."
+            )
+
+
+class _Reader:
+    """Collects the first cell's states as the passes go by."""
+
+    def __init__(self, prompts: Sequence[Prompt], at: Sequence[str], layers: Sequence[int], width: int) -> None:
+        places = [[prompt.index(name) for name in at] for prompt in prompts]
+        self.places = np.array(places, dtype=np.int64).reshape(len(prompts), len(at))
+        self.layers = list(layers)
+        self.states = torch.zeros(len(layers), len(at), len(prompts), width)
+
+    def watcher(self, lanes: Lanes) -> Watcher:
+        first = np.flatnonzero(lanes.cell == 0)
+        places = self.places[lanes.row[first]]
+
+        def watch(layer: int, hidden: Tensor, stream: np.ndarray, tokens: range) -> None:
+            lane, position = np.nonzero((places >= tokens.start) & (places < tokens.stop))
+            if layer in self.layers and len(lane):
+                found = hidden[stream[first[lane]], places[lane, position] - tokens.start]
+                self.states[self.layers.index(layer), position, lanes.row[first[lane]]] = found.float().cpu()
+
+        return watch

@@ -1,0 +1,104 @@
+"""Ridge regression for many targets and penalties from one factorisation (Zhu et al., Eq. 3)."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+PAPER_PENALTY = 0.1
+PENALTIES = tuple(10.0**power for power in range(-3, 9))
+
+
+def fit_ridge(
+    chunks: Iterable[tuple[np.ndarray, np.ndarray]], penalties: Sequence[float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Weights (penalties, d, k) and free intercepts (penalties, k), in float64 on raw states.
+
+    `chunks` are pairs of states (n, d) and targets (n, k). At most about d rows are held at a time, so
+    memory does not grow with the rows.
+    """
+    held: list[tuple[np.ndarray, np.ndarray]] = []
+    moments: _Moments | None = None
+    for states, targets in chunks:
+        held.append((states, targets))
+        if sum(len(x) for x, _ in held) >= states.shape[1]:
+            x, y = _joined(held)
+            moments = moments or _Moments(x, y)
+            moments.add(x, y)
+            held = []
+    if moments is None:
+        return _fit_few_rows(*_joined(held), penalties)
+    if held:
+        moments.add(*_joined(held))
+    return moments.fit(penalties)
+
+
+def _joined(chunks: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    states, targets = zip(*chunks, strict=True)
+    return np.concatenate(states, dtype=np.float64), np.concatenate(targets, dtype=np.float64)
+
+
+class _Moments:
+    """Sums of products about the first rows' mean; about zero, a large mean would cancel their digits.
+
+    Products go through scipy's BLAS alone, as numpy's has its own threads and the two pools slow each other.
+    """
+
+    def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
+        self.n, self.x_origin, self.y_origin = 0, x.mean(axis=0), y.mean(axis=0)
+        self.x_sum, self.y_sum = np.zeros(x.shape[1]), np.zeros(y.shape[1])
+        self.xx = np.zeros((x.shape[1], x.shape[1]), order="F")  # the lower triangle only
+        self.xy = np.zeros((x.shape[1], y.shape[1]), order="F")
+
+    def add(self, x: np.ndarray, y: np.ndarray) -> None:
+        x -= self.x_origin
+        y -= self.y_origin
+        self.n += len(x)
+        self.x_sum += x.sum(axis=0)
+        self.y_sum += y.sum(axis=0)
+        self.xx = blas.dsyrk(1.0, x.T, beta=1.0, c=self.xx, lower=True, overwrite_c=True)
+        self.xy += blas.dgemm(1.0, x.T, y.T, trans_b=True)
+
+    def fit(self, penalties: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+        x_mean, y_mean = self.x_sum / self.n, self.y_sum / self.n
+        gram = blas.dsyr(-self.n, x_mean, a=self.xx, lower=True)
+        weights = _solve_shifted(gram, self.xy - self.n * np.outer(x_mean, y_mean), penalties)
+        return _by_penalty(weights, self.x_origin + x_mean, self.y_origin + y_mean)
+
+
+def _fit_few_rows(x: np.ndarray, y: np.ndarray, penalties: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+    """With fewer rows than dimensions, the same solution follows from the rows' own Gram matrix."""
+    x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
+    x -= x_mean
+    dual = _solve_shifted(blas.dsyrk(1.0, x.T, trans=True, lower=True), y - y_mean, penalties)
+    return _by_penalty(blas.dgemm(1.0, x.T, dual), x_mean, y_mean)
+
+
+def _by_penalty(weights: np.ndarray, x_mean: np.ndarray, y_mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    weights = weights.T.reshape(-1, len(y_mean), len(x_mean)).transpose(0, 2, 1)
+    return weights, y_mean - np.einsum("d,pdk->pk", x_mean, weights)
+
+
+def _solve_shifted(gram: np.ndarray, right: np.ndarray, penalties: Sequence[float]) -> np.ndarray:
+    """Solves (gram + penalty I) w = right for each penalty, side by side: (size, penalties * k).
+
+    The lower triangle is reduced once to Q T Q' with T tridiagonal, a third of the work of finding its
+    eigenvectors. A penalty then only shifts T's diagonal.
+    """
+    size = len(gram)
+    if size == 1:
+        return np.hstack([right / (gram[0, 0] + penalty) for penalty in penalties])
+    if len(penalties) == 1:
+        _, solution, failed = lapack.dposv(gram + penalties[0] * np.eye(size), right, lower=True)
+        if not failed:
+            return solution
+    reflectors, diagonal, beside, scales, _ = lapack.dsytrd(gram, lower=True, lwork=64 * size)
+    reflectors = np.asfortranarray(reflectors[1:, :-1])
+
+    def rotate(matrix: np.ndarray, transposed: str) -> np.ndarray:
+        work = 64 * matrix.shape[1] + 65 * 64
+        return np.vstack([matrix[:1], lapack.dormqr("L", transposed, reflectors, scales, matrix[1:], work)[0]])
+
+    rotated = rotate(right, "T")
+    solutions = [lapack.dgtsv(beside, diagonal + penalty, beside, rotated)[3] for penalty in penalties]
+    return rotate(np.hstack(solutions), "N")

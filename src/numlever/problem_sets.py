@@ -1,0 +1,44 @@
+"""Which problems a command works on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from numlever.errors import NumleverError
+from numlever.problems import Problem, draw_problems, quotas, read_problems, split_of, subsample
+from numlever.settings import Settings
+
+# A quick run spends its rows where the intervals need them: 80/10/10 would take 2,000 for 200 test rows.
+QUICK = {"train": 500, "val": 100, "test": 200}
+PAPER_LENGTHS = tuple(range(2, 11))
+PAPER_ROWS_EACH = 1000
+PAPER_ROWS_ALONE = 10_000  # its sets of one length
+
+
+def choose_problems(settings: Settings, given: Sequence[Problem] | None = None, length: int = 5) -> list[Problem]:
+    """The given problems, a file's, or generated ones. `length` is the command's usual one."""
+    if given is None and settings.data is None:
+        return _generated(settings, length)
+    if given is not None and settings.data is not None:
+        raise NumleverError("Both problems and a data file were given. Leave one out.")
+    problems = read_problems(str(settings.data), settings.op) if given is None else list(given)
+    if not problems or not all(isinstance(problem, Problem) for problem in problems):
+        raise NumleverError("problems must be a list of Problem, as numlever.data returns, or a file's path.")
+    if settings.digits:
+        problems = [problem for problem in problems if problem.digits in settings.digits]
+        if not problems:
+            raise NumleverError("No problem has one of the lengths in --digits. Change it or leave it out.")
+    if settings.split_by != "problem":
+        problems = [replace(p, split=split_of(p.op, p.a, p.b, settings.split_by)) for p in problems]
+    return subsample(problems, settings.n, settings.seed) if settings.n else problems
+
+
+def _generated(settings: Settings, length: int) -> list[Problem]:
+    full = settings.size == "full"
+    lengths = settings.digits or (PAPER_LENGTHS if full and length == 5 else (length,))
+    if settings.n:
+        wanted = quotas(settings.n)
+    elif full:
+        wanted = quotas(PAPER_ROWS_EACH * len(lengths) if len(lengths) > 1 else PAPER_ROWS_ALONE)
+    else:
+        wanted = QUICK
+    return draw_problems(settings.op, lengths, wanted, settings.seed, settings.split_by)

@@ -1,0 +1,21 @@
+"""Everything that differs between operations."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Operation:
+    symbol: str
+    apply: Callable[[int, int], int]
+    phrase: str  # completes "What is ...?"
+    commutes: bool
+    larger_first: bool = False  # generated problems have a > b
+
+
+OPERATIONS = {
+    "add": Operation("+", operator.add, "the sum of {a} and {b}", commutes=True),
+    "sub": Operation("-", operator.sub, "the result of {a} minus {b}", commutes=False, larger_first=True),
+    "mul": Operation("*", operator.mul, "the product of {a} and {b}", commutes=True),
+}

@@ -1,0 +1,158 @@
+"""The headline figures as sentences."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from numlever.runs import Results
+
+Figure = dict[str, Any]
+PARTS = {"": "", "sub.": "Subtraction: "}
+_SUBJECTS = {"a": "The size of a", "b": "The size of b", "output": "The size of the model's own answer"}
+_METHODS = {
+    "meandiff": "The right-minus-wrong direction (meandiff)",
+    "meandiff_once": "meandiff, added once,",
+    "pca": "The first component of right-minus-wrong (pca)",
+    "adaptive": "pca at the best strength for each problem, chosen by the answer,",
+    "oracle": "The oracle, which is told the answer,",
+    "random": "A random direction",
+}
+
+
+def findings(results: Results) -> list[str]:
+    sentences = []
+    for prefix, lead in PARTS.items():
+        figures = {
+            name.removeprefix(prefix): figure
+            for name, figure in results.summary.items()
+            if name.startswith(prefix) and figure["value"] is not None
+        }
+        found = [*_accuracy(figures), *_probes(figures), *_patching(figures), *_resizing(figures), *_fixing(figures)]
+        if (notes := results.tables.get(f"{prefix}notes")) is not None:
+            found += list(dict.fromkeys(notes["text"]))
+        sentences += [lead + sentence for sentence in found]
+    return sentences
+
+
+def percent(figure: Figure) -> str:
+    count = round(figure["value"] * figure["n"])
+    return f"{figure['value']:.1%} ({count:,} of {figure['n']:,}; {figure['low']:.1%} to {figure['high']:.1%})"
+
+
+def number(figure: Figure, places: int = 3) -> str:
+    if figure["low"] is None:
+        return f"{figure['value']:.{places}f}"
+    if figure["value"] > 0.9995 and figure["value"] < 1:
+        places = 5
+    return f"{figure['value']:.{places}f} ({figure['low']:.{places}f} to {figure['high']:.{places}f})"
+
+
+def where(figure: Figure) -> str:
+    setting = figure["setting"]
+    first, width = setting["layer"], setting.get("width", 1)
+    text = f"layer {first}" if width == 1 else f"layers {first}–{first + width - 1}"
+    if "at" in setting:
+        text += f", position {setting['at']}"
+    if "strength" in setting:
+        text += f", {strength_label(setting['strength'], setting['scale'])}"
+    return text
+
+
+def strength_label(strength: float, scale: str) -> str:
+    if scale == "probed":
+        return f"probed log2 {strength:+g}"
+    return f"strength {strength:g}" + (" × norm" if scale == "relative" else "")
+
+
+def _verdict(gain: Figure) -> str:
+    points = f"{100 * gain['value']:+.1f} points, {100 * gain['low']:+.1f} to {100 * gain['high']:+.1f}"
+    if gain["low"] > 0:
+        return f"That beats its random control ({points})."
+    if gain["high"] < 0:
+        return f"That is worse than its random control ({points})."
+    return f"That cannot be told from its random control ({points})."
+
+
+def _accuracy(figures: dict[str, Figure]) -> Iterator[str]:
+    if "eval.accuracy" in figures:
+        unparsed = figures["eval.unparsed"]
+        tail = f" No answer could be read from {percent(unparsed)}." if unparsed["value"] else ""
+        yield f"The model answers {percent(figures['eval.accuracy'])} of the problems correctly.{tail}"
+
+
+def _probes(figures: dict[str, Figure]) -> Iterator[str]:
+    targets = dict.fromkeys(name[len("probe.") : name.rindex(".")] for name in figures if name.startswith("probe."))
+    for target in targets:
+        own = {name.rpartition(".")[2]: f for name, f in figures.items() if name.rpartition(".")[0] == f"probe.{target}"}
+        if "r2" in own:
+            text = f"{_SUBJECTS.get(target, target)} reads with R² {number(own['r2'])} at {where(own['r2'])}"
+            if "r2_within_length" in own:
+                text += f"; within one length {own['r2_within_length']['value']:.3f}"
+            text += f"; digit count alone gives {own['r2_length_only']['value']:.3f}"
+            text += f", the control {own['r2_control']['value']:.3f}." if "r2_control" in own else "."
+            if "aacc" in own:
+                text += f" {percent(own['aacc'])} are within 1%."
+            if own.get("seen_in_training", {}).get("value"):
+                text += f" {own['seen_in_training']['value']:.1%} of its test values also occur in training."
+            yield text
+        if "exact" in own:
+            yield (
+                f"Digit probes read {target} exactly for {percent(own['exact'])} of unseen values at "
+                f"{where(own['exact'])}; circular probes for {own['exact_circular']['value']:.1%}."
+            )
+        if "accuracy" in own:
+            yield (
+                f"{target} reads with accuracy {percent(own['accuracy'])} at {where(own['accuracy'])}; digit count "
+                f"alone gives {own['accuracy_length_only']['value']:.1%}, shuffled labels "
+                f"{own['accuracy_control']['value']:.1%}."
+            )
+        if "auc" in own:
+            chance = " That cannot be told from chance." if (own["auc"]["low"] or 0) <= 0.5 else ""
+            yield (
+                f"Whether the answer will be right reads with held-out AUC {number(own['auc'], 2)} at "
+                f"{where(own['auc'])}.{chance} The problem alone gives {number(own['auc_operands_only'], 2)}, "
+                f"shuffled labels {own['auc_control']['value']:.2f}, and scoring in-sample "
+                f"{own['auc_in_sample']['value']:.2f}."
+            )
+
+
+def _patching(figures: dict[str, Figure]) -> Iterator[str]:
+    if effect := figures.get("patch.effect"):
+        yield (
+            f"Patching moves the answer most at {where(effect)}: by {number(effect, 2)} times the distance to the "
+            f"donor's answer, on average over {effect['n']:,} problems. That is the largest cell of the grid."
+        )
+
+
+def _resizing(figures: dict[str, Figure]) -> Iterator[str]:
+    leads = {
+        "magnitude.": "The magnitude direction",
+        "magnitude.paper_": "With the paper's strength, it",
+        "magnitude.set_": "Set to read double, it",
+        "null.": "The state's own direction (null)",
+        "random.": "A random direction",
+    }
+    for key, lead in leads.items():
+        larger = figures.get(f"steer.{key}larger")
+        if larger is None or (key.endswith("paper_") and larger == figures["steer.magnitude.larger"]):
+            continue
+        share = {name: figures[f"steer.{key}{name}"]["value"] for name in ("smaller", "unchanged", "unparsed")}
+        text = f"{lead} makes {percent(larger)} of answers larger at {where(larger)}: "
+        text += ", ".join(f"{value:.1%} {name}" for name, value in share.items())
+        text += f". Reversed, it makes {figures[f'steer.{key}reversed_smaller']['value']:.1%} smaller."
+        if on_target := figures.get(f"steer.{key}on_target"):
+            text += f" {on_target['value']:.1%} of answers about double."
+        if gain := figures.get(f"steer.{key}net_over_random"):
+            text += " " + _verdict(gain).replace("That", "Its larger minus smaller", 1)
+        yield text
+
+
+def _fixing(figures: dict[str, Figure]) -> Iterator[str]:
+    for name, lead in _METHODS.items():
+        if overall := figures.get(f"steer.{name}.accuracy"):
+            fixed, kept = (figures.get(f"steer.{name}.{metric}") for metric in ("fixed", "kept"))
+            text = f"{lead} at {where(overall)} "
+            text += f"fixes {percent(fixed)} of wrong answers" if fixed else "has no wrong answer to fix"
+            text += f" and keeps {percent(kept)} of right ones." if kept else " and has no right answer to keep."
+            if gain := figures.get(f"steer.{name}.fixed_over_random"):
+                text += " " + _verdict(gain)
+            yield text

@@ -1,0 +1,55 @@
+"""The report as one HTML file that needs no network."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import vl_convert
+from jinja2 import Environment, PackageLoader
+
+from numlever.reporting.charts import Section
+from numlever.reporting.comparison import comparison_sections, differences, run_names
+from numlever.reporting.findings import findings
+from numlever.reporting.sections import sections
+from numlever.runs import Results, write_atomically
+
+
+def write_report(results: Results, path: Path) -> None:
+    record = results.record
+    problems, model = record["problems"], record["model"]
+    digits = problems["digits"]
+    lengths = f"{digits[0]}" if len(digits) == 1 else f"{digits[0]} to {digits[-1]}"
+    about = (
+        f"numlever {record['command']} · {', '.join(problems['ops'])}, {lengths} digits · {problems['train']:,} train, "
+        f"{problems['val']:,} validation and {problems['test']:,} test problems · {model['layers']} layers, "
+        f"{record['dtype']} on {record['device']}"
+    )
+    settings = {name: value for name, value in record["settings"].items() if value is not None}
+    details = {"revision": model["revision"], **settings, "dtype": record["dtype"], "batch": record["batch"]}
+    details |= {f"check: {name}": text for name, text in record["checks"].items()} | record["versions"]
+    _write(path, model["name"], about, findings(results), sections(results), details)
+
+
+def write_comparison(runs: Sequence[Results], path: Path) -> None:
+    about = f"numlever report · {len(runs)} runs"
+    _write(path, ", ".join(run_names(runs)), about, differences(runs), comparison_sections(runs), {})
+
+
+def _write(
+    path: Path, title: str, about: str, sentences: list[str], parts: Iterable[Section], details: dict[str, Any]
+) -> None:
+    environment = Environment(loader=PackageLoader("numlever.reporting", "."), autoescape=True)
+    environment.filters["cell"] = lambda value: "" if pd.isna(value) else value
+    page = environment.get_template("report.html.jinja").render(
+        title=title, about=about, sentences=sentences, sections=list(parts), details=details, vega=_vega()
+    )
+    write_atomically(path, page.encode(errors="backslashreplace"))
+
+
+@cache
+def _vega() -> str:
+    """Vega, Vega-Lite and vega-embed as one script, safe inside a script element."""
+    return re.sub(r"</(?=script)", r"<\\/", vl_convert.javascript_bundle(), flags=re.IGNORECASE)

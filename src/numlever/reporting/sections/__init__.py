@@ -1,0 +1,26 @@
+"""One section of the report for each question. A section is left out if the run has no table for it."""
+
+from collections.abc import Iterator
+
+from numlever.reporting.charts import Section
+from numlever.reporting.findings import PARTS
+from numlever.reporting.sections import accuracy, fixing, patching, probes, resizing
+from numlever.runs import Results
+
+_QUESTIONS = {
+    "eval": ("How well does it calculate?", accuracy.figures),
+    "probe": ("What can be read from the hidden states?", probes.figures),
+    "patch": ("Which states does the answer depend on?", patching.figures),
+    "resize": ("Can a direction make the answer larger?", resizing.figures),
+    "steer": ("Can a direction fix wrong answers?", fixing.figures),
+}
+
+
+def sections(results: Results) -> Iterator[Section]:
+    for prefix, lead in PARTS.items():
+        tables = {name.removeprefix(prefix): t for name, t in results.tables.items() if name.startswith(prefix)}
+        for topic, (question, draw) in _QUESTIONS.items():
+            notes = tables["notes"].query("topic == @topic")["text"].unique().tolist() if "notes" in tables else []
+            figures = [figure.under(prefix) for figure in draw(tables)]
+            if figures or notes:
+                yield Section(lead + question, figures, notes)

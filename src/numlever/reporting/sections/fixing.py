@@ -1,0 +1,68 @@
+"""Steering that aims to fix answers: fixed beside kept, always."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from numlever.reporting.charts import Figure, Spec, Tables, counted, lines, ranges
+from numlever.reporting.findings import strength_label
+
+_ARMS = {"direction": "direction", "random": "random control", "zero": "strength 0"}
+_UNITS = {"fixed": "wrong answers made right", "kept": "right answers still right"}
+
+
+def figures(tables: Tables) -> Iterator[Figure]:
+    if "fixing" not in tables:
+        return
+    table = tables["fixing"]
+    table = table[table["metric"].isin(list(_UNITS))]
+    table = table.assign(
+        method=table["direction"].replace({"oracle": "oracle (told the answer)"}),
+        arm=table["arm"].map(_ARMS),
+        label=list(map(strength_label, table["strength"], table["scale"])),
+    )
+    test = table[table["split"] == "test"]
+    chosen = test[test["chosen"]]
+    wrong, right = (counted(chosen[chosen["metric"] == metric]) for metric in _UNITS)
+    yield Figure(
+        "Fixed and kept, on the test problems",
+        "Each direction, and a random one of the same norm, at the layer and strength that fixed most on validation. "
+        f"A direction is of use only if it fixes more than its control and keeps what was right. {wrong} wrong and "
+        f"{right} right answers.",
+        "fixing",
+        [
+            ranges(own, str(metric).capitalize(), "method", _UNITS[str(metric)], series="arm")
+            for metric, own in _measured(chosen)
+        ],
+        rows=chosen.query("metric == 'fixed' and arm != 'strength 0'")[["method", "arm", "layer", "label"]].rename(
+            columns={"label": "strength"}
+        ),
+    )
+    curve = test.query("direction == 'oracle' and arm == 'direction' and scale == 'absolute'")
+    if not curve.empty:
+        yield Figure(
+            "The oracle, by strength",
+            "The right token's unembedding row is added to the last block's output at every step. It is told the "
+            "answer, so this is a ceiling and not a repair. Test problems.",
+            "fixing",
+            [lines(curve, "Oracle (told the answer)", "strength", "metric", "share", share=True, log="x")],
+        )
+    searched = table.query("split == 'val' and direction != 'oracle' and arm == 'direction'")
+    yield Figure(
+        "The search",
+        "What each direction does by layer, on the validation problems. These figures chose the settings above, so "
+        "their peaks are flattered by the choice.",
+        "fixing",
+        [panel for name, own in searched.groupby("direction", sort=False) for panel in _by_layer(str(name), own)],
+    )
+
+
+def _measured(table: pd.DataFrame) -> Iterator[tuple[object, pd.DataFrame]]:
+    return iter(table.dropna(subset="value").groupby("metric"))
+
+
+def _by_layer(name: str, own: pd.DataFrame) -> list[Spec]:
+    return [
+        lines(shown, f"{name}: {metric}", "layer", "label", _UNITS[str(metric)], share=True)
+        for metric, shown in _measured(own)
+    ]

@@ -1,0 +1,78 @@
+"""Magnitude steering: the chosen settings, the curves over windows, and sample outputs."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from numlever.reporting.charts import Figure, Spec, Tables, counted, lines, ranges
+from numlever.reporting.findings import strength_label
+
+_OUTCOMES = ["larger", "smaller", "unchanged", "unparsed"]
+
+
+def figures(tables: Tables) -> Iterator[Figure]:
+    if "resizing" not in tables:
+        return
+    table = _labelled(tables["resizing"])
+    tested = table[table["sweep"].eq("chosen") & table["metric"].isin(_OUTCOMES)]
+    yield Figure(
+        "On the test problems",
+        "Each direction at the window and strength that were best on validation, at the best window for the paper's "
+        "strength, and reversed. “Probed” strengths change what the probe reads by that much. Damage alone makes "
+        f"about as many answers larger as smaller. {counted(tested)} problems.",
+        "resizing",
+        [
+            ranges(own, str(direction), "setting", "share of answers", series="metric")
+            for direction, own in tested.groupby("direction", sort=False)
+        ],
+    )
+    windows = table[table["sweep"] == "windows"].sort_values(["width", "scale", "strength"], ascending=[False, True, True])
+    yield Figure(
+        "Every window that was tried",
+        "For each strength, the share of answers that move the intended way (the paper's success rate), and that share "
+        "minus those that move the other way. A lever rises above both controls in the second. "
+        f"{counted(windows[windows['metric'] == 'net'])} validation problems.",
+        "resizing",
+        [
+            panel
+            for (width, label), own in windows.groupby(["width", "strength_label"], sort=False)
+            for panel in _curves(own, f"{width} layers, {label}", "layer", "first layer of the window")
+        ],
+    )
+    growing = table[table["sweep"] == "growing"]
+    yield Figure(
+        "Windows that grow",
+        "The window starts where the best one does and takes in more and more layers. Validation problems.",
+        "resizing",
+        [
+            panel
+            for (layer, label), own in growing.groupby(["layer", "strength_label"], sort=False)
+            for panel in _curves(own, f"From layer {layer}, {label}", "width", "layers in the window")
+        ],
+    )
+    answers = _labelled(tables["resizing_answers"].query("split == 'val'"))
+    first = answers[answers["row"].isin(answers["row"].unique()[:3])].sort_values(["row", "layer"])
+    yield Figure(
+        "Sample outputs",
+        "The first validation problems, steered at an early window, the best one and a late one.",
+        "resizing_answers",
+        rows=first.assign(text=first["text"].map(repr))[["problem", "clean", "direction", "setting", "text"]],
+    )
+
+
+def _labelled(table: pd.DataFrame) -> pd.DataFrame:
+    labels = list(map(strength_label, table["strength"], table["scale"]))
+    spans = zip(table["layer"], table["width"], labels, strict=True)
+    settings = [f"{first}–{first + width - 1}, {label}" for first, width, label in spans]
+    return table.assign(strength_label=labels, setting=settings)
+
+
+def _curves(own: pd.DataFrame, title: str, x: str, x_title: str) -> list[Spec]:
+    way, other = ("larger", "smaller") if own["strength"].iloc[0] > 0 else ("smaller", "larger")
+    net = own[own["metric"] == "net"]
+    if way == "smaller":
+        net = net.assign(value=-net["value"], low=-net["high"], high=-net["low"])
+    return [
+        lines(shown, title, x, "direction", y_title, x_title=x_title, controls=("null", "random"), share=shown is not net)
+        for shown, y_title in ((own[own["metric"] == way], way), (net, f"{way} minus {other}"))
+    ]

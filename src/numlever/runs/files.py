@@ -1,0 +1,54 @@
+"""Writing files so that a crash never leaves half of one."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from numlever.errors import NumleverError
+
+FORMAT_VERSION = 1
+PARTIAL = ".partial"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.unlink(missing_ok=True)  # it could be a link to somewhere else
+        with partial.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        if partial.is_file():
+            partial.unlink()
+        raise NumleverError(
+            f"Cannot write {path}: {error.strerror}. Put that right and run the same command; "
+            "finished work is kept."
+        ) from None
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_atomically(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise NumleverError(f"{path} is damaged or unreadable. Delete it, then run the same command again.")
+    return value
+
+
+def check_format(version: object, path: Path) -> None:
+    if not isinstance(version, int):
+        raise NumleverError(f"{path} was not written by numlever. Check the path.")
+    if version > FORMAT_VERSION:
+        raise NumleverError(
+            f"{path} has format version {version}, and this numlever reads up to {FORMAT_VERSION}. "
+            "Upgrade numlever."
+        )

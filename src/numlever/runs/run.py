@@ -1,0 +1,90 @@
+"""Claims a folder for one run, or finds the same run already there."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from numlever.errors import NumleverError
+from numlever.runs.files import FORMAT_VERSION, PARTIAL, check_format, read_json, write_json
+from numlever.runs.results import Results
+from numlever.runs.units import UnitStore
+
+_LOCK = ".lock"
+
+
+def digest(*parts: Any) -> str:
+    """A hash of JSON values and arrays."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+        return value.item()
+
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=plain).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Run:
+    results: Results
+    units: UnitStore
+
+    @classmethod
+    @contextmanager
+    def open(cls, folder: Path, record: dict[str, Any]) -> Iterator["Run"]:
+        """Holds the folder's lock. `record["identity"]` says what makes two runs the same.
+
+        A run that goes on keeps its first record, and with it its batch layout.
+        """
+        record = json.loads(json.dumps({"format_version": FORMAT_VERSION, **record}))
+        _earlier_record(folder, record)  # before the lock, which would leave a file in a stranger's folder
+        lock = FileLock(folder / _LOCK, timeout=0)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise NumleverError(
+                f"Another numlever process is working in {folder}. Wait for it, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise NumleverError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None
+        try:
+            record = _earlier_record(folder, record) or record
+            write_json(folder / "run.json", record)
+            yield cls(Results(folder, record), UnitStore(folder / "units"))
+        finally:
+            lock.release()
+
+    def amend(self, **entries: Any) -> None:
+        self.results.record.update(entries)
+        write_json(self.results.folder / "run.json", self.results.record)
+
+
+def _earlier_record(folder: Path, record: dict[str, Any]) -> dict[str, Any] | None:
+    """The record of this same run, if it has begun in `folder`. Refuses a folder with anything else."""
+    if folder.exists() and not folder.is_dir():
+        raise NumleverError(f"{folder} is a file. Give --out a folder.")
+    names = {path.name for path in folder.glob("*") if not path.name.endswith(PARTIAL)} - {_LOCK}
+    if "run.json" not in names:
+        if names and "units" not in names:
+            raise NumleverError(f"{folder} holds other files and no run. Give --out a new or empty folder.")
+        return None
+    earlier = read_json(folder / "run.json")
+    check_format(earlier.get("format_version"), folder / "run.json")
+    if names == {"run.json"}:  # it stopped before any work was done
+        return None
+    old, new = earlier.get("identity", {}), record["identity"]
+    changed = [name for name in new if old.get(name) != new[name]]
+    if changed:
+        name = changed[0]
+        raise NumleverError(
+            f"{folder} holds another run: its {name} is {json.dumps(old.get(name))}, and this one's is "
+            f"{json.dumps(new[name])}. Choose another --out, or repeat that run's settings to go on with it."
+        )
+    return earlier

@@ -1,0 +1,57 @@
+"""Finished units of work, each stored under the hash of all that it depends on."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load_file, save
+
+from numlever.runs.files import write_atomically
+
+Arrays = dict[str, np.ndarray]
+
+
+class UnitStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._sound: set[str] = set()
+
+    def has(self, key: str) -> bool:
+        """Whether the unit is stored and undamaged. The first call for a key reads all of it."""
+        if key not in self._sound:
+            try:
+                with safe_open(self._path(key), "np") as file:
+                    stated = (file.metadata() or {}).get("checksum")
+                if stated == _checksum(key, load_file(self._path(key))):
+                    self._sound.add(key)
+            except (OSError, SafetensorError, ValueError, TypeError):
+                pass
+        return key in self._sound
+
+    def put(self, key: str, arrays: Arrays) -> None:
+        arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        write_atomically(self._path(key), save(arrays, {"checksum": _checksum(key, arrays)}))
+        self._sound.add(key)
+
+    def get(self, key: str, compute: Callable[[], Arrays]) -> Arrays:
+        """The stored unit, computed first if it is missing."""
+        if not self.has(key):
+            self.put(key, compute())
+        return load_file(self._path(key))
+
+    def part(self, key: str, name: str, *index: int) -> np.ndarray:
+        """One array of a unit, or one slice of it, without reading the rest."""
+        with safe_open(self._path(key), "np") as file:
+            return file.get_slice(name)[index] if index else file.get_tensor(name)
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{key}.safetensors"
+
+
+def _checksum(key: str, arrays: Arrays) -> str:
+    value = zlib.crc32(key.encode())
+    for name, array in sorted(arrays.items()):
+        value = zlib.crc32(array, zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), value))
+    return str(value)

@@ -1,0 +1,209 @@
+"""Every setting, once: as keyword argument, as command-line flag, and as the record in run.json."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Integral
+from typing import Any
+
+from numlever.errors import NumleverError, unknown
+from numlever.problems import OPERATIONS
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M"
+MOST_DIGITS = 100
+
+DIRECTIONS = ("magnitude", "null", "meandiff", "pca", "oracle", "random")
+TARGETS = ("a", "b", "output", "correct")
+ANALYSES = ("exact", "positions", "mlp", "partial", "transfer")
+
+Parser = Callable[[str, Any], Any]
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _whole(least: int) -> Parser:
+    def parse(name: str, value: Any) -> int:
+        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+            raise NumleverError(f"{_flag(name)} is {value!r}. Give a whole number, {least} or more.")
+        return int(value)
+
+    return parse
+
+
+def _positive(name: str, value: Any) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise NumleverError(f"{_flag(name)} has {value!r}. Give a number above 0.")
+    return number
+
+
+def _text(name: str, value: Any) -> str:
+    return str(value)
+
+
+def _switch(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise NumleverError(f"{name} is {value!r}. Give true or false.")
+    return value
+
+
+def _choice(*known: str) -> Parser:
+    def parse(name: str, value: Any) -> str:
+        text = str(value).removeprefix("torch.")
+        if text not in known:
+            raise unknown(_flag(name), value, known)
+        return text
+
+    return parse
+
+
+def _items(name: str, value: Any) -> list[Any]:
+    if isinstance(value, str):
+        value = [item.strip() for item in value.split(",") if item.strip()]
+    items = list(value) if isinstance(value, Iterable) else [value]
+    if not items:
+        raise NumleverError(f"{_flag(name)} is empty. Give at least one value, or leave it out.")
+    return items
+
+
+def _list(parse: Parser) -> Parser:
+    return lambda name, value: tuple(dict.fromkeys(parse(name, item) for item in _items(name, value)))
+
+
+def _strengths(name: str, value: Any) -> tuple[float, ...]:
+    return () if value in ("none", (), []) else _list(_positive)(name, value)
+
+
+def _ranges(least: int, most: int) -> Parser:
+    def parse(name: str, value: Any) -> tuple[int, ...]:
+        numbers: list[int] = []
+        for item in _items(name, value):
+            match = re.fullmatch(r"(\d{1,9})(?:\s*[-–]\s*(\d{1,9}))?", str(item))
+            if not match or not least <= int(match[1]) <= int(match[2] or match[1]) <= most:
+                raise NumleverError(
+                    f"{_flag(name)} has {item!r}, which is out of range or not a number. Give numbers or "
+                    f"rising ranges from {least} up to {most}, such as 4 or 2-5,8."
+                )
+            numbers += range(int(match[1]), int(match[2] or match[1]) + 1)
+        return tuple(dict.fromkeys(numbers))
+
+    return parse
+
+
+def _setting(default: Any, group: str, parse: Parser, typed_as: type, help: str) -> Any:
+    return field(default=default, metadata={"group": group, "parse": parse, "type": typed_as, "help": help})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None stands for a default that depends on the command, the size or the model."""
+
+    data: str | None = _setting(None, "problems", _text, str, "A JSON Lines file of problems.")
+    op: str = _setting("add", "problems", _choice(*OPERATIONS), str, "The operation: add, sub or mul.")
+    digits: tuple[int, ...] | None = _setting(
+        None, "problems", _ranges(1, MOST_DIGITS), str, "Operand lengths, as 5 or 2-10. Default: 5; patch: 4."
+    )
+    n: int | None = _setting(
+        None, "problems", _whole(1), int, "Problems in all, split 80/10/10. Default: 800, with 200 for testing."
+    )
+    split_by: str = _setting(
+        "problem", "problems", _choice("problem", "a", "b"), str,
+        "What is hashed for the split: the problem, or the value of a or b.",
+    )  # fmt: skip
+    seed: int = _setting(0, "problems", _whole(0), int, "Seeds the problems and every random control.")
+    size: str = _setting(
+        "quick", "problems", _choice("quick", "full"), str, "quick, or full for the paper's sizes."
+    )
+
+    template: str = _setting(
+        "question", "prompt", _text, str, "question, numprobe, bare, spaced, or a text with {a} and {b}."
+    )
+    shots: int = _setting(0, "prompt", _whole(0), int, "Worked examples before each problem.")
+    chat: bool = _setting(False, "prompt", _switch, bool, "Wrap each problem in the chat template.")
+    max_tokens: int = _setting(30, "prompt", _whole(1), int, "The most tokens in an answer.")
+
+    device: str = _setting("auto", "model", _text, str, "cpu, cuda, cuda:1 and so on.")
+    dtype: str = _setting(
+        "auto", "model", _choice("auto", "float32", "bfloat16", "float16"), str,
+        "float32, bfloat16 or float16. Default: what the hardware does fast.",
+    )  # fmt: skip
+    revision: str | None = _setting(None, "model", _text, str, "A branch, tag or commit of the model.")
+    trust_remote_code: bool = _setting(False, "model", _switch, bool, "Run code that comes with the model.")
+
+    layers: tuple[int, ...] | None = _setting(
+        None, "layers", _ranges(0, 9999), str, "Layers to use, as 4 or 0-7,20. Default: all."
+    )
+    at: tuple[str, ...] | None = _setting(
+        None, "positions", _list(_text), str, "Named positions, as a.last,last; or all."
+    )
+    test_rows: int | None = _setting(None, "sweeps", _whole(1), int, "The most rows that a sweep scores.")
+
+    target: tuple[str, ...] | None = _setting(
+        None, "probes", _list(_choice(*TARGETS)), str, f"What to read, from {','.join(TARGETS)}. Default: all."
+    )
+    analysis: tuple[str, ...] | None = _setting(
+        None, "probes", _list(_choice(*ANALYSES, "all", "none")), str,
+        f"More to measure, from {','.join(ANALYSES)}; or all, or none. Default: exact.",
+    )  # fmt: skip
+    penalty: float | None = _setting(
+        None, "ridge", _positive, float, "The ridge penalty. Default: 0.1; small runs choose it on validation."
+    )
+
+    direction: tuple[str, ...] | None = _setting(
+        None, "steering", _list(_choice(*DIRECTIONS)), str,
+        f"From {','.join(DIRECTIONS)}. Default: meandiff,oracle,random.",
+    )  # fmt: skip
+    strength: tuple[float, ...] | None = _setting(
+        None, "steering", _strengths, str, "Absolute strengths to try, as 2,10; or none."
+    )
+    relative: tuple[float, ...] | None = _setting(
+        None, "steering", _strengths, str, "Strengths as shares of the layer's mean norm, as 0.1,0.3; or none."
+    )
+    window: tuple[int, ...] | None = _setting(
+        None, "steering", _ranges(1, 9999), str, "Layers in a window of magnitude steering. Default: 6; full: 6,5."
+    )
+    search_rows: int | None = _setting(
+        None, "steering", _whole(1), int, "The most validation rows in a search. Default: 64; full: all."
+    )
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            value = getattr(self, each.name)
+            parsed = each.default if value is None else each.metadata["parse"](each.name, value)
+            object.__setattr__(self, each.name, parsed)
+        if self.strength == self.relative == ():
+            raise NumleverError("--strength and --relative are both none. Give a strength for one of them.")
+        if self.layers:
+            object.__setattr__(self, "layers", tuple(sorted(self.layers)))
+
+    @classmethod
+    def of(cls, command: str, values: Mapping[str, Any]) -> "Settings":
+        """Refuses a setting that `command` would ignore."""
+        known = settings_of(command)
+        for name in values:
+            if name not in known:
+                raise unknown(f"setting of {command}:", name, known)
+        return cls(**values)
+
+
+_RUN = ("problems", "prompt", "model")
+_GROUPS = {
+    "data": ("problems",),
+    "inspect": _RUN,
+    "eval": _RUN,
+    "read": ("prompt", "model"),
+    "probe": (*_RUN, "layers", "positions", "probes", "ridge"),
+    "patch": (*_RUN, "layers", "positions", "sweeps"),
+    "steer": (*_RUN, "layers", "sweeps", "steering", "ridge"),
+    "study": (*_RUN, "layers", "sweeps", "probes", "steering", "ridge"),
+}
+
+
+def settings_of(command: str) -> list[str]:
+    return [each.name for each in fields(Settings) if each.metadata["group"] in _GROUPS[command]]

@@ -1,0 +1,17 @@
+"""Figures with their counts and 95% intervals."""
+
+from numlever.stats.intervals import UNMEASURED, Estimate, mean, median, paired_difference, rate
+from numlever.stats.metrics import area_under_curve, auc, magnitude_metrics, regression_metrics
+
+__all__ = [
+    "UNMEASURED",
+    "Estimate",
+    "area_under_curve",
+    "auc",
+    "magnitude_metrics",
+    "mean",
+    "median",
+    "paired_difference",
+    "rate",
+    "regression_metrics",
+]

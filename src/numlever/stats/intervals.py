@@ -1,0 +1,95 @@
+"""95% intervals: Wilson's for rates, a seeded bootstrap for most else."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import bdtr
+
+Z = 1.959963984540054
+RESAMPLES = 1000
+RESAMPLED_AT_ONCE = 2**21  # resamples times rows, so that memory stays bounded
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure, its interval and the rows behind it. None where there is nothing to measure."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+    n: int
+
+
+UNMEASURED = Estimate(None, None, None, 0)
+
+
+def rate(hits: ArrayLike) -> Estimate:
+    hits = np.asarray(hits, dtype=bool)
+    n, count = len(hits), int(hits.sum())
+    if n == 0:
+        return UNMEASURED
+    centre = (count + Z**2 / 2) / (n + Z**2)
+    half = Z / (n + Z**2) * math.sqrt(count * (n - count) / n + Z**2 / 4)
+    return Estimate(count / n, centre - half if count else 0.0, centre + half if count < n else 1.0, n)
+
+
+def paired_difference(first: ArrayLike, second: ArrayLike) -> Estimate:
+    """The mean of `first - second` over the same rows.
+
+    Half a row is added at each of +1 and -1 and one at 0. For two rates that is Agresti and Min's interval,
+    which does not collapse when the two arms never differ.
+    """
+    differences = np.asarray(first, dtype=float) - np.asarray(second, dtype=float)
+    n = len(differences)
+    if n == 0:
+        return UNMEASURED
+    value, centre = float(differences.mean()), differences.sum() / (n + 2)
+    half = Z * math.sqrt((((differences**2).sum() + 1) / (n + 2) - centre**2) / (n + 2))
+    limit = max(1.0, float(np.abs(differences).max()))
+    low, high = max(centre - half, -limit), min(centre + half, limit)
+    return Estimate(value, float(min(low, value)), float(max(high, value)), n)
+
+
+def mean(values: ArrayLike) -> Estimate:
+    values = np.asarray(values, dtype=float)
+    return bootstrap(lambda weights: weights @ values / len(values), len(values))
+
+
+def median(values: ArrayLike) -> Estimate:
+    """With the exact interval from order statistics, which needs six values."""
+    ordered = np.sort(np.asarray(values, dtype=float))
+    n = len(ordered)
+    if n == 0:
+        return UNMEASURED
+    outside = int((bdtr(np.arange(n), n, 0.5) <= 0.025).sum())
+    if outside == 0:
+        return Estimate(float(np.median(ordered)), None, None, n)
+    return Estimate(float(np.median(ordered)), float(ordered[outside - 1]), float(ordered[n - outside]), n)
+
+
+def bootstrap(statistic: Callable[[np.ndarray], np.ndarray], n: int) -> Estimate:
+    """A percentile interval. `statistic` maps row counts (resamples, n) to one value for each resample."""
+    if n == 0:
+        return UNMEASURED
+    with np.errstate(divide="ignore", invalid="ignore"):
+        value = float(statistic(np.ones((1, n)))[0])
+        if not math.isfinite(value):
+            return Estimate(None, None, None, n)
+        block = max(RESAMPLED_AT_ONCE // n, 1)
+        draws = np.concatenate(
+            [statistic(_counts(n, min(block, RESAMPLES - done), done)) for done in range(0, RESAMPLES, block)]
+        )
+    draws = draws[np.isfinite(draws)]
+    if n < 2 or len(draws) < RESAMPLES / 2:
+        return Estimate(value, None, None, n)
+    low, high = np.quantile(draws, [0.025, 0.975])
+    return Estimate(value, float(low), float(high), n)
+
+
+@lru_cache(maxsize=4)
+def _counts(n: int, resamples: int, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).multinomial(n, np.full(n, 1 / n), size=resamples).astype(float)

@@ -1,0 +1,319 @@
+"""Every path through `Model` against the plain reference loop, on many architectures."""
+
+import numpy as np
+import pytest
+import reference
+import tiny
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from numlever import NumleverError, Problem
+from numlever.model import Add, Boost, Replace, Stretch, load_model
+from numlever.model.engines import PlainEngine, SharingEngine
+from numlever.prompts import Wording
+from numlever.settings import Settings
+
+PROBLEMS = [Problem(12, 34), Problem(12, 39), Problem(507, 88), Problem(12, 34), Problem(81, 34), Problem(7, 1)]
+STEPS = 5
+NEEDS_PLAIN = {"bloom"}  # its position bias has a row for each head, not for each prompt
+
+
+def load(family="llama", **changes):
+    return load_model(tiny.random_model(family, **changes), tiny.tokenizer(), Settings())
+
+
+def prompts_for(model, problems=PROBLEMS):
+    return Wording("spaced").prompts(problems, model.tokenizer)
+
+
+def vectors(*shape, seed=1):
+    return 1.5 * torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+
+
+def generated(model, prompts, cells, **options):
+    tokens = model.generate(prompts, cells, model.stop_rule(STEPS), **options).tokens
+    return [[[token for token in row if token >= 0] for row in cell] for cell in tokens.tolist()]
+
+
+def expected(model, prompts, change_for):
+    hf, words = model.network.hf, model.tokenizer
+    return [reference.generate(hf, words, p.ids, change_for(row, p), STEPS) for row, p in enumerate(prompts)]
+
+
+@pytest.fixture(scope="module", params=tiny.ARCHITECTURES)
+def model(request):
+    return load(request.param)
+
+
+@pytest.fixture(scope="module")
+def llama():
+    return load()
+
+
+def test_the_sharing_engine_is_used_wherever_it_is_right(model):
+    plain = model.config.model_type in NEEDS_PLAIN
+    assert model.engine is (PlainEngine if plain else SharingEngine), model.checks
+
+
+def test_states_in_a_mixed_batch_equal_each_row_alone(model):
+    prompts, at = prompts_for(model), ["a.first", "b.last", "last", "answer.step[1]"]
+    states = model.read(prompts, at, [0, 2, 3])
+    for row, prompt in enumerate(prompts):
+        alone = reference.forward(model.network.hf, prompt.ids + prompt.answer_ids)[1]
+        places = [0, prompt.b[-1], len(prompt) - 1, len(prompt)]
+        torch.testing.assert_close(states[:, :, row], alone[[0, 2, 3]][:, places], atol=2e-4, rtol=1e-4)
+
+
+def test_every_kind_of_edit_equals_the_reference_loop(model):
+    prompts, v, own = prompts_for(model), vectors(4, 32), vectors(len(PROBLEMS), 32, seed=2)
+    choices = torch.tensor([[row % 4, -1, (row + 1) % 4] for row in range(len(prompts))])
+
+    def boosted(row, prompt):
+        def change(layer, at, state):
+            step = at - len(prompt) + 1
+            return state + 2 * v[choices[row, step]] if layer == 3 and step in (0, 2) else state
+
+        return change
+
+    cases = [
+        ((), lambda row, p: None),
+        ((Add(1, "last", v[0]),), lambda row, p: reference.adding({1: v[0]}, len(p) - 1, len(p) - 1)),
+        ((Add(0, "all", v[1]),), lambda row, p: reference.adding({0: v[1]}, 0)),
+        ((Add(2, "answer.step[1]", v[2]),), lambda row, p: reference.adding({2: v[2]}, len(p), len(p))),
+        ((Add(1, "answer", own),), lambda row, p: reference.adding({1: own[row]}, len(p) - 1)),
+        ((Add(0, "answer", v[0]),), lambda row, p: reference.adding({0: v[0]}, len(p) - 1)),
+        (
+            tuple(Add(layer, "answer", v[layer]) for layer in range(3)),  # each layer receives its own
+            lambda row, p: reference.adding(dict(enumerate(v[:3])), len(p) - 1),
+        ),
+        ((Replace(0, "a.last", 2 * own),), lambda row, p: reference.replacing(0, p.a[-1], 2 * own[row])),
+        (
+            (Stretch(0, "answer", 30.0),),
+            lambda row, p: lambda layer, at, h: h + 30 * h / h.norm() if layer == 0 and at >= len(p) - 1 else h,
+        ),
+        ((Boost(3, "answer", v, choices, 2.0),), boosted),
+    ]
+    found = generated(model, prompts, [cell for cell, _ in cases])
+    assert found == [expected(model, prompts, change) for _, change in cases]
+    assert sum(cell != found[0] for cell in found) >= 7  # the edits matter, so this could have failed
+
+
+def test_unembed_gives_the_logits(model):
+    logits, states = reference.forward(model.network.hf, prompts_for(model)[0].ids)
+    torch.testing.assert_close(model.unembed(states[-1]), logits, atol=1e-4, rtol=1e-4)
+
+
+def test_an_edit_changes_its_own_layer_by_its_vector_and_nothing_below(model):
+    prompts, v = prompts_for(model), vectors(32)
+    clean = model.read(prompts, ["last"], range(4))
+    for layer in (1, 3):
+        change = model.read(prompts, ["last"], range(4), (Add(layer, "last", v),)) - clean
+        torch.testing.assert_close(change[layer, 0], v.expand(len(prompts), -1), atol=1e-4, rtol=0)
+        assert change[:layer].abs().max() < 1e-4
+
+
+def test_both_kinds_of_block_output_are_covered():
+    kinds = set()
+    for family in ("llama", "gptj", "bloom"):
+        hf = tiny.random_model(family)
+        reference.blocks(hf)[0].register_forward_hook(lambda _, __, output: kinds.add(torch.is_tensor(output)))
+        hf(torch.tensor([[3]]))
+    assert kinds == {True, False}
+
+
+EDITS = st.tuples(st.integers(0, 3), st.sampled_from(["a.last", "b.first", "last", "answer", "all"]), st.integers(0, 2))
+
+
+@settings(max_examples=25)
+@given(st.lists(st.lists(EDITS, max_size=3), min_size=1, max_size=6), st.sampled_from([1, 4, 64]), st.integers(0, 99))
+def test_sharing_equals_the_plain_engine_for_any_cells_and_batch(llama, plans, batch, seed):
+    v, prompts = vectors(3, 32), prompts_for(llama)
+    cells = [tuple(Add(layer, at, v[which]) for layer, at, which in plan) for plan in plans]
+    wanted = np.random.default_rng(seed).random((len(cells), len(prompts))) < 0.8
+    plain = load()
+    plain.engine, llama.batch = PlainEngine, batch
+    assert generated(llama, prompts, cells, wanted=wanted) == generated(plain, prompts, cells, wanted=wanted)
+
+
+def count_tokens(model):
+    """Tokens that each block, and the head, are given."""
+    counts = [0] * 5
+    modules = [*(block.mlp for block in model.network.blocks), model.network.hf.lm_head]
+    for index, module in enumerate(modules):
+
+        def count(_, inputs, index=index):
+            counts[index] += inputs[0].shape[:2].numel()
+
+        module.register_forward_pre_hook(count)
+    return counts
+
+
+def test_reading_computes_the_prefix_once_and_stops_early():
+    model = load()
+    prompts = Wording().prompts([Problem(a, 11) for a in range(10, 100)], model.tokenizer)
+    counts, prefix = count_tokens(model), prompts[0].a[0]
+    model.read(prompts, ["a.last"], [1])
+    assert prefix < counts[0] == counts[1] <= prefix + 2 * len(prompts)
+    assert counts[2:] == [0, 0, 0]
+
+
+def test_a_cell_costs_only_the_layers_above_it_and_the_tokens_from_it_on():
+    model = load()
+    prompts = prompts_for(model, [Problem(a, 11) for a in range(10, 100, 10)])
+    counts = count_tokens(model)
+    model.generate(prompts, [(Add(1, "last", v),) for v in vectors(20, 32)], model.stop_rule(1))
+    assert counts[0] == counts[1] <= len(prompts) * len(prompts[0])
+    assert counts[2] == counts[3] == counts[0] + 19 * len(prompts)
+    assert counts[4] == 20 * len(prompts)
+
+
+def test_strength_zero_is_the_baseline_before_and_after_a_strong_edit(llama):
+    prompts, v = prompts_for(llama), vectors(32)
+    runs = [generated(llama, prompts, [(Add(1, "answer", size * v),)]) for size in (0, 5, 0)]
+    assert runs[0] == runs[2] == generated(llama, prompts, [()]) != runs[1]
+
+
+def test_the_oracle_works_with_one_new_token(llama):
+    prompts = prompts_for(llama)
+    firsts = [prompt.answer_ids[0] for prompt in prompts]
+    oracle = Boost(3, "answer", llama.unembedding_rows(firsts), torch.arange(len(prompts))[:, None], 1000.0)
+    assert llama.generate(prompts, [(oracle,)], llama.stop_rule(1)).tokens[0, :, 0].tolist() == firsts
+
+
+def test_patching_itself_changes_nothing_and_patching_everything_gives_the_donor(llama):
+    own, donor = prompts_for(llama, [Problem(12, 34), Problem(99, 34)])
+    names = [f"token[{index}]" for index in range(len(own))]
+
+    def patched_from(source):
+        states = llama.read([source], names, range(4))
+        cell = tuple(Replace(layer, name, states[layer, i]) for layer in range(4) for i, name in enumerate(names))
+        return llama.read([own], ["last"], [3], cell[: len(names)]), generated(llama, [own], [cell])[0][0][0]
+
+    for source in (own, donor):
+        state, token = patched_from(source)
+        torch.testing.assert_close(state, llama.read([source], ["last"], [3]), atol=1e-4, rtol=1e-4)
+        assert token == generated(llama, [source], [()])[0][0][0]
+    assert not torch.allclose(*(llama.read([prompt], ["last"], [3]) for prompt in (own, donor)), atol=1e-2)
+
+
+def test_sampling_settings_dropout_and_training_mode_change_nothing():
+    hf = tiny.random_model("gpt2", resid_pdrop=0.5)
+    hf.generation_config.update(do_sample=True, temperature=5.0, repetition_penalty=3.0)
+    model = load_model(hf.train(), tiny.tokenizer(), Settings())
+    found = generated(model, prompts_for(model), [()])
+    assert all(module.training for module in hf.modules())
+    hf.eval()
+    assert found == [expected(model, prompts_for(model), lambda row, prompt: None)]
+
+
+@pytest.mark.parametrize("edit", [Add(4, "last", vectors(32)), Add(0, "a.digit[2]", vectors(32)), Add(0, "answer.step[1]", vectors(32))])
+def test_an_edit_that_would_apply_nowhere_raises(llama, edit):
+    with pytest.raises(NumleverError, match=r"out of range|nowhere"):
+        llama.generate(prompts_for(llama), [(edit,)], llama.stop_rule(1))
+
+
+def test_after_ctrl_c_the_model_is_as_it_was():
+    model = load()
+    hf, calls = model.network.hf, []
+
+    def interrupt(*_):
+        calls.append(1)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+
+    def hooks():
+        return [(list(m._forward_hooks), list(m._forward_pre_hooks), "forward" in vars(m)) for m in hf.modules()]
+
+    model.network.blocks[2].register_forward_hook(interrupt)  # the user's own
+    before, logits = hooks(), reference.forward(hf, [5, 6, 7])[0]
+    with pytest.raises(KeyboardInterrupt):
+        generated(model, prompts_for(model), [(Add(0, "all", vectors(32)),)])
+    assert hooks() == before
+    assert torch.is_grad_enabled()
+    assert torch.equal(reference.forward(hf, [5, 6, 7])[0], logits)
+
+
+def test_nan_raises(llama):
+    broken = (Add(1, "last", torch.full((32,), torch.nan)),)
+    with pytest.raises(NumleverError, match="NaN"):
+        generated(llama, prompts_for(llama), [broken])
+    with pytest.raises(NumleverError, match="NaN"):
+        llama.read(prompts_for(llama), ["last"], [2], broken)
+
+
+def test_float16_overflow_raises():
+    model = load_model(tiny.random_model().half(), tiny.tokenizer(), Settings())
+    with pytest.raises(NumleverError, match="float16"):
+        generated(model, prompts_for(model), [(Add(1, "last", torch.full((32,), 1e5)),)])
+
+
+def test_a_batch_is_halved_when_memory_runs_out():
+    model = load()
+    cells = [(Add(0, "answer", v),) for v in vectors(6, 32)]
+    whole = generated(model, prompts_for(model), cells)
+
+    def scarce(_, inputs):
+        if len(inputs[0]) > 4:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    model.network.blocks[2].mlp.register_forward_pre_hook(scarce)
+    assert model.shrunk_to is None
+    assert generated(model, prompts_for(model), cells) == whole
+    assert model.shrunk_to <= 4
+
+
+@pytest.mark.parametrize("rows", [1, 40, 700])
+def test_every_matrix_kernel_equals_the_plain_one(rows):
+    from numlever.model.matmul import LinearKernels
+
+    weight, bias, states = vectors(512, 256), vectors(512), vectors(rows, 3, 256)[:, -1:]
+    for wide in (False, True):
+        with LinearKernels(wide):
+            found = torch.nn.functional.linear(states, weight, bias=bias)
+        torch.testing.assert_close(found, states @ weight.T + bias, atol=1e-3, rtol=1e-4)
+
+
+def test_a_model_whose_blocks_do_not_all_run_is_refused():
+    hf = tiny.random_model()
+    hf.model.layers[2].__class__ = type("Skipped", (torch.nn.Module,), {"__call__": lambda _, hidden, **__: hidden})
+    with pytest.raises(NumleverError, match="once and in order"):
+        load_model(hf, tiny.tokenizer(), Settings())
+
+
+def test_a_model_whose_logits_bypass_the_last_block_is_refused():
+    hf, early = tiny.random_model(), []
+    hf.model.layers[0].mlp.register_forward_hook(lambda _, __, output: early.append(output))
+    hf.model.norm.register_forward_hook(lambda _, __, output: output + early[-1])
+    with pytest.raises(NumleverError, match="do not follow from its last block"):
+        load_model(hf, tiny.tokenizer(), Settings())
+
+
+def test_an_encoder_is_refused():
+    from transformers import BertConfig, BertLMHeadModel
+
+    hf = BertLMHeadModel(BertConfig(vocab_size=100, initializer_range=0.3, **tiny.SMALL))
+    with pytest.raises(NumleverError, match="not causal"):
+        load_model(hf, tiny.tokenizer(), Settings())
+
+
+def test_a_model_that_sharing_would_get_wrong_falls_back_to_the_plain_engine():
+    hf = tiny.random_model()
+    hf.model.layers[1].mlp.register_forward_hook(lambda _, __, output: output.cumsum(dim=1))  # state outside the cache
+    model = load_model(hf, tiny.tokenizer(), Settings())
+    assert model.engine is PlainEngine
+    assert generated(model, prompts_for(model), [()]) == [expected(model, prompts_for(model), lambda row, p: None)]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("family", ["llama", "qwen2", "mistral", "gpt2"])
+def test_on_a_gpu(family):
+    model = load_model(tiny.random_model(family).cuda(), tiny.tokenizer(), Settings())
+    prompts, v = prompts_for(model), vectors(32)
+    assert model.engine is SharingEngine
+    assert generated(model, prompts, [(), (Add(1, "answer", v),)]) == [
+        expected(model, prompts, lambda row, p: None),
+        expected(model, prompts, lambda row, p: reference.adding({1: v.cuda()}, len(p) - 1)),
+    ]
+    alone = reference.forward(model.network.hf, prompts[0].ids)[1][2, -1].cpu()
+    torch.testing.assert_close(model.read(prompts, ["last"], [2])[0, 0, 0], alone, atol=1e-3, rtol=1e-3)

@@ -1,0 +1,86 @@
+"""Tokenizers and models that are built from nothing, in moments."""
+
+import random
+import string
+
+import torch
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+CHARACTERS = [*string.digits, *string.ascii_letters, *string.punctuation, " ", "\n"]
+PIECES = {
+    "digits": r"[\s\S]",
+    "threes": r"\d{1,3}|[\s\S]",
+    "irregular": r" ?[1-4]\d{0,2}| ?[5-9]\d?|[\s\S]",  # glues the space on, as GPT-2 does
+}
+
+
+def tokenizer(style="digits", bos=False):
+    numbers = [] if style == "digits" else [f"{n:0{width}}" for width in (2, 3) for n in range(10**width)]
+    spaced = [f" {n}" for n in range(1, 500)] if style == "irregular" else []
+    vocabulary = {piece: i for i, piece in enumerate(["<eos>", "<bos>", *CHARACTERS, *numbers, *spaced])}
+    inner = Tokenizer(models.WordLevel(vocabulary, unk_token="?"))
+    inner.pre_tokenizer = pre_tokenizers.Split(Regex(PIECES[style]), "isolated")
+    inner.decoder = decoders.Fuse()
+    if bos:
+        inner.post_processor = processors.TemplateProcessing("<bos> $A", special_tokens=[("<bos>", 1)])
+    return PreTrainedTokenizerFast(tokenizer_object=inner, eos_token="<eos>", bos_token="<bos>")
+
+
+SMALL = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 4, "num_attention_heads": 4}
+GROUPED = SMALL | {"num_key_value_heads": 2}
+ARCHITECTURES = {
+    "llama": GROUPED,
+    "qwen2": GROUPED,
+    "mistral": GROUPED | {"sliding_window": 5},
+    "gpt2": {"n_embd": 32, "n_layer": 4, "n_head": 4},
+    "qwen3": GROUPED | {"head_dim": 8},
+    "gemma2": GROUPED | {"head_dim": 8, "sliding_window": 5, "final_logit_softcapping": 2.0},
+    "gemma3_text": GROUPED | {"head_dim": 8, "sliding_window": 5, "sliding_window_pattern": 2},
+    "granite": GROUPED | {"logits_scaling": 4.0, "residual_multiplier": 0.5},
+    "phi": SMALL,
+    "phi3": GROUPED,
+    "gpt_neox": SMALL,
+    "opt": {"hidden_size": 32, "ffn_dim": 48, "num_hidden_layers": 4, "num_attention_heads": 4, "word_embed_proj_dim": 32},
+    "olmo2": GROUPED,
+    "mixtral": GROUPED | {"num_local_experts": 3, "num_experts_per_tok": 2},
+    "lfm2": GROUPED | {"layer_types": ["conv", "full_attention", "conv", "full_attention"]},
+    "gptj": {"n_embd": 32, "n_layer": 4, "n_head": 4, "rotary_dim": 4},
+    "bloom": {"hidden_size": 32, "n_layer": 4, "n_head": 4},
+}
+
+
+def random_model(family="llama", vocabulary=None, seed=0, **changes):
+    """With large weights and uneven norm gains, so that every part matters to the output."""
+    tokens = {"vocab_size": vocabulary or 2 + len(CHARACTERS), "eos_token_id": 0, "bos_token_id": 1, "pad_token_id": None}
+    torch.manual_seed(seed)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **ARCHITECTURES[family] | tokens | changes))
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if parameter.ndim > 1:
+                parameter.normal_(std=1.2 / parameter.shape[-1] ** 0.5)
+            elif name.endswith("bias"):
+                parameter.normal_(std=0.1)
+            else:
+                parameter.uniform_(0.5, 1.5)
+    return model.eval()
+
+
+def train_adder(words):
+    """A Llama that is trained on two-digit sums, as `12+34=46`, until it gets about half of them right."""
+    torch.manual_seed(0)
+    shape = SMALL | {"hidden_size": 64, "intermediate_size": 128, "vocab_size": len(words), "initializer_range": 0.05}
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model("llama", eos_token_id=0, bos_token_id=1, **shape))
+    optimizer, rng, recent = torch.optim.AdamW(model.parameters(), 2e-3), random.Random(0), 0.0
+    for _ in range(4000):
+        pairs = [(rng.randrange(10, 100), rng.randrange(10, 100)) for _ in range(64)]
+        ids = torch.tensor(words([f"{a}+{b}={a + b}\n".ljust(10, "\n") for a, b in pairs])["input_ids"])
+        logits = model(ids[:, :-1]).logits[:, 5:]
+        torch.nn.functional.cross_entropy(logits.transpose(1, 2), ids[:, 6:]).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        recent = 0.8 * recent + 0.2 * float((logits.argmax(-1) == ids[:, 6:]).all(1).float().mean())
+        if recent > 0.45:
+            return model.eval()
+    raise AssertionError("the tiny model did not learn to add")
