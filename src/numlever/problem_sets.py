@@ -8,7 +8,7 @@ from numlever.problems import Problem, draw_problems, quotas, read_problems, spl
 from numlever.settings import Settings
 
 # A quick run spends its rows where the intervals need them: 80/10/10 would take 2,000 for 200 test rows.
-QUICK = {"train": 500, "val": 100, "test": 200}
+QUICK = {"train": 400, "val": 100, "test": 200}
 PAPER_LENGTHS = tuple(range(2, 11))
 PAPER_ROWS_EACH = 1000
 PAPER_ROWS_ALONE = 10_000  # its sets of one length

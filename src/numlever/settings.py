@@ -110,7 +110,7 @@ class Settings:
         None, "problems", _ranges(1, MOST_DIGITS), str, "Operand lengths, as 5 or 2-10. Default: 5; patch: 4."
     )
     n: int | None = _setting(
-        None, "problems", _whole(1), int, "Problems in all, split 80/10/10. Default: 800, with 200 for testing."
+        None, "problems", _whole(1), int, "Problems in all, split 80/10/10. Default: 700, with 200 for testing."
     )
     split_by: str = _setting(
         "problem", "problems", _choice("problem", "a", "b"), str,
@@ -169,7 +169,7 @@ class Settings:
         None, "steering", _ranges(1, 9999), str, "Layers in a window of magnitude steering. Default: 6; full: 6,5."
     )
     search_rows: int | None = _setting(
-        None, "steering", _whole(1), int, "The most validation rows in a search. Default: 64; full: all."
+        None, "steering", _whole(1), int, "The most validation rows in a search. Default: 40; full: all."
     )
 
     def __post_init__(self) -> None:

@@ -11,7 +11,7 @@ from numlever.prompts import Prompt
 from numlever.runs import Arrays, UnitStore, digest
 
 VERSION = 1  # raise it whenever a change to the engine could change a stored unit
-UNIT_ROWS = 128
+UNIT_ROWS = 256
 UNIT_BYTES = 2e8  # of states
 
 

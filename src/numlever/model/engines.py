@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from transformers import Cache
 
+from numlever.model.cache import make_roomy
 from numlever.model.chunks import plan_chunks
 from numlever.model.lanes import Lanes
 from numlever.model.network import Network
@@ -76,6 +77,7 @@ class SharingEngine:
             nonlocal stream
             if self.cache is None:
                 self.cache = next(value for value in (*args, *kwargs.values()) if isinstance(value, Cache))
+                make_roomy(self.cache)
             # Lanes with the same input still differ here if their earlier tokens were edited differently.
             leaders, finer = _classes(self.slots[layer, live], stream)
             parents = self.slots[layer, live[leaders]]

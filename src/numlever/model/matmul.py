@@ -10,8 +10,9 @@ from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
 SMALLEST_WEIGHT = 2**17  # below this, choosing a kernel costs more than it saves
-FEW_ROWS = 32
-MANY_ROWS = 512
+FEW_ROWS = 20
+MANY_ROWS = 200  # with AVX2, torch's own kernel wins from here on
+VOCABULARY_SIZED = 30_000
 
 
 def fastest_matmul(device: torch.device) -> AbstractContextManager[Any]:
@@ -49,14 +50,10 @@ class LinearKernels(TorchFunctionMode):
         ):
             return linear(input, weight, bias)
         rows = input.reshape(-1, input.shape[-1]).contiguous()
-        # With few rows, repacking the weight costs as much as multiplying by it. On the left it is read as
-        # it lies.
-        if len(rows) <= FEW_ROWS:
+        if len(rows) <= FEW_ROWS:  # on the left, the weight is read as it lies and not repacked
             product = _onednn(weight, rows).T.contiguous()
-        elif self.wide:
+        elif self.wide or len(rows) <= MANY_ROWS or len(weight) >= VOCABULARY_SIZED:
             product = _onednn(rows, weight)
-        elif len(rows) <= MANY_ROWS:
-            product = (weight @ rows.T).T.contiguous()
         else:
             product = rows @ weight.T
         if bias is not None:

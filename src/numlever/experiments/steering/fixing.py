@@ -12,10 +12,10 @@ from numlever.experiments.steering.trials import Outcome, Scales, Search, Trial,
 from numlever.stats import Estimate, paired_difference, rate
 
 FIXING = ("meandiff", "pca", "oracle")
-COARSE_LAYERS = 5
+COARSE_LAYERS = 4
 RELATIVE = {"quick": (0.1, 0.3), "full": (0.03, 0.1, 0.3, 1.0)}
 ORACLE = {"quick": (10, 50, 100, 200), "full": (5, 10, 20, 30, 50, 100, 200, 400)}
-ORACLE_RELATIVE = (1.0,)
+ORACLE_RELATIVE = (0.5,)
 
 
 @dataclass(frozen=True)

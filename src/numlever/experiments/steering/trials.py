@@ -12,7 +12,7 @@ from numlever.experiments.steering.directions import Direction
 from numlever.experiments.work import Answers
 from numlever.model import Cell
 
-QUICK_SEARCH_ROWS = 64
+QUICK_SEARCH_ROWS = 40
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,76 @@
+"""Times numlever against other ways of doing the same sweeps. Run nothing else meanwhile."""
+
+import argparse
+import json
+import platform
+import sys
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import torch
+
+from bench import sweeps
+from bench.ridge import compare_ridge
+from bench.scaling import compare_sizes
+from bench.subjects import SHAPES, subject
+from bench.workloads import workloads
+from numlever.model import load_model
+from numlever.settings import DEFAULT_MODEL, Settings
+
+PARTS = (*sweeps.TARGETS, "ridge", "scaling")
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("--model", default=DEFAULT_MODEL, help=f"a name, or random weights: {', '.join(SHAPES)}")
+    parser.add_argument("--scaling-model", default="HuggingFaceTB/SmolLM2-135M", help="small, so that rows weigh more")
+    parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16"])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--only", nargs="+", default=PARTS, choices=PARTS)
+    parser.add_argument("--peers", nargs="+", default=list(sweeps.PEERS), choices=sweeps.PEERS)
+    parser.add_argument("--rows", type=int, default=32)
+    parser.add_argument("--train-rows", type=int, default=256, help="for the magnitude direction")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--layer-step", type=int, default=4, help="patch every so many layers")
+    parser.add_argument("--max-tokens", type=int, default=30)
+    parser.add_argument("--sample", type=int, help="the most cells that a peer runs")
+    parser.add_argument("--all-cells", action="store_true", help="peers run every cell in every round: hours on a CPU")
+    parser.add_argument("--json", type=Path, help="also write the figures here")
+    options = parser.parse_args(arguments)
+
+    dtype = getattr(torch, options.dtype)
+    print(f"{options.model}, {options.dtype} on {options.device}, {torch.get_num_threads()} threads, {options.rows} rows")
+    print(platform.machine(), torch.backends.cpu.get_cpu_capability(), _versions(), flush=True)
+    model = load_model(subject(options.model, dtype, options.device), None, Settings())
+    results, faults = [], []
+    if set(options.only) & set(sweeps.TARGETS):
+        peers = sweeps.make_peers(options.peers, model, options.max_tokens)
+        for workload in workloads(model, options.rows, options.train_rows, options.layer_step, options.max_tokens):
+            if workload.name in options.only:
+                own = workload.thinned(options.sample)
+                results.append(sweeps.compare(own, model, peers, options.rounds, options.all_cells))
+                faults += sweeps.faults(results[-1], dtype)
+                print(sweeps.describe(results[-1]), flush=True)
+    if "ridge" in options.only:
+        results += compare_ridge(model.n_layers, model.d_model, options.rounds)
+    if "scaling" in options.only:
+        results += compare_sizes(options.scaling_model, options.device)
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=2))
+    for fault in faults:
+        print(f"Void: {fault}", file=sys.stderr)
+    return 1 if faults else 0
+
+
+def _versions() -> str:
+    found = []
+    for name in ("torch", "transformers", "transformer-lens", "nnsight", "scikit-learn"):
+        try:
+            found.append(f"{name} {version(name)}")
+        except PackageNotFoundError:
+            continue
+    return ", ".join(found)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,117 @@
+"""Times numlever against the peers, in alternating rounds, and checks that their answers agree."""
+
+import statistics
+from collections import defaultdict
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+
+from bench.peers.contract import Peer
+from bench.timing import counting_flops, matrix_limit, shown, spread, timed
+from bench.workloads import LEAST_CHANGED, Workload, changed_share
+from numlever.model import Model
+
+PEERS = {
+    "hooks": ("hooks", "Hooks"),
+    "transformer-lens": ("lens", "Lens"),
+    "nnsight": ("trace", "Trace"),
+    "hand-written": ("handwritten", "Handwritten"),
+}
+TARGETS = {"capture": 1.5, "patching": 4, "steering": 6, "oracle": 10}
+
+
+def make_peers(names: list[str], model: Model, max_tokens: int) -> dict[str, Peer]:
+    peers = {}
+    for name in names:
+        module, kind = PEERS[name]
+        peers[name] = peer = getattr(import_module(f"bench.peers.{module}"), kind)(
+            model.network.hf, model.tokenizer, model.stop_rule(max_tokens)
+        )
+        peer.capture(torch.ones(2, 4, dtype=torch.long, device=model.network.device), [3])  # warms it up
+    return peers
+
+
+def compare(workload: Workload, model: Model, peers: dict[str, Peer], rounds: int, all_cells: bool) -> dict[str, Any]:
+    """numlever runs the whole workload in every round.
+
+    A peer runs one cell at a time anyway, so by default it runs a sample of them, spread over the rounds. Its
+    time is then its set-up, once, plus the median cell for every cell. With `all_cells` it runs everything.
+    """
+    seconds, setups, agreement, rates = defaultdict(list), defaultdict(list), defaultdict(list), []
+    whole = all_cells or workload.cells == 1
+    for turn in range(rounds):
+        with counting_flops(model.network.hf) as flops:
+            taken, ours = timed(workload.ours)
+        seconds["numlever"].append(taken)
+        rates.append(flops[0] / taken)
+        for name, peer in peers.items():
+            runs = [list(range(workload.cells))] if whole else [[cell] for cell in workload.sample[turn::rounds]]
+            if not whole:
+                setups[name].append(timed(workload.theirs, peer, [])[0])
+            for cells in runs:
+                taken, theirs = timed(workload.theirs, peer, cells)
+                seconds[name].append(taken)
+                for cell, outcome in zip(cells, theirs, strict=True):
+                    agreement[name] += _agrees(ours[cell], outcome)
+    for name, own in setups.items():
+        setup = statistics.median(own)
+        seconds[name] = [setup + workload.cells * (taken - setup) for taken in seconds[name]]
+
+    times = {name: spread(own) for name, own in seconds.items()}
+    ratios = {name: times[name]["median"] / times["numlever"]["median"] for name in peers}
+    result = {
+        "workload": workload.name,
+        "about": workload.about,
+        "cells": workload.cells,
+        "cells_run_by_peers": workload.cells if whole else len(workload.sample),
+        "seconds": times,
+        "speedup": ratios,
+        "speedup_on_fastest_library": min((r for name, r in ratios.items() if name != "hand-written"), default=None),
+        "agreement": {name: [int(np.sum(own)), len(own)] for name, own in agreement.items()},
+        "gflops": statistics.median(rates),
+        "gflops_limit": matrix_limit(model.dtype, model.network.device),
+    }
+    if workload.clean:
+        lengths = np.array([[len(row) for row in cell] for cell in ours])
+        result["changed"] = changed_share(ours, workload.clean)
+        result["tokens"] = {"mean": lengths.mean(), "longest_in_median_cell": np.median(lengths.max(axis=1))}
+    return result
+
+
+def faults(result: dict[str, Any], dtype: torch.dtype) -> list[str]:
+    """What would make the comparison void."""
+    found = [
+        f"{result['workload']}: {name} agrees on only {same} of {count} rows"
+        for name, (same, count) in result["agreement"].items()
+        if dtype == torch.float32 and same < count
+    ]
+    if result["workload"] == "steering" and result["changed"] < LEAST_CHANGED:
+        found.append(f"steering changes only {result['changed']:.0%} of the answers")
+    return found
+
+
+def describe(result: dict[str, Any]) -> str:
+    lines = [f"{result['workload']}: {result['cells']} cells, peers ran {result['cells_run_by_peers']}. {result['about']}"]
+    for name, figures in result["seconds"].items():
+        line = f"  {name:<17}{shown(figures):<28}"
+        if name in result["speedup"]:
+            line += "{:>5.1f}x   {} of {} rows agree".format(result["speedup"][name], *result["agreement"][name])
+        lines.append(line)
+    if best := result["speedup_on_fastest_library"]:
+        lines.append(f"  {best:.2f}x the fastest library; the float32 target is {TARGETS[result['workload']]}x")
+    lines.append(f"  {result['gflops']:.0f} GFLOP/s, {result['gflops'] / result['gflops_limit']:.0%} of the limit")
+    if "changed" in result:
+        lines.append(
+            "  {:.0%} of answers change; {mean:.1f} tokens on average, and the median cell's longest has "
+            "{longest_in_median_cell:.0f}".format(result["changed"], **result["tokens"])
+        )
+    return "\n".join(lines)
+
+
+def _agrees(ours: Any, theirs: Any) -> list[bool]:
+    if isinstance(ours, torch.Tensor):
+        gap = (ours - theirs.float().cpu()).norm(dim=-1) / ours.norm(dim=-1)
+        return (gap.flatten(1).amax(dim=1) < 1e-3).tolist()
+    return [tuple(mine) == tuple(other) for mine, other in zip(ours, theirs, strict=True)]

@@ -1,0 +1,54 @@
+"""Clocks, spreads, and the speed limit of this machine."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import torch
+
+T = TypeVar("T")
+
+
+def timed(function: Callable[..., T], *args: Any) -> tuple[float, T]:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    began = time.perf_counter()
+    outcome = function(*args)
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - began, outcome
+
+
+def spread(seconds: Sequence[float]) -> dict[str, float]:
+    return {"median": statistics.median(seconds), "min": min(seconds), "max": max(seconds)}
+
+
+def shown(figures: dict[str, float]) -> str:
+    return "{median:.1f} s ({min:.1f}–{max:.1f})".format(**figures)
+
+
+def matrix_limit(dtype: torch.dtype, device: torch.device) -> float:
+    """GFLOP/s of the best of several large products, by the best kernel."""
+    size = 1536 if device.type == "cpu" else 8192
+    left, right = (torch.randn(size, size, device=device).to(dtype) for _ in range(2))
+    kernels = [lambda: left @ right.T]
+    if device.type == "cpu" and dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        kernels.append(lambda: torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], ""))
+    return 2 * size**3 / 1e9 / min(timed(kernel)[0] for kernel in kernels for _ in range(8))
+
+
+@contextmanager
+def counting_flops(hf: Any) -> Iterator[list[float]]:
+    """Yields a list whose one item is the GFLOP of all linear layers so far."""
+    total = [0.0]
+
+    def count(module: Any, inputs: Any) -> None:
+        total[0] += 2 * inputs[0].numel() * module.out_features / 1e9
+
+    with ExitStack() as hooks:
+        for module in hf.modules():
+            if isinstance(module, torch.nn.Linear):
+                hooks.enter_context(module.register_forward_pre_hook(count))
+        yield total
