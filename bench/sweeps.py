@@ -36,8 +36,10 @@ def make_peers(names: list[str], model: Model, max_tokens: int) -> dict[str, Pee
 def compare(workload: Workload, model: Model, peers: dict[str, Peer], rounds: int, all_cells: bool) -> dict[str, Any]:
     """numlever runs the whole workload in every round.
 
-    A peer runs one cell at a time anyway, so by default it runs a sample of them, spread over the rounds. Its
-    time is then its set-up, once, plus the median cell for every cell. With `all_cells` it runs everything.
+    A peer runs one cell at a time anyway, so by default it runs a sample of them, spread over the rounds. Each
+    gives an estimate of its whole time: its set-up, once, plus that cell for every cell. The median of those
+    ignores the cells that one endless answer makes long, and so favours the peer. With `all_cells` it runs
+    everything.
     """
     seconds, setups, agreement, rates = defaultdict(list), defaultdict(list), defaultdict(list), []
     whole = all_cells or workload.cells == 1
@@ -69,6 +71,7 @@ def compare(workload: Workload, model: Model, peers: dict[str, Peer], rounds: in
         "seconds": times,
         "speedup": ratios,
         "speedup_on_fastest_library": min((r for name, r in ratios.items() if name != "hand-written"), default=None),
+        "speedup_by_means": {name: times[name]["mean"] / times["numlever"]["mean"] for name in peers},
         "agreement": {name: [int(np.sum(own)), len(own)] for name, own in agreement.items()},
         "gflops": statistics.median(rates),
         "gflops_limit": matrix_limit(model.dtype, model.network.device),
@@ -93,11 +96,14 @@ def faults(result: dict[str, Any], dtype: torch.dtype) -> list[str]:
 
 
 def describe(result: dict[str, Any]) -> str:
-    lines = [f"{result['workload']}: {result['cells']} cells, peers ran {result['cells_run_by_peers']}. {result['about']}"]
+    lines = [
+        f"{result['workload']}: {result['cells']} cells, peers ran {result['cells_run_by_peers']}. {result['about']}"
+    ]
     for name, figures in result["seconds"].items():
         line = f"  {name:<17}{shown(figures):<28}"
         if name in result["speedup"]:
-            line += "{:>5.1f}x   {} of {} rows agree".format(result["speedup"][name], *result["agreement"][name])
+            line += f"{result['speedup'][name]:>5.1f}x (by means {result['speedup_by_means'][name]:.1f}x)"
+            line += "   {} of {} rows agree".format(*result["agreement"][name])
         lines.append(line)
     if best := result["speedup_on_fastest_library"]:
         lines.append(f"  {best:.2f}x the fastest library; the float32 target is {TARGETS[result['workload']]}x")

@@ -22,7 +22,12 @@ def timed(function: Callable[..., T], *args: Any) -> tuple[float, T]:
 
 
 def spread(seconds: Sequence[float]) -> dict[str, float]:
-    return {"median": statistics.median(seconds), "min": min(seconds), "max": max(seconds)}
+    return {
+        "median": statistics.median(seconds),
+        "mean": statistics.mean(seconds),
+        "min": min(seconds),
+        "max": max(seconds),
+    }
 
 
 def shown(figures: dict[str, float]) -> str:

@@ -24,7 +24,7 @@ from numlever.settings import Settings
 
 WINDOW = 6
 ORACLE_STRENGTHS = (5.0, 10.0, 20.0, 30.0, 50.0, 100.0, 200.0, 400.0)
-RELATIVE_STRENGTHS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28)
+RELATIVE_STRENGTHS = (0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28)
 LEAST_CHANGED = 0.3
 
 
@@ -62,8 +62,10 @@ def workloads(model: Model, rows: int, train_rows: int, layer_step: int, max_tok
         except directions.Unavailable:  # random weights give no numbers to fit a probe to
             direction = directions.random(lab)
         oracle, norms, closing = directions.oracle(lab)[0], Scales(lab).norms, directions.closing_token(lab)
-    donors = Wording().prompts([donor_of(problems[row]) for row in test], model.tokenizer)
-    ids, donor_ids = (torch.tensor([p.ids for p in each], device=device) for each in (prompts, donors))
+    half = max(rows // 2, 1)
+    donors = Wording().prompts([donor_of(problems[row]) for row in test[:half]], model.tokenizer)
+    many = Wording().prompts(draw_problems("add", [4], {"train": 2 * rows}), model.tokenizer)
+    ids, donor_ids, many_ids = (torch.tensor([p.ids for p in each], device=device) for each in (prompts, donors, many))
 
     def generate(cells: list[Any]) -> list[list[tuple[int, ...]]]:
         with fresh_work(model, max_tokens) as work:
@@ -73,30 +75,34 @@ def workloads(model: Model, rows: int, train_rows: int, layer_step: int, max_tok
 
     def our_states() -> list[torch.Tensor]:
         with fresh_work(model, max_tokens) as work:
-            shards = work.read("", prompts, at, layers).shards
+            shards = work.read("", many, at, layers).shards
             states = np.concatenate([work.store.part(key, "states") for key, _ in shards], axis=2)
         order = np.argsort(np.concatenate([shard for _, shard in shards]))
         return [torch.from_numpy(states).permute(2, 0, 1, 3)[order]]
 
-    capture = Workload(
-        "capture", 1, our_states, lambda peer, _: [peer.capture(ids, [prompts[0].index(name) for name in at])], [0]
-    )
+    def their_states(peer: Peer, _: list[int]) -> list[torch.Tensor]:
+        places = [many[0].index(name) for name in at]
+        return [torch.cat([peer.capture(batch, places) for batch in many_ids.split(rows)])]
+
+    capture = Workload("capture", 1, our_states, their_states, [0], about=f"{len(many)} rows")
 
     patched, positions = layers[(layer_step - 1) // 2 :: layer_step], grid_positions(None, prompts)
     grid = [(layer, prompts[0].index(name)) for layer in patched for name in positions]
 
     def our_grid() -> list[list[tuple[int, ...]]]:
         with fresh_work(model, max_tokens) as work:
-            return [answers.tokens for answers in patch_grid(work, prompts, donors, patched, positions)[1].values()]
+            return [
+                answers.tokens for answers in patch_grid(work, prompts[:half], donors, patched, positions)[1].values()
+            ]
 
     patching = Workload(
         "patching",
         len(grid),
         our_grid,
-        lambda peer, cells: peer.patch(ids, donor_ids, [grid[cell] for cell in cells]),
+        lambda peer, cells: peer.patch(ids[:half], donor_ids, [grid[cell] for cell in cells]),
         [depth * len(positions) + k for k, depth in enumerate(_spread(len(patched), len(positions)))],
-        clean,
-        f"{len(patched)} layers x {len(positions)} positions",
+        clean[:half],
+        f"{half} rows, {len(patched)} layers x {len(positions)} positions",
     )
 
     def windows(relative: float) -> list[dict[int, torch.Tensor]]:
@@ -118,7 +124,7 @@ def workloads(model: Model, rows: int, train_rows: int, layer_step: int, max_tok
         lambda peer, cells: peer.steer(ids, [{k: v.to(device) for k, v in steered[c].items()} for c in cells]),
         sorted(set(_spread(len(steered), 6))),
         clean,
-        f"{direction.name} direction at {relative:g} x norm, windows of {WINDOW}",
+        f"{rows} rows, {direction.name} direction at {relative:g} x norm, windows of {WINDOW}",
     )
 
     targets = [[*prompt.answer_ids, closing] for prompt in prompts]
@@ -127,8 +133,9 @@ def workloads(model: Model, rows: int, train_rows: int, layer_step: int, max_tok
         len(ORACLE_STRENGTHS),
         lambda: generate([(oracle.edit(layers[-1], strength, test),) for strength in ORACLE_STRENGTHS]),
         lambda peer, cells: peer.oracle(ids, targets, [ORACLE_STRENGTHS[cell] for cell in cells]),
-        list(range(len(ORACLE_STRENGTHS))),
+        _spread(len(ORACLE_STRENGTHS), 4),
         clean,
+        f"{rows} rows",
     )
     return [capture, patching, steering, boosting]
 

@@ -14,7 +14,14 @@ from numlever.model.engines import PlainEngine, SharingEngine
 from numlever.prompts import Wording
 from numlever.settings import Settings
 
-PROBLEMS = [Problem(12, 34), Problem(12, 39), Problem(507, 88), Problem(12, 34), Problem(81, 34), Problem(7, 1)]
+PROBLEMS = [
+    Problem(12, 34),
+    Problem(12, 39),
+    Problem(507, 88),
+    Problem(12, 34),
+    Problem(81, 34),
+    Problem(7, 1),
+]
 STEPS = 5
 NEEDS_PLAIN = {"bloom"}  # its position bias has a row for each head, not for each prompt
 
@@ -126,7 +133,11 @@ EDITS = st.tuples(st.integers(0, 3), st.sampled_from(["a.last", "b.first", "last
 
 
 @settings(max_examples=25)
-@given(st.lists(st.lists(EDITS, max_size=3), min_size=1, max_size=6), st.sampled_from([1, 4, 64]), st.integers(0, 99))
+@given(
+    st.lists(st.lists(EDITS, max_size=3), min_size=1, max_size=6),
+    st.sampled_from([1, 4, 64]),
+    st.integers(0, 99),
+)
 def test_sharing_equals_the_plain_engine_for_any_cells_and_batch(llama, plans, batch, seed):
     v, prompts = vectors(3, 32), prompts_for(llama)
     cells = [tuple(Add(layer, at, v[which]) for layer, at, which in plan) for plan in plans]
@@ -207,7 +218,10 @@ def test_sampling_settings_dropout_and_training_mode_change_nothing():
     assert found == [expected(model, prompts_for(model), lambda row, prompt: None)]
 
 
-@pytest.mark.parametrize("edit", [Add(4, "last", vectors(32)), Add(0, "a.digit[2]", vectors(32)), Add(0, "answer.step[1]", vectors(32))])
+@pytest.mark.parametrize(
+    "edit",
+    [Add(4, "last", vectors(32)), Add(0, "a.digit[2]", vectors(32)), Add(0, "answer.step[1]", vectors(32))],
+)
 def test_an_edit_that_would_apply_nowhere_raises(llama, edit):
     with pytest.raises(NumleverError, match=r"out of range|nowhere"):
         llama.generate(prompts_for(llama), [(edit,)], llama.stop_rule(1))
@@ -272,6 +286,18 @@ def test_every_matrix_kernel_equals_the_plain_one(rows):
         with LinearKernels(wide):
             found = torch.nn.functional.linear(states, weight, bias=bias)
         torch.testing.assert_close(found, states @ weight.T + bias, atol=1e-3, rtol=1e-4)
+
+
+def test_the_head_on_a_basis_equals_the_plain_head():
+    from numlever.model.matmul import LinearKernels, low_rank_factors
+
+    head, states, pushes = vectors(30_000, 128), vectors(10, 1, 128, seed=2), vectors(10, 1, 128, seed=3)
+    swept = torch.nn.functional.rms_norm(states + torch.arange(12)[:, None] * pushes, [128]).flatten(0, 1)
+    assert len(low_rank_factors(swept)[1]) == 20
+    assert low_rank_factors(swept + 1e-4 * vectors(120, 128, seed=4)) is None  # a small difference is no rounding
+    with LinearKernels(wide=False):
+        found = torch.nn.functional.linear(swept, head)
+    torch.testing.assert_close(found.double(), swept.double() @ head.double().T, atol=1e-4, rtol=0)
 
 
 def test_a_model_whose_blocks_do_not_all_run_is_refused():

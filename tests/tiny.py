@@ -41,7 +41,13 @@ ARCHITECTURES = {
     "phi": SMALL,
     "phi3": GROUPED,
     "gpt_neox": SMALL,
-    "opt": {"hidden_size": 32, "ffn_dim": 48, "num_hidden_layers": 4, "num_attention_heads": 4, "word_embed_proj_dim": 32},
+    "opt": {
+        "hidden_size": 32,
+        "ffn_dim": 48,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 4,
+        "word_embed_proj_dim": 32,
+    },
     "olmo2": GROUPED,
     "mixtral": GROUPED | {"num_local_experts": 3, "num_experts_per_tok": 2},
     "lfm2": GROUPED | {"layer_types": ["conv", "full_attention", "conv", "full_attention"]},
@@ -52,7 +58,12 @@ ARCHITECTURES = {
 
 def random_model(family="llama", vocabulary=None, seed=0, **changes):
     """With large weights and uneven norm gains, so that every part matters to the output."""
-    tokens = {"vocab_size": vocabulary or 2 + len(CHARACTERS), "eos_token_id": 0, "bos_token_id": 1, "pad_token_id": None}
+    tokens = {
+        "vocab_size": vocabulary or 2 + len(CHARACTERS),
+        "eos_token_id": 0,
+        "bos_token_id": 1,
+        "pad_token_id": None,
+    }
     torch.manual_seed(seed)
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **ARCHITECTURES[family] | tokens | changes))
     with torch.no_grad():
@@ -69,7 +80,12 @@ def random_model(family="llama", vocabulary=None, seed=0, **changes):
 def train_adder(words):
     """A Llama that is trained on two-digit sums, as `12+34=46`, until it gets about half of them right."""
     torch.manual_seed(0)
-    shape = SMALL | {"hidden_size": 64, "intermediate_size": 128, "vocab_size": len(words), "initializer_range": 0.05}
+    shape = SMALL | {
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "vocab_size": len(words),
+        "initializer_range": 0.05,
+    }
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model("llama", eos_token_id=0, bos_token_id=1, **shape))
     optimizer, rng, recent = torch.optim.AdamW(model.parameters(), 2e-3), random.Random(0), 0.0
     for _ in range(4000):

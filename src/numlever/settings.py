@@ -110,16 +110,18 @@ class Settings:
         None, "problems", _ranges(1, MOST_DIGITS), str, "Operand lengths, as 5 or 2-10. Default: 5; patch: 4."
     )
     n: int | None = _setting(
-        None, "problems", _whole(1), int, "Problems in all, split 80/10/10. Default: 700, with 200 for testing."
+        None,
+        "problems",
+        _whole(1),
+        int,
+        "Problems in all, split 80/10/10. Default: 700, with 200 for testing.",
     )
     split_by: str = _setting(
         "problem", "problems", _choice("problem", "a", "b"), str,
         "What is hashed for the split: the problem, or the value of a or b.",
     )  # fmt: skip
     seed: int = _setting(0, "problems", _whole(0), int, "Seeds the problems and every random control.")
-    size: str = _setting(
-        "quick", "problems", _choice("quick", "full"), str, "quick, or full for the paper's sizes."
-    )
+    size: str = _setting("quick", "problems", _choice("quick", "full"), str, "quick, or full for the paper's sizes.")
 
     template: str = _setting(
         "question", "prompt", _text, str, "question, numprobe, bare, spaced, or a text with {a} and {b}."
@@ -145,14 +147,22 @@ class Settings:
     test_rows: int | None = _setting(None, "sweeps", _whole(1), int, "The most rows that a sweep scores.")
 
     target: tuple[str, ...] | None = _setting(
-        None, "probes", _list(_choice(*TARGETS)), str, f"What to read, from {','.join(TARGETS)}. Default: all."
+        None,
+        "probes",
+        _list(_choice(*TARGETS)),
+        str,
+        f"What to read, from {','.join(TARGETS)}. Default: all.",
     )
     analysis: tuple[str, ...] | None = _setting(
         None, "probes", _list(_choice(*ANALYSES, "all", "none")), str,
         f"More to measure, from {','.join(ANALYSES)}; or all, or none. Default: exact.",
     )  # fmt: skip
     penalty: float | None = _setting(
-        None, "ridge", _positive, float, "The ridge penalty. Default: 0.1; small runs choose it on validation."
+        None,
+        "ridge",
+        _positive,
+        float,
+        "The ridge penalty. Default: 0.1; small runs choose it on validation.",
     )
 
     direction: tuple[str, ...] | None = _setting(
@@ -163,10 +173,18 @@ class Settings:
         None, "steering", _strengths, str, "Absolute strengths to try, as 2,10; or none."
     )
     relative: tuple[float, ...] | None = _setting(
-        None, "steering", _strengths, str, "Strengths as shares of the layer's mean norm, as 0.1,0.3; or none."
+        None,
+        "steering",
+        _strengths,
+        str,
+        "Strengths as shares of the layer's mean norm, as 0.1,0.3; or none.",
     )
     window: tuple[int, ...] | None = _setting(
-        None, "steering", _ranges(1, 9999), str, "Layers in a window of magnitude steering. Default: 6; full: 6,5."
+        None,
+        "steering",
+        _ranges(1, 9999),
+        str,
+        "Layers in a window of magnitude steering. Default: 6; full: 6,5.",
     )
     search_rows: int | None = _setting(
         None, "steering", _whole(1), int, "The most validation rows in a search. Default: 40; full: all."

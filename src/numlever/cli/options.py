@@ -24,7 +24,12 @@ def with_settings(command: str, function: Callable[..., None], omit: tuple[str, 
             )
             kind: Any = each.metadata["type"] if each.default is not None else each.metadata["type"] | None
             parameters.append(
-                Parameter(each.name, Parameter.KEYWORD_ONLY, default=each.default, annotation=Annotated[kind, option])
+                Parameter(
+                    each.name,
+                    Parameter.KEYWORD_ONLY,
+                    default=each.default,
+                    annotation=Annotated[kind, option],
+                )
             )
     function.__signature__ = signature(function).replace(parameters=parameters)  # type: ignore[attr-defined]
     function.__annotations__ = {each.name: each.annotation for each in parameters}

@@ -48,7 +48,8 @@ def look_at(source: Any, tokenizer: Any, settings: Settings, problem: Problem, d
     lines = ["{model}: {layers} layers, d_model {d_model}, {dtype} on {device}".format(**about), ""]
     lines += [f"{problem} = {problem.answer}", f"{'index':>5} {'id':>7}  {'part':<7} {'text':<14} positions"]
     lines += [
-        f"{t['index']:>5} {t['id']:>7}  {t['part']:<7} {t['text']!r:<14} {', '.join(t['names'])}".rstrip() for t in tokens
+        f"{t['index']:>5} {t['id']:>7}  {t['part']:<7} {t['text']!r:<14} {', '.join(t['names'])}".rstrip()
+        for t in tokens
     ]
     lines += ["", *(f"{name}: {outcome}" for name, outcome in checks.items())]
     return Result(lines, about | {"tokens": tokens, "checks": checks}, {"tokens": pd.DataFrame(tokens)})

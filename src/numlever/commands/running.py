@@ -94,7 +94,8 @@ class Job:
         }
         lines = [f"{'step':<28}{'rows':>8}{'cells':>8}{'time':>10}{'disk':>10}"]
         lines += [
-            f"{s.step:<28}{s.rows:>8,}{s.cells:>8,}{duration(s.seconds):>10}{s.disk_bytes / 1e9:>7.2f} GB" for s in steps
+            f"{s.step:<28}{s.rows:>8,}{s.cells:>8,}{duration(s.seconds):>10}{s.disk_bytes / 1e9:>7.2f} GB"
+            for s in steps
         ]
         lines.append(
             f"Estimate, with nothing stored: about {duration(totals['seconds'])}, "

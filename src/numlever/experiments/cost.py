@@ -78,7 +78,12 @@ class Estimator:
             fit = (2 * count["train"] * self.width * size + 8 * size**3) / self.cpu_rate
             yield step("linear probes", n, layers * len(positions), layers * len(positions) * fit)
             if "mlp" in extras:
-                yield step("MLP probes", n, 3 * layers, 3 * layers * count["train"] * self.width * 2e4 / self.cpu_rate)
+                yield step(
+                    "MLP probes",
+                    n,
+                    3 * layers,
+                    3 * layers * count["train"] * self.width * 2e4 / self.cpu_rate,
+                )
             if "partial" in extras:
                 digits = analyses.PARTIAL_DIGITS
                 seconds = n * self.token * (digits - 2) + layers * digits * fit
@@ -88,7 +93,10 @@ class Estimator:
                 yield step("transfer", rows, 1, rows * prompt)
         if "steer" in part.steps:
             usual = min(settings.test_rows or n, n if settings.size == "full" else QUICK_SEARCH_ROWS)
-            val, test = min(count["val"], settings.search_rows or usual), min(count["test"], settings.test_rows or n)
+            val, test = (
+                min(count["val"], settings.search_rows or usual),
+                min(count["test"], settings.test_rows or n),
+            )
             for name, searched, tested in self._steering_cells(part, layers):
                 yield step(f"{name}: search", val, searched, val * (2 * clean + searched * cell))
                 yield step(f"{name}: test", test, tested, test * (clean + tested * cell))
@@ -116,7 +124,11 @@ class Estimator:
             growing = layers // 2 if settings.size == "full" else 4
             each = windows * (strengths(1, len(resizing.RELATIVE[settings.size])) + 2 * len(widths)) + 2 * growing
             setting = 2 * ("magnitude" in resize)
-            yield "steer size", (len(resize) + 1) * each + setting * windows, 4 * (len(resize) + 1) + 2 * setting
+            yield (
+                "steer size",
+                (len(resize) + 1) * each + setting * windows,
+                4 * (len(resize) + 1) + 2 * setting,
+            )
 
 
 def _matrix_rate(dtype: torch.dtype, device: torch.device) -> float:

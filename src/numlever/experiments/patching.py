@@ -198,7 +198,11 @@ def _record_digit_table(lab: Lab, patched: list[dict], pairs: list[_Pair]) -> No
 
     def flaws(pair: _Pair) -> tuple[bool, ...]:
         problem = lab.problems[pair.row]
-        return pair.clean_answer != problem.answer, pair.donor_answer != donor_of(problem).answer, "9" in str(problem.a)
+        return (
+            pair.clean_answer != problem.answer,
+            pair.donor_answer != donor_of(problem).answer,
+            "9" in str(problem.a),
+        )
 
     pair = min(pairs, key=flaws)
     problem = lab.problems[pair.row]

@@ -49,7 +49,10 @@ def _full_study(settings: Settings, given: Sequence[Problem] | None) -> list[Par
     parts = []
     for prefix, base in variants.items():
         patching = replace(base, test_rows=base.test_rows or PATCH_ROWS["full"])
-        parts += [part(("eval", "probe"), base, None, prefix), part(("patch",), patching, INTERVENTION_DIGITS, prefix)]
+        parts += [
+            part(("eval", "probe"), base, None, prefix),
+            part(("patch",), patching, INTERVENTION_DIGITS, prefix),
+        ]
         if resizing:
             parts.append(part(("steer",), replace(base, direction=resizing), INTERVENTION_DIGITS, prefix))
     if fixing:

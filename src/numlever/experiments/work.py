@@ -104,7 +104,12 @@ class Work:
         return States(self.store, shards, at, layers)
 
     def answer_and_read(
-        self, label: str, prompts: Sequence[Prompt], rows: np.ndarray, at: Sequence[str], layers: Sequence[int]
+        self,
+        label: str,
+        prompts: Sequence[Prompt],
+        rows: np.ndarray,
+        at: Sequence[str],
+        layers: Sequence[int],
     ) -> list[tuple[str, np.ndarray]]:
         """Shards that hold both the clean answers and the states of `rows`, from one pass."""
         return self._compute(label, prompts, rows, [()], np.ones((1, len(prompts)), dtype=bool), at, layers)

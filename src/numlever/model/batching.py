@@ -6,7 +6,7 @@ import psutil
 import torch
 
 TYPICAL_TOKENS = 48  # a prompt and its answer
-CPU_BUDGET = 2.2e9  # bytes; larger batches are no faster on a processor
+CPU_BUDGET = 4.4e9  # bytes, if every lane ran every layer; a sweep's lanes share about half
 MOST_LANES = 4096
 
 

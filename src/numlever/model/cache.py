@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicLayer
 
-SPARE_TOKENS = 4
+SPARE_TOKENS = 8
+SPARE_ROWS = 0.25
 
 
 class RoomyLayer(DynamicLayer):
-    """Keeps room for a few more tokens, so that a step writes only its own.
+    """Keeps room for more tokens and rows, so that a step writes only what is new.
 
-    `DynamicLayer` copies all that it holds to add a token, and again to change its rows. Here the two are
-    one copy, and a step that keeps its rows makes none.
+    `DynamicLayer` copies all that it holds to add a token, and again to change its rows.
     """
 
     _layer_type = None
@@ -21,31 +21,32 @@ class RoomyLayer(DynamicLayer):
     def __init__(self) -> None:
         super().__init__()
         self._buffers: list[Tensor] = []
-        self._rows: Tensor | None = None  # a change of rows that waits for the next update
+        self._parents: Tensor | None = None  # a change of rows that waits for the next update
 
     def reorder_cache(self, beam_idx: Any) -> None:
-        self._rows = beam_idx if self._rows is None else self._rows[beam_idx]
+        self._parents = beam_idx if self._parents is None else self._parents[beam_idx]
 
     def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        start = self.get_seq_length()
+        rows, start = len(key_states), self.get_seq_length()
         end = start + key_states.shape[2]
         if not self.is_initialized:
             self.lazy_initialization(key_states, value_states)
-        if not self._buffers or self._rows is not None or end > self._buffers[0].shape[2]:
+        parents = torch.arange(rows) if self._parents is None else self._parents
+        moved, self._parents = (parents != torch.arange(rows)).nonzero()[:, 0], None
+        if not self._buffers or rows > len(self._buffers[0]) or end > self._buffers[0].shape[2]:
             old = self._buffers
             self._buffers = [
-                new.new_empty(len(new), new.shape[1], end + SPARE_TOKENS, new.shape[3])
+                new.new_empty(rows + int(SPARE_ROWS * rows), new.shape[1], end + SPARE_TOKENS, new.shape[3])
                 for new in (key_states, value_states)
             ]
             for source, buffer in zip(old, self._buffers, strict=False):
-                if self._rows is None:
-                    buffer[:, :, :start] = source[:, :, :start]
-                else:
-                    torch.index_select(source[:, :, :start], 0, self._rows.to(source.device), out=buffer[:, :, :start])
-            self._rows = None
+                torch.index_select(source[:, :, :start], 0, parents.to(source.device), out=buffer[:rows, :, :start])
+        elif len(moved):
+            for buffer in self._buffers:
+                buffer[moved, :, :start] = buffer[parents[moved], :, :start]
         for buffer, new in zip(self._buffers, (key_states, value_states), strict=True):
-            buffer[:, :, start:end] = new
-        keys, values = (buffer[:, :, :end] for buffer in self._buffers)
+            buffer[:rows, :, start:end] = new
+        keys, values = (buffer[:rows, :, :end] for buffer in self._buffers)
         self.keys, self.values = keys, values
         return keys, values
 

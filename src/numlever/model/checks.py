@@ -29,8 +29,7 @@ def self_check(model: Model) -> None:
     model.checks["blocks"] = f"each of {model.n_layers} runs once, in order"
     if _gap(first[1], first[0]) > tolerance / 10:
         raise NumleverError(
-            f"{name} is not causal: later tokens change earlier states, as in an encoder. "
-            "Use a causal language model."
+            f"{name} is not causal: later tokens change earlier states, as in an encoder. Use a causal language model."
         )
     with model.network.running():
         ids = torch.tensor([prompt.ids for prompt in prompts], device=model.network.device)
@@ -60,9 +59,7 @@ def self_check(model: Model) -> None:
         model.checks["engine"] = f"sharing, equal to the plain one (relative difference {gap:.0e})"
 
 
-def _logits(
-    model: Model, kind: type[SharingEngine | PlainEngine], prompts: list[Prompt], cells: list[Cell]
-) -> Tensor:
+def _logits(model: Model, kind: type[SharingEngine | PlainEngine], prompts: list[Prompt], cells: list[Cell]) -> Tensor:
     """Logits after a prompt in two passes and one more token, with lanes forking and dropping out."""
     pairs = np.array([(row, cell) for row in range(len(prompts)) for cell in range(len(cells))])
     engine, length = kind(model.network, Lanes(pairs, prompts, cells, room=1)), len(prompts[0])

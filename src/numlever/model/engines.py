@@ -80,6 +80,9 @@ class SharingEngine:
                 make_roomy(self.cache)
             # Lanes with the same input still differ here if their earlier tokens were edited differently.
             leaders, finer = _classes(self.slots[layer, live], stream)
+            if tokens.start:
+                place = _stay_in_place(self.slots[layer, live[leaders]])
+                leaders, finer = leaders[np.argsort(place)], place[finer]
             parents = self.slots[layer, live[leaders]]
             if tokens.start and not _is_identity(parents, self.rows_cached[layer]):
                 self.cache.layers[layer].reorder_cache(torch.from_numpy(parents))
@@ -109,14 +112,17 @@ class SharingEngine:
 
 
 def _classes(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Groups the places at which both arrays agree: one member of each group, and each place's group.
+    """Groups the places at which both arrays agree: one member of each group, and each place's group."""
+    return np.unique(first * (second.max() + 1) + second, return_index=True, return_inverse=True)[1:]
 
-    Groups are numbered in the order of their first members, so that their order is the same in every layer
-    and step, and most selections turn out to be the identity.
-    """
-    _, leaders, group = np.unique(first * (second.max() + 1) + second, return_index=True, return_inverse=True)
-    order = np.argsort(leaders)
-    return leaders[order], np.argsort(order)[group]
+
+def _stay_in_place(parents: np.ndarray) -> np.ndarray:
+    """A row for each stream, such that as many as possible keep their parent's and need no copy."""
+    rows, heirs = np.unique(parents, return_index=True)
+    place, kept = np.full(len(parents), -1), rows < len(parents)
+    place[heirs[kept]] = rows[kept]
+    place[place < 0] = np.setdiff1d(np.arange(len(parents)), rows[kept], assume_unique=True)
+    return place
 
 
 def _is_identity(index: np.ndarray, size: int) -> bool:

@@ -25,9 +25,7 @@ class _LayerEdits:
 class Lanes:
     """The tokens and edits of `pairs` of (row, cell), whose prompts all have one length."""
 
-    def __init__(
-        self, pairs: np.ndarray, prompts: Sequence[Prompt], cells: Sequence[Cell], room: int
-    ) -> None:
+    def __init__(self, pairs: np.ndarray, prompts: Sequence[Prompt], cells: Sequence[Cell], room: int) -> None:
         self.row, self.cell = pairs.T
         rows, row_of_lane = np.unique(self.row, return_inverse=True)
         own = [prompts[row] for row in rows]

@@ -42,7 +42,9 @@ def load_outline(source: Any, tokenizer: Any, settings: Settings) -> tuple[Any, 
         config = AutoConfig.from_pretrained(hf, **_origin(settings))
         with torch.device("meta"):
             hf = AutoModelForCausalLM.from_config(
-                config, dtype=choose_dtype(settings.dtype, device), trust_remote_code=settings.trust_remote_code
+                config,
+                dtype=choose_dtype(settings.dtype, device),
+                trust_remote_code=settings.trust_remote_code,
             )
     return hf, tokenizer, device
 
@@ -107,8 +109,7 @@ def _unpack(source: Any, tokenizer: Any, settings: Settings) -> tuple[Any, Any]:
             tokenizer = AutoTokenizer.from_pretrained(name, **_origin(settings))
     if not getattr(tokenizer, "is_fast", False):
         raise NumleverError(
-            "This tokenizer gives no character offsets, which locate the operands. Use one that has a "
-            "tokenizer.json."
+            "This tokenizer gives no character offsets, which locate the operands. Use one that has a tokenizer.json."
         )
     return source, tokenizer
 

@@ -13,6 +13,9 @@ SMALLEST_WEIGHT = 2**17  # below this, choosing a kernel costs more than it save
 FEW_ROWS = 20
 MANY_ROWS = 200  # with AVX2, torch's own kernel wins from here on
 VOCABULARY_SIZED = 30_000
+ROUNDING = 1e-6  # relative; what a float32 sum of a thousand products loses anyway
+GLANCE = 48  # rows that are looked at first, so that an ordinary batch pays next to nothing
+WORTHWHILE = 0.7  # the most work, as a share of the plain product's
 
 
 def fastest_matmul(device: torch.device) -> AbstractContextManager[Any]:
@@ -50,12 +53,38 @@ class LinearKernels(TorchFunctionMode):
         ):
             return linear(input, weight, bias)
         rows = input.reshape(-1, input.shape[-1]).contiguous()
-        if len(rows) <= FEW_ROWS:  # on the left, the weight is read as it lies and not repacked
-            product = _onednn(weight, rows).T.contiguous()
-        elif self.wide or len(rows) <= MANY_ROWS or len(weight) >= VOCABULARY_SIZED:
-            product = _onednn(rows, weight)
+        if len(weight) >= VOCABULARY_SIZED and (factors := low_rank_factors(rows)):
+            product = factors[0] @ self._product(factors[1], weight)
         else:
-            product = rows @ weight.T
+            product = self._product(rows, weight)
         if bias is not None:
             product += bias
         return product.view(*input.shape[:-1], -1)
+
+    def _product(self, rows: Tensor, weight: Tensor) -> Tensor:
+        if len(rows) <= FEW_ROWS:  # on the left, the weight is read as it lies and not repacked
+            return _onednn(weight, rows).T.contiguous()
+        if self.wide or len(rows) <= MANY_ROWS or len(weight) >= VOCABULARY_SIZED:
+            return _onednn(rows, weight)
+        return rows @ weight.T
+
+
+def low_rank_factors(rows: Tensor) -> tuple[Tensor, Tensor] | None:
+    """Coefficients and a basis whose product is `rows` to within float32 rounding, if the basis is small.
+
+    In a sweep of strengths after the last block, the head's inputs are all mixtures of a few states and a few
+    added vectors, so the head need only be applied to a basis.
+    """
+    if not FEW_ROWS < len(rows) <= rows.shape[1] + GLANCE or not rows.isfinite().all():
+        return None
+    unit = torch.nn.functional.normalize(rows.double(), dim=1)
+    glance = unit[:GLANCE]
+    if torch.linalg.eigvalsh(glance @ glance.T)[len(glance) // 4] > ROUNDING**2:
+        return None
+    # No row reaches further along a direction that is dropped than the root of its eigenvalue.
+    sizes, mixtures = torch.linalg.eigh(unit @ unit.T)
+    mixtures = mixtures[:, sizes > ROUNDING**2]
+    if not 0 < mixtures.shape[1] * (1 / len(rows) + 1 / rows.shape[1]) <= WORTHWHILE:
+        return None
+    basis = torch.linalg.qr(unit.T @ mixtures).Q
+    return (rows.double() @ basis).float(), basis.T.float().contiguous()

@@ -44,9 +44,7 @@ class Model:
         ends = [self.tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
         return StopRule(self.tokenizer, frozenset(end for end in ends if end is not None), max_tokens)
 
-    def read(
-        self, prompts: Sequence[Prompt], at: Sequence[str], layers: Sequence[int], edits: Cell = ()
-    ) -> Tensor:
+    def read(self, prompts: Sequence[Prompt], at: Sequence[str], layers: Sequence[int], edits: Cell = ()) -> Tensor:
         """Block outputs (layers, positions, rows, d_model), in float32 on the CPU.
 
         Answer steps are teacher-forced. Nothing runs above the highest layer or after the last position.
@@ -132,9 +130,7 @@ class Model:
             )
         return weight.detach()[list(tokens)].float().cpu()
 
-    def _in_batches(
-        self, prompts: Sequence[Prompt], wanted: np.ndarray, run: Callable[[np.ndarray], None]
-    ) -> None:
+    def _in_batches(self, prompts: Sequence[Prompt], wanted: np.ndarray, run: Callable[[np.ndarray], None]) -> None:
         """Calls `run` on (row, cell) pairs. A batch has one prompt length, so nothing is ever padded."""
         by_length = defaultdict(list)
         for row in sorted(range(len(prompts)), key=lambda row: prompts[row].ids):
@@ -180,7 +176,12 @@ class Model:
         )
 
     def _check(
-        self, prompts: Sequence[Prompt], cells: Sequence[Cell], wanted: np.ndarray, layers: Sequence[int], more: int
+        self,
+        prompts: Sequence[Prompt],
+        cells: Sequence[Cell],
+        wanted: np.ndarray,
+        layers: Sequence[int],
+        more: int,
     ) -> None:
         """Refuses an edit that would apply nowhere. Up to `more` tokens are fed after each prompt."""
         check_layers([*layers, *{edit.layer for cell in cells for edit in cell}], self.n_layers)
@@ -210,8 +211,7 @@ def check_layers(layers: Sequence[int], n_layers: int) -> None:
     for layer in layers:
         if not 0 <= layer < n_layers:
             raise NumleverError(
-                f"Layer {layer} is out of range: this model has layers 0 to {n_layers - 1}. "
-                "Choose --layers among them."
+                f"Layer {layer} is out of range: this model has layers 0 to {n_layers - 1}. Choose --layers among them."
             )
 
 

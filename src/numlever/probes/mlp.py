@@ -23,7 +23,9 @@ def fit_and_predict(states: np.ndarray, targets: np.ndarray, unseen: np.ndarray,
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
         network = torch.nn.Sequential(
-            torch.nn.Linear(x.shape[1], HIDDEN_UNITS), torch.nn.ReLU(), torch.nn.Linear(HIDDEN_UNITS, y.shape[1])
+            torch.nn.Linear(x.shape[1], HIDDEN_UNITS),
+            torch.nn.ReLU(),
+            torch.nn.Linear(HIDDEN_UNITS, y.shape[1]),
         )
         batches = [batch for _ in range(EPOCHS) for batch in torch.randperm(len(x)).split(BATCH)]
         optimizer = torch.optim.AdamW(network.parameters(), LEARNING_RATE, fused=True)

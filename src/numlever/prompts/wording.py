@@ -49,9 +49,7 @@ class Wording:
         text, digits = self.text(problem, tokenizer)
         # Together, because a tokenizer may glue the prompt's last space to the answer. A chat template
         # writes its own special tokens.
-        encoded = tokenizer(
-            text + str(problem.answer), return_offsets_mapping=True, add_special_tokens=not self.chat
-        )
+        encoded = tokenizer(text + str(problem.answer), return_offsets_mapping=True, add_special_tokens=not self.chat)
         ids, offsets = encoded["input_ids"], encoded["offset_mapping"]
         answer = [i for i, (_, end) in enumerate(offsets) if end > len(text)]
         owner = {char: i for i, (start, end) in enumerate(offsets) for char in range(start, end)}
@@ -83,6 +81,4 @@ def _as_chat(solved: list[tuple[str, str]], question: str, tokenizer: Any) -> st
     for asked, answer in solved:
         turns += [{"role": "user", "content": asked.strip()}, {"role": "assistant", "content": answer}]
     turns.append({"role": "user", "content": question.strip()})
-    return tokenizer.apply_chat_template(
-        turns, tokenize=False, add_generation_prompt=True, strftime_now=_DATE.strftime
-    )
+    return tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True, strftime_now=_DATE.strftime)

@@ -91,7 +91,13 @@ def lines(
 
 
 def ranges(
-    table: pd.DataFrame, title: str, label: str, x_title: str, *, series: str | None = None, share: bool = True
+    table: pd.DataFrame,
+    title: str,
+    label: str,
+    x_title: str,
+    *,
+    series: str | None = None,
+    share: bool = True,
 ) -> Spec:
     """A bar for each `label`, with its interval."""
     table = table.dropna(subset="value")
@@ -140,7 +146,8 @@ def scatter(table: pd.DataFrame, title: str, x: str, y: str, unit: str) -> Spec:
     across = alt.X(f"{x}:Q", scale=scale, title=f"{x}{unit}")
     up = {"scale": scale, "title": f"{y}{unit}"}
     return _finish(
-        alt.layer(dots.encode(across, alt.Y(f"{y}:Q", **up)), equal.encode(across, alt.Y(f"{x}:Q", **up))), title
+        alt.layer(dots.encode(across, alt.Y(f"{y}:Q", **up)), equal.encode(across, alt.Y(f"{x}:Q", **up))),
+        title,
     )
 
 
@@ -165,7 +172,11 @@ def _chart(table: pd.DataFrame, keys: list[str]) -> alt.Chart:
 
 def _tooltip(table: pd.DataFrame, keys: list[str]) -> list[alt.Tooltip]:
     figures = [alt.Tooltip(f"{name}:Q", format=".4~g") for name in ("value", "low", "high") if name in table]
-    return [*(alt.Tooltip(f"{key}:N") for key in keys), *figures, *([alt.Tooltip("n:Q")] if "n" in table else [])]
+    return [
+        *(alt.Tooltip(f"{key}:N") for key in keys),
+        *figures,
+        *([alt.Tooltip("n:Q")] if "n" in table else []),
+    ]
 
 
 def _finish(chart: Any, title: str, height: int = HEIGHT) -> Spec:

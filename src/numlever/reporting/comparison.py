@@ -23,7 +23,9 @@ def run_names(runs: Sequence[Results]) -> list[str]:
 
 def differences(runs: Sequence[Results]) -> list[str]:
     """Warnings about what differs beside the model."""
-    records = [run.record["settings"] | {"dtype": run.record["dtype"], "problems": run.record["problems"]} for run in runs]
+    records = [
+        run.record["settings"] | {"dtype": run.record["dtype"], "problems": run.record["problems"]} for run in runs
+    ]
     shared = [name for name in records[0] if all(name in record for record in records)]
     return [
         f"The runs differ in {name}: "
@@ -83,7 +85,9 @@ def _quality_against_accuracy(named: dict[str, Results]) -> Iterator[Figure]:
             if "eval.accuracy" in run.summary and run.summary.get(figure, {}).get("value") is not None
         ]
         if len(points) > 1:
-            panels.append(labelled_points(pd.DataFrame(points), title, "accuracy", "the model's accuracy", "run", title))
+            panels.append(
+                labelled_points(pd.DataFrame(points), title, "accuracy", "the model's accuracy", "run", title)
+            )
     if panels:
         how = "One dot for each run, at the layer chosen on validation. Probes improve with training rows, so compare runs of one size."
         yield Figure("Probe quality against accuracy", how, "", panels)

@@ -26,7 +26,13 @@ def findings(results: Results) -> list[str]:
             for name, figure in results.summary.items()
             if name.startswith(prefix) and figure["value"] is not None
         }
-        found = [*_accuracy(figures), *_probes(figures), *_patching(figures), *_resizing(figures), *_fixing(figures)]
+        found = [
+            *_accuracy(figures),
+            *_probes(figures),
+            *_patching(figures),
+            *_resizing(figures),
+            *_fixing(figures),
+        ]
         if (notes := results.tables.get(f"{prefix}notes")) is not None:
             found += list(dict.fromkeys(notes["text"]))
         sentences += [lead + sentence for sentence in found]
@@ -82,7 +88,9 @@ def _accuracy(figures: dict[str, Figure]) -> Iterator[str]:
 def _probes(figures: dict[str, Figure]) -> Iterator[str]:
     targets = dict.fromkeys(name[len("probe.") : name.rindex(".")] for name in figures if name.startswith("probe."))
     for target in targets:
-        own = {name.rpartition(".")[2]: f for name, f in figures.items() if name.rpartition(".")[0] == f"probe.{target}"}
+        own = {
+            name.rpartition(".")[2]: f for name, f in figures.items() if name.rpartition(".")[0] == f"probe.{target}"
+        }
         if "r2" in own:
             text = f"{_SUBJECTS.get(target, target)} reads with R² {number(own['r2'])} at {where(own['r2'])}"
             if "r2_within_length" in own:

@@ -39,7 +39,12 @@ def write_comparison(runs: Sequence[Results], path: Path) -> None:
 
 
 def _write(
-    path: Path, title: str, about: str, sentences: list[str], parts: Iterable[Section], details: dict[str, Any]
+    path: Path,
+    title: str,
+    about: str,
+    sentences: list[str],
+    parts: Iterable[Section],
+    details: dict[str, Any],
 ) -> None:
     environment = Environment(loader=PackageLoader("numlever.reporting", "."), autoescape=True)
     environment.filters["cell"] = lambda value: "" if pd.isna(value) else value

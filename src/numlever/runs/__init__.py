@@ -5,4 +5,13 @@ from numlever.runs.results import Results
 from numlever.runs.run import Run, digest
 from numlever.runs.units import Arrays, UnitStore
 
-__all__ = ["FORMAT_VERSION", "Arrays", "Results", "Run", "UnitStore", "check_format", "digest", "write_atomically"]
+__all__ = [
+    "FORMAT_VERSION",
+    "Arrays",
+    "Results",
+    "Run",
+    "UnitStore",
+    "check_format",
+    "digest",
+    "write_atomically",
+]

@@ -25,8 +25,7 @@ def write_atomically(path: Path, content: bytes) -> None:
         if partial.is_file():
             partial.unlink()
         raise NumleverError(
-            f"Cannot write {path}: {error.strerror}. Put that right and run the same command; "
-            "finished work is kept."
+            f"Cannot write {path}: {error.strerror}. Put that right and run the same command; finished work is kept."
         ) from None
 
 
@@ -49,6 +48,5 @@ def check_format(version: object, path: Path) -> None:
         raise NumleverError(f"{path} was not written by numlever. Check the path.")
     if version > FORMAT_VERSION:
         raise NumleverError(
-            f"{path} has format version {version}, and this numlever reads up to {FORMAT_VERSION}. "
-            "Upgrade numlever."
+            f"{path} has format version {version}, and this numlever reads up to {FORMAT_VERSION}. Upgrade numlever."
         )

@@ -8,9 +8,9 @@ from numlever.experiments.lab import Lab, estimate_rows
 from numlever.experiments.probing.fitting import VERSION, Fit, score
 from numlever.experiments.probing.scan import Reading, comparison_rows, record_probes, scan
 from numlever.experiments.probing.targets import magnitude_target
-from numlever.problem_sets import choose_problems
 from numlever.experiments.work import States
 from numlever.probes.mlp import fit_and_predict
+from numlever.problem_sets import choose_problems
 from numlever.problems import OPERATIONS, digit_count, draw_problems
 from numlever.progress import track
 from numlever.runs import Arrays, digest
@@ -87,7 +87,11 @@ def calculate_from_probes(lab: Lab, a: Reading, b: Reading) -> None:
         read_a = dict(zip(first, fit_a.target.code.decode(fit_a.outputs), strict=True))
         read_b = dict(zip(second, fit_b.target.code.decode(fit_b.outputs), strict=True))
         triples = [
-            (problem.answer, OPERATIONS[problem.op].apply(read_a[row], read_b[row]), lab.clean.values[row] or 0)
+            (
+                problem.answer,
+                OPERATIONS[problem.op].apply(read_a[row], read_b[row]),
+                lab.clean.values[row] or 0,
+            )
             for row, problem in enumerate(lab.problems)
             if row in read_a and row in read_b
         ]
@@ -154,5 +158,10 @@ def measure_transfer(lab: Lab, fits: list[Fit]) -> None:
 
 
 def _transfer_rows(fit: Fit, condition: str, metrics: dict[str, Estimate]) -> list[dict[str, object]]:
-    keys = {"target": fit.target.name, "kind": fit.target.code.kind, "position": fit.position, "layer": fit.layer}
+    keys = {
+        "target": fit.target.name,
+        "kind": fit.target.code.kind,
+        "position": fit.position,
+        "layer": fit.layer,
+    }
     return estimate_rows(metrics, **keys, condition=condition)

@@ -56,7 +56,13 @@ def fit_layer(lab: Lab, states: States, layer: int, position: str, targets: Sequ
     chunks = partial(states.chunks, layer, position)
     found = lab.work.store.get(key, lambda: fit_targets(chunks, targets, penalties))
     return [
-        Fit(t, layer, position, *found[f"{i}.choice"].tolist(), *(found[f"{i}.{x}"] for x in ("weight", "bias", "test")))
+        Fit(
+            t,
+            layer,
+            position,
+            *found[f"{i}.choice"].tolist(),
+            *(found[f"{i}.{x}"] for x in ("weight", "bias", "test")),
+        )
         for i, t in enumerate(targets)
     ]
 

@@ -105,9 +105,17 @@ def function_values(problems: Sequence[Problem], function: Callable[[Problem], A
         value = function(problem)
         value = value.item() if isinstance(value, np.generic) else value
         finite = isinstance(value, Real) and abs(value) < 1e300 and not math.isnan(value)
-        fine = {"number": finite, "magnitude": finite and value > 0, "class": finite or isinstance(value, str)}
+        fine = {
+            "number": finite,
+            "magnitude": finite and value > 0,
+            "class": finite or isinstance(value, str),
+        }
         if value is not None and not fine[kind]:
-            wanted = {"number": "a finite number", "magnitude": "a number above 0", "class": "a number or a string"}
+            wanted = {
+                "number": "a finite number",
+                "magnitude": "a number above 0",
+                "class": "a number or a string",
+            }
             raise NumleverError(
                 f"The target gives {value!r} for {problem}. With kind={kind!r} it must return {wanted[kind]}, "
                 "or None to leave the problem out."

@@ -71,10 +71,7 @@ def meandiff(lab: Lab) -> Direction:
 
 
 def pca(lab: Lab) -> Direction:
-    """The first singular vector of right-minus-wrong differences, paired at random.
-
-    The differences are not centred: they are consistently ordered, so their mean is the signal.
-    """
+    """The first singular vector of right-minus-wrong differences, paired at random."""
     states, rng = lab.states(["last"]), np.random.default_rng(lab.settings.seed)
     groups = [np.flatnonzero(mask) for mask in _right_and_wrong(lab)]
     pairs = min(*map(len, groups), MOST_PAIRS)
@@ -82,11 +79,20 @@ def pca(lab: Lab) -> Direction:
     partner, vectors = rng.permutation(pairs), {}
     for layer in lab.layers:
         right, wrong = (states.gather(layer, "last", mask).astype(float) for mask in chosen)
-        differences = right - wrong[partner]
-        if differences.any():
-            first = svds(differences, k=1, random_state=0)[2][0] if pairs > 1 else differences[0]
-            vectors[layer] = first if differences.mean(axis=0) @ first >= 0 else -first
+        vectors[layer] = first_component(right, wrong[partner])
     return along("pca", vectors)
+
+
+def first_component(right: np.ndarray, wrong: np.ndarray) -> np.ndarray:
+    """Of the paired differences, pointing toward the right rows.
+
+    They are not centred: they are consistently ordered, so their mean is the signal.
+    """
+    differences = right - wrong
+    if len(differences) == 1 or not differences.any():
+        return differences[0]
+    first = svds(differences, k=1, random_state=0)[2][0]
+    return first if differences.mean(axis=0) @ first >= 0 else -first
 
 
 def oracle(lab: Lab) -> tuple[Direction, Direction]:
@@ -120,7 +126,11 @@ def closing_token(lab: Lab) -> int:
     ended = [lab.clean.tokens[row] for row in lab.rows("train") if stop.done(lab.clean.tokens[row])]
     common = [token for token, _ in Counter(tokens[-1] for tokens in ended).most_common()]
     digits = lab.prompts[0].answer_ids
-    for token in (*common, tokenizer("\n", add_special_tokens=False)["input_ids"][-1], *sorted(stop.end_tokens)):
+    for token in (
+        *common,
+        tokenizer("\n", add_special_tokens=False)["input_ids"][-1],
+        *sorted(stop.end_tokens),
+    ):
         if stop.answer([*digits, token]) == lab.problems[0].answer and stop.done([*digits, token]):
             return int(token)
     raise Unavailable("the tokenizer has no token that ends an answer")

@@ -97,7 +97,10 @@ def _methods(lab: Lab, names: Sequence[str], give_up: Callable[[str, str], None]
         except Unavailable as reason:
             give_up(name, str(reason))
     if "meandiff" in fitted and (size == "full" or "pca" in names):
-        once = directions.along("meandiff", fitted["meandiff"].vectors, "last"), directions.random(lab, "last")
+        once = (
+            directions.along("meandiff", fitted["meandiff"].vectors, "last"),
+            directions.random(lab, "last"),
+        )
         methods.append(Method("meandiff_once", *(replace(control, direction=each) for each in once)))
     if "pca" in fitted:
         means, first = directions.meandiff(lab).vectors, fitted["pca"].vectors

@@ -86,7 +86,9 @@ def steer_size(lab: Lab, names: Sequence[str]) -> None:
                 each = Search(direction, [(sign * anchor.strength, anchor.scale)], each_width)
                 curves["windows"] += each.trials(coarse(lab, each.starts, COARSE_WINDOWS))
             widths = [n for n in range(1, len(layers) + 1) if anchor.layer in Search(direction, (), n).starts]
-            curves["growing"] += [replace(alike, width=n) for n in widths if settings.size == "full" or n.bit_count() == 1]
+            curves["growing"] += [
+                replace(alike, width=n) for n in widths if settings.size == "full" or n.bit_count() == 1
+            ]
     validation.run("Steering other windows", [trial for curve in curves.values() for trial in curve])
 
     zero = replace(picks[lead, ""], strength=0.0)
@@ -118,7 +120,10 @@ def steer_size(lab: Lab, names: Sequence[str]) -> None:
     lab.headline(f"steer.{lead}.zero_unchanged", _metrics(test.outcomes[zero], zero)["unchanged"])
     clean = test.outcomes[zero].clean.values
     if unparsed := sum(value is None for value in clean):
-        lab.note("resize", f"{unparsed} of {len(clean)} test problems are left out: their clean answer is unparsed.")
+        lab.note(
+            "resize",
+            f"{unparsed} of {len(clean)} test problems are left out: their clean answer is unparsed.",
+        )
 
 
 def _samples(validation: Trials, best: Trial) -> list[Trial]:
@@ -135,7 +140,9 @@ def _pairs(outcome: Outcome) -> list[tuple[int, int | None]]:
 
 def _signs(outcome: Outcome) -> np.ndarray:
     """1 for larger, -1 for smaller, 0 for unchanged and NaN for unparsed."""
-    return np.array([np.nan if after is None else (after > before) - (after < before) for before, after in _pairs(outcome)])
+    return np.array(
+        [np.nan if after is None else (after > before) - (after < before) for before, after in _pairs(outcome)]
+    )
 
 
 def _net(outcome: Outcome) -> float:
@@ -154,7 +161,10 @@ def _metrics(outcome: Outcome, trial: Trial) -> dict[str, Estimate]:
     }
     if trial.scale == "probed":
         shifts = np.array(
-            [math.log2(after) - math.log2(before) if (after or 0) > 0 < before else np.nan for before, after in _pairs(outcome)]  # type: ignore[arg-type]
+            [
+                math.log2(after) - math.log2(before) if (after or 0) > 0 < before else np.nan
+                for before, after in _pairs(outcome)
+            ]  # type: ignore[arg-type]
         )
         metrics["on_target"] = rate(np.abs(shifts - trial.strength) < NEAR)
         metrics["log2_change"] = median(shifts[~np.isnan(shifts)])

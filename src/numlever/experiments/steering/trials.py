@@ -67,7 +67,9 @@ class Scales:
         lab, top = self.lab, self.lab.model.n_layers - 1
         train, states = lab.splits == "train", lab.states(["last"])
         norms = {
-            layer: float(np.mean(np.concatenate([np.linalg.norm(x, axis=1) for _, x in states.chunks(layer, "last", train)])))
+            layer: float(
+                np.mean(np.concatenate([np.linalg.norm(x, axis=1) for _, x in states.chunks(layer, "last", train)]))
+            )
             for layer in lab.layers
         }
         if top not in norms:  # the oracle's layer, whatever --layers says

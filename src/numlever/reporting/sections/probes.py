@@ -79,9 +79,16 @@ def _predictions(table: pd.DataFrame) -> Figure:
         layers = sorted(own["layer"].unique())
         unit = " (log2)" if own["kind"].iloc[0] == "magnitude" else ""
         for layer in dict.fromkeys([layers[0], layers[len(layers) // 3], layers[max(len(layers) - 2, 0)]]):
-            panels.append(scatter(own[own["layer"] == layer].head(1000), f"{target}, layer {layer}", "true", "read", unit))
+            panels.append(
+                scatter(own[own["layer"] == layer].head(1000), f"{target}, layer {layer}", "true", "read", unit)
+            )
     how = "One dot for each test problem (at most 1,000), at an early, a middle and a late layer."
-    return Figure("Read against true", f"{how} A perfect probe would lie on the dashed line.", "probe_predictions", panels)
+    return Figure(
+        "Read against true",
+        f"{how} A perfect probe would lie on the dashed line.",
+        "probe_predictions",
+        panels,
+    )
 
 
 def _exact(table: pd.DataFrame, tables: Tables) -> Iterator[Figure]:
@@ -120,7 +127,12 @@ def _labels(table: pd.DataFrame) -> Iterator[Figure]:
             )
             panel = metric_lines(own[own["arm"] != "length only"], "auc", "Area under the ROC curve")
         subject = "whether the answer will be right" if kind == "binary" else target
-        yield Figure(f"Reading {subject} at {own['position'].iloc[0]}", f"{how} {held_out} test problems.", "probes", [panel])
+        yield Figure(
+            f"Reading {subject} at {own['position'].iloc[0]}",
+            f"{how} {held_out} test problems.",
+            "probes",
+            [panel],
+        )
 
 
 def _positions(probes: pd.DataFrame) -> Iterator[Figure]:
@@ -151,7 +163,12 @@ def _positions(probes: pd.DataFrame) -> Iterator[Figure]:
 
 def _partial(table: pd.DataFrame) -> Figure:
     own = table[table["arm"] == "probe"]
-    scales: dict[str, dict] = {"aacc": {"domain": [0, 1]}, "mse": {"type": "log", "reverse": True}, "r2": {}, "pearson": {}}
+    scales: dict[str, dict] = {
+        "aacc": {"domain": [0, 1]},
+        "mse": {"type": "log", "reverse": True},
+        "r2": {},
+        "pearson": {},
+    }
     return Figure(
         "The value of the digits so far",
         "At each digit of an eight-digit a, a probe reads log2 of the number up to there. Brighter is better; the "
@@ -163,7 +180,10 @@ def _partial(table: pd.DataFrame) -> Figure:
 
 def _arithmetic(table: pd.DataFrame) -> Figure:
     table = table.assign(source=table["source"].map({"probes": "from probed a and b", "model": "the model's answer"}))
-    titles = {"log_mse": ("Typical error", "mean squared error of log2"), "margin": ("Worst error", "relative, capped at 1")}
+    titles = {
+        "log_mse": ("Typical error", "mean squared error of log2"),
+        "margin": ("Worst error", "relative, capped at 1"),
+    }
     return Figure(
         "Calculating with the probed numbers",
         "The operation is applied, outside the model, to the two numbers that the probes read. Lower is better. "

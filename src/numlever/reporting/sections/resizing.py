@@ -26,7 +26,9 @@ def figures(tables: Tables) -> Iterator[Figure]:
             for direction, own in tested.groupby("direction", sort=False)
         ],
     )
-    windows = table[table["sweep"] == "windows"].sort_values(["width", "scale", "strength"], ascending=[False, True, True])
+    windows = table[table["sweep"] == "windows"].sort_values(
+        ["width", "scale", "strength"], ascending=[False, True, True]
+    )
     yield Figure(
         "Every window that was tried",
         "For each strength, the share of answers that move the intended way (the paper's success rate), and that share "
@@ -73,6 +75,15 @@ def _curves(own: pd.DataFrame, title: str, x: str, x_title: str) -> list[Spec]:
     if way == "smaller":
         net = net.assign(value=-net["value"], low=-net["high"], high=-net["low"])
     return [
-        lines(shown, title, x, "direction", y_title, x_title=x_title, controls=("null", "random"), share=shown is not net)
+        lines(
+            shown,
+            title,
+            x,
+            "direction",
+            y_title,
+            x_title=x_title,
+            controls=("null", "random"),
+            share=shown is not net,
+        )
         for shown, y_title in ((own[own["metric"] == way], way), (net, f"{way} minus {other}"))
     ]

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BENCH_BIN := .venv-bench/bin
+
+.PHONY: install demo test lint bench
+
+install: .venv/installed
+
+demo: install
+	$(BIN)/numlever study
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The peers cap transformers, so they get an environment of their own.
+bench: .venv-bench/installed
+	$(BENCH_BIN)/python -m bench $(ARGS)
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) scripts/make_env.py .venv dev
+	touch $@
+
+.venv-bench/installed: pyproject.toml constraints.txt
+	$(PYTHON) scripts/make_env.py .venv-bench bench
+	touch $@

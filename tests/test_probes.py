@@ -1,0 +1,209 @@
+import numpy as np
+import pytest
+import reference
+import tiny
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import Ridge, RidgeClassifier
+
+import numlever
+from numlever import NumleverError, Probe, Problem
+from numlever.experiments.probing.fitting import fit_targets, score
+from numlever.experiments.probing.targets import Target
+from numlever.probes import PENALTIES, Binary, Circular, Classes, Digits, Magnitude, fit_ridge
+from numlever.probes.mlp import fit_and_predict
+
+
+@pytest.mark.parametrize("penalties", [(0.1,), (0.1, 30.0, 1e4)])
+@pytest.mark.parametrize(("rows", "shard"), [(1, 1), (2, 1), (25, 7), (40, 40), (300, 33)])
+def test_ridge_equals_scikit_learn(rows, shard, penalties):
+    rng = np.random.default_rng(rows)
+    x = (rng.normal(size=(rows, 40)) * np.geomspace(30, 0.01, 40) + 1e4).astype(np.float32)
+    y = rng.normal(size=(rows, 3)) + 20
+    weights, biases = fit_ridge(((x[i : i + shard], y[i : i + shard]) for i in range(0, rows, shard)), penalties)
+    for penalty, weight, bias in zip(penalties, weights, biases, strict=True):
+        theirs = Ridge(penalty, solver="svd").fit(x.astype(float), y)
+        np.testing.assert_allclose(weight, theirs.coef_.T, rtol=1e-7, atol=1e-9)
+        np.testing.assert_allclose(bias, theirs.intercept_, rtol=1e-7, atol=1e-5)
+
+
+@given(st.lists(st.integers(0, 10**25 - 1), min_size=1, max_size=5), st.sampled_from([Digits, Circular]))
+def test_digit_codes_are_exact_at_any_length(values, code):
+    assert code(25).decode(code(25).encode(values)) == values
+
+
+@pytest.mark.parametrize("code", [Digits(3), Circular(3)])
+def test_exact_means_every_digit(code):
+    found = code.metrics(code.encode([123, 124, 923, 23]), code.encode([123] * 4), np.ones(4))
+    assert found["exact"].value == 0.25
+
+
+def test_a_class_that_training_never_had_is_never_right():
+    code = Classes(["x", "y"])
+    assert code.metrics(code.encode(["x", "x"]), code.encode(["x", "z"]), np.ones(2))["accuracy"].value == 0.5
+
+
+SPLITS = np.array(["train"] * 400 + ["val"] * 100 + ["test"] * 100)
+
+
+def fitted(states, *targets):
+    def chunks(mask):
+        return (
+            (rows[mask[rows]], states[rows[mask[rows]]])
+            for rows in np.array_split(np.arange(600)[::-1], 5)
+            if mask[rows].any()
+        )
+
+    return fit_targets(chunks, targets, [PENALTIES] * len(targets))
+
+
+def test_a_planted_direction_is_found_and_the_control_is_not():
+    rng = np.random.default_rng(0)
+    values, direction = rng.integers(100, 1000, 600), np.linalg.qr(rng.normal(size=(24, 1)))[0][:, 0]
+    noise = rng.normal(size=(600, 24))
+    states = noise - 0.99 * np.outer(noise @ direction, direction) + np.outer(np.log2(values), direction)
+    target = Target("a", Magnitude(), values.tolist(), np.full(600, 3), SPLITS)
+    control = target.control(0)
+    found = fitted(states, target, control)
+    assert score(target, found["0.test"])["r2"].value > 0.999
+    assert found["0.weight"][:, 0] @ direction / np.linalg.norm(found["0.weight"]) > 0.999
+    assert score(control, found["1.test"])["r2"].value < 0.05
+
+
+def test_class_probes_equal_scikit_learn():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(0, 4, 600)
+    states = rng.normal(size=(600, 12)) + 1.5 * np.eye(12)[labels]
+    target = Target("x", Classes([0, 1, 2, 3]), labels.tolist(), np.ones(600), SPLITS)
+    found = fitted(states, target)
+    theirs = RidgeClassifier(found["0.choice"][0]).fit(states[:400], labels[:400]).predict(states[500:])
+    assert target.code.decode(found["0.test"]) == theirs.tolist()
+    assert score(target, found["0.test"])["accuracy"].value > 0.5
+
+
+def test_noise_has_no_held_out_auc():
+    rng = np.random.default_rng(0)
+    target = Target("correct", Binary(), (rng.random(600) < 0.3).tolist(), np.ones(600), SPLITS)
+    found = score(target, fitted(rng.normal(size=(600, 500)), target)["0.test"])["auc"]
+    assert found.low < 0.5 < found.high
+
+
+def test_the_control_has_the_same_length_and_another_rows_value():
+    values = list(range(700, 1300))
+    target = Target("a", Magnitude(), values, np.array([len(str(v)) for v in values]), SPLITS)
+    control = target.control(0).values
+    assert all(len(str(x)) == len(str(y)) and x != y for x, y in zip(values, control, strict=True))
+    assert sorted(control[500:]) == values[500:]
+
+
+def test_the_mlp_learns_what_no_line_can():
+    x = np.random.default_rng(0).normal(size=(3200, 4)) * 100 + 500
+    y = np.abs(x[:, :1] - 500)
+    errors = fit_and_predict(x[:3000], y[:3000], x[3000:], seed=0) - y[3000:]
+    assert np.mean(errors**2) < 0.2 * y.var()
+    assert np.mean((Ridge().fit(x[:3000], y[:3000]).predict(x[3000:]) - y[3000:, 0]) ** 2) > 0.9 * y[3000:].var()
+
+
+def test_a_studys_probe_equals_scikit_learn_on_reference_states(study, adder, words):
+    answers, figure = study.tables["answers"], study.summary["probe.b.r2"]
+    layer, penalty = figure["setting"]["layer"], figure["setting"]["penalty"]
+    states = np.array(
+        [reference.forward(adder, words(p).input_ids)[1][layer, 4].double().numpy() for p in answers["prompt"]]
+    )
+    y, train, test = (
+        np.log2(answers["b"].to_numpy(float)),
+        answers["split"] == "train",
+        answers["split"] == "test",
+    )
+    theirs = Ridge(penalty).fit(states[train], y[train])
+    assert figure["value"] == pytest.approx(theirs.score(states[test], y[test]), abs=1e-4)
+    assert figure["n"] == 200
+    saved = Probe.load(study.folder / "probes" / "b.magnitude.safetensors")
+    np.testing.assert_allclose(np.log2(saved(torch.tensor(states))), theirs.predict(states), atol=1e-3)
+    assert saved.direction @ theirs.coef_ / np.linalg.norm(theirs.coef_) > 0.999
+
+
+def test_scrambling_the_test_labels_changes_no_weight_layer_or_penalty(on_adder):
+    def run(scrambled):
+        def target(p):
+            return hash((p.b, p.a)) % 50 if scrambled and p.split == "test" else p.a + p.b
+
+        result = on_adder("probe", target=target, n=300)
+        return result.summary["probe.target.r2"], Probe.load(result.folder / "probes/target.number.safetensors")
+
+    (honest, first), (scrambled, second) = run(False), run(True)
+    assert honest["setting"] == scrambled["setting"]
+    assert np.array_equal(first.weight, second.weight)
+    assert scrambled["value"] < 0 < 0.9 < honest["value"]
+
+
+def test_any_function_at_any_position_gets_the_same_controls(on_adder):
+    def run(at):
+        return on_adder("probe", target=lambda p: "odd" if p.b % 2 else "even", kind="class", name="parity", at=at)
+
+    seen, early = run("b.last"), run("a.last")
+    assert seen.summary["probe.parity.accuracy"]["value"] > 0.95
+    assert seen.summary["probe.parity.accuracy_control"]["low"] < 0.55
+    assert early.summary["probe.parity.accuracy"]["low"] < 0.55
+    assert set(seen.tables["probes"]["arm"]) == {"probe", "control", "length only"}
+    assert "Reading parity at b.last" in seen.report.read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"target": lambda p: "x"}, "finite number"),
+        ({"target": lambda p: float("nan")}, "finite number"),
+        ({"target": lambda p: -1, "kind": "magnitude"}, "above 0"),
+        ({"target": lambda p: 1, "kind": "klass"}, "Did you mean 'class'"),
+        ({"target": "a", "kind": "class"}, "function"),
+        ({"at": "a.digit[5]"}, "no position"),
+    ],
+)
+def test_bad_targets(on_adder, options, cause):
+    with pytest.raises(NumleverError, match=cause):
+        on_adder("probe", **options)
+
+
+def test_exact_reading_is_scored_only_on_unseen_values(on_adder, study):
+    assert study.summary["probe.a.seen_in_training"]["value"] > 0.9
+    assert (study.summary["probe.a.exact"]["n"] or 0) < 20
+    by_value = on_adder("probe", target="a", split_by="a", n=600).summary
+    assert by_value["probe.a.seen_in_training"]["value"] == 0
+    assert by_value["probe.a.exact"]["n"] == 60
+
+
+def test_a_saved_probe_reads_new_prompts_on_its_own_model_only(study, adder, words, adder_folder):
+    path, problems = study.folder / "probes/a.magnitude.safetensors", [Problem(15, 20), Problem(85, 20)]
+    read = numlever.read(adder, path, problems, tokenizer=words)["read"]
+    np.testing.assert_allclose(read, [15, 85], rtol=0.15)
+    np.testing.assert_allclose(numlever.read(adder_folder, path, problems, dtype="bfloat16")["read"], read, rtol=0.2)
+    with pytest.raises(NumleverError, match="other weights"):
+        numlever.read(tiny.random_model(hidden_size=64), path, problems, tokenizer=words)
+    with pytest.raises(NumleverError, match="not a probe"):
+        Probe.load(study.report)
+
+
+def test_the_papers_appendices(full_study):
+    probes = full_study.tables["probes"].query("metric == 'r2' and kind == 'magnitude' and layer == 2")
+    r2 = probes.set_index(["target", "arm", "position"])["value"].sort_index()
+    assert r2["b", "probe", "a.last"] < 0.2 < 0.7 < r2["b", "probe", "b.last"]  # b is unknown before it appears
+    assert r2["a", "control", "a.last"] < 0.2
+    assert r2["a", "mlp", "a.last"] > 0.3
+    partial = full_study.tables["partial_numbers"].query("metric == 'aacc' and arm == 'probe' and layer == 0")
+    assert partial["position"].tolist() == [f"a.digit[{i}]" for i in range(8)]
+    assert partial["value"].iloc[0] > 0.8 > 0.3 > partial["value"].iloc[-1]
+    conditions = set(full_study.tables["probe_transfer"]["condition"])
+    assert conditions == {"as trained", "template question", "operation sub"}
+
+
+def test_calculating_from_probes_follows_equations_13_and_14(study):
+    read = study.tables["probe_predictions"].query("layer == 1").pivot(index="row", columns="target", values="read")
+    answers = study.tables["answers"].loc[read.index].query("predicted > 0")
+    truth = answers["answer"].to_numpy(float)
+    found = study.tables["probed_arithmetic"].query("layer == 1").set_index(["source", "metric"])["value"]
+    sums = (2 ** read["a"] + 2 ** read["b"])[answers.index].to_numpy()
+    for source, values in (("probes", sums), ("model", answers["predicted"].to_numpy(float))):
+        assert found[source, "log_mse"] == pytest.approx(np.mean(np.log2(values / truth) ** 2))
+        assert found[source, "margin"] == pytest.approx(min(np.max(np.abs(values - truth) / truth), 1))

@@ -1,0 +1,120 @@
+import pytest
+import tiny
+from tokenizers import Regex, pre_tokenizers
+
+from numlever import NumleverError, Problem
+from numlever.model.loading import differs_from_file
+from numlever.prompts import TEMPLATES, Wording
+
+CHAT = (
+    "<bos>{{ strftime_now('%d %b %Y') }}\n{% for m in messages %}[{{ m.role }}]{{ m.content }}<eos>{% endfor %}"
+    "{% if add_generation_prompt %}[assistant]{% endif %}"
+)
+
+
+@pytest.fixture(scope="module", params=tiny.PIECES)
+def any_words(request):
+    return tiny.tokenizer(request.param, bos=True)
+
+
+@pytest.mark.parametrize("shots", [0, 3])
+@pytest.mark.parametrize("template", [*TEMPLATES, "First 362, then {b} on top of {a}: "])
+@pytest.mark.parametrize(("a", "b"), [(7, 362), (362, 7), (1000, 1234567), (-17, 1000), (362, 362)])
+def test_named_spans_decode_to_the_operands(any_words, template, shots, a, b):
+    (prompt,) = Wording(template, shots).prompts([Problem(a, b)], any_words)
+    for name, value in (("a", a), ("b", b)):
+        span = prompt.ids[prompt.index(f"{name}.first") : prompt.index(f"{name}.last") + 1]
+        assert any_words.decode(span).strip() == str(abs(value))
+        for index, digit in enumerate(str(abs(value))):
+            assert digit in any_words.decode(prompt.ids[prompt.index(f"{name}.digit[{index}]")])
+    assert not {*prompt.a} & {*prompt.b}
+    examples = any_words.decode(prompt.ids[: min(prompt.a + prompt.b)])
+    assert examples.count("\n") == shots * (1 + TEMPLATES.get(template, "").count("\n"))
+
+
+def test_ids_are_the_tokenizers_own_for_prompt_and_answer_together(any_words):
+    (prompt,) = Wording().prompts([Problem(12, 345)], any_words)
+    assert [*prompt.ids, *prompt.answer_ids] == any_words(
+        "Question: What is the sum of 12 and 345?\nAnswer: 357"
+    ).input_ids
+    assert prompt.ids.count(any_words.bos_token_id) == 1
+    assert any_words.decode(prompt.answer_ids).strip() == "357"
+
+
+def test_a_space_that_is_glued_to_the_answer_is_not_fed():
+    words = tiny.tokenizer("irregular")
+    (prompt,) = Wording().prompts([Problem(12, 345)], words)
+    assert words.decode(prompt.ids).endswith("Answer:")
+    assert not prompt.splits_digits
+
+
+def test_no_bos_is_invented(words):
+    assert words.bos_token_id not in Wording().prompts([Problem(1, 2)], words)[0].ids
+
+
+@pytest.mark.parametrize(
+    ("template", "op", "text"),
+    [
+        ("question", "sub", "Question: What is the result of 9 minus 4?\nAnswer: "),
+        ("question", "mul", "Question: What is the product of 9 and 4?\nAnswer: "),
+        ("numprobe", "add", "Question: What is the sum of 9 and 4 ?\nAnswer: "),
+        ("bare", "add", "9+4="),
+        ("spaced", "sub", "9 - 4 = "),
+        ("{x} {0.__class__} {a},{b}\\n", "add", "{x} {0.__class__} 9,4\n"),
+    ],
+)
+def test_template_text(words, template, op, text):
+    assert words.decode(Wording(template).prompts([Problem(9, 4, op)], words)[0].ids) == text
+
+
+def test_a_chat_prompt_has_one_bos_and_the_same_date_every_day():
+    words = tiny.tokenizer(bos=True)
+    words.chat_template = CHAT
+    (prompt,) = Wording("spaced", chat=True).prompts([Problem(20, 25)], words)
+    assert words.decode(prompt.ids) == "<bos>01 Jan 2025\n[user]20 + 25 =<eos>[assistant]"
+    assert words.decode([prompt.ids[i] for i in prompt.a + prompt.b]) == "2025"
+    assert prompt.a[0] > 12  # not the date's
+
+
+def test_a_worked_example_is_never_the_problem_itself(words):
+    wording = Wording("bare", shots=4)
+    for a in range(1, 10):
+        for b in range(1, 10):
+            text = wording.text(Problem(a, b), words)[0]
+            assert text.count("\n") == 4
+            assert text.count(f"{a}+{b}=") + (a != b) * text.count(f"{b}+{a}=") == 1
+
+
+def test_positions(words):
+    (prompt,) = Wording("spaced").prompts([Problem(123, 45)], words)
+    places = {
+        "a.digit[-1]": 2,
+        "a.after": 3,
+        "b.before": 5,
+        "b.digit[1]": 7,
+        "b.last+2": 9,
+        "last": 10,
+        "answer.step[3]": 13,
+    }
+    assert {name: prompt.index(name) for name in places} == places
+    assert [prompt.index(name) for name in prompt.landmarks()] == [0, *range(2, 11)]
+    for missing in ("a.before", "b.digit[2]", "answer.step[4]", "last+1", "middle"):
+        with pytest.raises(NumleverError, match="position"):
+            prompt.index(missing)
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"), [("{a} =", "has no {b}"), ("{a}{a}{b}=", "2 times"), ("{a}+{b}", "ends in")]
+)
+def test_bad_templates(template, cause):
+    with pytest.raises(NumleverError, match=cause):
+        Wording(template)
+
+
+def test_a_tokenizer_that_differs_from_its_file_is_noticed(tmp_path):
+    words = tiny.tokenizer("threes")
+    words.save_pretrained(tmp_path)
+    words.name_or_path = str(tmp_path)
+    assert differs_from_file(words, ["12+34"]) is False
+    words.backend_tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex("."), "isolated")
+    assert differs_from_file(words, ["12+34"]) is True

@@ -1,0 +1,96 @@
+"""Each figure against scipy or scikit-learn."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics
+
+from numlever.stats import auc, magnitude_metrics, mean, median, paired_difference, rate, regression_metrics
+
+
+@pytest.mark.parametrize(("count", "n"), [(0, 5), (3, 10), (28, 200), (200, 200)])
+def test_rates_have_wilsons_interval(count, n):
+    found, expected = rate(np.arange(n) < count), stats.binomtest(count, n).proportion_ci(method="wilson")
+    assert (found.value, found.low, found.high, found.n) == pytest.approx((count / n, *expected, n))
+
+
+def test_nothing_measured_is_null_and_not_zero():
+    assert [each([]).value for each in (rate, mean, median)] == [None] * 3
+    assert auc(np.arange(4.0), np.ones(4)).value is None
+    constant = regression_metrics(np.arange(5.0), np.full(5, 0.1), np.ones(5))
+    assert constant["r2"].value is constant["pearson"].value is constant["r2_within_length"].value is None
+
+
+def test_regression_metrics():
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(2, 6, 300)
+    truth = 3.3 * lengths + rng.random(300)
+    predicted = truth + rng.normal(0.1, 0.2, 300)
+    found = regression_metrics(predicted, truth, lengths)
+    means = np.array([truth[lengths == length].mean() for length in lengths])
+    assert {name: each.value for name, each in found.items()} == pytest.approx(
+        {
+            "pearson": stats.pearsonr(predicted, truth)[0],
+            "r2": metrics.r2_score(truth, predicted),
+            "r2_within_length": metrics.r2_score(truth - means, predicted - means),
+            "mse": metrics.mean_squared_error(truth, predicted),
+        }
+    )
+    theirs = stats.bootstrap(
+        (truth, predicted),
+        metrics.r2_score,
+        paired=True,
+        method="percentile",
+        n_resamples=999,
+        random_state=0,
+    )
+    assert (found["r2"].low, found["r2"].high) == pytest.approx(tuple(theirs.confidence_interval), abs=2e-4)
+
+
+def test_knowing_only_the_length_scores_high_pooled_and_zero_within_length():
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(2, 11, 5000)
+    truth = np.log2(rng.uniform(10.0 ** (lengths - 1), 10.0**lengths))
+    found = regression_metrics(
+        np.array([truth[lengths == n].mean() for n in range(2, 11)])[lengths - 2], truth, lengths
+    )
+    assert found["r2"].value == pytest.approx(0.990, abs=0.001)
+    assert found["r2_within_length"].value == pytest.approx(0, abs=1e-9)
+
+
+def test_pearson_is_centred():
+    truth = np.linspace(10, 20, 50)
+    assert regression_metrics(30 - truth, truth, np.ones(50))["pearson"].value == pytest.approx(-1)
+
+
+def test_aacc_is_an_absolute_error_under_one_percent():
+    read = np.log2([1000, 1009.9, 990.1, 1010.1, 989.9, 1, 10**9])
+    assert magnitude_metrics(read, np.full(7, np.log2(1000)), np.ones(7))["aacc"].value == pytest.approx(3 / 7)
+
+
+def test_auc_with_ties():
+    rng = np.random.default_rng(0)
+    labels = rng.random(200) < 0.3
+    scores = np.round(labels + rng.normal(size=200))
+    found = auc(scores, labels)
+    assert found.value == pytest.approx(metrics.roc_auc_score(labels, scores))
+    assert 0.5 < found.low < found.value < found.high < 1
+    assert auc(-scores, labels).value == pytest.approx(1 - found.value)
+
+
+def test_the_medians_interval():
+    values = np.random.default_rng(0).exponential(size=41)
+    expected = stats.quantile_test(values).confidence_interval()
+    assert (median(values).low, median(values).high) == (expected.low, expected.high)
+
+
+def test_paired_intervals_cover_the_truth_and_use_the_pairing():
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(1000):
+        luck = rng.random(100)
+        found = paired_difference(luck < 0.5, luck < 0.4)
+        covered += found.low <= 0.1 <= found.high
+    assert 920 <= covered <= 990
+    assert found.high - found.low < 0.2  # unpaired, it would be 0.27
+    same = paired_difference([True] * 30, [True] * 30)
+    assert same.low < same.value == 0 < same.high
