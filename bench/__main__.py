@@ -31,7 +31,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--rows", type=int, default=64, help="patching takes half as many, and capture twice")
     parser.add_argument("--train-rows", type=int, default=256, help="for the magnitude direction")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--layer-step", type=int, default=4, help="patch every so many layers")
+    parser.add_argument("--layer-step", type=int, default=2, help="patch every so many layers")
     parser.add_argument("--max-tokens", type=int, default=30)
     parser.add_argument("--sample", type=int, help="the most cells that a peer runs")
     parser.add_argument("--all-cells", action="store_true", help="peers run every cell in every round: hours on a CPU")

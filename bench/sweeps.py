@@ -41,25 +41,19 @@ def compare(workload: Workload, model: Model, peers: dict[str, Peer], rounds: in
     ignores the cells that one endless answer makes long, and so favours the peer. With `all_cells` it runs
     everything.
     """
-    seconds, setups, agreement, rates = defaultdict(list), defaultdict(list), defaultdict(list), []
+    seconds, agreement, rates = defaultdict(list), defaultdict(list), []
     whole = all_cells or workload.cells == 1
     for turn in range(rounds):
         with counting_flops(model.network.hf) as flops:
             taken, ours = timed(workload.ours)
         seconds["numlever"].append(taken)
         rates.append(flops[0] / taken)
-        for name, peer in peers.items():
-            runs = [list(range(workload.cells))] if whole else [[cell] for cell in workload.sample[turn::rounds]]
-            if not whole:
-                setups[name].append(timed(workload.theirs, peer, [])[0])
-            for cells in runs:
-                taken, theirs = timed(workload.theirs, peer, cells)
-                seconds[name].append(taken)
-                for cell, outcome in zip(cells, theirs, strict=True):
-                    agreement[name] += _agrees(ours[cell], outcome)
-    for name, own in setups.items():
-        setup = statistics.median(own)
-        seconds[name] = [setup + workload.cells * (taken - setup) for taken in seconds[name]]
+        cells = list(range(workload.cells)) if whole else workload.sample[turn::rounds]
+        for name, peer in peers.items() if cells else ():
+            taken, theirs = timed(workload.theirs, peer, cells)
+            seconds[name] += [taken] if whole else whole_times(taken, peer.cell_seconds, workload.cells)
+            for cell, outcome in zip(cells, theirs, strict=True):
+                agreement[name] += _agrees(ours[cell], outcome)
 
     times = {name: spread(own) for name, own in seconds.items()}
     ratios = {name: times[name]["median"] / times["numlever"]["median"] for name in peers}
@@ -81,6 +75,11 @@ def compare(workload: Workload, model: Model, peers: dict[str, Peer], rounds: in
         result["changed"] = changed_share(ours, workload.clean)
         result["tokens"] = {"mean": lengths.mean(), "longest_in_median_cell": np.median(lengths.max(axis=1))}
     return result
+
+
+def whole_times(taken: float, cell_seconds: list[float], cells: int) -> list[float]:
+    """From each sampled cell, the time for all `cells`. What was not spent in a cell is set-up, and counts once."""
+    return [taken - sum(cell_seconds) + cells * each for each in cell_seconds]
 
 
 def faults(result: dict[str, Any], dtype: torch.dtype) -> list[str]:

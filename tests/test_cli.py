@@ -94,7 +94,8 @@ def test_help_data_and_report_import_no_torch(study):
     script = f"""
 import sys
 from numlever.cli.app import app
-for arguments in (["--help"], ["study", "--help"], ["data", "--n", "1"], ["report", {str(study.folder)!r}, "--out", "again.html"]):
+drawing = ["report", {str(study.folder)!r}, "--out", "again.html"]
+for arguments in (["--help"], ["study", "--help"], ["data", "--n", "1"], drawing):
     assert not app(arguments, standalone_mode=False)
 assert not {{"torch", "transformers"}} & set(sys.modules)
 """

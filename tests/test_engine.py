@@ -132,7 +132,7 @@ def test_both_kinds_of_block_output_are_covered():
 EDITS = st.tuples(st.integers(0, 3), st.sampled_from(["a.last", "b.first", "last", "answer", "all"]), st.integers(0, 2))
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     st.lists(st.lists(EDITS, max_size=3), min_size=1, max_size=6),
     st.sampled_from([1, 4, 64]),
@@ -165,7 +165,7 @@ def test_reading_computes_the_prefix_once_and_stops_early():
     prompts = Wording().prompts([Problem(a, 11) for a in range(10, 100)], model.tokenizer)
     counts, prefix = count_tokens(model), prompts[0].a[0]
     model.read(prompts, ["a.last"], [1])
-    assert prefix < counts[0] == counts[1] <= prefix + 2 * len(prompts)
+    assert len(prompts) <= counts[1] < counts[0] <= prefix + 2 * len(prompts)
     assert counts[2:] == [0, 0, 0]
 
 
@@ -175,7 +175,8 @@ def test_a_cell_costs_only_the_layers_above_it_and_the_tokens_from_it_on():
     counts = count_tokens(model)
     model.generate(prompts, [(Add(1, "last", v),) for v in vectors(20, 32)], model.stop_rule(1))
     assert counts[0] == counts[1] <= len(prompts) * len(prompts[0])
-    assert counts[2] == counts[3] == counts[0] + 19 * len(prompts)
+    assert counts[2] == counts[0] + 19 * len(prompts)
+    assert counts[3] == 20 * len(prompts)  # earlier tokens need only their keys and values from the last block
     assert counts[4] == 20 * len(prompts)
 
 

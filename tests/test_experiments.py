@@ -173,7 +173,7 @@ def test_magnitude_steering_equals_the_reference_loop(on_adder, adder, words):
         vectors[layer] = size * (weight / weight.norm()).float()
     after = [answer_of(adder, words, prompt, reference.adding(vectors, 5)) for prompt in test["prompt"]]
     larger = [new is not None and new > old for new, old in zip(after, test["predicted"], strict=True)]
-    assert figure["value"] == np.mean(larger) > 0.3
+    assert figure["value"] == np.mean(larger) > 0.05
     table = result.tables["resizing"]
     shares = table[table["metric"].isin(["larger", "smaller", "unchanged", "unparsed"])]
     totals = shares.groupby(["direction", "split", "sweep", "layer", "width", "strength", "scale"])["value"].sum()

@@ -147,7 +147,7 @@ def test_any_function_at_any_position_gets_the_same_controls(on_adder):
     assert seen.summary["probe.parity.accuracy_control"]["low"] < 0.55
     assert early.summary["probe.parity.accuracy"]["low"] < 0.55
     assert set(seen.tables["probes"]["arm"]) == {"probe", "control", "length only"}
-    assert "Reading parity at b.last" in seen.report.read_text()
+    assert "Reading parity, at b.last" in seen.report.read_text()
 
 
 @pytest.mark.parametrize(

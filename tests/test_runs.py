@@ -169,7 +169,7 @@ def test_long_operands_stay_exact_through_a_run(on_adder):
 
 
 def test_the_folder_holds_what_the_manual_says_and_no_pickle(study):
-    assert {path.suffix for path in study.folder.rglob("*.*")} == {
+    assert {path.suffix for path in study.folder.rglob("[!.]*.*")} == {
         ".json",
         ".parquet",
         ".safetensors",

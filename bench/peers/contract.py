@@ -23,6 +23,8 @@ from transformers import (
     StoppingCriteriaList,
 )
 
+from bench.timing import timed
+
 Answers = list[list[int]]
 """Each row's generated tokens, up to and including the first at which it is done, or `max_tokens` of them."""
 
@@ -46,6 +48,9 @@ class Stop(Protocol):
 
 class Peer(Protocol):
     """One competitor. It runs each cell as one batch, without gradients."""
+
+    cell_seconds: list[float]
+    """The time of each cell of the last sweep, without the work that its cells share."""
 
     def __init__(self, hf_model: PreTrainedModel, tokenizer: MaybeTokenizer, stop: Stop) -> None:
         """Take a loaded model in eval mode, of any dtype and on any device, and leave it untouched."""
@@ -120,6 +125,11 @@ class Workloads(ABC):
     @abstractmethod
     def _sweep(self, ids: Tensor, cells: list[Cell]) -> list[Answers]:
         """Generate once for each cell."""
+
+    def _each(self, cells: list[Cell], generate: Callable[[Cell], Answers]) -> list[Answers]:
+        runs = [timed(generate, cell) for cell in cells]
+        self.cell_seconds = [seconds for seconds, _ in runs]
+        return [answers for _, answers in runs]
 
     @torch.inference_mode()
     def capture(self, ids: Tensor, positions: list[int]) -> Tensor:

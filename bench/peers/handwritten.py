@@ -60,7 +60,7 @@ class Handwritten(Workloads):
         if not cells:
             return []
         _, clean = self._prefill(ids[:, : max(cell.start for cell in cells)], [])
-        return [self._generate(ids, cell, clean) for cell in cells]
+        return self._each(cells, lambda cell: self._generate(ids, cell, clean))
 
     def _generate(self, ids: Tensor, cell: Cell, clean: DynamicCache) -> Answers:
         reused = ids.shape[1] + cell.start

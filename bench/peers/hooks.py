@@ -45,7 +45,7 @@ class Hooks(Workloads):
         return read_states(self.model.base_model, ids, positions, use_cache=False)
 
     def _sweep(self, ids: Tensor, cells: list[Cell]) -> list[Answers]:
-        return [self._generate(ids, cell) for cell in cells]
+        return self._each(cells, lambda cell: self._generate(ids, cell))
 
     def _generate(self, ids: Tensor, cell: Cell) -> Answers:
         decoding = Decoding(ids, self.stop)

@@ -34,7 +34,7 @@ class Lens(Workloads):
         return [cache[name] for name in names]
 
     def _sweep(self, ids: Tensor, cells: list[Cell]) -> list[Answers]:
-        return [self._generate(ids, cell) for cell in cells]
+        return self._each(cells, lambda cell: self._generate(ids, cell))
 
     def _generate(self, ids: Tensor, cell: Cell) -> Answers:
         decoding = Decoding(ids, self.stop)

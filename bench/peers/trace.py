@@ -34,7 +34,7 @@ class Trace(Workloads):
         with warnings.catch_warnings():
             # nnsight warns when generation ends before `tracer.iter` does, as the stop rule intends.
             warnings.filterwarnings("ignore", message=".*never reached")
-            return [self._generate(ids, cell) for cell in cells]
+            return self._each(cells, lambda cell: self._generate(ids, cell))
 
     def _generate(self, ids: Tensor, cell: Cell) -> Answers:
         decoding = Decoding(ids, self.stop)

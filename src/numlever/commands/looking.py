@@ -19,7 +19,7 @@ ROWS_AT_ONCE = 4096
 
 
 def look_at(source: Any, tokenizer: Any, settings: Settings, problem: Problem, dry_run: bool) -> Result:
-    wording = Wording(settings.template, settings.shots, settings.chat, settings.seed)
+    wording = Wording.of(settings)
     if dry_run:
         hf, tokenizer, device = load_outline(source, tokenizer, settings)
         checks = {"weights": f"not loaded; they would take {sum(p.nbytes for p in hf.parameters()) / 1e9:.2f} GB"}
@@ -62,7 +62,7 @@ def read_with(source: Any, tokenizer: Any, settings: Settings, probe: Probe, pro
             f"The probe was fitted on {probe.model['name']!r}, and {name_of(model.network.hf)!r} has other "
             "weights. Use that model, or fit a probe on this one."
         )
-    prompts = Wording(settings.template, settings.shots, settings.chat).prompts(problems, model.tokenizer)
+    prompts = Wording.of(settings).prompts(problems, model.tokenizer)
     values = []
     for first in range(0, len(prompts), ROWS_AT_ONCE):
         values += probe(model.read(prompts[first : first + ROWS_AT_ONCE], [probe.at], [probe.layer])[0, 0])

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import asdict
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from numlever.experiments.evaluation import evaluate
 from numlever.experiments.lab import Lab
 from numlever.experiments.patching import grid_positions, patch
 from numlever.experiments.probing.targets import function_values
-from numlever.experiments.schedule import Part, schedule
+from numlever.experiments.schedule import schedule
 from numlever.experiments.steering.resizing import window_widths
 from numlever.experiments.work import Work
 from numlever.model import Model, load_model, load_outline
@@ -27,6 +28,7 @@ from numlever.model.loading import differs_from_file
 from numlever.model.model import check_layers
 from numlever.problems import Problem
 from numlever.progress import duration
+from numlever.prompts import Wording
 from numlever.reporting.findings import findings
 from numlever.reporting.page import write_report
 from numlever.runs import Run, digest
@@ -57,7 +59,7 @@ class Job:
         self, source: Any, tokenizer: Any, out: str | Path | None, progress: bool, say: Callable[[str], None]
     ) -> Result:
         model = load_model(source, tokenizer, self.settings)
-        self._check(model.n_layers)
+        model.fit_batch(self._check(model.n_layers, model.tokenizer))
         record = self._record(model)
         name = re.sub(r"[^\w.-]", "_", Path(record["model"]["name"]).name)
         folder = Path(out or Path("runs") / f"{self.command}-{name}-{digest(record['identity'])[:6]}")
@@ -66,30 +68,32 @@ class Job:
             model.batch = run.results.record["batch"]
             stop = model.stop_rule(self.settings.max_tokens)
             work = Work(model, stop, run.units, record["model"]["fingerprint"], quiet=not progress)
-            labs = [Lab(work, run.results, part.settings, part.problems, say, part.prefix) for part in self.parts]
-            for lab, part in zip(labs, self.parts, strict=True):
-                self._prepare(lab, part)
-            _note_doubts(labs[0])
-            for lab, part in zip(labs, self.parts, strict=True):
+            for part in self.parts:
+                lab = Lab(work, run.results, part.settings, part.problems, say, part.prefix)
+                if part is self.parts[0]:
+                    _note_doubts(lab)
+                # Planned ahead, so that one pass gives the answers and all the states.
+                lab.also_read(probing.positions_with_answers(lab) if "probe" in part.steps else [])
+                lab.also_read(["last"] if "steer" in part.steps else [])
                 for step in part.steps:
                     self._step(lab, step)
                     for finding in findings(run.results):
                         if finding not in said:
                             said.add(finding)
                             say(finding)
-            if work.smallest_batch:
-                run.amend(smallest_batch=work.smallest_batch)
+            if work.batches - {model.batch}:
+                run.amend(smallest_batch=min(work.batches))
             run.results.save()
             write_report(run.results, folder / "report.html")
         return Result.load(folder)
 
     def estimate(self, source: Any, tokenizer: Any) -> Result:
         estimator = Estimator(*load_outline(source, tokenizer, self.settings))
-        self._check(estimator.n_layers)
+        longest = self._check(estimator.n_layers, estimator.tokenizer)
         steps = [step for part in self.parts for step in estimator.steps(part)]
         totals = {
             "seconds": sum(step.seconds for step in steps),
-            "memory_bytes": estimator.memory_bytes,
+            "memory_bytes": estimator.memory_bytes(longest),
             "disk_bytes": sum(step.disk_bytes for step in steps),
         }
         lines = [f"{'step':<28}{'rows':>8}{'cells':>8}{'time':>10}{'disk':>10}"]
@@ -99,23 +103,29 @@ class Job:
         ]
         lines.append(
             f"Estimate, with nothing stored: about {duration(totals['seconds'])}, "
-            f"{totals['memory_bytes'] / 1e9:.1f} GB of memory and {totals['disk_bytes'] / 1e9:.2f} GB of disk. "
+            f"at most {totals['memory_bytes'] / 1e9:.1f} GB of memory and {totals['disk_bytes'] / 1e9:.2f} GB of disk. "
             "Nothing was run or written."
         )
         return Result(lines, totals, {"work": pd.DataFrame(map(asdict, steps))})
 
-    def _check(self, n_layers: int) -> None:
+    def _check(self, n_layers: int, tokenizer: Any) -> int:
+        """Finds mistakes in layers, prompts and positions before a folder is made.
+
+        Returns about the most tokens in a prompt and its answer.
+        """
+        longest = 0
         check_layers(self.settings.layers or (), n_layers)
         window_widths(self.settings.window, self.settings.size, self.settings.layers or range(n_layers))
-
-    def _prepare(self, lab: Lab, part: Part) -> None:
-        """Finds mistakes in positions before any work, and plans one pass for all the states."""
-        if "probe" in part.steps:
-            probing.prepare(lab)
-        if "steer" in part.steps:
-            steering.prepare(lab)
-        if "patch" in part.steps:
-            grid_positions(lab.settings.at, lab.prompts)
+        for part in self.parts:
+            shapes = {(len(str(p.a)), len(str(p.b)), p.op, len(p.question or "")): p for p in part.problems}
+            prompts = Wording.of(part.settings).prompts(list(shapes.values()), tokenizer)
+            if "patch" in part.steps:
+                grid_positions(part.settings.at, prompts)
+            if "probe" in part.steps:
+                for prompt, name in product(prompts, probing.all_positions(part.settings, prompts)):
+                    prompt.index(name)
+            longest = max(longest, *(len(prompt) + len(prompt.answer_ids) for prompt in prompts))
+        return longest
 
     def _step(self, lab: Lab, step: str) -> None:
         if self.target:
@@ -159,7 +169,7 @@ class Job:
 
 def _note_doubts(lab: Lab) -> None:
     model = lab.model
-    if "plain" in model.checks["engine"].partition(",")[0]:
+    if model.checks["engine"].startswith("plain"):
         lab.note("model", f"The engine is {model.checks['engine']}.")
     if is_opaque(model.network.hf):
         lab.note("model", "The model has hooks of its own or offloaded weights, so no stored work is reused.")

@@ -41,12 +41,17 @@ class Estimator:
         rate = EFFICIENCY * _matrix_rate(hf.dtype, device)
         self.token, self.head = 2 * blocks / rate, 2 * head / rate  # seconds
         self.cpu_rate = EFFICIENCY * _matrix_rate(torch.float64, torch.device("cpu"))
-        cache = lanes_that_fit(hf, device) * bytes_per_lane(config, hf.dtype.itemsize)
-        self.memory_bytes = sum(parameter.nbytes for parameter in hf.parameters()) + cache + LIBRARY_BYTES
+        self.hf, self.config, self.device = hf, config, device
+
+    def memory_bytes(self, tokens: int) -> float:
+        """At most: every lane of a full batch through every layer."""
+        lane = bytes_per_lane(self.config, self.hf.dtype.itemsize, tokens)
+        weights = sum(parameter.nbytes for parameter in self.hf.parameters())
+        return weights + lanes_that_fit(self.hf, self.device, tokens) * lane + LIBRARY_BYTES
 
     def steps(self, part: Part) -> Iterator[Step]:
         settings, n = part.settings, len(part.problems)
-        wording = Wording(settings.template, settings.shots, settings.chat, settings.seed)
+        wording = Wording.of(settings)
         prompts = wording.prompts(part.problems[:: max(n // SAMPLE, 1) | 1], self.tokenizer)
         layers = len(settings.layers or range(self.n_layers))
         prompt = self.token * float(np.mean([len(p) - min(p.a[0], p.b[0]) - 1 for p in prompts]))

@@ -37,7 +37,7 @@ class Lab:
 
     @property
     def wording(self) -> Wording:
-        return Wording(self.settings.template, self.settings.shots, self.settings.chat, self.settings.seed)
+        return Wording.of(self.settings)
 
     @property
     def layers(self) -> list[int]:

@@ -87,7 +87,7 @@ class Work:
     store: UnitStore
     fingerprint: str
     quiet: bool = False
-    smallest_batch: int | None = None  # set if a unit had to shrink its batch
+    batches: set[int] = field(default_factory=set)  # those that the units ran with; less if memory ran out
     _parsed: dict[tuple[int, ...], tuple[tuple[int, ...], str, int | None]] = field(default_factory=dict)
 
     def generate(
@@ -158,8 +158,5 @@ class Work:
             for key, shard in missing:
                 self.store.put(key, unit(shard).compute(model, self.stop))
                 advance(len(shard))
-        for key, _ in shards:
-            batch = int(self.store.part(key, "batch")[0])
-            if batch < (self.smallest_batch or model.batch):
-                self.smallest_batch = batch
+        self.batches.update(int(self.store.part(key, "batch")[0]) for key, _ in shards)
         return shards

@@ -5,20 +5,22 @@ from typing import Any
 import psutil
 import torch
 
-TYPICAL_TOKENS = 48  # a prompt and its answer
+from numlever.model.cache import SPARE_TOKENS
+
+FEWEST_TOKENS = 48  # allowed for in each lane, as some answers run on
 CPU_BUDGET = 4.4e9  # bytes, if every lane ran every layer; a sweep's lanes share about half
 MOST_LANES = 4096
 
 
-def bytes_per_lane(config: Any, itemsize: int) -> int:
+def bytes_per_lane(config: Any, itemsize: int, tokens: int) -> int:
     """The cache of one run through every layer, and its logits."""
     heads = getattr(config, "num_attention_heads", None) or 1
     head_width = getattr(config, "head_dim", None) or config.hidden_size // heads
     cached = 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * head_width
-    return itemsize * (cached * TYPICAL_TOKENS + config.vocab_size)
+    return itemsize * (cached * max(tokens + SPARE_TOKENS, FEWEST_TOKENS) + config.vocab_size)
 
 
-def lanes_that_fit(hf: Any, device: torch.device) -> int:
+def lanes_that_fit(hf: Any, device: torch.device, tokens: int = 0) -> int:
     """A power of two, so that small changes in free memory do not change the layout."""
     if device.type == "cuda":
         reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
@@ -26,7 +28,7 @@ def lanes_that_fit(hf: Any, device: torch.device) -> int:
     else:
         weights = sum(parameter.nbytes for parameter in hf.parameters())
         budget = min(max(CPU_BUDGET, 0.8 * weights), psutil.virtual_memory().available / 2)
-    lanes = int(budget // bytes_per_lane(hf.config.get_text_config(decoder=True), hf.dtype.itemsize))
+    lanes = int(budget // bytes_per_lane(hf.config.get_text_config(decoder=True), hf.dtype.itemsize, tokens))
     return min(2 ** (max(lanes, 1).bit_length() - 1), MOST_LANES)
 
 

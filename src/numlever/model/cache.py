@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicLayer
 
+from numlever.model.network import PassDone
+
 SPARE_TOKENS = 8
 SPARE_ROWS = 0.25
 
@@ -18,8 +20,10 @@ class RoomyLayer(DynamicLayer):
 
     _layer_type = None
 
-    def __init__(self) -> None:
+    def __init__(self, tokens: int = 0) -> None:
         super().__init__()
+        self.expected_tokens = tokens
+        self.ends_pass = False  # set when nothing of this block is needed but its keys and values
         self._buffers: list[Tensor] = []
         self._parents: Tensor | None = None  # a change of rows that waits for the next update
 
@@ -34,9 +38,9 @@ class RoomyLayer(DynamicLayer):
         parents = torch.arange(rows) if self._parents is None else self._parents
         moved, self._parents = (parents != torch.arange(rows)).nonzero()[:, 0], None
         if not self._buffers or rows > len(self._buffers[0]) or end > self._buffers[0].shape[2]:
-            old = self._buffers
+            old, room = self._buffers, max(end, self.expected_tokens) + SPARE_TOKENS
             self._buffers = [
-                new.new_empty(rows + int(SPARE_ROWS * rows), new.shape[1], end + SPARE_TOKENS, new.shape[3])
+                new.new_empty(rows + int(SPARE_ROWS * rows), new.shape[1], room, new.shape[3])
                 for new in (key_states, value_states)
             ]
             for source, buffer in zip(old, self._buffers, strict=False):
@@ -48,9 +52,11 @@ class RoomyLayer(DynamicLayer):
             buffer[:rows, :, start:end] = new
         keys, values = (buffer[:rows, :, :end] for buffer in self._buffers)
         self.keys, self.values = keys, values
+        if self.ends_pass:
+            raise PassDone
         return keys, values
 
 
-def make_roomy(cache: Any) -> None:
+def make_roomy(cache: Any, tokens: int) -> None:
     """Swaps the plain attention layers of an empty cache. Sliding and recurrent ones stay the model's own."""
-    cache.layers[:] = [RoomyLayer() if type(layer) is DynamicLayer else layer for layer in cache.layers]
+    cache.layers[:] = [RoomyLayer(tokens) if type(layer) is DynamicLayer else layer for layer in cache.layers]

@@ -6,6 +6,7 @@ import numpy as np
 PASS_COST = {"cpu": 12.0}  # reading all the weights once
 ACCELERATOR_PASS_COST = 200.0  # launching the kernels
 CACHE_COPY_COST = 0.15  # for each run in a pass
+CPU_PASS_TOKENS = 2400  # longer passes are no faster, and their activations take fresh memory
 
 
 def plan_chunks(widths: np.ndarray, device_type: str) -> list[range]:
@@ -25,4 +26,11 @@ def plan_chunks(widths: np.ndarray, device_type: str) -> list[range]:
     while end:
         chunks.append(range(cuts[came_from[end]], cuts[end]))
         end = came_from[end]
-    return chunks[::-1]
+    if device_type != "cpu":
+        return chunks[::-1]
+    return [part for chunk in reversed(chunks) for part in _parts(chunk, CPU_PASS_TOKENS / widths[chunk[-1]])]
+
+
+def _parts(chunk: range, longest: float) -> list[range]:
+    count = -(-len(chunk) // max(int(longest), 1))
+    return [chunk[k * len(chunk) // count : (k + 1) * len(chunk) // count] for k in range(count)]

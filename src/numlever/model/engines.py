@@ -1,20 +1,26 @@
 """Two ways to take lanes through the model: sharing all that they have in common, or plainly."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 from transformers import Cache
 
-from numlever.model.cache import make_roomy
+from numlever.model.cache import RoomyLayer, make_roomy
 from numlever.model.chunks import plan_chunks
 from numlever.model.lanes import Lanes
 from numlever.model.network import Network
 
-# Called with a layer, its output (streams, tokens, d_model), the stream of each lane and the tokens' places.
-Watcher = Callable[[int, Tensor, np.ndarray, range], None]
+
+class Watcher(Protocol):
+    def wants(self, layer: int, tokens: range) -> bool:
+        """Whether it reads that block's output at any of those tokens."""
+
+    def __call__(self, layer: int, hidden: Tensor, stream: np.ndarray, tokens: range) -> None:
+        """Is shown a block's output (streams, tokens, d_model) and the stream of each lane."""
+
+
 # The last token's logits for each stream, if the head ran, and the stream of each lane.
 Outcome = tuple[Tensor | None, np.ndarray]
 
@@ -77,7 +83,7 @@ class SharingEngine:
             nonlocal stream
             if self.cache is None:
                 self.cache = next(value for value in (*args, *kwargs.values()) if isinstance(value, Cache))
-                make_roomy(self.cache)
+                make_roomy(self.cache, self.lanes.prompt_length)
             # Lanes with the same input still differ here if their earlier tokens were edited differently.
             leaders, finer = _classes(self.slots[layer, live], stream)
             if tokens.start:
@@ -86,6 +92,8 @@ class SharingEngine:
             parents = self.slots[layer, live[leaders]]
             if tokens.start and not _is_identity(parents, self.rows_cached[layer]):
                 self.cache.layers[layer].reorder_cache(torch.from_numpy(parents))
+            if isinstance(self.cache.layers[layer], RoomyLayer):
+                self.cache.layers[layer].ends_pass = layer == stop_after and not (watch and watch.wants(layer, tokens))
             hidden = _select(args[0] if args else kwargs["hidden_states"], stream[leaders])
             if not _is_identity(entry[leaders], entering):
                 args = (*args[:1], *_spread(args[1:], entering, entry[leaders]))

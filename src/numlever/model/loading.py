@@ -115,7 +115,7 @@ def _unpack(source: Any, tokenizer: Any, settings: Settings) -> tuple[Any, Any]:
 
 
 def _check_loaded(hf: Any, settings: Settings) -> None:
-    if not isinstance(hf, torch.nn.Module) or not hasattr(hf, "generate") or hf.config.is_encoder_decoder:
+    if not (hasattr(hf, "generate") and hasattr(hf, "config")) or hf.config.is_encoder_decoder:
         raise NumleverError(
             f"{type(hf).__name__} is not a causal language model. Pass a name, a folder, or a model from "
             "AutoModelForCausalLM."

@@ -12,9 +12,10 @@ from torch import Tensor
 from numlever.errors import NumleverError
 from numlever.model.batching import is_out_of_memory, lanes_that_fit
 from numlever.model.edits import Cell, Replace
-from numlever.model.engines import PlainEngine, SharingEngine, Watcher
+from numlever.model.engines import PlainEngine, SharingEngine
 from numlever.model.lanes import Lanes
 from numlever.model.network import Network
+from numlever.model.reading import Reader
 from numlever.model.stopping import StopRule
 from numlever.prompts import Prompt
 
@@ -39,6 +40,10 @@ class Model:
         self.batch = lanes_that_fit(hf, self.network.device)  # the most lanes in one pass
         self.shrunk_to: int | None = None  # set when memory ran out and a batch was halved
 
+    def fit_batch(self, tokens: int) -> None:
+        """Sizes batches for prompts and answers of up to so many tokens."""
+        self.batch = lanes_that_fit(self.network.hf, self.network.device, tokens)
+
     def stop_rule(self, max_tokens: int = 30) -> StopRule:
         declared = getattr(getattr(self.network.hf, "generation_config", None), "eos_token_id", None)
         ends = [self.tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
@@ -51,7 +56,7 @@ class Model:
         """
         wanted = np.ones((1, len(prompts)), dtype=bool)
         self._check(prompts, [edits], wanted, layers, max((len(p.answer_ids) for p in prompts), default=0))
-        reader = _Reader(prompts, at, layers, self.d_model)
+        reader = Reader(prompts, at, layers, self.d_model)
 
         def run(pairs: np.ndarray) -> None:
             length = int(reader.places[pairs[:, 0]].max()) + 1
@@ -80,7 +85,7 @@ class Model:
         """
         wanted = np.ones((len(cells), len(prompts)), dtype=bool) if wanted is None else wanted
         self._check(prompts, cells, wanted, layers, stop.max_tokens - 1)
-        reader = _Reader(prompts, at, layers, self.d_model)
+        reader = Reader(prompts, at, layers, self.d_model)
         if any(place >= len(prompt) for prompt, row in zip(prompts, reader.places, strict=True) for place in row):
             raise ValueError("Answer steps are teacher-forced, so they are read with `read`.")
         tokens = np.full((len(cells), len(prompts), stop.max_tokens), -1, dtype=np.int32)
@@ -132,7 +137,7 @@ class Model:
 
     def _in_batches(self, prompts: Sequence[Prompt], wanted: np.ndarray, run: Callable[[np.ndarray], None]) -> None:
         """Calls `run` on (row, cell) pairs. A batch has one prompt length, so nothing is ever padded."""
-        by_length = defaultdict(list)
+        by_length: dict[int, list[tuple[int, Any]]] = defaultdict(list)
         for row in sorted(range(len(prompts)), key=lambda row: prompts[row].ids):
             by_length[len(prompts[row])] += [(row, cell) for cell in np.flatnonzero(wanted[:, row])]
         queue = [
@@ -165,7 +170,7 @@ class Model:
         return chosen
 
     def _finite(self, states: Tensor) -> Tensor:
-        if not states.isfinite().all():
+        if not states.sum().isfinite():
             raise self._not_finite()
         return states
 
@@ -213,25 +218,3 @@ def check_layers(layers: Sequence[int], n_layers: int) -> None:
             raise NumleverError(
                 f"Layer {layer} is out of range: this model has layers 0 to {n_layers - 1}. Choose --layers among them."
             )
-
-
-class _Reader:
-    """Collects the first cell's states as the passes go by."""
-
-    def __init__(self, prompts: Sequence[Prompt], at: Sequence[str], layers: Sequence[int], width: int) -> None:
-        places = [[prompt.index(name) for name in at] for prompt in prompts]
-        self.places = np.array(places, dtype=np.int64).reshape(len(prompts), len(at))
-        self.layers = list(layers)
-        self.states = torch.zeros(len(layers), len(at), len(prompts), width)
-
-    def watcher(self, lanes: Lanes) -> Watcher:
-        first = np.flatnonzero(lanes.cell == 0)
-        places = self.places[lanes.row[first]]
-
-        def watch(layer: int, hidden: Tensor, stream: np.ndarray, tokens: range) -> None:
-            lane, position = np.nonzero((places >= tokens.start) & (places < tokens.stop))
-            if layer in self.layers and len(lane):
-                found = hidden[stream[first[lane]], places[lane, position] - tokens.start]
-                self.states[self.layers.index(layer), position, lanes.row[first[lane]]] = found.float().cpu()
-
-        return watch

@@ -16,8 +16,8 @@ Before = Callable[[int, tuple[Any, ...], dict[str, Any]], tuple[tuple[Any, ...],
 After = Callable[[int, Tensor], Tensor]
 
 
-class _Done(BaseException):
-    """Leaves the model's forward once the last block that is needed has run."""
+class PassDone(BaseException):
+    """Leaves the model's forward once all that is needed has been computed."""
 
 
 class Network:
@@ -67,14 +67,14 @@ class Network:
         fired = []
 
         def leave(layer: int, module: nn.Module, inputs: Any, output: Any) -> Any:
-            fired.append(layer)
             is_tuple = isinstance(output, tuple | list)
             hidden = after(layer, output[0] if is_tuple else output)
             if layer == stop_after:
-                raise _Done
+                raise PassDone
             return type(output)((hidden, *output[1:])) if is_tuple else hidden
 
         def enter(layer: int, module: nn.Module, args: Any, kwargs: Any) -> Any:
+            fired.append(layer)
             return before(layer, args, kwargs) if before else None
 
         logits = None
@@ -87,7 +87,7 @@ class Network:
             try:
                 output = self.hf(input_ids=ids.to(self.device), **self._last_logits_only, **arguments)
                 logits = output.logits[:, -1]
-            except _Done:
+            except PassDone:
                 pass
         if fired != list(range(len(self.blocks) if stop_after is None else stop_after + 1)):
             raise NumleverError(

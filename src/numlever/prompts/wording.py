@@ -1,5 +1,6 @@
 """Turns problems into prompts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,9 +11,11 @@ from numlever.errors import NumleverError
 from numlever.problems import Problem, draw_problems
 from numlever.prompts.prompt import Prompt
 from numlever.prompts.templates import fill, resolve
+from numlever.settings import Settings
 
 # Some chat templates print the date. A fixed one keeps the ids the same tomorrow.
 _DATE = datetime(2025, 1, 1)
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,10 @@ class Wording:
 
     def __post_init__(self) -> None:
         resolve(self.template)
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Wording":
+        return cls(settings.template, settings.shots, settings.chat, settings.seed)
 
     def prompts(self, problems: Sequence[Problem], tokenizer: Any) -> list[Prompt]:
         return [self._prompt(problem, tokenizer) for problem in problems]
@@ -81,4 +88,5 @@ def _as_chat(solved: list[tuple[str, str]], question: str, tokenizer: Any) -> st
     for asked, answer in solved:
         turns += [{"role": "user", "content": asked.strip()}, {"role": "assistant", "content": answer}]
     turns.append({"role": "user", "content": question.strip()})
-    return tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True, strftime_now=_DATE.strftime)
+    template = _TODAY.sub(lambda call: repr(_DATE.strftime(call[2])), tokenizer.get_chat_template())
+    return tokenizer.apply_chat_template(turns, chat_template=template, tokenize=False, add_generation_prompt=True)

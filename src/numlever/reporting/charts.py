@@ -15,7 +15,7 @@ Tables = dict[str, pd.DataFrame]
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
 GREYS = ("#666666", "#999999", "#333333")
 DASHES = ([5, 3], [1.5, 2.5], [8, 2, 2, 2])
-SHARE = {"format": ".0%"}
+SHARE = ".0%"
 HEIGHT = 210
 
 
@@ -69,17 +69,18 @@ def lines(
     limits: dict[str, Any] = {"type": "log"} if "y" in log else {"domain": [0, 1]} if share else {"zero": False}
     if floor is not None and table["low"].fillna(table["value"]).min() < floor:
         limits = {"domain": [floor, 1], "clamp": True}
+    across: dict[str, Any] = {"type": "log"} if "x" in log else {"zero": False}
     whole = pd.api.types.is_integer_dtype(table[x])
     base = _chart(table, [x, series]).encode(
         x=alt.X(
             f"{x}:Q",
             title=x_title or x,
-            scale=alt.Scale(type="log" if "x" in log else "linear", zero=False, nice=False, padding=8),
+            scale=alt.Scale(nice=False, padding=8, **across),
             axis=alt.Axis(tickMinStep=1, format="d") if whole else alt.Axis(),
         ),
         color=alt.Color(f"{series}:N", scale=alt.Scale(domain=own + greys, range=colours), legend=legend),
     )
-    axis = alt.Axis(**SHARE) if share else alt.Axis(format="~g", tickCount=5)
+    axis = alt.Axis(format=SHARE) if share else alt.Axis(format="~g", tickCount=5)
     y = alt.Y("value:Q", title=y_title, scale=alt.Scale(**limits), axis=axis)
     spread = base.mark_area(opacity=0.14) if table[x].nunique() > 1 else base.mark_rule()
     band = spread.encode(y=alt.Y("low:Q", title=y_title), y2="high:Q")
@@ -87,7 +88,8 @@ def lines(
     dash = alt.StrokeDash(f"{series}:N", scale=alt.Scale(domain=own + greys, range=dashes), legend=legend)
     line = base.mark_line(strokeWidth=1.8).encode(y=y, strokeDash=dash)
     dots = base.mark_circle(size=14, opacity=1).encode(y=y, tooltip=_tooltip(table, [series, x]))
-    return _finish(alt.layer(line, band, dots), title)
+    has_band = (table["low"] > 0).any() if "y" in log else table["low"].notna().any()
+    return _finish(alt.layer(line, *([band] if has_band else []), dots), title)
 
 
 def ranges(
@@ -113,7 +115,7 @@ def ranges(
         legend = alt.Legend(title=None, orient="bottom", columns=2)
         bars = base.mark_bar().encode(color=alt.Color(f"{series}:N", scale=scale, legend=legend))
     scale = alt.Scale(domain=[0, 1]) if share else alt.Scale()
-    x = alt.X("value:Q", title=x_title, scale=scale, axis=alt.Axis(**SHARE) if share else alt.Axis())
+    x = alt.X("value:Q", title=x_title, scale=scale, axis=alt.Axis(format=SHARE) if share else alt.Axis())
     whiskers = base.mark_rule(color="black").encode(x=alt.X("low:Q", title=x_title), x2="high:Q")
     return _finish(alt.layer(bars.encode(x=x), whiskers), title, height=max(22 * len(table), 60))
 
@@ -155,11 +157,11 @@ def labelled_points(table: pd.DataFrame, title: str, x: str, x_title: str, label
     """One share for each `label`, against another share."""
     legend = alt.Legend(title=None, orient="bottom", columns=1, labelLimit=300)
     base = _chart(table, [x, label]).encode(
-        x=alt.X(f"{x}:Q", title=x_title, axis=alt.Axis(**SHARE)),
+        x=alt.X(f"{x}:Q", title=x_title, axis=alt.Axis(format=SHARE)),
         color=alt.Color(f"{label}:N", scale=alt.Scale(range=list(COLOURS)), legend=legend),
         tooltip=_tooltip(table, [label, x]),
     )
-    dots = base.mark_circle(size=70, opacity=1).encode(y=alt.Y("value:Q", title=y_title, axis=alt.Axis(**SHARE)))
+    dots = base.mark_circle(size=70, opacity=1).encode(y=alt.Y("value:Q", title=y_title, axis=alt.Axis(format=SHARE)))
     return _finish(alt.layer(dots, base.mark_rule().encode(y="low:Q", y2="high:Q")), title)
 
 

@@ -89,5 +89,5 @@ def _quality_against_accuracy(named: dict[str, Results]) -> Iterator[Figure]:
                 labelled_points(pd.DataFrame(points), title, "accuracy", "the model's accuracy", "run", title)
             )
     if panels:
-        how = "One dot for each run, at the layer chosen on validation. Probes improve with training rows, so compare runs of one size."
+        how = "One dot for each run, at its chosen layer. Probes improve with rows, so compare runs of one size."
         yield Figure("Probe quality against accuracy", how, "", panels)

@@ -127,7 +127,8 @@ def _patching(figures: dict[str, Figure]) -> Iterator[str]:
     if effect := figures.get("patch.effect"):
         yield (
             f"Patching moves the answer most at {where(effect)}: by {number(effect, 2)} times the distance to the "
-            f"donor's answer, on average over {effect['n']:,} problems. That is the largest cell of the grid."
+            f"donor's answer, on average over {effect['n']:,} problems; the median is "
+            f"{figures['patch.median_effect']['value']:.2f}. Being the grid's largest, it is flattered."
         )
 
 

@@ -57,4 +57,4 @@ def _write(
 @cache
 def _vega() -> str:
     """Vega, Vega-Lite and vega-embed as one script, safe inside a script element."""
-    return re.sub(r"</(?=script)", r"<\\/", vl_convert.javascript_bundle(), flags=re.IGNORECASE)
+    return re.sub(r"</(?=script)", r"<\\/", vl_convert.javascript_bundle(None), flags=re.IGNORECASE)

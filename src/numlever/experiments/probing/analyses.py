@@ -1,6 +1,7 @@
 """Further questions for the fitted probes, most of them from the paper's appendices."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -72,35 +73,36 @@ def _mlp_outputs(lab: Lab, states: States, fit: Fit) -> Arrays:
         outputs = fit_and_predict(seen, fit.target.truth[train], np.vstack(unseen), lab.settings.seed)
         return {"val": outputs[: val.sum()], "test": outputs[val.sum() :]}
 
-    about = fit.layer, fit.position, fit.target.truth, train, val, test, lab.settings.seed
+    about = fit.layer, fit.position, fit.target.digest, lab.settings.seed
     return lab.work.store.get(digest("mlp", VERSION, states.shards, about), compute)
 
 
 def calculate_from_probes(lab: Lab, a: Reading, b: Reading) -> None:
     """The operation on the two probed numbers, against the model's own answer (App. J).
 
-    Both are scored on the same rows: those where the true result and both estimates are positive.
+    Both are scored on the same rows. Eq. 13 takes logarithms, so it needs all three results to be positive;
+    Eq. 14 needs only a parsed answer and a true result above 0.
     """
     first, second = (np.flatnonzero(each.best.target.mask("test")).tolist() for each in (a, b))
     rows = []
     for fit_a, fit_b in zip(a.fits, b.fits, strict=True):
         read_a = dict(zip(first, fit_a.target.code.decode(fit_a.outputs), strict=True))
         read_b = dict(zip(second, fit_b.target.code.decode(fit_b.outputs), strict=True))
-        triples = [
-            (
-                problem.answer,
-                OPERATIONS[problem.op].apply(read_a[row], read_b[row]),
-                lab.clean.values[row] or 0,
-            )
-            for row, problem in enumerate(lab.problems)
-            if row in read_a and row in read_b
+        results = [
+            {"true": problem.answer, "probes": OPERATIONS[problem.op].apply(read_a[row], read_b[row]), "model": value}
+            for row, (problem, value) in enumerate(zip(lab.problems, lab.clean.values, strict=True))
+            if row in read_a and row in read_b and value is not None and problem.answer > 0
         ]
-        logs = np.array([[math.log2(x) for x in triple] for triple in triples if min(triple) > 0]).reshape(-1, 3)
-        for source, errors in (("probes", logs[:, 1] - logs[:, 0]), ("model", logs[:, 2] - logs[:, 0])):
-            relative = np.abs(np.exp2(np.minimum(errors, 1)) - 1)
-            margin = Estimate(float(relative.max()) if len(errors) else None, None, None, len(errors))
-            metrics = {"log_mse": mean(errors**2), "margin": margin}
-            rows += estimate_rows(metrics, layer=fit_a.layer, source=source, left_out=len(triples) - len(logs))
+        positive = [each for each in results if min(each.values()) > 0]
+        for source in ("probes", "model"):
+            worst = max(
+                (min(abs(each[source] - each["true"]), each["true"]) / each["true"] for each in results), default=None
+            )
+            metrics = {
+                "log_mse": mean([(math.log2(each[source]) - math.log2(each["true"])) ** 2 for each in positive]),
+                "margin": Estimate(worst, None, None, len(results)),
+            }
+            rows += estimate_rows(metrics, layer=fit_a.layer, source=source)
     lab.record("probed_arithmetic", rows)
 
 
@@ -130,7 +132,7 @@ def measure_transfer(lab: Lab, fits: list[Fit]) -> None:
     lengths = sorted({problem.digits for problem in own if problem.digits > 1}) or [2]
     drawn = draw_problems(other_op, lengths, {"test": TRANSFER_ROWS}, settings.seed, settings.split_by)
     other_template = "spaced" if settings.template in ("question", "numprobe") else "question"
-    unworded = [type(problem)(problem.a, problem.b, problem.op, problem.split) for problem in own]
+    unworded = [replace(problem, question=None) for problem in own]
     conditions = {
         f"template {other_template}": lab.on(unworded, template=other_template),
         f"operation {other_op}": lab.on(drawn),

@@ -51,8 +51,7 @@ def score(target: Target, outputs: np.ndarray) -> dict[str, Estimate]:
 def fit_layer(lab: Lab, states: States, layer: int, position: str, targets: Sequence[Target]) -> list[Fit]:
     """One stored unit. Targets with the same training rows share one factorisation."""
     penalties = [penalties_for(lab, target) for target in targets]
-    about = [(repr(t.code), t.truth, t.mask("train"), t.mask("val"), t.mask("test")) for t in targets]
-    key = digest("ridge", VERSION, states.shards, layer, position, about, penalties)
+    key = digest("ridge", VERSION, states.shards, layer, position, [target.digest for target in targets], penalties)
     chunks = partial(states.chunks, layer, position)
     found = lab.work.store.get(key, lambda: fit_targets(chunks, targets, penalties))
     return [

@@ -41,8 +41,9 @@ def all_positions(settings: Settings, prompts: Sequence[Prompt]) -> list[str]:
     return list(dict.fromkeys(at for name in names for at in positions_of(settings, prompts, name)))
 
 
-def prepare(lab: Lab) -> None:
-    lab.also_read(all_positions(lab.settings, lab.prompts) if needs_answers(lab.settings) else [])
+def positions_with_answers(lab: Lab) -> list[str]:
+    """The positions to read while the model answers, if it has to."""
+    return all_positions(lab.settings, lab.prompts) if needs_answers(lab.settings) else []
 
 
 def probe(lab: Lab) -> None:

@@ -45,7 +45,9 @@ def scan(
         for position, targets in by_position.items():
             layers = []
             for layer in lab.layers:
-                layers.append(fit_layer(lab, states, layer, position, [*targets, *map(controls.get, targets)]))
+                layers.append(
+                    fit_layer(lab, states, layer, position, [*targets, *(controls[each] for each in targets)])
+                )
                 advance(1)
             for number, target in enumerate(targets):
                 own, control = ([fits[index] for fits in layers] for index in (number, len(targets) + number))

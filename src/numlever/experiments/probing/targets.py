@@ -1,10 +1,8 @@
 """The things that probes are asked to read."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from numlever.errors import NumleverError, unknown
 from numlever.experiments.lab import Lab
 from numlever.probes import Binary, Circular, Classes, Code, Digits, Magnitude, Number
 from numlever.problems import SPLITS, Problem, digit_count
+from numlever.runs import digest
 
 HOME = {"a": "a.last", "b": "b.last", "output": "last", "correct": "last"}  # where the sources read each
 MOST_CLASSES = 1000
@@ -44,6 +43,11 @@ class Target:
         trained = {value for value, split in zip(self.values, self.splits, strict=True) if split == "train"}
         return np.array([value in trained for value in self.values])
 
+    @cached_property
+    def digest(self) -> str:
+        """Of all that a fit to this target depends on."""
+        return digest(repr(self.code), self.truth, *map(self.mask, SPLITS))
+
     def mask(self, split: str) -> np.ndarray:
         mask = self.present & (self.splits == split)
         return mask & ~self.seen if self.unseen_only and split != "train" else mask
@@ -51,7 +55,7 @@ class Target:
     def fault(self) -> str | None:
         """Why no probe can be fitted, chosen and tested, if none can."""
         for split in SPLITS:
-            values = {self.values[row] for row in np.flatnonzero(self.mask(split))}
+            values = {self.values[row] for row in np.flatnonzero(self.mask(split)).tolist()}
             if not values and self.unseen_only and (self.present & (self.splits == split)).any():
                 return f"all its {split} values also occur in training; try --split-by {self.name}"
             if not values:
@@ -68,7 +72,7 @@ class Target:
             for length in np.unique(self.lengths):
                 rows = rng.permutation(np.flatnonzero(self.mask(split) & (self.lengths == length)))
                 source[rows] = np.roll(rows, 1)
-        return replace(self, values=[self.values[row] for row in source])
+        return replace(self, values=[self.values[row] for row in source.tolist()])
 
 
 def named_target(lab: Lab, name: str) -> Target:
@@ -104,7 +108,7 @@ def function_values(problems: Sequence[Problem], function: Callable[[Problem], A
     for problem in problems:
         value = function(problem)
         value = value.item() if isinstance(value, np.generic) else value
-        finite = isinstance(value, Real) and abs(value) < 1e300 and not math.isnan(value)
+        finite = isinstance(value, int | float) and abs(value) < 1e300  # false for NaN too
         fine = {
             "number": finite,
             "magnitude": finite and value > 0,

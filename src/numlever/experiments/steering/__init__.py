@@ -18,10 +18,6 @@ def directions_of(settings: Settings) -> tuple[list[str] | None, list[str] | Non
     return (fixing or None, resizing or None) if fixing or resizing else ([], [])
 
 
-def prepare(lab: Lab) -> None:
-    lab.also_read(["last"])
-
-
 def steer(lab: Lab) -> None:
     fixing, resizing = directions_of(lab.settings)
     if fixing is not None:

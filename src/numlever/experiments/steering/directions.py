@@ -30,6 +30,11 @@ class Direction:
     told_answer: bool = False
     vectors: Mapping[int, np.ndarray] = field(default_factory=dict)  # before scaling to unit length
 
+    def starts(self, width: int) -> list[int]:
+        """The first layers of the windows of that width which it has."""
+        layers = set(self.layers)
+        return [layer for layer in sorted(layers) if layers >= set(range(layer, layer + width))]
+
 
 def along(name: str, vectors: Mapping[int, np.ndarray], at: str = "answer") -> Direction:
     """Each layer's own vector, as a unit vector."""

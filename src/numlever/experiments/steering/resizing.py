@@ -9,7 +9,7 @@ import numpy as np
 from numlever.errors import NumleverError
 from numlever.experiments.lab import Lab, estimate_rows
 from numlever.experiments.steering import directions
-from numlever.experiments.steering.directions import Unavailable
+from numlever.experiments.steering.directions import Direction, Unavailable
 from numlever.experiments.steering.trials import (
     Outcome,
     Scales,
@@ -18,18 +18,23 @@ from numlever.experiments.steering.trials import (
     Trials,
     best_of,
     coarse,
+    require_splits,
     search,
     strengths,
 )
 from numlever.stats import Estimate, median, paired_difference, rate
 
-RESIZING = ("magnitude", "null")
+RESIZING = {"magnitude": directions.magnitude, "null": directions.null}
 COARSE_WINDOWS = 7
-PAPER_STRENGTH = 2.0
+PAPER_STRENGTH = (2.0, "absolute")
 RELATIVE = {"quick": (0.03, 0.1), "full": (0.01, 0.03, 0.1)}
 WIDTHS = {"quick": (6,), "full": (6, 5)}
 DOUBLE = (1.0, "probed")  # Eq. 10-12: raise the probed log2 by 1
 NEAR = 0.1  # in log2: how close to doubled or halved counts as having set the value
+
+# The settings to test, by direction and by the prefix of their figures: "" for the best of all, "paper_" for the
+# best at the paper's strength, and "set_" for the best under Eq. 10-12.
+Picks = dict[tuple[str, str], Trial]
 
 
 def window_widths(given: Sequence[int] | None, size: str, layers: Sequence[int]) -> list[int]:
@@ -45,68 +50,95 @@ def window_widths(given: Sequence[int] | None, size: str, layers: Sequence[int])
 
 def steer_size(lab: Lab, names: Sequence[str]) -> None:
     """The curves over windows come from the validation rows, and each chosen setting is then tested."""
-    settings, found = lab.settings, {}
-    empty = [split for split in ("train", "val", "test") if not lab.rows(split)]
-    for name in (*names, "random"):
-        try:
-            if empty:
-                raise Unavailable(f"the {empty[0]} split is empty; raise --n")
-            found[name] = getattr(directions, name)(lab)
-        except Unavailable as reason:
-            lab.unmeasured("resize", f"Steering by {name} could not be measured: {reason}.", [f"steer.{name}.larger"])
+    found = _directions(lab, names)
     if not found:
         return
-    # All directions search the same windows.
-    layers = sorted(set.intersection(*(set(direction.layers) for direction in found.values())))
-    found = {name: replace(direction, layers=layers) for name, direction in found.items()}
-    width, *other_widths = window_widths(settings.window, settings.size, layers)
-    tried = tuple(strengths(lab, [PAPER_STRENGTH], RELATIVE[settings.size]))
+    lead = next(iter(found))
+    widths = window_widths(lab.settings.window, lab.settings.size, found[lead].layers)
     scales = Scales(lab, found.get("magnitude"))
     validation, test = Trials(lab, "val", scales), Trials(lab, "test", scales)
 
-    searches = {name: Search(direction, tried, width) for name, direction in found.items()}
-    setting = {n: Search(found[n], (DOUBLE,), width) for n in ("magnitude", "random") if "magnitude" in found}
-    best = search(validation, [*searches.values(), *setting.values()], _net, COARSE_WINDOWS)
+    picks = _pick(validation, found, widths[0])
+    anchors = [picks[key] for key in ((lead, ""), (lead, "paper_")) if key in picks]
+    alike = [replace(anchor, direction=direction) for anchor in anchors for direction in found.values()]
+    windows = [*validation.outcomes, *(trial for each in alike for trial in _other_windows(lab, each, widths[1:]))]
+    growing = [trial for each in alike for trial in _growing_windows(lab, each)]
+    validation.run("Steering other windows", windows + growing)
 
-    # What is tested, by the name of its figures: the best setting, the best at the paper's strength, Eq. 10-12.
-    picks: dict[tuple[str, str], Trial] = {}
-    for name, each in searches.items():
-        picks[name, ""] = best[each]
-        if paper := [t for t in each.trials(each.starts) if (t.strength, t.scale) == (PAPER_STRENGTH, "absolute")]:
-            picks[name, "paper_"] = best_of(validation, paper, _net)
-    picks |= {(name, "set_"): best[each] for name, each in setting.items()}
-
-    # The other curves are drawn at the first direction's best strength and at the paper's.
-    lead = next(iter(searches))
-    curves: dict[str, list[Trial]] = {"windows": list(validation.outcomes), "growing": []}
-    for anchor in (picks[key] for key in ((lead, ""), (lead, "paper_")) if key in picks):
-        for direction in found.values():
-            alike = replace(anchor, direction=direction)
-            for each_width, sign in [(width, -1), *((other, 1) for other in other_widths)]:
-                each = Search(direction, [(sign * anchor.strength, anchor.scale)], each_width)
-                curves["windows"] += each.trials(coarse(lab, each.starts, COARSE_WINDOWS))
-            widths = [n for n in range(1, len(layers) + 1) if anchor.layer in Search(direction, (), n).starts]
-            curves["growing"] += [
-                replace(alike, width=n) for n in widths if settings.size == "full" or n.bit_count() == 1
-            ]
-    validation.run("Steering other windows", [trial for curve in curves.values() for trial in curve])
-
-    zero = replace(picks[lead, ""], strength=0.0)
+    zero = replace(anchors[0], strength=0.0)
     tested = list(dict.fromkeys([*picks.values(), *(trial.reversed for trial in picks.values()), zero]))
     test.run("Steering test problems", tested)
 
-    rows = []
-    for trials, sweep, own in [*((validation, *curve) for curve in curves.items()), (test, "chosen", tested)]:
-        for trial in dict.fromkeys(own):
-            keys = {"direction": trial.direction.name, "split": trials.split, "sweep": sweep}
-            rows += estimate_rows(_metrics(trials.outcomes[trial], trial), **keys, **trial.setting)
-    lab.record("resizing", rows)
-    shown = [(test, trial) for trial in tested] + [(validation, t) for t in _samples(validation, picks[lead, ""])]
-    lab.record(
-        "resizing_answers",
-        [row for trials, t in shown for row in trials.answer_rows(t, direction=t.direction.name, split=trials.split)],
-    )
+    _record(validation, "windows", windows, _samples(validation, anchors[0]))
+    _record(validation, "growing", growing, [])
+    _record(test, "chosen", tested, tested)
+    _headlines(lab, test, picks)
+    lab.headline(f"steer.{lead}.zero_unchanged", _metrics(test.outcomes[zero], zero)["unchanged"])
+    clean = test.outcomes[zero].clean.values
+    if unparsed := clean.count(None):
+        lab.note("resize", f"{unparsed} of {len(clean)} test problems are left out: their clean answer is unparsed.")
 
+
+def _directions(lab: Lab, names: Sequence[str]) -> dict[str, Direction]:
+    """Those that can be made, and the random control, all on the same layers."""
+    found = {}
+    for name in (*names, "random"):
+        try:
+            require_splits(lab)
+            found[name] = RESIZING.get(name, directions.random)(lab)
+        except Unavailable as reason:
+            lab.unmeasured("resize", f"Steering by {name} could not be measured: {reason}.", [f"steer.{name}.larger"])
+    layers = [layer for layer in lab.layers if all(layer in direction.layers for direction in found.values())]
+    return {name: replace(direction, layers=layers) for name, direction in found.items()}
+
+
+def _pick(validation: Trials, found: dict[str, Direction], width: int) -> Picks:
+    tried = strengths(validation.lab, PAPER_STRENGTH[:1], RELATIVE[validation.lab.settings.size])
+    searches = {(name, ""): Search(direction, tried, width) for name, direction in found.items()}
+    if "magnitude" in found:
+        searches |= {(name, "set_"): Search(found[name], (DOUBLE,), width) for name in ("magnitude", "random")}
+    best = search(validation, list(searches.values()), _net, COARSE_WINDOWS)
+    picks = {key: best[each] for key, each in searches.items()}
+    if PAPER_STRENGTH in tried:
+        for name, direction in found.items():
+            trials = Search(direction, (PAPER_STRENGTH,), width).trials(direction.starts(width))
+            picks[name, "paper_"] = best_of(validation, trials, _net)
+    return picks
+
+
+def _other_windows(lab: Lab, anchor: Trial, other_widths: Sequence[int]) -> list[Trial]:
+    """The anchor's strength reversed (Fig. 17), and at other widths (Fig. 15)."""
+    variants = [anchor.reversed, *(replace(anchor, width=width) for width in other_widths)]
+    return [
+        replace(variant, layer=start)
+        for variant in variants
+        for start in coarse(lab, anchor.direction.starts(variant.width), COARSE_WINDOWS)
+    ]
+
+
+def _growing_windows(lab: Lab, anchor: Trial) -> list[Trial]:
+    """From the anchor's first layer (Fig. 16). A quick run doubles the width each time."""
+    widths = [n for n in range(1, len(lab.layers) + 1) if anchor.layer in anchor.direction.starts(n)]
+    return [replace(anchor, width=n) for n in widths if lab.settings.size == "full" or n.bit_count() == 1]
+
+
+def _samples(validation: Trials, best: Trial) -> list[Trial]:
+    """The best setting's strength at the earliest, the best and the latest window (Table 3)."""
+    alike = [trial for trial in validation.outcomes if replace(trial, layer=best.layer) == best]
+    return list(dict.fromkeys([min(alike, key=lambda t: t.layer), best, max(alike, key=lambda t: t.layer)]))
+
+
+def _record(trials: Trials, sweep: str, measured: list[Trial], with_answers: list[Trial]) -> None:
+    rows, answers = [], []
+    for trial in dict.fromkeys(measured):
+        keys = {"direction": trial.direction.name, "split": trials.split}
+        rows += estimate_rows(_metrics(trials.outcomes[trial], trial), **keys, sweep=sweep, **trial.setting)
+        answers += trials.answer_rows(trial, **keys) if trial in with_answers else []
+    trials.lab.record("resizing", rows)
+    trials.lab.record("resizing_answers", answers)
+
+
+def _headlines(lab: Lab, test: Trials, picks: Picks) -> None:
     for (name, prefix), trial in picks.items():
         for metric, estimate in _metrics(test.outcomes[trial], trial).items():
             lab.headline(f"steer.{name}.{prefix}{metric}", estimate, **trial.setting)
@@ -114,35 +146,19 @@ def steer_size(lab: Lab, names: Sequence[str]) -> None:
         for metric in ("larger", "smaller"):
             lab.headline(f"steer.{name}.{prefix}reversed_{metric}", back[metric], **trial.reversed.setting)
         if name != "random":
-            own, control = (_signs(test.outcomes[t]) for t in (trial, picks["random", prefix]))
-            gain = paired_difference(np.nan_to_num(own), np.nan_to_num(control))
-            lab.headline(f"steer.{name}.{prefix}net_over_random", gain)
-    lab.headline(f"steer.{lead}.zero_unchanged", _metrics(test.outcomes[zero], zero)["unchanged"])
-    clean = test.outcomes[zero].clean.values
-    if unparsed := sum(value is None for value in clean):
-        lab.note(
-            "resize",
-            f"{unparsed} of {len(clean)} test problems are left out: their clean answer is unparsed.",
-        )
-
-
-def _samples(validation: Trials, best: Trial) -> list[Trial]:
-    """The best setting's strength at the earliest, the best and the latest window (Table 3)."""
-    alike = [t for t in validation.outcomes if replace(t, layer=best.layer) == best]
-    return list(dict.fromkeys([min(alike, key=lambda t: t.layer), best, max(alike, key=lambda t: t.layer)]))
+            own, control = (np.nan_to_num(_signs(test.outcomes[each])) for each in (trial, picks["random", prefix]))
+            lab.headline(f"steer.{name}.{prefix}net_over_random", paired_difference(own, control))
 
 
 def _pairs(outcome: Outcome) -> list[tuple[int, int | None]]:
-    """Rows whose clean answer is unparsed have nothing to be compared with."""
+    """Clean and edited answers. A row whose clean answer is unparsed has nothing to be compared with."""
     pairs = zip(outcome.clean.values, outcome.edited.values, strict=True)
     return [(before, after) for before, after in pairs if before is not None]
 
 
 def _signs(outcome: Outcome) -> np.ndarray:
     """1 for larger, -1 for smaller, 0 for unchanged and NaN for unparsed."""
-    return np.array(
-        [np.nan if after is None else (after > before) - (after < before) for before, after in _pairs(outcome)]
-    )
+    return np.array([np.nan if new is None else (new > old) - (new < old) for old, new in _pairs(outcome)])
 
 
 def _net(outcome: Outcome) -> float:
@@ -161,10 +177,7 @@ def _metrics(outcome: Outcome, trial: Trial) -> dict[str, Estimate]:
     }
     if trial.scale == "probed":
         shifts = np.array(
-            [
-                math.log2(after) - math.log2(before) if (after or 0) > 0 < before else np.nan
-                for before, after in _pairs(outcome)
-            ]  # type: ignore[arg-type]
+            [math.log2(new) - math.log2(old) if new and min(new, old) > 0 else np.nan for old, new in _pairs(outcome)]
         )
         metrics["on_target"] = rate(np.abs(shifts - trial.strength) < NEAR)
         metrics["log2_change"] = median(shifts[~np.isnan(shifts)])

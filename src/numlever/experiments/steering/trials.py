@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from numlever.experiments.lab import Lab
-from numlever.experiments.steering.directions import Direction
+from numlever.experiments.steering.directions import Direction, Unavailable
 from numlever.experiments.work import Answers
 from numlever.model import Cell
+from numlever.problems import SPLITS
 
 QUICK_SEARCH_ROWS = 40
 
@@ -117,13 +118,12 @@ class Search:
     """The settings that one direction may try. Of equally good strengths, the earlier one is taken."""
 
     direction: Direction
-    strengths: Sequence[tuple[float, str]]
+    strengths: tuple[tuple[float, str], ...]
     width: int = 1
 
     @property
     def starts(self) -> list[int]:
-        layers = set(self.direction.layers)
-        return [layer for layer in sorted(layers) if layers >= set(range(layer, layer + self.width))]
+        return self.direction.starts(self.width)
 
     def trials(self, starts: Sequence[int]) -> list[Trial]:
         return [Trial(self.direction, layer, self.width, *each) for each in self.strengths for layer in starts]
@@ -155,11 +155,17 @@ def search(
     return {each: best_of(trials, each.trials(each.starts), merit) for each in searches}
 
 
-def strengths(lab: Lab, absolute: Sequence[float], relative: Sequence[float]) -> list[tuple[float, str]]:
+def strengths(lab: Lab, absolute: Sequence[float], relative: Sequence[float]) -> tuple[tuple[float, str], ...]:
     """The user's strengths of each scale where given, else these."""
     chosen = {"absolute": (lab.settings.strength, absolute), "relative": (lab.settings.relative, relative)}
-    return [
+    return tuple(
         (float(value), scale)
         for scale, (given, usual) in chosen.items()
         for value in sorted(usual if given is None else given)
-    ]
+    )
+
+
+def require_splits(lab: Lab) -> None:
+    for split in SPLITS:
+        if not lab.rows(split):
+            raise Unavailable(f"the {split} split is empty; raise --n")

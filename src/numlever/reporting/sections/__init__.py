@@ -19,8 +19,9 @@ _QUESTIONS = {
 def sections(results: Results) -> Iterator[Section]:
     for prefix, lead in PARTS.items():
         tables = {name.removeprefix(prefix): t for name, t in results.tables.items() if name.startswith(prefix)}
+        noted = tables.get("notes")
         for topic, (question, draw) in _QUESTIONS.items():
-            notes = tables["notes"].query("topic == @topic")["text"].unique().tolist() if "notes" in tables else []
+            notes = [] if noted is None else noted["text"][noted["topic"] == topic].unique().tolist()
             figures = [figure.under(prefix) for figure in draw(tables)]
             if figures or notes:
                 yield Section(lead + question, figures, notes)

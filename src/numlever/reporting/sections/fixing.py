@@ -17,9 +17,12 @@ def figures(tables: Tables) -> Iterator[Figure]:
     table = tables["fixing"]
     table = table[table["metric"].isin(list(_UNITS))]
     table = table.assign(
+        setting=[
+            strength_label(*each).removeprefix("strength ")
+            for each in zip(table["strength"], table["scale"], strict=True)
+        ],
         method=table["direction"].replace({"oracle": "oracle (told the answer)"}),
         arm=table["arm"].map(_ARMS),
-        label=list(map(strength_label, table["strength"], table["scale"])),
     )
     test = table[table["split"] == "test"]
     chosen = test[test["chosen"]]
@@ -34,8 +37,8 @@ def figures(tables: Tables) -> Iterator[Figure]:
             ranges(own, str(metric).capitalize(), "method", _UNITS[str(metric)], series="arm")
             for metric, own in _measured(chosen)
         ],
-        rows=chosen.query("metric == 'fixed' and arm != 'strength 0'")[["method", "arm", "layer", "label"]].rename(
-            columns={"label": "strength"}
+        rows=chosen.query("metric == 'fixed' and arm != 'strength 0'")[["method", "arm", "layer", "setting"]].rename(
+            columns={"setting": "strength"}
         ),
     )
     curve = test.query("direction == 'oracle' and arm == 'direction' and scale == 'absolute'")
@@ -63,6 +66,6 @@ def _measured(table: pd.DataFrame) -> Iterator[tuple[object, pd.DataFrame]]:
 
 def _by_layer(name: str, own: pd.DataFrame) -> list[Spec]:
     return [
-        lines(shown, f"{name}: {metric}", "layer", "label", _UNITS[str(metric)], share=True)
+        lines(shown, f"{name}: {metric}", "layer", "setting", _UNITS[str(metric)], share=True)
         for metric, shown in _measured(own)
     ]

@@ -56,6 +56,11 @@ def metric_lines(table: pd.DataFrame, metric: str, title: str, x: str = "layer",
     )
 
 
+def _place(table: pd.DataFrame) -> str:
+    position = table["position"].iloc[0]
+    return "the last prompt token" if position == "last" else position
+
+
 def _by_layer(target: str, own: pd.DataFrame) -> Figure:
     unit = "log2 of " if own["kind"].iloc[0] == "magnitude" else ""
     own = own.assign(arm=own["arm"].replace({"probe": "linear probe", "mlp": "MLP probe"}))
@@ -63,7 +68,7 @@ def _by_layer(target: str, own: pd.DataFrame) -> Figure:
     one_length = (values["r2"] - values["r2_within_length"]).abs().max() < 1e-9
     metrics = [m for m in _METRICS if m in values and not (one_length and m == "r2_within_length")]
     return Figure(
-        f"Reading {unit}{target} at {own['position'].iloc[0]}",
+        f"Reading {unit}{target} at {_place(own)}",
         "The control is fitted to another problem's value of the same length, which this prompt does not show; "
         "“length only” guesses from the digit count. A probe has found something only where it beats both. "
         + ("All problems have one length, so R² is also R² within one length. " if one_length else "")
@@ -97,8 +102,7 @@ def _exact(table: pd.DataFrame, tables: Tables) -> Iterator[Figure]:
     table = table[table["arm"].eq("probe") | (table["arm"].eq("control") & table["kind"].eq("digits"))]
     table = table.assign(arm=table["kind"].where(table["arm"] == "probe", "control"))
     panels = [
-        metric_lines(own, "exact", f"{target} at {own['position'].iloc[0]}")
-        for target, own in table.groupby("target", sort=False)
+        metric_lines(own, "exact", f"{target} at {_place(own)}") for target, own in table.groupby("target", sort=False)
     ]
     by_length = tables["probe_by_length"]
     if by_length["digits"].nunique() > 1:
@@ -128,7 +132,7 @@ def _labels(table: pd.DataFrame) -> Iterator[Figure]:
             panel = metric_lines(own[own["arm"] != "length only"], "auc", "Area under the ROC curve")
         subject = "whether the answer will be right" if kind == "binary" else target
         yield Figure(
-            f"Reading {subject} at {own['position'].iloc[0]}",
+            f"Reading {subject}, at {_place(own)}",
             f"{how} {held_out} test problems.",
             "probes",
             [panel],
@@ -187,7 +191,8 @@ def _arithmetic(table: pd.DataFrame) -> Figure:
     return Figure(
         "Calculating with the probed numbers",
         "The operation is applied, outside the model, to the two numbers that the probes read. Lower is better. "
-        f"Both lines use the same {counted(table)} test problems, where every result is parsed and positive.",
+        f"Both lines use the same {counted(table)} test problems: those with a parsed answer and, for the "
+        "logarithms, no result at or below 0.",
         "probed_arithmetic",
         [
             lines(table[table["metric"] == metric], title, "layer", "source", unit, log="y")
