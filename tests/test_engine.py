@@ -263,6 +263,14 @@ def test_float16_overflow_raises():
         generated(model, prompts_for(model), [(Add(1, "last", torch.full((32,), 1e5)),)])
 
 
+def test_longer_prompts_get_smaller_batches():
+    model = load()
+    model.fit_batch(10_000)
+    long = model.batch
+    model.fit_batch(40_000)
+    assert model.batch == long // 4
+
+
 def test_a_batch_is_halved_when_memory_runs_out():
     model = load()
     cells = [(Add(0, "answer", v),) for v in vectors(6, 32)]

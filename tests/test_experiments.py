@@ -281,3 +281,21 @@ def test_a_full_study_repeats_the_paper_for_subtraction(full_study):
         (1, 2),
         (1, 3),
     }
+
+
+def test_a_cap_takes_from_every_length_of_a_sorted_file(on_adder):
+    problems = sorted(numlever.data(digits="1-2", n=150), key=lambda p: p.digits)
+    steered = on_adder("steer", problems, direction="oracle", test_rows=4).tables["fixing_answers"]
+    assert sorted(problems[row].digits for row in steered["row"].unique()) == [1, 1, 2, 2]
+    patched = on_adder("patch", problems[::-1], test_rows=20).tables["patch_answers"]
+    assert {len(str(a)) for a in patched["a"]} == {1, 2}
+
+
+def test_answers_that_cannot_fit_the_token_limit_are_explained(on_adder):
+    assert any("Raise --max-tokens" in finding for finding in on_adder("eval", n=20, max_tokens=3).findings)
+
+
+def test_a_later_part_of_a_study_says_which_problems_it_uses(on_adder):
+    findings = on_adder("study", size="full", digits=None, n=30, op="mul", direction="oracle", analysis="none").findings
+    assert "Patching draws on its own 30 problems, of 4 digits." in findings
+    assert "Steering to fix draws on its own 30 problems, of 5 digits." in findings

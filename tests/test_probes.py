@@ -207,3 +207,25 @@ def test_calculating_from_probes_follows_equations_13_and_14(study):
     for source, values in (("probes", sums), ("model", answers["predicted"].to_numpy(float))):
         assert found[source, "log_mse"] == pytest.approx(np.mean(np.log2(values / truth) ** 2))
         assert found[source, "margin"] == pytest.approx(min(np.max(np.abs(values - truth) / truth), 1))
+
+
+def test_each_target_is_drawn_at_the_position_of_its_headline(full_study):
+    home = full_study.tables["probes"].query("home")
+    assert set(zip(home["target"], home["position"], strict=True)) == {
+        ("a", "a.last"), ("b", "b.last"), ("output", "last"), ("correct", "last")
+    }  # fmt: skip
+    assert "Reading log2 of b at b.last" in full_study.report.read_text()
+
+
+def test_few_rows_choose_their_penalty_even_at_full_size(on_adder):
+    probes = on_adder("probe", target="b", size="full", n=80, analysis="none").tables["probes"]
+    assert set(probes.query("arm == 'control'")["penalty"]) != {0.1}
+
+
+def test_a_saved_probe_keeps_its_worked_examples(on_adder, adder, words):
+    problems = numlever.data(digits=2, n=100)
+    result = on_adder("probe", problems, target="b", shots=2, seed=3)
+    layer = result.summary["probe.b.r2"]["setting"]["layer"]
+    fitted = result.tables["probe_predictions"].query("layer == @layer")
+    read = numlever.read(adder, result.folder / "probes/b.magnitude.safetensors", problems, tokenizer=words)["read"]
+    np.testing.assert_allclose(np.log2(read[fitted["row"]]), fitted["read"], atol=1e-3)

@@ -101,7 +101,8 @@ def read(
     from numlever.probes import Probe
 
     loaded = probe if isinstance(probe, Probe) else Probe.load(probe)
-    chosen = Settings.of("read", loaded.prompt | settings)
+    Settings.of("read", settings)
+    chosen = Settings(**loaded.prompt | settings)
     return read_with(model, tokenizer, chosen, loaded, choose_problems(*_settle("data", problems, {})))
 
 

@@ -26,7 +26,7 @@ from numlever.model import Model, load_model, load_outline
 from numlever.model.identity import describe, is_opaque
 from numlever.model.loading import differs_from_file
 from numlever.model.model import check_layers
-from numlever.problems import Problem
+from numlever.problems import SPLITS, Problem
 from numlever.progress import duration
 from numlever.prompts import Wording
 from numlever.reporting.findings import findings
@@ -72,6 +72,8 @@ class Job:
                 lab = Lab(work, run.results, part.settings, part.problems, say, part.prefix)
                 if part is self.parts[0]:
                     _note_doubts(lab)
+                elif _sizes(part.problems) != _sizes(self.parts[0].problems):
+                    _note_own_problems(lab, part.steps[0])
                 # Planned ahead, so that one pass gives the answers and all the states.
                 lab.also_read(probing.positions_with_answers(lab) if "probe" in part.steps else [])
                 lab.also_read(["last"] if "steer" in part.steps else [])
@@ -81,6 +83,8 @@ class Job:
                         if finding not in said:
                             said.add(finding)
                             say(finding)
+            if record["versions"] != run.results.record["versions"]:
+                run.amend(resumed_with=record["versions"])
             if work.batches - {model.batch}:
                 run.amend(smallest_batch=min(work.batches))
             run.results.save()
@@ -142,6 +146,7 @@ class Job:
             settings |= {"target": [self.target[0]], "kind": self.target[2]}
         problems = self.parts[0].problems
         identity = {"command": self.command, "model": about["name"], "dtype": dtype}
+        identity["device"] = model.network.device.type
         identity |= {name: value for name, value in settings.items() if name not in _ROUTES}
         identity |= {
             "hash of problems": digest([asdict(problem) for problem in problems], self.target),
@@ -155,16 +160,29 @@ class Job:
             "batch": model.batch,
             "threads": torch.get_num_threads(),
             "checks": model.checks,
-            "problems": {
-                "ops": sorted({problem.op for problem in problems}),
-                "digits": sorted({problem.digits for problem in problems}),
-                **{split: sum(p.split == split for p in problems) for split in ("train", "val", "test")},
-            },
+            "problems": _sizes(problems),
+            "parts": [{"steps": part.steps, "prefix": part.prefix, **_sizes(part.problems)} for part in self.parts],
             "settings": settings,
             "versions": {"numlever": __version__, "python": platform.python_version()}
             | {name: version(name) for name in LIBRARIES},
             "identity": identity,
         }
+
+
+def _sizes(problems: list[Problem]) -> dict[str, Any]:
+    return {
+        "ops": sorted({problem.op for problem in problems}),
+        "digits": sorted({problem.digits for problem in problems}),
+        **{split: sum(problem.split == split for problem in problems) for split in SPLITS},
+    }
+
+
+def _note_own_problems(lab: Lab, step: str) -> None:
+    """Says so when a later part of a study does not use the problems in the report's heading."""
+    topic = "resize" if step == "steer" and steering.directions_of(lab.settings)[1] else step
+    lead = {"eval": "Evaluation", "patch": "Patching", "resize": "Magnitude steering", "steer": "Steering to fix"}
+    lengths = ", ".join(map(str, _sizes(lab.problems)["digits"]))
+    lab.note(topic, f"{lead[topic]} draws on its own {len(lab.problems):,} problems, of {lengths} digits.")
 
 
 def _note_doubts(lab: Lab) -> None:
@@ -173,6 +191,8 @@ def _note_doubts(lab: Lab) -> None:
         lab.note("model", f"The engine is {model.checks['engine']}.")
     if is_opaque(model.network.hf):
         lab.note("model", "The model has hooks of its own or offloaded weights, so no stored work is reused.")
+    if cut := sum(len(prompt.answer_ids) >= lab.settings.max_tokens for prompt in lab.prompts):
+        lab.note("eval", f"{cut:,} right answers cannot be written and ended within the limit. Raise --max-tokens.")
     texts = [lab.wording.text(problem, model.tokenizer)[0] + str(problem.answer) for problem in lab.problems[:100]]
     if differs_from_file(model.tokenizer, texts):
         lab.note("model", "The loaded tokenizer, which is used, splits these prompts unlike its tokenizer.json.")

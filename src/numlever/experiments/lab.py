@@ -9,7 +9,7 @@ import numpy as np
 
 from numlever.experiments.work import Answers, States, Work
 from numlever.model import Model
-from numlever.problems import Problem
+from numlever.problems import Problem, interleave
 from numlever.prompts import Prompt, Wording
 from numlever.runs import Results
 from numlever.settings import Settings
@@ -52,7 +52,8 @@ class Lab:
         return np.array([problem.split for problem in self.problems])
 
     def rows(self, split: str, most: int | None = None) -> list[int]:
-        return np.flatnonzero(self.splits == split)[:most].tolist()
+        """A cap takes from every length, even if a file is sorted by length."""
+        return interleave(self.problems, np.flatnonzero(self.splits == split).tolist())[:most]
 
     def on(self, problems: list[Problem], prefix: str | None = None, **settings: Any) -> "Lab":
         """The same model and run, with other problems or settings."""

@@ -44,7 +44,7 @@ def _full_study(settings: Settings, given: Sequence[Problem] | None) -> list[Par
 
     wanted = settings.direction or ("magnitude", "null", "meandiff", "pca", "oracle")
     resizing = tuple(name for name in wanted if name in ("magnitude", "null"))
-    fixing = tuple(name for name in wanted if name not in (*resizing, "random"))
+    fixing = tuple(name for name in wanted if name not in (*resizing, "random")) or (() if resizing else wanted)
     variants = {"": settings} | ({"sub.": replace(settings, op="sub")} if settings.op == "add" and not own else {})
     parts = []
     for prefix, base in variants.items():

@@ -140,7 +140,8 @@ class Work:
         layers: Sequence[int],
     ) -> list[tuple[str, np.ndarray]]:
         model = self.model
-        context = digest(VERSION, self.fingerprint, model.batch, self.stop.max_tokens, sorted(self.stop.end_tokens))
+        stop = self.stop.max_tokens, sorted(self.stop.end_tokens)
+        context = digest(VERSION, self.fingerprint, model.network.device.type, model.batch, stop)
 
         def unit(shard: np.ndarray) -> Unit:
             own = [tuple(edit.take(shard.tolist()) for edit in cell) for cell in cells]

@@ -25,7 +25,7 @@ class Probe:
     weight: np.ndarray = field(repr=False)  # (d_model, columns)
     bias: np.ndarray = field(repr=False)  # (columns,)
     model: dict[str, Any] = field(repr=False)  # the name and signature of the model that it was fitted on
-    prompt: dict[str, Any] = field(repr=False)  # the template, shots and chat setting of its training rows
+    prompt: dict[str, Any] = field(repr=False)  # the template, shots, chat and seed of its training rows
 
     def __call__(self, states: Any) -> list[Any]:
         """The value read from each of `states`, an array or tensor (n, d_model)."""

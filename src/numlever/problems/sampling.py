@@ -26,11 +26,8 @@ def draw_problems(
     dealt = (split for split, count in wanted.items() for _ in range(count))
     for turn, split in enumerate(dealt):
         shares[turn % len(lengths)][split] += 1
-    return interleave(
-        problem
-        for length, share in zip(lengths, shares, strict=True)
-        for problem in _draw(op, length, share, seed, split_by)
-    )
+    drawn = [p for each, share in zip(lengths, shares, strict=True) for p in _draw(op, each, share, seed, split_by)]
+    return [drawn[row] for row in interleave(drawn, range(len(drawn)))]
 
 
 def _draw(op: str, length: int, wanted: dict[str, int], seed: int, split_by: str) -> list[Problem]:
@@ -73,13 +70,13 @@ def _pairs(values: range, rng: random.Random, listed: bool) -> Iterator[tuple[in
             yield pair
 
 
-def interleave(problems: Iterable[Problem]) -> list[Problem]:
-    """The lengths taken in turn, so that the first rows of a split cover all of them."""
+def interleave(problems: Sequence[Problem], rows: Iterable[int]) -> list[int]:
+    """The rows with their lengths taken in turn, so that the first few cover all lengths."""
     by_length = defaultdict(list)
-    for problem in problems:
-        by_length[problem.digits].append(problem)
+    for row in rows:
+        by_length[problems[row].digits].append(row)
     turns = zip_longest(*(by_length[length] for length in sorted(by_length)))
-    return [problem for turn in turns for problem in turn if problem is not None]
+    return [row for turn in turns for row in turn if row is not None]
 
 
 def subsample(problems: Sequence[Problem], n: int, seed: int = 0) -> list[Problem]:

@@ -55,8 +55,7 @@ def comparison_sections(runs: Sequence[Results]) -> Iterator[Section]:
         ]
         figures.append(Figure("Accuracy by length", "All of each run's problems count.", "outcomes", panels))
     if not (probes := joined("probes")).empty:
-        home = probes["position"] == probes.groupby(["run", "target", "kind"])["position"].transform("first")
-        probes = probes[home & probes["arm"].eq("probe") & probes["kind"].ne("circular")]
+        probes = probes[probes["home"] & probes["arm"].eq("probe") & probes["kind"].ne("circular")]
         probes = probes[probes["metric"].isin(["r2_within_length", "aacc", "exact", "auc", "accuracy"])]
         panels = [
             metric_lines(own.assign(depth=own["layer"] / own["top"]), str(metric), str(target), "depth", "run")

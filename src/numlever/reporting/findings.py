@@ -114,7 +114,9 @@ def _probes(figures: dict[str, Figure]) -> Iterator[str]:
                 f"{own['accuracy_control']['value']:.1%}."
             )
         if "auc" in own:
-            chance = " That cannot be told from chance." if (own["auc"]["low"] or 0) <= 0.5 else ""
+            baseline = max(0.5, own["auc_length_only"]["value"])
+            rival = "chance" if baseline == 0.5 else f"the {baseline:.2f} of digit count alone"
+            chance = f" That cannot be told from {rival}." if (own["auc"]["low"] or 0) <= baseline else ""
             yield (
                 f"Whether the answer will be right reads with held-out AUC {number(own['auc'], 2)} at "
                 f"{where(own['auc'])}.{chance} The problem alone gives {number(own['auc_operands_only'], 2)}, "
@@ -128,7 +130,7 @@ def _patching(figures: dict[str, Figure]) -> Iterator[str]:
         yield (
             f"Patching moves the answer most at {where(effect)}: by {number(effect, 2)} times the distance to the "
             f"donor's answer, on average over {effect['n']:,} problems; the median is "
-            f"{figures['patch.median_effect']['value']:.2f}. Being the grid's largest, it is flattered."
+            f"{figures['patch.median_effect']['value']:.2f}. The largest of many cells overstates."
         )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from numlever.experiments.lab import Lab
-from numlever.problems import Problem, digit_count
+from numlever.problems import Problem, digit_count, interleave
 from numlever.prompts import Prompt
 from numlever.stats import rate
 
@@ -35,12 +35,13 @@ def with_nines(problem: Problem, places: range) -> Problem:
 
 
 def usable_pairs(lab: Lab) -> list[Pair]:
-    """Goes through the problems in order until enough can be scored, and counts the others."""
+    """Goes through the problems, each length in turn, until enough can be scored, and counts the others."""
     pairs: list[Pair] = []
     skipped: Counter[str] = Counter()
     seen, most = 0, lab.settings.test_rows or len(lab.problems)
+    order = interleave(lab.problems, range(len(lab.problems)))
     while len(pairs) < most and seen < len(lab.problems):
-        rows = range(seen, min(seen + max(most - len(pairs), FEWEST_AT_ONCE), len(lab.problems)))
+        rows = order[seen : seen + max(most - len(pairs), FEWEST_AT_ONCE)]
         donors = lab.wording.prompts([donor_of(lab.problems[row]) for row in rows], lab.model.tokenizer)
         prompts = [*(lab.prompts[row] for row in rows), *donors]
         values = lab.work.generate("Answering problems and donors", prompts, [()])[0].values

@@ -16,7 +16,9 @@ from numlever.runs import Arrays, digest
 from numlever.stats import Estimate
 
 VERSION = 1  # raise it whenever a change to the fitting could change a stored unit
-AMPLE_ROWS = 4  # training rows for each dimension, from which the paper's penalty no longer overfits
+# Training rows for each dimension from which the paper's penalty is used. It overfits near 1; a full run keeps
+# to it as far down as the paper itself does.
+AMPLE_ROWS = {"quick": 4, "full": 1.4}
 
 # Gives pairs of row numbers and their features, for the rows where a mask is true.
 Chunks = Callable[[np.ndarray], Iterator[tuple[np.ndarray, np.ndarray]]]
@@ -38,7 +40,7 @@ class Fit:
 
     def probe(self, lab: Lab) -> Probe:
         model = {name: lab.results.record["model"][name] for name in ("name", "signature")}
-        prompt = {name: getattr(lab.settings, name) for name in ("template", "shots", "chat")}
+        prompt = {name: getattr(lab.settings, name) for name in ("template", "shots", "chat", "seed")}
         target = self.target
         return Probe(target.name, self.layer, self.position, target.code, self.weight, self.bias, model, prompt)
 
@@ -69,7 +71,7 @@ def fit_layer(lab: Lab, states: States, layer: int, position: str, targets: Sequ
 def penalties_for(lab: Lab, target: Target) -> Sequence[float]:
     if lab.settings.penalty:
         return [lab.settings.penalty]
-    ample = lab.settings.size == "full" or target.mask("train").sum() >= AMPLE_ROWS * lab.model.d_model
+    ample = target.mask("train").sum() >= AMPLE_ROWS[lab.settings.size] * lab.model.d_model
     return [PAPER_PENALTY] if ample and isinstance(target.code, Magnitude) else PENALTIES
 
 

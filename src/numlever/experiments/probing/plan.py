@@ -101,6 +101,8 @@ def _read(lab: Lab, states: States, targets: list[Target]) -> dict[Target, Readi
         lab.headline(_figure(target, metric) + "_control", control.metrics()[metric], layer=control.layer)
         if not isinstance(target.code, Digits):
             lab.headline(_figure(target, metric) + "_length_only", length_only(target)[metric])
+        if best.metrics()[metric].value is None:
+            lab.note("probe", f"R² for {target.name} could not be measured: its test values do not vary. Raise --n.")
         if isinstance(target.code, Magnitude | Number):
             analyses.record_predictions(lab, reading)
         analyses.record_by_length(lab, best)

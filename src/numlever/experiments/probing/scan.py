@@ -35,7 +35,10 @@ class Reading:
 def scan(
     lab: Lab, table: str, states: States, wanted: Sequence[tuple[Target, str]]
 ) -> dict[tuple[Target, str], Reading]:
-    """Fits each pair of target and position at every layer, and records the test figures in `table`."""
+    """Fits each pair of target and position at every layer, and records the test figures in `table`.
+
+    A target's first position is its `home`, from which its headline figures come.
+    """
     by_position = defaultdict(list)
     for target, position in wanted:
         by_position[position].append(target)
@@ -52,10 +55,12 @@ def scan(
             for number, target in enumerate(targets):
                 own, control = ([fits[index] for fits in layers] for index in (number, len(targets) + number))
                 readings[target, position] = reading = Reading(own, control)
-                rows += _rows(own, "probe", reading.best) + _rows(control, "control", reading.best_control)
+                found = _rows(own, "probe", reading.best) + _rows(control, "control", reading.best_control)
                 baseline = length_only(target)
                 for layer in lab.layers:
-                    rows += estimate_rows(baseline, **_keys(target, position, layer, "length only"))
+                    found += estimate_rows(baseline, **_keys(target, position, layer, "length only"))
+                home = next(at for each, at in wanted if each is target)
+                rows += [row | {"home": position == home} for row in found]
     record_probes(lab, table, rows)
     return readings
 
@@ -78,7 +83,7 @@ def length_only(target: Target) -> dict[str, Estimate]:
 
 def _keys(target: Target, position: str, layer: int, arm: str) -> dict[str, object]:
     keys = {"target": target.name, "kind": target.code.kind, "position": position, "layer": layer, "arm": arm}
-    return keys | {"penalty": float("nan"), "chosen": False}
+    return keys | {"penalty": float("nan"), "chosen": False, "home": True}
 
 
 def comparison_rows(fit: Fit, arm: str, estimates: dict[str, Estimate]) -> list[dict[str, object]]:

@@ -80,8 +80,9 @@ def _searches(lab: Lab, name: str, names: Sequence[str], control: Direction) -> 
         falling = strengths(lab, ORACLE[size], ORACLE_RELATIVE)[::-1]  # a ceiling, so ties go to the greatest
         own, noise = directions.oracle(lab)
         return {(name, "direction"): Search(own, falling), (name, "random"): Search(noise, falling)}
-    # The post gives these no absolute strength.
-    tried = strengths(lab, (), RELATIVE[size]) or tuple((value, "relative") for value in RELATIVE[size])
+    tried = strengths(lab, (), RELATIVE[size])  # the post gives these no absolute strength
+    if not tried:
+        raise Unavailable("it has no strength to try; give --strength")
     if name == "random":
         return {(name, "direction"): Search(control, tried)}
     own = directions.meandiff(lab) if name == "meandiff" else directions.pca(lab)

@@ -13,14 +13,15 @@ def figures(tables: Tables) -> Iterator[Figure]:
     grid = tables["patch"]
     metrics = dict(iter(grid.groupby("metric")))
     titles = {
-        "mean_effect": ("Mean effect", "share of the way to the donor's answer"),
-        "median_effect": ("Median effect", "share of the way to the donor's answer"),
+        "mean_effect": ("Mean effect", "distance moved (donor = 1)"),
+        "median_effect": ("Median effect", "distance moved (donor = 1)"),
         "changed": ("Answers that change", "share of problems"),
     }
     yield Figure(
         "The effect of one patched state",
         "One block's output at one token is taken from the same problem with all nines for a. 0 leaves the answer "
-        "as it was; 1 moves it as far as the donor's answer is; more is drawn as 1. Patched answers that cannot be "
+        "as it was; 1 moves it as far as the donor's answer is, in either direction; more is drawn as 1. "
+        "Patched answers that cannot be "
         f"parsed count as changed and have no effect size. {counted(metrics['changed'])} problems.",
         "patch",
         [heat(metrics[metric], title, "position", unit, domain=[0, 1]) for metric, (title, unit) in titles.items()],

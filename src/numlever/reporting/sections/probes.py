@@ -24,8 +24,7 @@ def figures(tables: Tables) -> Iterator[Figure]:
     if "probes" not in tables:
         return
     probes = tables["probes"]
-    # A target's first position is the one that its headline figures come from.
-    home = probes[probes["position"] == probes.groupby(["target", "kind"])["position"].transform("first")]
+    home = probes[probes["home"]]
     numbers = home[home["kind"].isin(["magnitude", "number"])]
     for target, own in numbers.groupby("target", sort=False):
         yield _by_layer(str(target), own)
@@ -126,8 +125,9 @@ def _labels(table: pd.DataFrame) -> Iterator[Figure]:
             panel = metric_lines(own, "accuracy", "Accuracy")
         else:
             how = (
-                "0.5 is chance. “In sample” scores a probe on its own training rows, and shows only how well it can "
-                "memorise. “Problem only” sees the digits and carries, and no hidden state."
+                "Labels are shuffled within each length, so with several lengths that control lies above 0.5. “In "
+                "sample” scores a probe on its own training rows, and shows only how well it can memorise. “Problem "
+                "only” sees the digits and carries, and no hidden state."
             )
             panel = metric_lines(own[own["arm"] != "length only"], "auc", "Area under the ROC curve")
         subject = "whether the answer will be right" if kind == "binary" else target
@@ -159,7 +159,7 @@ def _positions(probes: pd.DataFrame) -> Iterator[Figure]:
         yield Figure(
             f"Where {target} can be read" + " exactly" * (kind == "digits"),
             "One probe for each layer and position, with the prompt running down the rows. Brighter is better. "
-            f"Before a number appears, nothing can beat its control. {counted(probe)} test problems.",
+            f"Before a number appears, only what the other operand gives away can be read. {counted(probe)} test problems.",
             "probes",
             panels,
         )
@@ -205,7 +205,8 @@ def _transfer(table: pd.DataFrame) -> Figure:
     shown = table[table["metric"].isin(["aacc", "exact"]) & (table["kind"] != "circular")]
     return Figure(
         "The saved probes on other prompts",
-        f"Each operand's probe, unchanged, on another template and another operation. {counted(shown)} problems.",
+        f"Each operand's probe, unchanged, on another template and another operation. Where the prompts are "
+        f"the same up to a, its probe has nothing new to face. {counted(shown)} problems.",
         "probe_transfer",
         [
             ranges(own, f"{kind} probes", "condition", _METRICS[own["metric"].iloc[0]], series="target")
