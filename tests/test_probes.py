@@ -226,6 +226,6 @@ def test_a_saved_probe_keeps_its_worked_examples(on_adder, adder, words):
     problems = numlever.data(digits=2, n=100)
     result = on_adder("probe", problems, target="b", shots=2, seed=3)
     layer = result.summary["probe.b.r2"]["setting"]["layer"]
-    fitted = result.tables["probe_predictions"].query("layer == @layer")
+    fitted = result.tables["probe_predictions"].query(f"layer == {layer}")
     read = numlever.read(adder, result.folder / "probes/b.magnitude.safetensors", problems, tokenizer=words)["read"]
     np.testing.assert_allclose(np.log2(read[fitted["row"]]), fitted["read"], atol=1e-3)

@@ -9,13 +9,16 @@ from numlever.settings import Settings
 
 # A quick run spends its rows where the intervals need them: 80/10/10 would take 2,000 for 200 test rows.
 QUICK = {"train": 400, "val": 100, "test": 200}
+QUICK_LENGTHS = (5,)
 PAPER_LENGTHS = tuple(range(2, 11))
 PAPER_ROWS_EACH = 1000
 PAPER_ROWS_ALONE = 10_000  # its sets of one length
 
 
-def choose_problems(settings: Settings, given: Sequence[Problem] | None = None, length: int = 5) -> list[Problem]:
-    """The given problems, a file's, or generated ones. `length` is the command's usual one."""
+def choose_problems(
+    settings: Settings, given: Sequence[Problem] | None = None, length: int | None = None
+) -> list[Problem]:
+    """The given problems, a file's, or generated ones. `length` is the command's own default, if any."""
     if given is None and settings.data is None:
         return _generated(settings, length)
     if given is not None and settings.data is not None:
@@ -32,9 +35,9 @@ def choose_problems(settings: Settings, given: Sequence[Problem] | None = None, 
     return subsample(problems, settings.n, settings.seed) if settings.n else problems
 
 
-def _generated(settings: Settings, length: int) -> list[Problem]:
+def _generated(settings: Settings, length: int | None) -> list[Problem]:
     full = settings.size == "full"
-    lengths = settings.digits or (PAPER_LENGTHS if full and length == 5 else (length,))
+    lengths = settings.digits or ((length,) if length else PAPER_LENGTHS if full else QUICK_LENGTHS)
     if settings.n:
         wanted = quotas(settings.n)
     elif full:

@@ -159,7 +159,8 @@ def _positions(probes: pd.DataFrame) -> Iterator[Figure]:
         yield Figure(
             f"Where {target} can be read" + " exactly" * (kind == "digits"),
             "One probe for each layer and position, with the prompt running down the rows. Brighter is better. "
-            f"Before a number appears, only what the other operand gives away can be read. {counted(probe)} test problems.",
+            f"Before a number appears, only what the other operand gives away can be read. "
+            f"{counted(probe)} test problems.",
             "probes",
             panels,
         )
