@@ -64,7 +64,7 @@ def workloads(model: Model, rows: int, train_rows: int, layer_step: int, max_tok
         oracle, norms, closing = directions.oracle(lab)[0], Scales(lab).norms, directions.closing_token(lab)
     half = max(rows // 2, 1)
     donors = Wording().prompts([donor_of(problems[row]) for row in test[:half]], model.tokenizer)
-    many = Wording().prompts(draw_problems("add", [4], {"train": 2 * rows}), model.tokenizer)
+    many = Wording().prompts(draw_problems("add", [4], {"train": 4 * rows}), model.tokenizer)
     ids, donor_ids, many_ids = (torch.tensor([p.ids for p in each], device=device) for each in (prompts, donors, many))
 
     def generate(cells: list[Any]) -> list[list[tuple[int, ...]]]:
