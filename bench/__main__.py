@@ -13,7 +13,7 @@ from bench import sweeps
 from bench.ridge import compare_ridge
 from bench.scaling import compare_sizes
 from bench.subjects import SHAPES, subject
-from bench.workloads import workloads
+from bench.workloads import Workloads
 from numlever.model import load_model
 from numlever.settings import DEFAULT_MODEL, Settings
 
@@ -45,12 +45,12 @@ def main(arguments: list[str] | None = None) -> int:
     results, faults = [], []
     if set(options.only) & set(sweeps.TARGETS):
         peers = sweeps.make_peers(options.peers, model, options.max_tokens)
-        for workload in workloads(model, options.rows, options.train_rows, options.layer_step, options.max_tokens):
-            if workload.name in options.only:
-                own = workload.thinned(options.sample)
-                results.append(sweeps.compare(own, model, peers, options.rounds, options.all_cells))
-                faults += sweeps.faults(results[-1], dtype)
-                print(sweeps.describe(results[-1]), flush=True)
+        workloads = Workloads(model, options.rows, options.train_rows, options.layer_step, options.max_tokens)
+        for name in (name for name in sweeps.TARGETS if name in options.only):
+            workload = getattr(workloads, name)().thinned(options.sample)
+            results.append(sweeps.compare(workload, model, peers, options.rounds, options.all_cells))
+            faults += sweeps.faults(results[-1], dtype)
+            print(sweeps.describe(results[-1]), flush=True)
     if "ridge" in options.only:
         results += compare_ridge(model.n_layers, model.d_model, options.rounds)
     if "scaling" in options.only:

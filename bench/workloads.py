@@ -16,9 +16,9 @@ from numlever.experiments.patching import donor_of, grid_positions, patch_grid
 from numlever.experiments.steering import directions
 from numlever.experiments.steering.trials import Scales
 from numlever.experiments.work import Work
-from numlever.model import Add, Model
+from numlever.model import Add, Cell, Model
 from numlever.problems import draw_problems
-from numlever.prompts import Wording
+from numlever.prompts import Prompt, Wording
 from numlever.runs import Results, UnitStore
 from numlever.settings import Settings
 
@@ -50,94 +50,104 @@ def fresh_work(model: Model, max_tokens: int) -> Iterator[Work]:
         yield Work(model, model.stop_rule(max_tokens), UnitStore(Path(folder)), "bench", quiet=True)
 
 
-def workloads(model: Model, rows: int, train_rows: int, layer_step: int, max_tokens: int) -> list[Workload]:
-    problems = draw_problems("add", [4], {"train": train_rows, "val": max(train_rows // 8, 4), "test": rows})
-    layers, device = list(range(model.n_layers)), model.network.device
-    with fresh_work(model, max_tokens) as work:
-        lab = Lab(work, Results(Path(), {}), Settings(), problems, lambda _: None, keep=["last"])
-        test = lab.rows("test")
-        prompts, clean = [lab.prompts[row] for row in test], [lab.clean.tokens[row] for row in test]
-        try:
-            direction = directions.magnitude(lab)
-        except directions.Unavailable:  # random weights give no numbers to fit a probe to
-            direction = directions.random(lab)
-        oracle, norms, closing = directions.oracle(lab)[0], Scales(lab).norms, directions.closing_token(lab)
-    half = max(rows // 2, 1)
-    donors = Wording().prompts([donor_of(problems[row]) for row in test[:half]], model.tokenizer)
-    many = Wording().prompts(draw_problems("add", [4], {"train": 4 * rows}), model.tokenizer)
-    ids, donor_ids, many_ids = (torch.tensor([p.ids for p in each], device=device) for each in (prompts, donors, many))
+class Workloads:
+    """Four-digit sums, and the directions that the sweeps need. Each public method builds one workload."""
 
-    def generate(cells: list[Any]) -> list[list[tuple[int, ...]]]:
+    def __init__(self, model: Model, rows: int, train_rows: int, layer_step: int, max_tokens: int) -> None:
+        self.model, self.rows, self.layer_step, self.max_tokens = model, rows, layer_step, max_tokens
+        self.layers = list(range(model.n_layers))
+        problems = draw_problems("add", [4], {"train": train_rows, "val": max(train_rows // 8, 4), "test": rows})
         with fresh_work(model, max_tokens) as work:
-            return [answers.tokens for answers in work.generate("", prompts, [(), *cells])[1:]]
+            lab = Lab(work, Results(Path(), {}), Settings(), problems, lambda _: None, keep=["last"])
+            self.test = lab.rows("test")
+            self.problems, self.prompts, self.clean = (
+                [each[row] for row in self.test] for each in (problems, lab.prompts, lab.clean.tokens)
+            )
+            try:
+                self.direction = directions.magnitude(lab)
+            except directions.Unavailable:  # random weights give no numbers to fit a probe to
+                self.direction = directions.random(lab)
+            self.boost, self.closing = directions.oracle(lab)[0], directions.closing_token(lab)
+            self.norms = Scales(lab).norms
 
-    at = ["a.last", "b.last", "last"]
+    def capture(self) -> Workload:
+        at = ["a.last", "b.last", "last"]
+        prompts = Wording().prompts(draw_problems("add", [4], {"train": 4 * self.rows}), self.model.tokenizer)
+        batches, places = self._ids(prompts).split(self.rows), [prompts[0].index(name) for name in at]
 
-    def our_states() -> list[torch.Tensor]:
-        with fresh_work(model, max_tokens) as work:
-            shards = work.read("", many, at, layers).shards
-            states = np.concatenate([work.store.part(key, "states") for key, _ in shards], axis=2)
-        order = np.argsort(np.concatenate([shard for _, shard in shards]))
-        return [torch.from_numpy(states).permute(2, 0, 1, 3)[order]]
+        def ours() -> list[torch.Tensor]:
+            with fresh_work(self.model, self.max_tokens) as work:
+                shards = work.read("", prompts, at, self.layers).shards
+                states = np.concatenate([work.store.part(key, "states") for key, _ in shards], axis=2)
+            order = np.argsort(np.concatenate([shard for _, shard in shards]))
+            return [torch.from_numpy(states).permute(2, 0, 1, 3)[order]]
 
-    def their_states(peer: Peer, _: list[int]) -> list[torch.Tensor]:
-        places = [many[0].index(name) for name in at]
-        return [torch.cat([peer.capture(batch, places) for batch in many_ids.split(rows)])]
+        def theirs(peer: Peer, _: list[int]) -> list[torch.Tensor]:
+            return [torch.cat([peer.capture(batch, places) for batch in batches])]
 
-    capture = Workload("capture", 1, our_states, their_states, [0], about=f"{len(many)} rows")
+        return Workload("capture", 1, ours, theirs, [0], about=f"{len(prompts)} rows")
 
-    patched, positions = layers[(layer_step - 1) // 2 :: layer_step], grid_positions(None, prompts)
-    grid = [(layer, prompts[0].index(name)) for layer in patched for name in positions]
+    def patching(self) -> Workload:
+        rows = max(self.rows // 2, 1)
+        prompts = self.prompts[:rows]
+        donors = Wording().prompts([donor_of(problem) for problem in self.problems[:rows]], self.model.tokenizer)
+        layers, positions = self.layers[(self.layer_step - 1) // 2 :: self.layer_step], grid_positions(None, prompts)
+        grid = [(layer, prompts[0].index(name)) for layer in layers for name in positions]
 
-    def our_grid() -> list[list[tuple[int, ...]]]:
-        with fresh_work(model, max_tokens) as work:
-            return [
-                answers.tokens for answers in patch_grid(work, prompts[:half], donors, patched, positions)[1].values()
-            ]
+        def ours() -> list[list[tuple[int, ...]]]:
+            with fresh_work(self.model, self.max_tokens) as work:
+                return [answers.tokens for answers in patch_grid(work, prompts, donors, layers, positions)[1].values()]
 
-    patching = Workload(
-        "patching",
-        len(grid),
-        our_grid,
-        lambda peer, cells: peer.patch(ids[:half], donor_ids, [grid[cell] for cell in cells]),
-        [depth * len(positions) + k for k, depth in enumerate(_spread(len(patched), len(positions)))],
-        clean[:half],
-        f"{half} rows, {len(patched)} layers x {len(positions)} positions",
-    )
+        return Workload(
+            "patching",
+            len(grid),
+            ours,
+            lambda peer, cells: peer.patch(self._ids(prompts), self._ids(donors), [grid[cell] for cell in cells]),
+            [depth * len(positions) + k for k, depth in enumerate(_spread(len(layers), len(positions)))],
+            self.clean[:rows],
+            f"{rows} rows, {len(layers)} layers x {len(positions)} positions",
+        )
 
-    def windows(relative: float) -> list[dict[int, torch.Tensor]]:
-        vectors = {layer: direction.edit(layer, relative * norms[layer], ()).vector for layer in layers}
-        return [{layer: vectors[layer] for layer in layers[s : s + WINDOW]} for s in range(len(layers) - WINDOW + 1)]
+    def steering(self) -> Workload:
+        def steer(cells: list[dict[int, torch.Tensor]]) -> list[list[tuple[int, ...]]]:
+            return self._generate([tuple(Add(layer, "answer", v) for layer, v in cell.items()) for cell in cells])
 
-    def steer(cells: list[dict[int, torch.Tensor]]) -> list[list[tuple[int, ...]]]:
-        return generate([tuple(Add(layer, "answer", vector) for layer, vector in cell.items()) for cell in cells])
+        # The weakest strength that changes enough answers: a stronger one would only lengthen the peers' batches.
+        for relative in RELATIVE_STRENGTHS:
+            vectors = {k: self.direction.edit(k, relative * self.norms[k], ()).vector for k in self.layers}
+            windows = [{k: vectors[k] for k in range(s, s + WINDOW)} for s in self.direction.starts(WINDOW)]
+            if changed_share(steer(windows[1::4]), self.clean) >= LEAST_CHANGED + 0.05:
+                break
+        return Workload(
+            "steering",
+            len(windows),
+            lambda: steer(windows),
+            lambda peer, cells: peer.steer(self._ids(self.prompts), [windows[cell] for cell in cells]),
+            sorted(set(_spread(len(windows), 6))),
+            self.clean,
+            f"{self.rows} rows, {self.direction.name} direction at {relative:g} x norm, windows of {WINDOW}",
+        )
 
-    # The weakest strength that changes enough answers: a stronger one would only lengthen the peers' batches.
-    for relative in RELATIVE_STRENGTHS:
-        steered = windows(relative)
-        if changed_share(steer(steered[1::4]), clean) >= LEAST_CHANGED + 0.05:
-            break
-    steering = Workload(
-        "steering",
-        len(steered),
-        lambda: steer(steered),
-        lambda peer, cells: peer.steer(ids, [{k: v.to(device) for k, v in steered[c].items()} for c in cells]),
-        sorted(set(_spread(len(steered), 6))),
-        clean,
-        f"{rows} rows, {direction.name} direction at {relative:g} x norm, windows of {WINDOW}",
-    )
+    def oracle(self) -> Workload:
+        targets = [[*prompt.answer_ids, self.closing] for prompt in self.prompts]
+        edits = [(self.boost.edit(self.layers[-1], strength, self.test),) for strength in ORACLE_STRENGTHS]
+        return Workload(
+            "oracle",
+            len(edits),
+            lambda: self._generate(edits),
+            lambda peer, cells: peer.oracle(self._ids(self.prompts), targets, [ORACLE_STRENGTHS[c] for c in cells]),
+            _spread(len(edits), 4),
+            self.clean,
+            f"{self.rows} rows",
+        )
 
-    targets = [[*prompt.answer_ids, closing] for prompt in prompts]
-    boosting = Workload(
-        "oracle",
-        len(ORACLE_STRENGTHS),
-        lambda: generate([(oracle.edit(layers[-1], strength, test),) for strength in ORACLE_STRENGTHS]),
-        lambda peer, cells: peer.oracle(ids, targets, [ORACLE_STRENGTHS[cell] for cell in cells]),
-        _spread(len(ORACLE_STRENGTHS), 4),
-        clean,
-        f"{rows} rows",
-    )
-    return [capture, patching, steering, boosting]
+    def _ids(self, prompts: list[Prompt]) -> torch.Tensor:
+        return torch.tensor([prompt.ids for prompt in prompts], device=self.model.network.device)
+
+    def _generate(self, cells: list[Cell]) -> list[list[tuple[int, ...]]]:
+        """With the clean run beside the cells, as the experiments have it."""
+        with fresh_work(self.model, self.max_tokens) as work:
+            return [answers.tokens for answers in work.generate("", self.prompts, [(), *cells])[1:]]
 
 
 def changed_share(cells: Sequence[Sequence[Sequence[int]]], clean: Sequence[tuple[int, ...]]) -> float:

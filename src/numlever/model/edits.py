@@ -48,7 +48,7 @@ class Edit:
         for value in (getattr(self, each.name) for each in fields(self)):
             if isinstance(value, Tensor):
                 sha.update(f"{value.dtype}{value.shape}".encode())
-                sha.update(value.detach().cpu().contiguous().view(torch.uint8).numpy())
+                sha.update(value.detach().cpu().contiguous().view(torch.uint8).numpy().data)
             else:
                 sha.update(f"{value!r},".encode())
         return sha.hexdigest()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from numlever.errors import NumleverError
-from numlever.model.batching import is_out_of_memory, lanes_that_fit
+from numlever.model.batching import CPU_READ_LANES, MOST_LANES, is_out_of_memory, lanes_that_fit
 from numlever.model.edits import Cell, Replace
 from numlever.model.engines import PlainEngine, SharingEngine
 from numlever.model.lanes import Lanes
@@ -64,7 +64,7 @@ class Model:
             engine = self.engine(self.network, lanes)
             engine.advance(np.arange(len(lanes)), length, max(layers), reader.watcher(lanes))
 
-        self._in_batches(prompts, wanted, run)
+        self._in_batches(prompts, wanted, run, CPU_READ_LANES if self.network.device.type == "cpu" else MOST_LANES)
         return self._finite(reader.states)
 
     def generate(
@@ -135,7 +135,9 @@ class Model:
             )
         return weight.detach()[list(tokens)].float().cpu()
 
-    def _in_batches(self, prompts: Sequence[Prompt], wanted: np.ndarray, run: Callable[[np.ndarray], None]) -> None:
+    def _in_batches(
+        self, prompts: Sequence[Prompt], wanted: np.ndarray, run: Callable[[np.ndarray], None], most: int = MOST_LANES
+    ) -> None:
         """Calls `run` on (row, cell) pairs. A batch has one prompt length, so nothing is ever padded."""
         by_length: dict[int, list[tuple[int, Any]]] = defaultdict(list)
         for row in sorted(range(len(prompts)), key=lambda row: prompts[row].ids):
@@ -144,7 +146,7 @@ class Model:
             batch
             for pairs in by_length.values()
             if pairs
-            for batch in np.array_split(np.array(pairs), -(-len(pairs) // self.batch))
+            for batch in np.array_split(np.array(pairs), -(-len(pairs) // min(self.batch, most)))
         ]
         with self.network.running():
             while queue:

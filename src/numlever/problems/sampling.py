@@ -62,7 +62,7 @@ def _pairs(values: range, rng: random.Random, listed: bool) -> Iterator[tuple[in
         rng.shuffle(pairs)
         yield from pairs
         return
-    seen = set()
+    seen: set[tuple[int, int]] = set()
     while len(seen) < (values.stop - values.start) ** 2:
         pair = rng.randrange(values.start, values.stop), rng.randrange(values.start, values.stop)
         if pair not in seen:

@@ -146,7 +146,7 @@ def scatter(table: pd.DataFrame, title: str, x: str, y: str, unit: str) -> Spec:
     ends = pd.DataFrame({x: [table[x].min(), table[x].max()]})
     equal = _chart(ends, [x]).mark_line(color=GREYS[0], strokeDash=DASHES[0], strokeWidth=1)
     across = alt.X(f"{x}:Q", scale=scale, title=f"{x}{unit}")
-    up = {"scale": scale, "title": f"{y}{unit}"}
+    up: dict[str, Any] = {"scale": scale, "title": f"{y}{unit}"}
     return _finish(
         alt.layer(dots.encode(across, alt.Y(f"{y}:Q", **up)), equal.encode(across, alt.Y(f"{x}:Q", **up))),
         title,

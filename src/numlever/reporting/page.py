@@ -57,4 +57,5 @@ def _write(
 @cache
 def _vega() -> str:
     """Vega, Vega-Lite and vega-embed as one script, safe inside a script element."""
-    return re.sub(r"</(?=script)", r"<\\/", vl_convert.javascript_bundle(None), flags=re.IGNORECASE)
+    bundle = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
+    return re.sub(r"</(?=script)", r"<\\/", bundle, flags=re.IGNORECASE)

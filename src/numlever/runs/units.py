@@ -53,5 +53,5 @@ class UnitStore:
 def _checksum(key: str, arrays: Arrays) -> str:
     value = zlib.crc32(key.encode())
     for name, array in sorted(arrays.items()):
-        value = zlib.crc32(array, zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), value))
+        value = zlib.crc32(array.reshape(-1).data, zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), value))
     return str(value)
