@@ -28,7 +28,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only", nargs="+", default=PARTS, choices=PARTS)
     parser.add_argument("--peers", nargs="+", default=list(sweeps.PEERS), choices=sweeps.PEERS)
-    parser.add_argument("--rows", type=int, default=64, help="patching takes half as many, and capture four times")
+    parser.add_argument("--rows", type=int, default=64, help="patching takes half as many, and capture twice")
     parser.add_argument("--train-rows", type=int, default=256, help="for the magnitude direction")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--layer-step", type=int, default=2, help="patch every so many layers")

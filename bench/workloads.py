@@ -72,7 +72,7 @@ class Workloads:
 
     def capture(self) -> Workload:
         at = ["a.last", "b.last", "last"]
-        prompts = Wording().prompts(draw_problems("add", [4], {"train": 4 * self.rows}), self.model.tokenizer)
+        prompts = Wording().prompts(draw_problems("add", [4], {"train": 2 * self.rows}), self.model.tokenizer)
         batches, places = self._ids(prompts).split(self.rows), [prompts[0].index(name) for name in at]
 
         def ours() -> list[torch.Tensor]:

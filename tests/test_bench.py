@@ -9,7 +9,7 @@ def test_the_benchmark_runs_and_plain_hooks_give_numlevers_answers():
     options = "--model tiny --rows 3 --train-rows 12 --rounds 1 --max-tokens 5 --all-cells --peers hooks hand-written"
     assert main([*options.split(), "--only", "capture", "patching", "steering", "oracle", "--json", "out.json"]) == 0
     results = json.loads(Path("out.json").read_text())
-    assert [result["agreement"]["hooks"] for result in results] == [[12, 12], [28, 28], [9, 9], [24, 24]]
+    assert [result["agreement"]["hooks"] for result in results] == [[6, 6], [28, 28], [9, 9], [24, 24]]
 
 
 def test_a_peers_set_up_counts_once():

@@ -10,7 +10,7 @@ from numlever.model.cache import SPARE_TOKENS
 FEWEST_TOKENS = 48  # allowed for in each lane, as some answers run on
 CPU_BUDGET = 4.4e9  # bytes, if every lane ran every layer; a sweep's lanes share about half
 MOST_LANES = 4096
-CPU_READ_LANES = 100  # a read has no decoding to amortise, and small batches reuse their memory
+CPU_READ_LANES = 128  # a read has no decoding to amortise, and small batches reuse their memory
 
 
 def bytes_per_lane(config: Any, itemsize: int, tokens: int) -> int:
