@@ -126,11 +126,11 @@ def _probes(figures: dict[str, Figure]) -> Iterator[str]:
 
 
 def _patching(figures: dict[str, Figure]) -> Iterator[str]:
-    if effect := figures.get("patch.effect"):
+    if effect := figures.get("patch.median_effect"):
         yield (
-            f"Patching moves the answer most at {where(effect)}: by {number(effect, 2)} times the distance to the "
-            f"donor's answer, on average over {effect['n']:,} problems; the median is "
-            f"{figures['patch.median_effect']['value']:.2f}. The largest of many cells overstates."
+            f"Of all cells, patching moves the answer most at {where(effect)}: by a median of {number(effect, 2)} "
+            f"times the distance to the donor's answer, over {effect['n']:,} problems. The mean there is "
+            f"{number(figures['patch.effect'], 2)}."
         )
 
 

@@ -70,7 +70,8 @@ def patch(lab: Lab) -> None:
         "patch", [row for (layer, at), own in figures.items() for row in estimate_rows(own, layer=layer, position=at)]
     )
     if figures:
-        layer, at = max(figures, key=lambda key: figures[key]["mean_effect"].value or 0)
+        # By the median, since one answer with a digit too many can decide a mean.
+        layer, at = max(figures, key=lambda key: figures[key]["median_effect"].value or 0)
         lab.headline("patch.effect", figures[layer, at]["mean_effect"], layer=layer, at=at)
         lab.headline("patch.median_effect", figures[layer, at]["median_effect"], layer=layer, at=at)
     _record_digit_table(lab, patched, pairs)
