@@ -16,6 +16,7 @@ pytestmark = pytest.mark.download
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-360M", "gpt2"])
 def test_text_equals_plain_greedy_generation_on_mixed_lengths(name):
     model = load_model(name, None, Settings(dtype="float32", device="cpu"))
+    assert len(model.revision) == 40
     hf, words = model.network.hf, model.tokenizer
     problems = [*numlever.data(digits="1-6", n=12), Problem(7, 362), Problem(1234567, 1000, "sub")]
     answers = numlever.eval(hf, problems, tokenizer=words, progress=False).tables["answers"]

@@ -139,7 +139,7 @@ class Job:
 
     def _record(self, model: Model) -> dict[str, Any]:
         about = describe(model.network.hf) | {"layers": model.n_layers, "d_model": model.d_model}
-        about["revision"] = about["revision"] or self.settings.revision
+        about["revision"] = model.revision
         dtype = str(model.dtype).removeprefix("torch.")
         settings = {name: getattr(self.settings, name) for name in settings_of(self.command)}
         if self.target:

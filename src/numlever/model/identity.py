@@ -21,7 +21,6 @@ def name_of(hf: Any) -> str:
 def describe(hf: Any) -> dict[str, Any]:
     return {
         "name": name_of(hf),
-        "revision": getattr(hf.config, "_commit_hash", None),
         "architecture": type(hf).__name__,
         "fingerprint": fingerprint(hf),
         "signature": signature(hf),

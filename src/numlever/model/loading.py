@@ -21,13 +21,15 @@ from numlever.settings import Settings
 def load_model(source: Any, tokenizer: Any, settings: Settings) -> Model:
     """`source` is a hub name, a folder, a transformers model, or a (model, tokenizer) pair."""
     hf, tokenizer = _unpack(source, tokenizer, settings)
+    commit = None
     if isinstance(hf, str):
-        device = choose_device(settings.device)
+        device, commit = choose_device(settings.device), _commit(hf, settings)
         with _explained(hf):
             hf = AutoModelForCausalLM.from_pretrained(
                 hf, dtype=choose_dtype(settings.dtype, device), device_map=device, **_origin(settings)
             )
     model = Model(hf, tokenizer)
+    model.revision = commit or settings.revision
     self_check(model)
     return model
 
@@ -86,6 +88,14 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+def _commit(name: str, settings: Settings) -> str | None:
+    """The hub commit that a name stands for, which the cache keeps as the name of its folder."""
+    with _explained(name):
+        config = cached_file(name, "config.json", revision=settings.revision or "main", local_files_only=True)
+    folder = Path(config or "").parent
+    return folder.name if folder.parent.name == "snapshots" else None
 
 
 def _origin(settings: Settings) -> dict[str, Any]:

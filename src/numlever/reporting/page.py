@@ -22,10 +22,14 @@ def write_report(results: Results, path: Path) -> None:
     problems, model = record["problems"], record["model"]
     digits = problems["digits"]
     lengths = f"{digits[0]}" if len(digits) == 1 else f"{digits[0]} to {digits[-1]}"
-    about = (
-        f"numlever {record['command']} · {', '.join(problems['ops'])}, {lengths} digits · {problems['train']:,} train, "
-        f"{problems['val']:,} validation and {problems['test']:,} test problems · {model['layers']} layers, "
-        f"{record['dtype']} on {record['device']}"
+    splits = "{train:,} train, {val:,} validation and {test:,} test problems".format(**problems)
+    about = " · ".join(
+        [
+            f"numlever {record['command']}",
+            f"{', '.join(problems['ops'])}, {lengths} digits",
+            *([] if record["command"] == "patch" else [splits]),  # it scores only the rows that its figures name
+            f"{model['layers']} layers, {record['dtype']} on {record['device']}",
+        ]
     )
     settings = {name: value for name, value in record["settings"].items() if value is not None}
     details = {"revision": model["revision"], **settings, "dtype": record["dtype"], "batch": record["batch"]}

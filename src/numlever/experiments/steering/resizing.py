@@ -27,7 +27,7 @@ from numlever.stats import Estimate, median, paired_difference, rate
 RESIZING = {"magnitude": directions.magnitude, "null": directions.null}
 COARSE_WINDOWS = 7
 PAPER_STRENGTH = (2.0, "absolute")
-RELATIVE = {"quick": (0.03, 0.1), "full": (0.01, 0.03, 0.1)}
+RELATIVE = {"quick": (0.03, 0.1, 0.3), "full": (0.01, 0.03, 0.1, 0.3)}
 WIDTHS = {"quick": (6,), "full": (6, 5)}
 DOUBLE = (1.0, "probed")  # Eq. 10-12: raise the probed log2 by 1
 NEAR = 0.1  # in log2: how close to doubled or halved counts as having set the value
