@@ -14,10 +14,9 @@ import numlever
 from bench.subjects import subject
 from bench.timing import timed
 
-# The smaller size fills a batch. Below that, memory still grows with the rows.
 CASES: dict[str, tuple[int, dict[str, Any]]] = {
     "probe": (600, {"target": "a,b", "digits": 5}),
-    "patch": (16, {"layers": "14-29"}),
+    "patch": (20, {"layers": "4,12,20"}),
 }
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 from numlever.reporting.charts import Figure, Spec, Tables, counted, lines, ranges
 from numlever.reporting.findings import strength_label
 
+SAMPLES = 4
 _ARMS = {"direction": "direction", "random": "random control", "zero": "strength 0"}
 _UNITS = {"fixed": "wrong answers made right", "kept": "right answers still right"}
 
@@ -41,6 +42,7 @@ def figures(tables: Tables) -> Iterator[Figure]:
             columns={"setting": "strength"}
         ),
     )
+    yield from _samples(tables["fixing_answers"])
     curve = test.query("direction == 'oracle' and arm == 'direction' and scale == 'absolute'")
     if not curve.empty:
         yield Figure(
@@ -58,6 +60,19 @@ def figures(tables: Tables) -> Iterator[Figure]:
         "fixing",
         [panel for name, own in searched.groupby("direction", sort=False) for panel in _by_layer(str(name), own)],
     )
+
+
+def _samples(answers: pd.DataFrame) -> Iterator[Figure]:
+    own = answers[answers["arm"].eq("direction") & answers["direction"].ne("oracle")]
+    was, now = (own[name].eq(own["answer"]).fillna(False).astype(bool) for name in ("clean", "predicted"))
+    fixed = own[now & ~was].groupby("direction", sort=False).head(SAMPLES)
+    if not fixed.empty:
+        yield Figure(
+            "What fixed answers look like",
+            "Look at the form as well as the number: a direction can help just by making the model restate the sum.",
+            "fixing_answers",
+            rows=fixed.assign(text=fixed["text"].map(repr))[["direction", "problem", "clean", "text"]],
+        )
 
 
 def _measured(table: pd.DataFrame) -> Iterator[tuple[object, pd.DataFrame]]:
