@@ -8,28 +8,54 @@ from numlever.problems import Problem
 from numlever.version import __version__
 
 if TYPE_CHECKING:
-    from numlever.commands.functions import data, eval, inspect, patch, probe, read, report, steer, study
+    from numlever.commands.functions import (
+        ask,
+        data,
+        eval,
+        export,
+        inspect,
+        map,
+        patch,
+        probe,
+        read,
+        repair,
+        report,
+        steer,
+        study,
+    )
     from numlever.commands.result import Result
+    from numlever.levers import Lever, Repair
     from numlever.probes import Probe
 
 __all__ = [
+    "Lever",
     "NumleverError",
     "Probe",
     "Problem",
+    "Repair",
     "Result",
     "__version__",
+    "ask",
     "data",
     "eval",
+    "export",
     "inspect",
+    "map",
     "patch",
     "probe",
     "read",
+    "repair",
     "report",
     "steer",
     "study",
 ]
 
-_HOMES = {"Probe": "numlever.probes", "Result": "numlever.commands.result"}
+_HOMES = {
+    "Lever": "numlever.levers",
+    "Repair": "numlever.levers",
+    "Probe": "numlever.probes",
+    "Result": "numlever.commands.result",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,10 @@
 """Which problems a command works on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from numlever.errors import NumleverError
-from numlever.problems import Problem, draw_problems, quotas, read_problems, split_of, subsample
+from numlever.problems import Problem, draw_problems, limits, quotas, split_of, subsample
 from numlever.settings import Settings
 
 # A quick run spends its rows where the intervals need them: 80/10/10 would take 2,000 for 200 test rows.
@@ -16,14 +16,15 @@ PAPER_ROWS_ALONE = 10_000  # its sets of one length
 
 
 def choose_problems(
-    settings: Settings, given: Sequence[Problem] | None = None, length: int | None = None
+    settings: Settings,
+    given: Sequence[Problem] | None = None,
+    length: int | None = None,
+    quick: Mapping[str, int] = QUICK,
 ) -> list[Problem]:
-    """The given problems, a file's, or generated ones. `length` is the command's own default, if any."""
-    if given is None and settings.data is None:
-        return _generated(settings, length)
-    if given is not None and settings.data is not None:
-        raise NumleverError("Both problems and a data file were given. Leave one out.")
-    problems = read_problems(str(settings.data), settings.op) if given is None else list(given)
+    """Some of the given problems, or generated ones. `length` and `quick` are the command's own defaults."""
+    if given is None:
+        return _generated(settings, length, quick)
+    problems = list(given)
     if not problems or not all(isinstance(problem, Problem) for problem in problems):
         raise NumleverError("problems must be a list of Problem, as numlever.data returns, or a file's path.")
     if settings.digits:
@@ -35,13 +36,15 @@ def choose_problems(
     return subsample(problems, settings.n, settings.seed) if settings.n else problems
 
 
-def _generated(settings: Settings, length: int | None) -> list[Problem]:
+def _generated(settings: Settings, length: int | None, quick: Mapping[str, int]) -> list[Problem]:
     full = settings.size == "full"
     lengths = settings.digits or ((length,) if length else PAPER_LENGTHS if full else QUICK_LENGTHS)
+    if settings.n and settings.n > limits.ROWS:
+        raise NumleverError(f"--n is {settings.n:,}, and the limit is {limits.ROWS:,}. Lower it.")
     if settings.n:
         wanted = quotas(settings.n)
     elif full:
         wanted = quotas(PAPER_ROWS_EACH * len(lengths) if len(lengths) > 1 else PAPER_ROWS_ALONE)
     else:
-        wanted = QUICK
+        wanted = dict(quick)
     return draw_problems(settings.op, lengths, wanted, settings.seed, settings.split_by)

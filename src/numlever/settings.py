@@ -16,6 +16,9 @@ MOST_DIGITS = 100
 DIRECTIONS = ("magnitude", "null", "meandiff", "pca", "oracle", "random")
 TARGETS = ("a", "b", "output", "correct")
 ANALYSES = ("exact", "positions", "mlp", "partial", "transfer")
+METHODS = ("vector", "constant", "lowrank", "calculator")
+EXPERIMENTS = ("eval", "probe", "patch", "steer", "map", "repair")
+SAVED_PROMPT = ("template", "shots", "chat", "seed")  # what a probe, lever or repair remembers
 
 Parser = Callable[[str, Any], Any]
 
@@ -104,7 +107,7 @@ def _setting(default: Any, group: str, parse: Parser, typed_as: type, help: str)
 class Settings:
     """None stands for a default that depends on the command, the size or the model."""
 
-    data: str | None = _setting(None, "problems", _text, str, "A JSON Lines file of problems.")
+    data: str | None = _setting(None, "problems", _text, str, "A file of problems: CSV, JSON, Parquet or text.")
     op: str = _setting("add", "problems", _choice(*OPERATIONS), str, "The operation: add, sub or mul.")
     digits: tuple[int, ...] | None = _setting(
         None, "problems", _ranges(1, MOST_DIGITS), str, "Operand lengths, as 5 or 2-10. Default: 5; patch: 4."
@@ -187,7 +190,30 @@ class Settings:
         "Layers in a window of magnitude steering. Default: 6; full: 6,5.",
     )
     search_rows: int | None = _setting(
-        None, "steering", _whole(1), int, "The most validation rows in a search. Default: 40; full: all."
+        None, "search", _whole(1), int, "The most validation rows in a search. Default: 40; full: all."
+    )
+
+    method: tuple[str, ...] | None = _setting(
+        None, "repairs", _list(_choice(*METHODS)), str, f"Repairs to fit, from {','.join(METHODS)}. Default: all."
+    )
+    fit_steps: int | None = _setting(
+        None, "repairs", _whole(1), int, "Steps of gradient descent, of 16 problems each. Default: by method."
+    )
+    rank: int | None = _setting(
+        None, "repairs", _whole(1), int, "The rank of lowrank. Default: what 0.2% of the model's size allows."
+    )
+    wordings: str = _setting(
+        "same", "repairs", _choice("same", "many"), str,
+        "Fit on the same template that is tested, or on many others and never on it.",
+    )  # fmt: skip
+
+    experiments: tuple[str, ...] | None = _setting(
+        None, "study", _list(_choice(*EXPERIMENTS)), str, f"What a study runs, from {','.join(EXPERIMENTS)}."
+    )
+
+    ray: str | None = _setting(None, "cluster", _text, str, "Spread the work over Ray: a cluster's address, or local.")
+    workers: int | None = _setting(
+        None, "cluster", _whole(1), int, "Ray actors, each with its own copy of the model. Default: one a GPU or node."
     )
 
     def __post_init__(self) -> None:
@@ -197,6 +223,8 @@ class Settings:
             object.__setattr__(self, each.name, parsed)
         if self.strength == self.relative == ():
             raise NumleverError("--strength and --relative are both none. Give a strength for one of them.")
+        if self.workers and not self.ray:
+            raise NumleverError("--workers counts Ray actors. Add --ray local, or --ray with a cluster's address.")
         if self.layers:
             object.__setattr__(self, "layers", tuple(sorted(self.layers)))
 
@@ -209,17 +237,28 @@ class Settings:
                 raise unknown(f"setting of {command}:", name, known)
         return cls(**values)
 
+    @classmethod
+    def for_saved(cls, prompt: Mapping[str, Any], values: Mapping[str, Any]) -> "Settings":
+        """A saved file's prompt, unless `values` say otherwise. No other setting is taken from a file."""
+        own = {name: prompt.get(name) for name in SAVED_PROMPT}
+        return cls(**own | {name: value for name, value in values.items() if value is not None})
 
-_RUN = ("problems", "prompt", "model")
+
+_LOOK = ("problems", "prompt", "model")
+_RUN = (*_LOOK, "cluster")
+_SWEEP = (*_RUN, "layers", "sweeps")
 _GROUPS = {
     "data": ("problems",),
-    "inspect": _RUN,
-    "eval": _RUN,
+    "inspect": _LOOK,
     "read": ("prompt", "model"),
+    "ask": ("prompt", "model"),
+    "eval": _RUN,
     "probe": (*_RUN, "layers", "positions", "probes", "ridge"),
-    "patch": (*_RUN, "layers", "positions", "sweeps"),
-    "steer": (*_RUN, "layers", "sweeps", "steering", "ridge"),
-    "study": (*_RUN, "layers", "sweeps", "probes", "steering", "ridge"),
+    "patch": (*_SWEEP, "positions"),
+    "steer": (*_SWEEP, "search", "steering", "ridge"),
+    "map": (*_SWEEP, "search", "ridge"),
+    "repair": (*_SWEEP, "search", "repairs"),
+    "study": (*_SWEEP, "search", "probes", "steering", "ridge", "repairs", "study"),
 }
 
 

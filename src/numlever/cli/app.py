@@ -1,10 +1,13 @@
 """The commands, what they print, and how they exit."""
 
+import io
 import json
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,15 +22,20 @@ from numlever.terminal import printable
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 Model = Annotated[str, typer.Argument(help="A hub name or a folder.")]
+Column = Annotated[int | None, typer.Option(help="For a digit or carry lever: the column, from 0 at the units.")]
+Value = Annotated[int | None, typer.Option(help="The value to write into that column.")]
+Scale = Annotated[float | None, typer.Option(help="A multiple of the saved strength.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of sentences.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the work and its cost, and do none of it.")]
 
 _RUNNING = {
-    "study": ("Evaluation, probes and steering, as one report.", "--digits 4"),
+    "study": ("The experiments below, as one report.", "--digits 4"),
     "eval": ("How well does the model calculate, and where do its digits go wrong?", "--digits 2-6 --n 500"),
     "probe": ("What can be read, at which layer and position?", "--target a --n 4000 --split-by a"),
     "patch": ("Which states does the answer depend on?", "--layers 0,8,16,24,31"),
     "steer": ("What does adding a direction do?", "--direction magnitude,null,random --digits 4"),
+    "map": ("Which readable features are levers, and at which layer?", "--n 2000"),
+    "repair": ("Fit and score edits that fix answers.", "--method vector,calculator"),
 }
 
 
@@ -46,7 +54,8 @@ def _top(
 
 def _running(name: str) -> Callable[..., None]:
     def command(
-        model: Model = DEFAULT_MODEL,
+        model: Annotated[str | None, typer.Argument(help="A hub name or a folder.", show_default=DEFAULT_MODEL)] = None,
+        config: Annotated[Path | None, typer.Option(help="A study file in TOML. Flags go before its keys.")] = None,
         out: Annotated[Path | None, typer.Option(help="The run folder. Default: a new one under runs/.")] = None,
         dry_run: DryRun = False,
         as_json: Json = False,
@@ -54,7 +63,7 @@ def _running(name: str) -> Callable[..., None]:
     ) -> None:
         with _polite_exit():
             result = getattr(numlever, name)(
-                model, out=out, dry_run=dry_run, on_finding=lambda text: _say(text, aside=as_json), **settings
+                model, config=config, out=out, dry_run=dry_run, on_finding=partial(_say, aside=as_json), **settings
             )
             if as_json:
                 work = {"work": result.tables["work"].to_dict("records")} if dry_run else {}
@@ -74,7 +83,7 @@ def _inspect(model: Model = DEFAULT_MODEL, dry_run: DryRun = False, as_json: Jso
 
 
 def _data(
-    file: Annotated[Path | None, typer.Argument(help="A JSON Lines file. Without it, problems are generated.")] = None,
+    file: Annotated[Path | None, typer.Argument(help="CSV, JSON, Parquet or text. Default: generated.")] = None,
     dry_run: DryRun = False,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
     **settings: Any,
@@ -84,13 +93,66 @@ def _data(
         if dry_run:
             _say(f"{len(problems):,} problems would be printed. That takes seconds, little memory and no disk.")
             return
+        from numlever.prompts.templates import question_of
+
         for problem in problems:
-            print(json.dumps({key: getattr(problem, key) for key in ("a", "op", "b", "answer", "split", "question")}))
+            row = {key: getattr(problem, key) for key in ("a", "op", "b", "answer", "split")}
+            print(json.dumps(row | {"question": question_of(problem)}))
+
+
+def _ask(
+    text: Annotated[str, typer.Argument(help="A sum or a question, such as '12345 + 67890'.")],
+    model: Annotated[str | None, typer.Option(help="A hub name or a folder. Default: the saved edit's own.")] = None,
+    repair: Annotated[Path | None, typer.Option(help="A file from a run's repairs/ folder.")] = None,
+    lever: Annotated[Path | None, typer.Option(help="A file from a run's directions/ folder.")] = None,
+    column: Column = None,
+    value: Value = None,
+    scale: Scale = None,
+    strength: Annotated[float | None, typer.Option(help="The oracle's. Default: just over what flips it.")] = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    with _polite_exit():
+        edit = {
+            "repair": repair,
+            "lever": lever,
+            "column": column,
+            "value": value,
+            "scale": scale,
+            "strength": strength,
+        }
+        result = numlever.ask(text, model, dry_run=dry_run, **edit | settings)
+        print(json.dumps(result.summary, indent=2) if as_json else result)
+
+
+def _export(
+    file: Annotated[Path, typer.Argument(help="A constant repair, or a file from a run's directions/ folder.")],
+    to: Annotated[str, typer.Option(help="The format: gguf, a control vector for llama.cpp.")] = "gguf",
+    out: Annotated[Path | None, typer.Option(help="The file to write. Default: the same name, here.")] = None,
+    column: Column = None,
+    value: Value = None,
+    scale: Scale = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    with _polite_exit():
+        if dry_run:
+            _say(f"{file} would be written as {to}. That takes seconds, little memory and a few kB of disk.")
+            return
+        path = numlever.export(file, to=to, out=out, column=column, value=value, scale=scale)
+        print(json.dumps({"file": str(path)}) if as_json else printable(f"Wrote {path}. Use: --control-vector {path}"))
+        _say(
+            "It has no gate: llama.cpp adds it at every token of every text. Only `constant` is fitted so.", aside=True
+        )
 
 
 def _report(
     runs: Annotated[list[Path], typer.Argument(help="One run folder, or several to compare.")],
     out: Annotated[Path | None, typer.Option(help="The HTML file, or a folder for it.")] = None,
+    figures: Annotated[
+        Path | None, typer.Option(help="A folder for the charts as SVG and PDF, and tables as CSV.")
+    ] = None,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
@@ -99,9 +161,9 @@ def _report(
             tables = sum(len(numlever.Result.load(run).tables) for run in runs)
             _say(f"{tables} tables would be drawn. That takes seconds, little memory and a few MB of disk.")
         elif as_json:
-            print(json.dumps({"report": str(numlever.report(*runs, out=out))}))
+            print(json.dumps({"report": str(numlever.report(*runs, out=out, figures=figures))}))
         else:
-            _say(f"Report: {numlever.report(*runs, out=out)}")
+            _say(f"Report: {numlever.report(*runs, out=out, figures=figures)}")
 
 
 def _register(name: str, function: Callable[..., None], summary: str, example: str) -> None:
@@ -112,6 +174,8 @@ for _name, (_summary, _example) in _RUNNING.items():
     _register(_name, _running(_name), _summary, _example)
 _register("inspect", with_settings("inspect", _inspect), "A prompt's tokens and positions; self-checks.", "gpt2")
 _register("data", with_settings("data", _data), "The problems as read, one JSON object a line.", "--digits 3 --n 10")
+_register("ask", with_settings("ask", _ask), "One problem, digit by digit, plain and edited.", "'12345 + 67890'")
+_register("export", _export, "A lever or a repair, for other tools.", "runs/fix/repairs/constant.safetensors --to gguf")
 _register("report", _report, "Draw a report again, or compare several runs.", "runs/first runs/second")
 
 
@@ -122,7 +186,9 @@ def _say(text: str, *, aside: bool = False) -> None:
 @contextmanager
 def _polite_exit() -> Iterator[None]:
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(str(message), aside=True)
+            yield
     except NumleverError as error:
         _say(f"Error: {error}", aside=True)
         raise typer.Exit(2) from None
@@ -132,6 +198,8 @@ def _polite_exit() -> Iterator[None]:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console that lacks a bar or a dash
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -9,28 +9,23 @@ import typer
 
 from numlever.settings import Settings, settings_of
 
-_PANELS = {"problems": "Problems", "prompt": "Prompt", "model": "Model"}
+_PANELS = {"problems": "Problems", "prompt": "Prompt", "model": "Model", "cluster": "Cluster"}
 
 
-def with_settings(command: str, function: Callable[..., None], omit: tuple[str, ...] = ()) -> Callable[..., None]:
+def with_settings(command: str, function: Callable[..., None]) -> Callable[..., None]:
     """Gives `function`, which ends in `**settings`, a flag for each setting of `command`."""
     parameters = [each for each in signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
     for each in fields(Settings):
-        if each.name in settings_of(command) and each.name not in omit:
+        if each.name in settings_of(command):
             option = typer.Option(
                 "--" + each.name.replace("_", "-"),
                 help=each.metadata["help"],
                 rich_help_panel=_PANELS.get(each.metadata["group"], "Experiment"),
+                show_default=False if each.default in (None, False) else str(each.default),
             )
-            kind: Any = each.metadata["type"] if each.default is not None else each.metadata["type"] | None
-            parameters.append(
-                Parameter(
-                    each.name,
-                    Parameter.KEYWORD_ONLY,
-                    default=each.default,
-                    annotation=Annotated[kind, option],
-                )
-            )
+            # None for a flag that is not given, so that a study file or a saved edit can fill it in.
+            annotation: Any = Annotated[each.metadata["type"] | None, option]
+            parameters.append(Parameter(each.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
     function.__signature__ = signature(function).replace(parameters=parameters)  # type: ignore[attr-defined]
     function.__annotations__ = {each.name: each.annotation for each in parameters}
     return function

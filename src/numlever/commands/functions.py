@@ -4,46 +4,51 @@
 `problems` is a list of `Problem` or a file; without it they are generated.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from numlever.errors import NumleverError
+from numlever.commands.arguments import Problems, settle
+from numlever.commands.launching import launch
+from numlever.errors import NumleverError, unknown
 from numlever.problem_sets import choose_problems
-from numlever.problems import Problem
+from numlever.problems import Problem, problem_in
 from numlever.settings import DEFAULT_MODEL, Settings
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from numlever.commands.result import Result
+    from numlever.levers import Lever, Repair
     from numlever.probes import Probe
-
-Problems = Sequence[Problem] | str | Path | None
 
 
 def data(file: str | Path | None = None, **settings: Any) -> list[Problem]:
-    """The problems in a file, or generated ones (`op`, `digits`, `n`, `seed`, `split_by`)."""
-    return choose_problems(*_settle("data", file, settings))
+    """The problems in a file, or generated ones (`op`, `digits`, `n`, `seed`, `split_by`).
 
-
-def study(model: Any = DEFAULT_MODEL, problems: Problems = None, **options: Any) -> "Result":
-    """Evaluation, probes and steering, as one report. With `size="full"`, all of both sources.
-
-    Like `eval`, `probe`, `patch` and `steer`, it takes these beside its settings: `tokenizer`; `out`, the
-    run folder; `dry_run`, to get an estimate instead; `progress=False`, for no bars; and `on_finding`, which
-    is called with each sentence as soon as it is known.
+    Each kind of row that a file cannot give is reported in a warning.
     """
-    return _run("study", model, problems, **options)
+    return _chosen("data", file, settings)[1]
 
 
-def eval(model: Any = DEFAULT_MODEL, problems: Problems = None, **options: Any) -> "Result":
+def study(model: Any = None, problems: Problems = None, **options: Any) -> "Result":
+    """The experiments below, as one report. With `size="full"`, at the sizes of both sources.
+
+    Like every function that makes a run, it takes these beside its settings: `config`, a study file; `tokenizer`;
+    `out`, the run folder; `dry_run`, to get an estimate instead; `progress=False`, for no bars; and `on_finding`,
+    which is called with each sentence as soon as it is known.
+    """
+    return launch("study", model, problems, **options)
+
+
+def eval(model: Any = None, problems: Problems = None, **options: Any) -> "Result":
     """How well the model calculates, and which digits go wrong."""
-    return _run("eval", model, problems, **options)
+    return launch("eval", model, problems, **options)
 
 
 def probe(
-    model: Any = DEFAULT_MODEL,
+    model: Any = None,
     problems: Problems = None,
     *,
     target: str | Sequence[str] | Callable[[Problem], Any] | None = None,
@@ -59,20 +64,101 @@ def probe(
     if callable(target):
         own = getattr(target, "__name__", "")
         label = name or (own if own.isidentifier() else "target")
-        return _run("probe", model, problems, function=(label, target, kind or "number"), **options)
+        return launch("probe", model, problems, function=(label, target, kind or "number"), **options)
     if kind or name:
         raise NumleverError("kind and name describe a target that is a function. Pass one, or leave them out.")
-    return _run("probe", model, problems, target=target, **options)
+    return launch("probe", model, problems, target=target, **options)
 
 
-def patch(model: Any = DEFAULT_MODEL, problems: Problems = None, **options: Any) -> "Result":
+def patch(model: Any = None, problems: Problems = None, **options: Any) -> "Result":
     """Which states the answer depends on: each layer and position in turn is taken from a donor prompt."""
-    return _run("patch", model, problems, **options)
+    return launch("patch", model, problems, **options)
 
 
-def steer(model: Any = DEFAULT_MODEL, problems: Problems = None, **options: Any) -> "Result":
+def steer(model: Any = None, problems: Problems = None, **options: Any) -> "Result":
     """What adding each `direction` does to the answers, beside random directions."""
-    return _run("steer", model, problems, **options)
+    return launch("steer", model, problems, **options)
+
+
+def map(model: Any = None, problems: Problems = None, **options: Any) -> "Result":
+    """Readable beside steerable, for each variable and layer; and why answers go wrong."""
+    return launch("map", model, problems, **options)
+
+
+def repair(model: Any = None, problems: Problems = None, **options: Any) -> "Result":
+    """Fits each `method` of fixing answers, saves it, and scores it beside a few-shot prompt and the oracle."""
+    return launch("repair", model, problems, **options)
+
+
+def ask(
+    text: str | Problem,
+    model: Any = None,
+    *,
+    tokenizer: Any = None,
+    repair: "Repair | str | Path | None" = None,
+    lever: "Lever | str | Path | None" = None,
+    column: int | None = None,
+    value: int | None = None,
+    scale: float | None = None,
+    strength: float | None = None,
+    dry_run: bool = False,
+    **settings: Any,
+) -> "Result":
+    """One problem's logits at each step, and its answer, plain and edited.
+
+    The edit is a saved `repair`; or a saved `lever`, at `scale` times its strength, which for a digit or a carry
+    writes `value` into `column`; or else the oracle, at `strength`. A saved edit brings its own model and prompt.
+    """
+    problem = text if isinstance(text, Problem) else problem_in(str(text))
+    Settings.of("ask", settings)
+    if sum(each is not None for each in (repair, lever, strength)) > 1:
+        raise NumleverError("--repair, --lever and the oracle's --strength are different edits. Give one of them.")
+    if lever is None and (column, value, scale) != (None, None, None):
+        raise NumleverError("--column, --value and --scale describe a lever. Add --lever FILE.")
+    from numlever.commands.asking import ask_model, estimate_asking
+    from numlever.levers import Lever, Repair
+    from numlever.model import load_model
+
+    edit: Lever | Repair | None = None
+    if lever is not None:
+        edit = _set(lever if isinstance(lever, Lever) else Lever.load(lever), column, value, scale, problem)
+    elif repair is not None:
+        edit = repair if isinstance(repair, Repair) else Repair.load(repair)
+    chosen = Settings.for_saved(edit.prompt if edit else {}, settings)
+    source = model if model is not None else edit.model["name"] if edit else DEFAULT_MODEL
+    if dry_run:
+        return estimate_asking(source, tokenizer, chosen, problem)
+    return ask_model(load_model(source, tokenizer, chosen), chosen, problem, edit, strength)
+
+
+def export(
+    file: "Lever | Repair | str | Path",
+    *,
+    to: str = "gguf",
+    out: str | Path | None = None,
+    column: int | None = None,
+    value: int | None = None,
+    scale: float | None = None,
+) -> Path:
+    """Writes a `constant` repair or a lever as a control vector for llama.cpp, and returns its path.
+
+    llama.cpp adds it at every token of every text: there is no gate.
+    """
+    if to != "gguf":
+        raise unknown("--to", to, ["gguf"])
+    from numlever.levers import Lever, Repair
+    from numlever.levers.control_vector import as_lever, write_control_vector
+    from numlever.runs import kind_of
+
+    if isinstance(file, str | Path):
+        out = out or Path(file).with_suffix(".gguf").name
+        file = Repair.load(file) if kind_of(Path(file)) == "repair" else Lever.load(file)
+    if out is None or Path(out).suffix != ".gguf":
+        raise NumleverError("The control vector needs a name that ends in .gguf. Give it as --out.")
+    write_control_vector(
+        _set(as_lever(file) if isinstance(file, Repair) else file, column, value, scale, None), Path(out)
+    )
+    return Path(out)
 
 
 def inspect(
@@ -89,8 +175,8 @@ def inspect(
     """
     from numlever.commands.looking import look_at
 
-    chosen, given = _settle("inspect", problems, settings)
-    return look_at(model, tokenizer, chosen, choose_problems(chosen, given)[0], dry_run)
+    chosen, found = _chosen("inspect", problems, settings)
+    return look_at(model, tokenizer, chosen, found[0], dry_run)
 
 
 def read(
@@ -102,12 +188,15 @@ def read(
 
     loaded = probe if isinstance(probe, Probe) else Probe.load(probe)
     Settings.of("read", settings)
-    chosen = Settings(**loaded.prompt | settings)
-    return read_with(model, tokenizer, chosen, loaded, choose_problems(*_settle("data", problems, {})))
+    chosen = Settings.for_saved(loaded.prompt, settings)
+    return read_with(model, tokenizer, chosen, loaded, _chosen("data", problems, {})[1])
 
 
-def report(*runs: str | Path, out: str | Path | None = None) -> Path:
-    """Draws a finished run's report again, or one that compares several runs. Returns its path."""
+def report(*runs: str | Path, out: str | Path | None = None, figures: str | Path | None = None) -> Path:
+    """Draws a finished run's report again, or one that compares several runs. Returns its path.
+
+    `figures` is a folder for every chart as SVG and PDF, and every table as CSV.
+    """
     from numlever.reporting.page import write_comparison, write_report
     from numlever.runs import Results
 
@@ -118,46 +207,30 @@ def report(*runs: str | Path, out: str | Path | None = None) -> Path:
     path = Path(out) if out else (loaded[0].folder if len(loaded) == 1 else loaded[0].folder.parent) / name
     if path.suffix.lower() not in (".html", ".htm"):
         path = path / name
-    if len(loaded) == 1:
-        write_report(loaded[0], path)
-    else:
-        write_comparison(loaded, path)
+    try:
+        if len(loaded) == 1:
+            write_report(loaded[0], path, Path(figures) if figures else None)
+        else:
+            write_comparison(loaded, path, Path(figures) if figures else None)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise NumleverError(
+            f"The record or tables of {', '.join(map(str, runs))} are not as numlever wrote them ({error!r}). "
+            "Run the same command again to rebuild them."
+        ) from error
     return path
 
 
-def _settle(command: str, problems: Problems, values: dict[str, Any]) -> tuple[Settings, list[Problem] | None]:
-    if isinstance(problems, str | Path):
-        if values.get("data"):
-            raise NumleverError("Two files of problems were given. Leave one out.")
-        return Settings.of(command, values | {"data": problems}), None
-    if isinstance(problems, Problem):
-        problems = [problems]
-    if problems is not None and hasattr(problems, "convert_ids_to_tokens"):
-        raise NumleverError("The second argument is the problems. Pass a tokenizer as tokenizer=...")
-    return Settings.of(command, values), None if problems is None else list(problems)
+def _chosen(command: str, problems: Problems, values: dict[str, Any]) -> tuple[Settings, list[Problem]]:
+    request = settle(command, problems, values)
+    for remark in request.skipped:
+        warnings.warn(remark, stacklevel=3)
+    return request.settings, choose_problems(request.settings, request.given)
 
 
-def _run(
-    command: str,
-    model: Any,
-    problems: Problems,
-    *,
-    tokenizer: Any = None,
-    out: str | Path | None = None,
-    dry_run: bool = False,
-    progress: bool = True,
-    on_finding: Callable[[str], None] | None = None,
-    function: tuple[str, Callable[[Problem], Any], str] | None = None,
-    **values: Any,
-) -> "Result":
-    # A function of the problem needs no answers, just as the operands need none.
-    settings, given = _settle(command, problems, values | ({"target": "a"} if function else {}))
-    from numlever.prompts.templates import resolve
-
-    resolve(settings.template)  # before the seconds that importing torch takes
-    from numlever.commands.running import Job
-
-    job = Job(command, settings, given, function)
-    if dry_run:
-        return job.estimate(model, tokenizer)
-    return job.run(model, tokenizer, out, progress, on_finding or (lambda finding: None))
+def _set(
+    lever: "Lever", column: int | None, value: int | None, scale: float | None, problem: Problem | None
+) -> "Lever":
+    if (column is None) != (value is None):
+        raise NumleverError("--column and --value go together. Give both.")
+    lever = lever if column is None or value is None else lever.writing(value, column, problem)
+    return lever if scale is None else lever.scaled(scale)

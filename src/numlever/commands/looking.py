@@ -5,9 +5,8 @@ from typing import Any
 import pandas as pd
 
 from numlever.commands.result import Result
-from numlever.errors import NumleverError
 from numlever.model import load_model, load_outline
-from numlever.model.identity import is_same_model, name_of
+from numlever.model.identity import name_of, require_same_model
 from numlever.model.loading import differs_from_file
 from numlever.probes import Probe
 from numlever.problems import Problem
@@ -57,12 +56,10 @@ def look_at(source: Any, tokenizer: Any, settings: Settings, problem: Problem, d
 
 def read_with(source: Any, tokenizer: Any, settings: Settings, probe: Probe, problems: list[Problem]) -> pd.DataFrame:
     model = load_model(source, tokenizer, settings)
-    if not is_same_model(model.network.hf, probe.model["signature"]):
-        raise NumleverError(
-            f"The probe was fitted on {probe.model['name']!r}, and {name_of(model.network.hf)!r} has other "
-            "weights. Use that model, or fit a probe on this one."
-        )
+    require_same_model(model.network.hf, probe.model, "probe")
     prompts = Wording.of(settings).prompts(problems, model.tokenizer)
+    for prompt in prompts:
+        prompt.index(probe.at)
     values = []
     for first in range(0, len(prompts), ROWS_AT_ONCE):
         values += probe(model.read(prompts[first : first + ROWS_AT_ONCE], [probe.at], [probe.layer])[0, 0])

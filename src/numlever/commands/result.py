@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from numlever.reporting.findings import findings
+from numlever.reporting.page import write_comparison
 from numlever.runs import Results
 from numlever.terminal import printable
 
@@ -16,7 +17,7 @@ from numlever.terminal import printable
 class Result:
     """Findings in sentences, headline figures, and the tables behind them.
 
-    `folder` and `report` are None for `inspect` and for a dry run, which write nothing.
+    `folder` and `report` are None for `inspect`, `ask` and a dry run, which write nothing.
     """
 
     findings: list[str]
@@ -32,6 +33,24 @@ class Result:
         results = Results.load(Path(folder))
         report = results.folder / "report.html"
         return cls(findings(results), results.summary, results.tables, results.folder, report, results.record)
+
+    @classmethod
+    def joining(cls, results: dict[str, "Result"], folder: Path | None) -> "Result":
+        """Several models' results as one: a `run` column in each table, and one report that compares them."""
+        names = dict.fromkeys(name for result in results.values() for name in result.tables)
+        parts = {
+            name: [r.tables[name].assign(run=run) for run, r in results.items() if name in r.tables] for name in names
+        }
+        report = folder / "comparison.html" if folder else None
+        if report:
+            write_comparison([Results.load(result.folder) for result in results.values() if result.folder], report)
+        return cls(
+            [f"{run}: {finding}" for run, result in results.items() for finding in result.findings],
+            {run: result.summary for run, result in results.items()},
+            {name: pd.concat(own, ignore_index=True) for name, own in parts.items()},
+            folder,
+            report,
+        )
 
     def __repr__(self) -> str:
         lines = [*self.findings, *([f"Report: {self.report}"] if self.report else [])]

@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from numlever.experiments.mapping import whole, writing
 from numlever.experiments.patching import grid_positions
 from numlever.experiments.probing import analyses, plan
+from numlever.experiments.repairing import calculator, descent, gate, material, scoring
 from numlever.experiments.schedule import Part
 from numlever.experiments.steering import directions_of, fixing, resizing
-from numlever.experiments.steering.trials import QUICK_SEARCH_ROWS
+from numlever.experiments.steering.trials import search_rows
 from numlever.model.batching import bytes_per_lane, lanes_that_fit
 from numlever.prompts import Wording
+from numlever.settings import METHODS
 
 EFFICIENCY = 0.7  # of the matrix rate, once attention, norms and copies are paid for
 CELL_DEPTH = 0.75  # the share of the layers that a steered token runs, with answers that leave the clean one
@@ -72,8 +75,10 @@ class Estimator:
             yield step("patch", rows, layers * len(names), rows * (4 * clean + grid), rows * state_bytes * len(names))
             return
         positions = plan.all_positions(settings, prompts) if "probe" in part.steps else []
-        kept = len({*positions, *(["last"] if "steer" in part.steps else [])})
-        if part.steps == ("probe",):
+        kept = len({*positions, *(["last"] if {"steer", "map"} & set(part.steps) else [])})
+        if part.steps == ("repair",):
+            yield step("answer", n, 1, n * clean, n * state_bytes)
+        elif part.steps == ("probe",):
             reach = np.mean([max(map(p.index, positions)) - p.a[0] for p in prompts])
             yield step("read states", n, 1, n * self.token * float(reach), n * kept * state_bytes)
         else:
@@ -96,12 +101,43 @@ class Estimator:
             if "transfer" in extras:
                 rows = count["test"] + analyses.TRANSFER_ROWS
                 yield step("transfer", rows, 1, rows * prompt)
-        if "steer" in part.steps:
-            usual = min(settings.test_rows or n, n if settings.size == "full" else QUICK_SEARCH_ROWS)
-            val, test = (
-                min(count["val"], settings.search_rows or usual),
-                min(count["test"], settings.test_rows or n),
+        if "map" in part.steps:
+            few, columns = settings.search_rows or writing.SEARCH_DIGITS[settings.size], answer - 2
+            test, push = min(count["test"], settings.test_rows or n), 1.3 * self.token / 2 + self.head
+            size = min(count["train"], self.width)
+            fits = layers * (columns + 2) * (6 * count["train"] * self.width * size + 16 * size**3) / self.cpu_rate
+            yield step(
+                "map: read", n, int(layers * columns), n * answer * self.token / 2 + fits, n * answer * state_bytes
             )
+            cells = 2 * layers * (len(writing.STRENGTHS) + writing.CURVE)
+            digits = 4 * columns * min(test, writing.TEST_DIGITS[settings.size])
+            yield step(
+                "map: digits",
+                3 * few,
+                cells,
+                3 * few * (cells * push + 9 * prompt) + 2 * digits * push + 5 * test * clean,
+            )
+            rows = min(count["val"], search_rows(settings) or n)
+            tried = layers if settings.size == "full" or settings.layers else fixing.COARSE_LAYERS + 2
+            cells = tried * (3 * len(fixing.RELATIVE[settings.size]) + 4 * whole.CURVE)
+            yield step("map: whole answers", rows, cells, rows * cells * cell + test * (clean + 4 * cell))
+        if "repair" in part.steps:
+            methods = settings.method or METHODS
+            for name in (name for name in methods if name in descent.RECIPES):
+                recipe = descent.RECIPES[name]
+                rows, back = descent.BATCH * (settings.fit_steps or recipe.steps), 1 - min(recipe.depths)
+                yield step(
+                    f"repair: fit {name}", rows, 1, rows * (clean + back * (cell if name == "vector" else clean)) * 1.2
+                )
+            reads = calculator.ROWS * ("calculator" in methods) + gate.ROWS * bool(set(methods) & set(gate.GATED))
+            yield step(
+                "repair: probes and gate", reads, 1, reads * prompt * material.GATE_DEPTH * 1.5, reads * state_bytes / 2
+            )
+            test = min(count["test"], settings.test_rows or n)
+            rows = test + 5 * min(test, scoring.OTHER_ROWS[settings.size])
+            yield step("repair: score", rows, len(methods) + 3, rows * clean * (3 + 0.6 * len(methods)))
+        if "steer" in part.steps:
+            val, test = min(count["val"], search_rows(settings) or n), min(count["test"], settings.test_rows or n)
             for name, searched, tested in self._steering_cells(part, layers):
                 yield step(f"{name}: search", val, searched, val * (2 * clean + searched * cell))
                 yield step(f"{name}: test", test, tested, test * (clean + tested * cell))

@@ -1,9 +1,9 @@
 """What every experiment is handed: a model, problems, and a run to put its results in."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from numlever.model import Model
 from numlever.problems import Problem, interleave
 from numlever.prompts import Prompt, Wording
 from numlever.runs import Results
-from numlever.settings import Settings
+from numlever.settings import SAVED_PROMPT, Settings
 from numlever.stats import UNMEASURED, Estimate, rate
+
+Made = TypeVar("Made")
 
 
 def estimate_rows(estimates: Mapping[str, Estimate], **keys: Any) -> list[dict[str, Any]]:
@@ -29,6 +31,7 @@ class Lab:
     problems: list[Problem]
     say: Callable[[str], None]
     prefix: str = ""  # of table and figure names, when a study repeats an experiment on other problems
+    generated: bool = False  # whether the problems were drawn, so that more like them can be
     keep: list[str] = field(default_factory=list)  # positions to read while the clean answers are generated
 
     @property
@@ -62,10 +65,26 @@ class Lab:
 
     def also_read(self, positions: Sequence[str]) -> None:
         """Asks, before any work, for states that will be needed, so that one pass gives them all."""
-        for name in positions:
-            inside = all(prompt.index(name) < len(prompt) for prompt in self.prompts)
-            if inside and name not in self.keep:
-                self.keep.append(name)
+        self.keep += [name for name in dict.fromkeys(positions) if name not in self.keep]
+
+    def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        """Lets the experiments of one study share what they would otherwise each make."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    @cached_property
+    def _made(self) -> dict[Hashable, Any]:
+        return {}
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """The model and the prompt that a saved probe, lever or repair belongs to."""
+        about = self.results.record["model"]
+        return {
+            "model": {name: about[name] for name in ("name", "signature", "model_type", "layers")},
+            "prompt": {name: getattr(self.settings, name) for name in SAVED_PROMPT},
+        }
 
     @cached_property
     def clean(self) -> Answers:
@@ -77,14 +96,18 @@ class Lab:
         return np.array([value == p.answer for value, p in zip(self.clean.values, self.problems, strict=True)])
 
     def states(self, positions: Sequence[str]) -> States:
-        if set(positions) <= set(self.keep) and set(positions) <= set(self._clean_states.at):
+        if self.holds(positions):
             return self._clean_states
         return self.work.read("Reading states", self.prompts, list(positions), self.layers)
+
+    def holds(self, positions: Sequence[str]) -> bool:
+        """Whether these states came with the clean answers. The last layer's are then there too."""
+        return set(positions) <= set(self.keep) and set(positions) <= set(self._clean_states.at)
 
     @cached_property
     def _clean_states(self) -> States:
         """The test split goes first, for an early figure that the sorting of rows cannot bias."""
-        at, layers = list(self.keep), self.layers if self.keep else []
+        at, layers = list(self.keep), sorted({*self.layers, self.model.n_layers - 1}) if self.keep else []
         test, rest = np.flatnonzero(self.splits == "test"), np.flatnonzero(self.splits != "test")
         shards = self.work.answer_and_read("Answering test problems", self.prompts, test, at, layers)
         if len(test) and len(rest):

@@ -5,56 +5,75 @@ from dataclasses import dataclass, replace
 
 from numlever.problem_sets import choose_problems
 from numlever.problems import Problem
-from numlever.settings import Settings
+from numlever.settings import EXPERIMENTS, Settings
 
 PATCH_ROWS = {"quick": 32, "full": 100}
 INTERVENTION_DIGITS = 4  # the paper's, where its model is mostly right
 POST_DIGITS = 5
+REPAIR_PROBLEMS = {"train": 100, "val": 50, "test": 1000}  # fitting draws fresh ones like those in train
+QUICK_STUDY = ("eval", "probe", "steer", "map")
 
 
 @dataclass(frozen=True)
 class Part:
-    steps: tuple[str, ...]  # from eval, probe, patch and steer
+    steps: tuple[str, ...]  # from settings.EXPERIMENTS
     settings: Settings
     problems: list[Problem]
     prefix: str = ""
 
 
 def schedule(command: str, settings: Settings, given: Sequence[Problem] | None) -> list[Part]:
-    if command == "study" and settings.size == "full":
-        return _full_study(settings, given)
+    if command == "study":
+        return _full_study(settings, given) if settings.size == "full" else _quick_study(settings, given)
     if command == "patch":
-        chosen = settings.n or settings.data or given is not None
-        settings = replace(settings, test_rows=settings.test_rows or (None if chosen else PATCH_ROWS[settings.size]))
-        return [Part(("patch",), settings, choose_problems(settings, given, INTERVENTION_DIGITS))]
-    steps = {"study": ("eval", "probe", "steer"), "eval": ("eval",)}.get(command, ("eval", command))
+        return [_patching(settings, given, capped=not (settings.n or given is not None))]
+    if command == "repair":
+        return [_repairing(settings, given)]
+    steps = tuple(dict.fromkeys(("eval", command)))
     if command == "probe" and settings.target and not {"output", "correct"} & set(settings.target):
         steps = ("probe",)  # reading the operands needs no generation, and is several times quicker without
-    return [Part(steps, settings, choose_problems(settings, given))]
+    return [Part(steps, settings, choose_problems(settings, given, POST_DIGITS if command == "map" else None))]
+
+
+def _patching(settings: Settings, given: Sequence[Problem] | None, capped: bool, prefix: str = "") -> Part:
+    settings = replace(settings, test_rows=settings.test_rows or (PATCH_ROWS[settings.size] if capped else None))
+    return Part(("patch",), settings, choose_problems(settings, given, INTERVENTION_DIGITS), prefix)
+
+
+def _repairing(settings: Settings, given: Sequence[Problem] | None) -> Part:
+    """It tests on as many problems at either size."""
+    problems = choose_problems(replace(settings, size="quick"), given, POST_DIGITS, REPAIR_PROBLEMS)
+    return Part(("repair",), settings, problems)
+
+
+def _quick_study(settings: Settings, given: Sequence[Problem] | None) -> list[Part]:
+    """One set of problems, so that one pass gives the answers and the states for everything but patching."""
+    wanted = settings.experiments or QUICK_STUDY
+    steps = tuple(step for step in EXPERIMENTS if step in ("eval", *wanted) and step != "patch")
+    parts = [Part(steps, settings, choose_problems(settings, given))]
+    return parts + ([_patching(settings, given, capped=True)] if "patch" in wanted else [])
 
 
 def _full_study(settings: Settings, given: Sequence[Problem] | None) -> list[Part]:
     """The paper for addition and subtraction, then the post. The user's own problems serve for all of it."""
-    own = given is not None or settings.data is not None
+    own, wanted = given is not None, settings.experiments or EXPERIMENTS
 
     def part(steps: tuple[str, ...], base: Settings, length: int | None = None, prefix: str = "") -> Part:
         if length and not own:
             base = replace(base, digits=base.digits or (length,))
         return Part(steps, base, choose_problems(base, given), prefix)
 
-    wanted = settings.direction or ("magnitude", "null", "meandiff", "pca", "oracle")
-    resizing = tuple(name for name in wanted if name in ("magnitude", "null"))
-    fixing = tuple(name for name in wanted if name not in (*resizing, "random")) or (() if resizing else wanted)
+    named = (settings.direction or ("magnitude", "null", "meandiff", "pca", "oracle")) if "steer" in wanted else ()
+    resizing = tuple(name for name in named if name in ("magnitude", "null"))
+    fixing = tuple(name for name in named if name not in (*resizing, "random")) or (() if resizing else named)
     variants = {"": settings} | ({"sub.": replace(settings, op="sub")} if settings.op == "add" and not own else {})
     parts = []
     for prefix, base in variants.items():
-        patching = replace(base, test_rows=base.test_rows or PATCH_ROWS["full"])
-        parts += [
-            part(("eval", "probe"), base, None, prefix),
-            part(("patch",), patching, INTERVENTION_DIGITS, prefix),
-        ]
+        parts.append(part(("eval", "probe") if "probe" in wanted else ("eval",), base, None, prefix))
+        if "patch" in wanted:
+            parts.append(_patching(base, given, True, prefix))
         if resizing:
             parts.append(part(("steer",), replace(base, direction=resizing), INTERVENTION_DIGITS, prefix))
-    if fixing:
-        parts.append(part(("steer",), replace(settings, direction=fixing), POST_DIGITS))
-    return parts
+    if steps := ("steer",) * bool(fixing) + ("map",) * ("map" in wanted):
+        parts.append(part(steps, replace(settings, direction=fixing or None), POST_DIGITS))
+    return parts + ([_repairing(settings, given)] if "repair" in wanted else [])

@@ -1,7 +1,8 @@
 """Cuts the model's work into units, computes those that are not stored, and reads them back."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -15,28 +16,50 @@ UNIT_ROWS = 256
 UNIT_BYTES = 2e8  # of states
 
 
+class Task(Protocol):
+    """A unit of work: a pure function of the model, which can be sent to another process."""
+
+    def key(self, context: str) -> str: ...
+
+    def compute(self, model: Model, stop: StopRule) -> Arrays: ...
+
+
+# Computes tasks, which come with their keys, and gives back each key with its result, in any order.
+Mapper = Callable[[Iterable[tuple[str, Task]]], Iterator[tuple[str, Arrays]]]
+
+
 @dataclass(frozen=True)
 class Unit:
-    """A pure function of the model: generate under `cells`, read states `at` positions, or both."""
+    """A pure function of the model: generate under `cells`, read states `at` positions, or both.
+
+    If it `resumes`, generation begins after each prompt's answer, and `wanted` counts its tokens.
+    """
 
     prompts: list[Prompt]
     cells: list[Cell]
-    wanted: np.ndarray  # (cells, rows)
+    wanted: np.ndarray  # (cells, rows); with no cells if it only reads
     at: Sequence[str]
     layers: Sequence[int]
+    resumes: bool = False
+
+    def take(self, rows: np.ndarray) -> "Unit":
+        cells = [tuple(edit.take(rows.tolist()) for edit in cell) for cell in self.cells]
+        return replace(self, prompts=[self.prompts[row] for row in rows], cells=cells, wanted=self.wanted[:, rows])
 
     def key(self, context: str) -> str:
         rows = [(p.ids, p.answer_ids, p.a, p.b) for p in self.prompts]
         edits = [[edit.digest for edit in cell] for cell in self.cells]
-        return digest(context, rows, edits, self.wanted, list(self.at), list(self.layers))
+        return digest(context, rows, edits, self.wanted, list(self.at), list(self.layers), self.resumes)
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:
         model.shrunk_to = None
-        if self.cells:
+        if self.resumes:
+            arrays = {"tokens": model.resume(self.prompts, self.cells, stop, self.wanted)}
+        elif len(self.wanted):
             done = model.generate(self.prompts, self.cells, stop, wanted=self.wanted, at=self.at, layers=self.layers)
             arrays = {"tokens": done.tokens, "states": done.states.numpy()}
         else:
-            arrays = {"states": model.read(self.prompts, self.at, self.layers).numpy()}
+            arrays = {"states": model.read(self.prompts, self.at, self.layers, self.cells[0]).numpy()}
         return arrays | {"batch": np.array([model.shrunk_to or model.batch])}
 
 
@@ -87,6 +110,7 @@ class Work:
     store: UnitStore
     fingerprint: str
     quiet: bool = False
+    elsewhere: Mapper | None = None  # a cluster; without one, tasks run in this process
     batches: set[int] = field(default_factory=set)  # those that the units ran with; less if memory ran out
     _parsed: dict[tuple[int, ...], tuple[tuple[int, ...], str, int | None]] = field(default_factory=dict)
 
@@ -95,24 +119,24 @@ class Work:
     ) -> list[Answers]:
         """The answers under each cell. A unit holds all the cells for a few rows, which share their work."""
         wanted = np.ones((len(cells), len(prompts)), dtype=bool) if wanted is None else wanted
-        shards = self._compute(label, prompts, np.arange(len(prompts)), cells, wanted, (), ())
-        return self.answers(shards, len(cells))
+        return self.answers(self._compute(label, Unit(list(prompts), list(cells), wanted, (), ())), len(cells))
 
-    def read(self, label: str, prompts: Sequence[Prompt], at: Sequence[str], layers: Sequence[int]) -> States:
-        nothing = np.ones((0, len(prompts)), dtype=bool)
-        shards = self._compute(label, prompts, np.arange(len(prompts)), [], nothing, at, layers)
-        return States(self.store, shards, at, layers)
+    def resume(self, label: str, prompts: Sequence[Prompt], cells: Sequence[Cell], most: np.ndarray) -> list[Answers]:
+        """Up to `most` (cells, rows) tokens after each prompt's answer, which is teacher-forced."""
+        whole = Unit(list(prompts), list(cells), most, (), (), resumes=True)
+        return self.answers(self._compute(label, whole), len(cells))
+
+    def read(
+        self, label: str, prompts: Sequence[Prompt], at: Sequence[str], layers: Sequence[int], cell: Cell = ()
+    ) -> States:
+        whole = Unit(list(prompts), [cell], np.ones((0, len(prompts)), dtype=bool), at, layers)
+        return States(self.store, self._compute(label, whole), at, layers)
 
     def answer_and_read(
-        self,
-        label: str,
-        prompts: Sequence[Prompt],
-        rows: np.ndarray,
-        at: Sequence[str],
-        layers: Sequence[int],
+        self, label: str, prompts: Sequence[Prompt], rows: np.ndarray, at: Sequence[str], layers: Sequence[int]
     ) -> list[tuple[str, np.ndarray]]:
         """Shards that hold both the clean answers and the states of `rows`, from one pass."""
-        return self._compute(label, prompts, rows, [()], np.ones((1, len(prompts)), dtype=bool), at, layers)
+        return self._compute(label, Unit(list(prompts), [()], np.ones((1, len(prompts)), bool), at, layers), rows)
 
     def answers(self, shards: list[tuple[str, np.ndarray]], cells: int) -> list[Answers]:
         """For the shards' rows, in rising order."""
@@ -129,35 +153,36 @@ class Work:
             self._parsed[tokens] = tokens, self.stop.text(tokens), self.stop.answer(tokens)
         return self._parsed[tokens]
 
-    def _compute(
-        self,
-        label: str,
-        prompts: Sequence[Prompt],
-        rows: np.ndarray,
-        cells: Sequence[Cell],
-        wanted: np.ndarray,
-        at: Sequence[str],
-        layers: Sequence[int],
-    ) -> list[tuple[str, np.ndarray]]:
-        model = self.model
+    @property
+    def context(self) -> str:
+        """All that a unit depends on, beside its own contents."""
         stop = self.stop.max_tokens, sorted(self.stop.end_tokens)
-        context = digest(VERSION, self.fingerprint, model.network.device.type, model.batch, stop)
+        return digest(VERSION, self.fingerprint, self.model.network.device.type, self.model.batch, stop)
 
-        def unit(shard: np.ndarray) -> Unit:
-            own = [tuple(edit.take(shard.tolist()) for edit in cell) for cell in cells]
-            return Unit([prompts[row] for row in shard], own, wanted[:, shard], at, layers)
+    def get(self, task: Task) -> Arrays:
+        """One task's result, computed first if it is not stored."""
+        key = task.key(self.context)
+        return self.store.get(key, lambda: dict(self._map([(key, task)]))[key])
 
-        lanes = max(int(wanted.sum(axis=0).max(initial=0)), 1)
-        row_bytes = 4 * model.d_model * len(at) * len(layers) + 1
+    def _map(self, tasks: Iterable[tuple[str, Task]]) -> Iterator[tuple[str, Arrays]]:
+        if self.elsewhere:
+            return self.elsewhere(tasks)
+        return ((key, task.compute(self.model, self.stop)) for key, task in tasks)
+
+    def _compute(self, label: str, whole: Unit, rows: np.ndarray | None = None) -> list[tuple[str, np.ndarray]]:
+        model, prompts, context = self.model, whole.prompts, self.context
+        lanes = max(int(np.count_nonzero(whole.wanted, axis=0).max(initial=0)), 1)
+        row_bytes = 4 * model.d_model * len(whole.at) * len(whole.layers) + 1
         size = max(min(max(UNIT_ROWS, model.batch // 4), model.batch // lanes, int(UNIT_BYTES // row_bytes)), 1)
         # Sorted, so that the rows of a unit have one length and the longest common beginnings.
-        ordered = np.array(sorted(rows, key=lambda row: (len(prompts[row]), prompts[row].ids)), dtype=int)
+        chosen = range(len(prompts)) if rows is None else rows.tolist()
+        ordered = np.array(sorted(chosen, key=lambda row: (len(prompts[row]), prompts[row].ids)), dtype=int)
         parts = np.array_split(ordered, -(-len(ordered) // size)) if len(ordered) else []
-        shards = [(unit(shard).key(context), shard) for shard in parts]
-        missing = [(key, shard) for key, shard in shards if not self.store.has(key)]
-        with track(label, sum(len(shard) for _, shard in missing), quiet=self.quiet) as advance:
-            for key, shard in missing:
-                self.store.put(key, unit(shard).compute(model, self.stop))
-                advance(len(shard))
+        shards = [(whole.take(shard).key(context), shard) for shard in parts]
+        missing = {key: shard for key, shard in shards if not self.store.has(key)}
+        with track(label, sum(map(len, missing.values())), quiet=self.quiet) as advance:
+            for key, arrays in self._map((key, whole.take(shard)) for key, shard in missing.items()):
+                self.store.put(key, arrays)
+                advance(len(missing[key]))
         self.batches.update(int(self.store.part(key, "batch")[0]) for key, _ in shards)
         return shards

@@ -1,8 +1,9 @@
 """Running a model with edits. The only package that knows transformers, hooks and caches."""
 
-from numlever.model.edits import Add, Boost, Cell, Edit, Replace, Stretch
+from numlever.model.attaching import Gate, attached
+from numlever.model.edits import Add, Boost, Cell, Edit, LowRank, Replace, Stretch
 from numlever.model.loading import load_model, load_outline
-from numlever.model.model import Generation, Model
+from numlever.model.model import Generation, Model, writing_tokens
 from numlever.model.stopping import StopRule
 
 __all__ = [
@@ -10,11 +11,15 @@ __all__ = [
     "Boost",
     "Cell",
     "Edit",
+    "Gate",
     "Generation",
+    "LowRank",
     "Model",
     "Replace",
     "StopRule",
     "Stretch",
+    "attached",
     "load_model",
     "load_outline",
+    "writing_tokens",
 ]

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -26,11 +26,17 @@ class Edit:
 
     def change(self, states: Tensor, rows: Tensor, steps: Tensor) -> Tensor:
         """New values for float32 `states` (n, d_model). Step 0 is the last prompt token of a row."""
-        raise TypeError("Edit only says where. Use Add, Replace, Stretch or Boost.")
+        raise TypeError("Edit only says where. Use one of its kinds.")
 
     def take(self, rows: Sequence[int]) -> Self:
         """The same edit for some of the rows."""
         return self
+
+    def to(self, device: torch.device) -> Self:
+        """With its tensors on `device`, for an edit that is applied many times."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        moved: dict[str, Any] = {name: value.to(device) for name, value in values.items() if isinstance(value, Tensor)}
+        return replace(self, **moved)
 
     def span(self, prompt: Prompt) -> tuple[int, int] | None:
         """The first token that is changed and the one after the last, or None if the prompt lacks it."""
@@ -91,6 +97,18 @@ class Stretch(Edit):
 
     def change(self, states: Tensor, rows: Tensor, steps: Tensor) -> Tensor:
         return states + self.distance * torch.nn.functional.normalize(states, dim=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class LowRank(Edit):
+    """h + (h · down) · up + shift."""
+
+    down: Tensor = field(repr=False)  # (d_model, rank)
+    up: Tensor = field(repr=False)  # (rank, d_model)
+    shift: Tensor = field(repr=False)  # (d_model,)
+
+    def change(self, states: Tensor, rows: Tensor, steps: Tensor) -> Tensor:
+        return states + states @ self.down.to(states) @ self.up.to(states) + self.shift.to(states)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from numlever.errors import NumleverError
+
 # Settings that change how a model is stored or called, but not what it computes.
 _INCIDENTAL = {"_name_or_path", "transformers_version", "dtype", "torch_dtype", "architectures", "use_cache"}
 _ADAPTER_STATE = ("active_adapters", "disable_adapters", "scaling", "merged_adapters")
@@ -22,6 +24,7 @@ def describe(hf: Any) -> dict[str, Any]:
     return {
         "name": name_of(hf),
         "architecture": type(hf).__name__,
+        "model_type": hf.config.model_type,
         "fingerprint": fingerprint(hf),
         "signature": signature(hf),
     }
@@ -62,6 +65,15 @@ def signature(hf: Any) -> list[float]:
         flat = matrix.detach().reshape(-1)
         values += flat[:: max(len(flat) // SAMPLES_EACH, 1)][:SAMPLES_EACH].float().tolist()
     return values
+
+
+def require_same_model(hf: Any, owner: dict[str, Any], what: str) -> None:
+    """Refuses a saved probe, lever or repair whose `owner` is another model."""
+    if not is_same_model(hf, owner["signature"]):
+        raise NumleverError(
+            f"The {what} was fitted on {owner['name']!r}, and {name_of(hf)!r} has other weights. "
+            f"Use that model, or fit a {what} on this one."
+        )
 
 
 def is_same_model(hf: Any, stored: list[float]) -> bool:

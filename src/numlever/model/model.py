@@ -11,13 +11,15 @@ from torch import Tensor
 
 from numlever.errors import NumleverError
 from numlever.model.batching import CPU_READ_LANES, MOST_LANES, is_out_of_memory, lanes_that_fit
-from numlever.model.edits import Cell, Replace
+from numlever.model.edits import Boost, Cell, Replace
 from numlever.model.engines import PlainEngine, SharingEngine
 from numlever.model.lanes import Lanes
 from numlever.model.network import Network
 from numlever.model.reading import Reader
 from numlever.model.stopping import StopRule
 from numlever.prompts import Prompt
+
+HEAD_ROWS = 512  # the most rows of logits that `choices` holds
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,14 @@ class Model:
         reader = Reader(prompts, at, layers, self.d_model)
 
         def run(pairs: np.ndarray) -> None:
-            length = int(reader.places[pairs[:, 0]].max()) + 1
+            length = int(reader.places[pairs[:, 0]].max(initial=0)) + 1
             lanes = Lanes(pairs, prompts, [edits], room=max(length - len(prompts[pairs[0, 0]]), 0))
             engine = self.engine(self.network, lanes)
-            engine.advance(np.arange(len(lanes)), length, max(layers), reader.watcher(lanes))
+            live = np.arange(len(lanes))
+            engine.advance(live, length, max(layers), reader.watcher(lanes, live))
 
         self._in_batches(prompts, wanted, run, CPU_READ_LANES if self.network.device.type == "cpu" else MOST_LANES)
-        return self._finite(reader.states)
+        return self._finite(reader)
 
     def generate(
         self,
@@ -81,32 +84,60 @@ class Model:
         """The plain argmax continuation of each prompt under each cell of edits.
 
         A cell costs only the layers above its edits and the tokens from its edits on, so pass all the cells
-        of a sweep at once. `wanted` (cells, rows) leaves pairs out. The first cell's states at the prompt
-        positions `at` are read on the way.
+        of a sweep at once. `wanted` (cells, rows) leaves pairs out. The first cell's states at the positions
+        `at` are read on the way; for answer steps, a teacher-forced run goes beside it.
         """
         wanted = np.ones((len(cells), len(prompts)), dtype=bool) if wanted is None else wanted
-        self._check(prompts, cells, wanted, layers, stop.max_tokens - 1)
-        reader = Reader(prompts, at, layers, self.d_model)
-        if any(place >= len(prompt) for prompt, row in zip(prompts, reader.places, strict=True) for place in row):
-            raise ValueError("Answer steps are teacher-forced, so they are read with `read`.")
-        tokens = np.full((len(cells), len(prompts), stop.max_tokens), -1, dtype=np.int32)
+        reader, most = Reader(prompts, at, layers, self.d_model), wanted * stop.max_tokens
+        given = np.zeros_like(most)
+        if forced := any(row.max(initial=0) >= len(p) for p, row in zip(prompts, reader.places, strict=True)):
+            cells, most = [cells[0], *cells], np.vstack([wanted[0], most])
+            given = np.vstack([[len(prompt.answer_ids) for prompt in prompts], given])
+        tokens = self._decode(prompts, cells, stop, given, most, reader)
+        return Generation(tokens[int(forced) :], self._finite(reader))
+
+    def resume(self, prompts: Sequence[Prompt], cells: Sequence[Cell], stop: StopRule, most: np.ndarray) -> np.ndarray:
+        """Feeds each prompt's `answer_ids`, then generates up to `most` (cells, rows) tokens, laid out as above.
+
+        Prompts that differ only in how much of the answer they give share all their work.
+        """
+        given = np.tile([len(prompt.answer_ids) for prompt in prompts], (len(cells), 1))
+        return self._decode(prompts, cells, stop, given, most, Reader(prompts, (), (), self.d_model))
+
+    def _decode(
+        self,
+        prompts: Sequence[Prompt],
+        cells: Sequence[Cell],
+        stop: StopRule,
+        given: np.ndarray,
+        most: np.ndarray,
+        reader: Reader,
+    ) -> np.ndarray:
+        """Each pair of cell and row is fed `given` tokens of the right answer, and then writes up to `most`."""
+        steps = int((given + most).max(initial=1))
+        self._check(prompts, cells, most > 0, reader.layers, steps - 1)
+        tokens = np.full((*most.shape, int(most.max(initial=1))), -1, dtype=np.int32)
 
         def run(pairs: np.ndarray) -> None:
-            lanes = Lanes(pairs, prompts, cells, room=stop.max_tokens)
+            lanes = Lanes(pairs, prompts, cells, room=steps)
             engine = self.engine(self.network, lanes)
             live, start = np.arange(len(lanes)), lanes.prompt_length
-            watch = reader.watcher(lanes) if at and layers else None
-            for step in range(stop.max_tokens):
-                logits, stream = engine.advance(live, start + step, None, None if step else watch)
+            first, count = given[lanes.cell, lanes.row], most[lanes.cell, lanes.row]
+            for step in range(steps):
+                watch = reader.watcher(lanes, live) if reader.states.numel() else None
+                logits, stream = engine.advance(live, start + step, None, watch)
                 assert logits is not None
-                chosen = self._argmax(logits)[stream]
-                lanes.tokens[live, start + step] = tokens[lanes.cell[live], lanes.row[live], step] = chosen
-                live = live[[not stop.done(row) for row in lanes.tokens[live, start : start + step + 1].tolist()]]
+                is_free = first[live] <= step
+                free, chosen = live[is_free], self._argmax(logits)[stream[is_free]]
+                lanes.tokens[free, start + step] = chosen
+                tokens[lanes.cell[free], lanes.row[free], step - first[free]] = chosen
+                ended = np.array([stop.done(row) for row in lanes.tokens[live, start : start + step + 1].tolist()])
+                live = live[~(ended & is_free) & (step + 1 < first[live] + count[live])]
                 if not len(live):
                     break
 
-        self._in_batches(prompts, wanted, run)
-        return Generation(tokens, self._finite(reader.states))
+        self._in_batches(prompts, most > 0, run)
+        return tokens
 
     def unembed(self, states: Tensor) -> Tensor:
         """Logits (n, vocabulary) for outputs of the last block (n, d_model).
@@ -125,6 +156,11 @@ class Model:
 
         self._in_batches(prompts, np.ones((1, len(prompts)), dtype=bool), run)
         return torch.cat([parts[first] for first in sorted(parts)])
+
+    def choices(self, states: Tensor) -> np.ndarray:
+        """The token that follows from each output of the last block (n, d_model)."""
+        parts = [self._argmax(self.unembed(part)) for part in states.split(HEAD_ROWS) if len(part)]
+        return np.concatenate(parts) if parts else np.zeros(0, dtype=np.int64)
 
     def unembedding_rows(self, tokens: Sequence[int]) -> Tensor:
         """The rows of the output matrix (tokens, d_model)."""
@@ -172,10 +208,10 @@ class Model:
             raise self._not_finite()
         return chosen
 
-    def _finite(self, states: Tensor) -> Tensor:
-        if not states.sum().isfinite():
+    def _finite(self, reader: Reader) -> Tensor:
+        if not reader.states.sum().isfinite():
             raise self._not_finite()
-        return states
+        return reader.marked()
 
     def _not_finite(self) -> NumleverError:
         return NumleverError(
@@ -213,6 +249,14 @@ class Model:
                 f"Prompt and answer may take {length} tokens, but the model holds {limit}. "
                 "Use fewer --shots, a shorter template or a lower --max-tokens."
             )
+
+
+def writing_tokens(model: Model, tokens: Sequence[Sequence[int]], strength: float) -> Boost:
+    """After the last block, adds the unembedding row of each row's next token, step by step."""
+    options = sorted({token for own in tokens for token in own})
+    steps = [torch.from_numpy(np.searchsorted(options, own)) for own in tokens]
+    choices = torch.nn.utils.rnn.pad_sequence(steps, batch_first=True, padding_value=-1)
+    return Boost(model.n_layers - 1, "answer", model.unembedding_rows(options), choices, strength)
 
 
 def check_layers(layers: Sequence[int], n_layers: int) -> None:

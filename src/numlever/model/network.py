@@ -41,12 +41,16 @@ class Network:
     @contextmanager
     def running(self) -> Iterator[None]:
         """No dropout and no gradients; afterwards the model is as it was."""
+        with self.evaluating(), torch.no_grad(), fastest_matmul(self.device):
+            yield
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
         training = [module for module in self.hf.modules() if module.training]
         try:
             for module in training:
                 module.training = False
-            with torch.no_grad(), fastest_matmul(self.device):
-                yield
+            yield
         finally:
             for module in training:
                 module.training = True

@@ -1,17 +1,14 @@
 """A fitted probe, as a value that can be saved and used on new states."""
 
-import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
 from numlever.errors import NumleverError
 from numlever.probes.codes import CODES, Code
-from numlever.runs import FORMAT_VERSION, check_format, write_atomically
+from numlever.runs import open_fitted, save_fitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,24 +45,12 @@ class Probe:
         return self.weight[:, 0] / np.linalg.norm(self.weight)
 
     def save(self, path: str | Path) -> None:
-        about = {
-            "format_version": FORMAT_VERSION,
-            "kind": self.code.kind,
-            "code": asdict(self.code),
-            **{name: getattr(self, name) for name in ("target", "layer", "at", "model", "prompt")},
-        }
-        arrays = {"weight": np.ascontiguousarray(self.weight), "bias": np.ascontiguousarray(self.bias)}
-        write_atomically(Path(path), save(arrays, {"numlever.probe": json.dumps(about)}))
+        about = {name: getattr(self, name) for name in ("target", "layer", "at", "model", "prompt")}
+        about |= {"kind": self.code.kind, "code": asdict(self.code)}
+        save_fitted(Path(path), "probe", about, {"weight": self.weight, "bias": self.bias})
 
     @classmethod
     def load(cls, path: str | Path) -> "Probe":
-        try:
-            with safe_open(path, "np") as file:
-                about = json.loads((file.metadata() or {})["numlever.probe"])
-                check_format(about.pop("format_version"), Path(path))
-                code = CODES[about.pop("kind")](**about.pop("code"))
-                return cls(code=code, weight=file.get_tensor("weight"), bias=file.get_tensor("bias"), **about)
-        except (OSError, SafetensorError, KeyError, TypeError, AttributeError, json.JSONDecodeError):
-            raise NumleverError(
-                f"{path} is missing, damaged or not a probe. Give a file from a run's probes/ folder."
-            ) from None
+        with open_fitted(Path(path), "probe") as (about, arrays):
+            code = CODES[about.pop("kind")](**about.pop("code"))
+            return cls(code=code, weight=arrays["weight"], bias=arrays["bias"], **about)

@@ -1,19 +1,23 @@
 """Arithmetic problems: what they are, where they come from, and how an answer to one is read."""
 
 from numlever.problems.answers import parse_answer
-from numlever.problems.files import read_problems
+from numlever.problems.columns import QUANTITIES, Slot
+from numlever.problems.files import problem_in, read_problems
 from numlever.problems.operations import OPERATIONS
 from numlever.problems.problem import SPLITS, Problem, digit_count, split_of
 from numlever.problems.sampling import draw_problems, interleave, quotas, subsample
 
 __all__ = [
     "OPERATIONS",
+    "QUANTITIES",
     "SPLITS",
     "Problem",
+    "Slot",
     "digit_count",
     "draw_problems",
     "interleave",
     "parse_answer",
+    "problem_in",
     "quotas",
     "read_problems",
     "split_of",

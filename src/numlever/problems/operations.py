@@ -10,12 +10,13 @@ class Operation:
     symbol: str
     apply: Callable[[int, int], int]
     phrase: str  # completes "What is ...?"
+    word: str  # stands between the operands
     commutes: bool
     larger_first: bool = False  # generated problems have a > b
 
 
 OPERATIONS = {
-    "add": Operation("+", operator.add, "the sum of {a} and {b}", commutes=True),
-    "sub": Operation("-", operator.sub, "the result of {a} minus {b}", commutes=False, larger_first=True),
-    "mul": Operation("*", operator.mul, "the product of {a} and {b}", commutes=True),
+    "add": Operation("+", operator.add, "the sum of {a} and {b}", "plus", commutes=True),
+    "sub": Operation("-", operator.sub, "the result of {a} minus {b}", "minus", commutes=False, larger_first=True),
+    "mul": Operation("*", operator.mul, "the product of {a} and {b}", "times", commutes=True),
 }

@@ -1,13 +1,13 @@
 """A tokenised problem, and the names of its positions."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from numlever.errors import NumleverError
 
 _NAME = re.compile(
     r"(?:(?P<operand>[ab])\.(?:(?P<part>first|last|before|after)|digit\[(?P<digit>-?\d+)\])"
-    r"|last|answer\.step\[(?P<step>\d+)\]|token\[(?P<token>\d+)\])(?P<offset>[-+]\d+)?"
+    r"|last|(?P<end>answer\.last)|answer\.step\[(?P<step>-?\d+)\]|token\[(?P<token>\d+)\])(?P<offset>[-+]\d+)?"
 )
 
 
@@ -26,8 +26,16 @@ class Prompt:
         """Whether every operand digit has a token of its own."""
         return len({*self.a, *self.b}) == len(self.a) + len(self.b)
 
+    def before_step(self, step: int) -> "Prompt":
+        """With only the answer's tokens before `step`, so that `answer.last` is that step."""
+        return replace(self, answer_ids=self.answer_ids[:step])
+
     def index(self, name: str) -> int:
-        """The token at a named position. `answer.step[k]` is the one that predicts the answer's token k."""
+        """The token at a named position.
+
+        `answer.step[k]` predicts the answer's token k, counted from the end if negative. `answer.last` predicts
+        what follows the answer.
+        """
         index = self.find(name)
         if index is None:
             raise NumleverError(
@@ -42,7 +50,7 @@ class Prompt:
         if match is None:
             raise NumleverError(
                 f"{name!r} is not a position. Use a.first, a.last, a.before, a.after, a.digit[0] (or the "
-                "same for b), last, answer.step[0] or token[0], with an offset such as b.last+2 if needed."
+                "same for b), last, answer.step[0], answer.last or token[0], with an offset such as b.last+2."
             )
         index, limit = len(self) - 1, len(self)
         if match["operand"]:
@@ -54,8 +62,11 @@ class Prompt:
                 index = tokens[int(match["digit"])]
             else:
                 return None
-        elif match["step"]:
-            index, limit = index + int(match["step"]), limit + len(self.answer_ids)
+        elif match["step"] or match["end"]:
+            step = int(match["step"] or len(self.answer_ids))
+            if step < -len(self.answer_ids):
+                return None
+            index, limit = index + step + len(self.answer_ids) * (step < 0), limit + len(self.answer_ids)
         elif match["token"]:
             index = int(match["token"])
         index += int(match["offset"] or 0)

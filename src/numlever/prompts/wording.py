@@ -37,7 +37,12 @@ class Wording:
     def prompts(self, problems: Sequence[Problem], tokenizer: Any) -> list[Prompt]:
         return [self._prompt(problem, tokenizer) for problem in problems]
 
-    def text(self, problem: Problem, tokenizer: Any) -> tuple[str, dict[str, range]]:
+    def other(self, text: str, tokenizer: Any) -> Prompt:
+        """A text that is no problem, in the chat frame if there is one."""
+        text = _as_chat([], text, tokenizer) if self.chat else text
+        return Prompt(tuple(tokenizer(text, add_special_tokens=not self.chat)["input_ids"]), (), (0,), (0,))
+
+    def text(self, problem: Problem, tokenizer: Any) -> tuple[str, dict[str, list[int]]]:
         """All that precedes the answer, and the characters that hold each operand's digits."""
         question, digits = fill(self.template, problem)
         solved = [(fill(self.template, shot)[0], str(shot.answer)) for shot in self._examples(problem)]
@@ -50,7 +55,7 @@ class Wording:
         else:
             text = "".join(f"{asked}{answer}\n" for asked, answer in solved) + question
             start = len(text) - len(question)
-        return text, {x: range(start + chars.start, start + chars.stop) for x, chars in digits.items()}
+        return text, {x: [start + char for char in chars] for x, chars in digits.items()}
 
     def _prompt(self, problem: Problem, tokenizer: Any) -> Prompt:
         text, digits = self.text(problem, tokenizer)

@@ -71,7 +71,7 @@ def lines(
         limits = {"domain": [floor, 1], "clamp": True}
     across: dict[str, Any] = {"type": "log"} if "x" in log else {"zero": False}
     whole = pd.api.types.is_integer_dtype(table[x])
-    base = _chart(table, [x, series]).encode(
+    base = chart_of(table, [x, series]).encode(
         x=alt.X(
             f"{x}:Q",
             title=x_title or x,
@@ -100,41 +100,47 @@ def ranges(
     *,
     series: str | None = None,
     share: bool = True,
+    label_width: int = 190,
 ) -> Spec:
     """A bar for each `label`, with its interval."""
     table = table.dropna(subset="value")
     keys = [label, series] if series else [label]
-    y = alt.Y(f"{label}:N", sort=list(dict.fromkeys(table[label])), title=None, axis=alt.Axis(labelLimit=170))
-    base = _chart(table, keys).encode(y=y, tooltip=_tooltip(table, keys))
+    y = alt.Y(f"{label}:N", sort=list(dict.fromkeys(table[label])), title=None, axis=alt.Axis(labelLimit=label_width))
+    base = chart_of(table, keys).encode(y=y, tooltip=_tooltip(table, keys))
     bars = base.mark_bar(color=COLOURS[0])
     if series:
         names = list(dict.fromkeys(table[series]))
         offset = alt.YOffset(f"{series}:N", sort=names)
         base = base.encode(yOffset=offset)
-        scale = alt.Scale(domain=names, range=list(COLOURS))
+        own = iter(COLOURS)
+        scale = alt.Scale(domain=names, range=[GREYS[1] if name.startswith("random") else next(own) for name in names])
         legend = alt.Legend(title=None, orient="bottom", columns=2)
         bars = base.mark_bar().encode(color=alt.Color(f"{series}:N", scale=scale, legend=legend))
     scale = alt.Scale(domain=[0, 1]) if share else alt.Scale()
     x = alt.X("value:Q", title=x_title, scale=scale, axis=alt.Axis(format=SHARE) if share else alt.Axis())
     whiskers = base.mark_rule(color="black").encode(x=alt.X("low:Q", title=x_title), x2="high:Q")
-    return _finish(alt.layer(bars.encode(x=x), whiskers), title, height=max(22 * len(table), 60))
+    return _finish(
+        alt.layer(bars.encode(x=x), whiskers),
+        title,
+        height=max(table[label].nunique() * (13 * table[series].nunique() + 8 if series else 22), 60),
+    )
 
 
-def heat(table: pd.DataFrame, title: str, y: str, legend: str, **scale: Any) -> Spec:
-    """`value` by layer and `y`, in the table's order."""
+def heat(table: pd.DataFrame, title: str, y: str, legend: str, x: str = "layer", **scale: Any) -> Spec:
+    """`value` by `x` and `y`, in the table's order."""
     order = list(dict.fromkeys(table[y]))
     table = table.dropna(subset="value")
     table = table[table["value"] > 0] if scale.get("type") == "log" else table
-    chart = _chart(table, ["layer", y]).mark_rect()
+    chart = chart_of(table, [x, y]).mark_rect()
     chart = chart.encode(
-        x=alt.X("layer:O", axis=alt.Axis(labelAngle=0, labelOverlap="parity", labelSeparation=4)),
+        x=alt.X(f"{x}:O", axis=alt.Axis(labelAngle=0, labelOverlap="parity", labelSeparation=4)),
         y=alt.Y(f"{y}:N", sort=order, title=None),
         color=alt.Color(
             "value:Q",
             scale=alt.Scale(**{"scheme": "viridis", "clamp": True, **scale}),
             legend=alt.Legend(title=legend, orient="bottom", format="~g"),
         ),
-        tooltip=_tooltip(table, [y, "layer"]),
+        tooltip=_tooltip(table, [y, x]),
     )
     return _finish(chart, title, height=max(20 * len(order), 60))
 
@@ -142,9 +148,9 @@ def heat(table: pd.DataFrame, title: str, y: str, legend: str, **scale: Any) -> 
 def scatter(table: pd.DataFrame, title: str, x: str, y: str, unit: str) -> Spec:
     """`y` against `x`, with the line on which they are equal."""
     scale = alt.Scale(zero=False)
-    dots = _chart(table, [x, y]).mark_circle(size=12, opacity=0.5, color=COLOURS[0])
+    dots = chart_of(table, [x, y]).mark_circle(size=12, opacity=0.5, color=COLOURS[0])
     ends = pd.DataFrame({x: [table[x].min(), table[x].max()]})
-    equal = _chart(ends, [x]).mark_line(color=GREYS[0], strokeDash=DASHES[0], strokeWidth=1)
+    equal = chart_of(ends, [x]).mark_line(color=GREYS[0], strokeDash=DASHES[0], strokeWidth=1)
     across = alt.X(f"{x}:Q", scale=scale, title=f"{x}{unit}")
     up: dict[str, Any] = {"scale": scale, "title": f"{y}{unit}"}
     return _finish(
@@ -156,7 +162,7 @@ def scatter(table: pd.DataFrame, title: str, x: str, y: str, unit: str) -> Spec:
 def labelled_points(table: pd.DataFrame, title: str, x: str, x_title: str, label: str, y_title: str) -> Spec:
     """One share for each `label`, against another share."""
     legend = alt.Legend(title=None, orient="bottom", columns=1, labelLimit=300)
-    base = _chart(table, [x, label]).encode(
+    base = chart_of(table, [x, label]).encode(
         x=alt.X(f"{x}:Q", title=x_title, axis=alt.Axis(format=SHARE)),
         color=alt.Color(f"{label}:N", scale=alt.Scale(range=list(COLOURS)), legend=legend),
         tooltip=_tooltip(table, [label, x]),
@@ -165,7 +171,7 @@ def labelled_points(table: pd.DataFrame, title: str, x: str, x_title: str, label
     return _finish(alt.layer(dots, base.mark_rule().encode(y="low:Q", y2="high:Q")), title)
 
 
-def _chart(table: pd.DataFrame, keys: list[str]) -> alt.Chart:
+def chart_of(table: pd.DataFrame, keys: list[str]) -> alt.Chart:
     columns = [name for name in dict.fromkeys([*keys, "value", "low", "high", "n"]) if name in table]
     # As a plain dictionary, which altair does not walk through row by row.
     values = json.loads(table[columns].to_json(orient="records", double_precision=9))
@@ -182,6 +188,10 @@ def _tooltip(table: pd.DataFrame, keys: list[str]) -> list[alt.Tooltip]:
 
 
 def _finish(chart: Any, title: str, height: int = HEIGHT) -> Spec:
-    chart = chart.properties(title=title, width="container", height=height)
+    return styled(chart.properties(title=title, width="container", height=height))
+
+
+def styled(chart: Any) -> Spec:
     chart = chart.configure_title(anchor="start", fontSize=13, fontWeight=600).configure_view(stroke=None)
-    return chart.configure_axis(gridColor="#eeeeee", titleFontWeight=400).to_dict(validate=False)
+    with alt.data_transformers.enable(consolidate_datasets=False):  # each panel keeps its own rows, for its CSV
+        return chart.configure_axis(gridColor="#eeeeee", titleFontWeight=400).to_dict(validate=False)

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from numlever.reporting.charts import Figure, Section, labelled_points, lines
-from numlever.reporting.findings import number
+from numlever.reporting.map_chart import FLOOR, ROWS
 from numlever.reporting.sections.probes import metric_lines
+from numlever.reporting.words import number
 from numlever.runs import Results
 
 
@@ -26,7 +27,11 @@ def differences(runs: Sequence[Results]) -> list[str]:
     records = [
         run.record["settings"] | {"dtype": run.record["dtype"], "problems": run.record["problems"]} for run in runs
     ]
-    shared = [name for name in records[0] if all(name in record for record in records)]
+    shared = [
+        name
+        for name in records[0]
+        if name not in ("revision", "ray", "workers") and all(name in record for record in records)
+    ]
     return [
         f"The runs differ in {name}: "
         + "; ".join(f"{record[name]} in {run}" for record, run in zip(records, run_names(runs), strict=True))
@@ -36,25 +41,26 @@ def differences(runs: Sequence[Results]) -> list[str]:
     ]
 
 
+def joined(runs: Sequence[Results], table: str) -> pd.DataFrame:
+    """One table from every run that has it, with the run's name and its top layer."""
+    parts = [
+        run.tables[table].assign(run=name, top=max(run.record["model"]["layers"] - 1, 1))
+        for name, run in zip(run_names(runs), runs, strict=True)
+        if table in run.tables
+    ]
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+
+
 def comparison_sections(runs: Sequence[Results]) -> Iterator[Section]:
     named = dict(zip(run_names(runs), runs, strict=True))
-
-    def joined(table: str) -> pd.DataFrame:
-        parts = [
-            run.tables[table].assign(run=name, top=max(run.record["model"]["layers"] - 1, 1))
-            for name, run in named.items()
-            if table in run.tables
-        ]
-        return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
-
     figures = []
-    if not (outcomes := joined("outcomes")).empty:
+    if not (outcomes := joined(runs, "outcomes")).empty:
         panels = [
             lines(own, str(op), "digits", "run", "accuracy", share=True)
             for op, own in outcomes[outcomes["metric"] == "right"].groupby("op")
         ]
         figures.append(Figure("Accuracy by length", "All of each run's problems count.", "outcomes", panels))
-    if not (probes := joined("probes")).empty:
+    if not (probes := joined(runs, "probes")).empty:
         probes = probes[probes["home"] & probes["arm"].eq("probe") & probes["kind"].ne("circular")]
         probes = probes[probes["metric"].isin(["r2_within_length", "aacc", "exact", "auc", "accuracy"])]
         panels = [
@@ -64,6 +70,7 @@ def comparison_sections(runs: Sequence[Results]) -> Iterator[Section]:
         how = "Depth runs from the first block (0) to the last (1). Each run's own report has the controls."
         figures.append(Figure("Probes by relative depth", how, "probes", panels))
     figures += _quality_against_accuracy(named)
+    figures += _levers(runs)
     yield Section("Across the runs", figures)
 
     names = dict.fromkeys(name for run in runs for name in run.summary)
@@ -73,6 +80,26 @@ def comparison_sections(runs: Sequence[Results]) -> Iterator[Section]:
     }
     how = "Each run's summary.json, with 95% intervals. A gap is a figure that the run did not or could not measure."
     yield Section("Headline figures", [Figure("", how, "", rows=pd.DataFrame({"figure": list(names), **cells}))])
+
+
+def _levers(runs: Sequence[Results]) -> Iterator[Figure]:
+    how = "Depth runs from the first block (0) to the last (1). Each run's own report has the controls."
+    if not (table := joined(runs, "map")).empty:
+        table = table[table["metric"].isin(["readable", "steerable"])].assign(depth=lambda t: t["layer"] / t["top"])
+        panels = [
+            lines(own, f"{title}: {arm}", "depth", "run", unit, floor=FLOOR)
+            for name, (title, *units) in ROWS.items()
+            for arm, unit in zip(("readable", "steerable"), units, strict=True)
+            if (own := table[table["variable"].eq(name) & table["metric"].eq(arm)])["value"].notna().any()
+        ]
+        yield Figure("The map by relative depth", how, "map", panels)
+    if not (table := joined(runs, "patch")).empty:
+        table = table[table["metric"] == "median_effect"].assign(depth=lambda t: t["layer"] / t["top"])
+        panels = [
+            lines(own, str(position), "depth", "run", "median effect")
+            for position, own in table.dropna(subset="value").groupby("position", sort=False)
+        ]
+        yield Figure("Patching by relative depth", how, "patch", panels)
 
 
 def _quality_against_accuracy(named: dict[str, Results]) -> Iterator[Figure]:

@@ -1,11 +1,11 @@
 """The headline figures as sentences."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from numlever.reporting.lever_findings import of_map, of_oracle, of_repairs
+from numlever.reporting.words import Figure, number, percent, where
 from numlever.runs import Results
 
-Figure = dict[str, Any]
 PARTS = {"": "", "sub.": "Subtraction: "}
 _SUBJECTS = {"a": "The size of a", "b": "The size of b", "output": "The size of the model's own answer"}
 _METHODS = {
@@ -32,41 +32,14 @@ def findings(results: Results) -> list[str]:
             *_patching(figures),
             *_resizing(figures),
             *_fixing(figures),
+            *of_oracle(figures),
+            *of_map(figures),
+            *of_repairs(figures),
         ]
         if (notes := results.tables.get(f"{prefix}notes")) is not None:
             found += list(dict.fromkeys(notes["text"]))
         sentences += [lead + sentence for sentence in found]
     return sentences
-
-
-def percent(figure: Figure) -> str:
-    count = round(figure["value"] * figure["n"])
-    return f"{figure['value']:.1%} ({count:,} of {figure['n']:,}; {figure['low']:.1%} to {figure['high']:.1%})"
-
-
-def number(figure: Figure, places: int = 3) -> str:
-    if figure["low"] is None:
-        return f"{figure['value']:.{places}f}"
-    if figure["value"] > 0.9995 and figure["value"] < 1:
-        places = 5
-    return f"{figure['value']:.{places}f} ({figure['low']:.{places}f} to {figure['high']:.{places}f})"
-
-
-def where(figure: Figure) -> str:
-    setting = figure["setting"]
-    first, width = setting["layer"], setting.get("width", 1)
-    text = f"layer {first}" if width == 1 else f"layers {first}–{first + width - 1}"
-    if "at" in setting:
-        text += f", position {setting['at']}"
-    if "strength" in setting:
-        text += f", {strength_label(setting['strength'], setting['scale'])}"
-    return text
-
-
-def strength_label(strength: float, scale: str) -> str:
-    if scale == "probed":
-        return f"probed log2 {strength:+g}"
-    return f"strength {strength:g}" + (" × norm" if scale == "relative" else "")
 
 
 def _verdict(gain: Figure) -> str:

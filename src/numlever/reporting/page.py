@@ -11,13 +11,15 @@ import vl_convert
 from jinja2 import Environment, PackageLoader
 
 from numlever.reporting.charts import Section
-from numlever.reporting.comparison import comparison_sections, differences, run_names
+from numlever.reporting.comparison import comparison_sections, differences, joined, run_names
+from numlever.reporting.explorer import explorer_data
 from numlever.reporting.findings import findings
+from numlever.reporting.saving import save_figures
 from numlever.reporting.sections import sections
 from numlever.runs import Results, write_atomically
 
 
-def write_report(results: Results, path: Path) -> None:
+def write_report(results: Results, path: Path, figures: Path | None = None) -> None:
     record = results.record
     problems, model = record["problems"], record["model"]
     digits = problems["digits"]
@@ -34,12 +36,19 @@ def write_report(results: Results, path: Path) -> None:
     settings = {name: value for name, value in record["settings"].items() if value is not None}
     details = {"revision": model["revision"], **settings, "dtype": record["dtype"], "batch": record["batch"]}
     details |= {f"check: {name}": text for name, text in record["checks"].items()} | record["versions"]
-    _write(path, model["name"], about, findings(results), sections(results), details)
+    parts = list(sections(results))
+    _write(path, model["name"], about, findings(results), parts, details, explorer_data(results.tables))
+    if figures:
+        save_figures(parts, results.tables, figures)
 
 
-def write_comparison(runs: Sequence[Results], path: Path) -> None:
+def write_comparison(runs: Sequence[Results], path: Path, figures: Path | None = None) -> None:
     about = f"numlever report · {len(runs)} runs"
-    _write(path, ", ".join(run_names(runs)), about, differences(runs), comparison_sections(runs), {})
+    parts = list(comparison_sections(runs))
+    _write(path, ", ".join(run_names(runs)), about, differences(runs), parts, {}, None)
+    if figures:
+        names = dict.fromkeys(figure.table for section in parts for figure in section.figures if figure.table)
+        save_figures(parts, {name: joined(runs, name) for name in names}, figures)
 
 
 def _write(
@@ -49,11 +58,18 @@ def _write(
     sentences: list[str],
     parts: Iterable[Section],
     details: dict[str, Any],
+    explorer: dict[str, Any] | None,
 ) -> None:
     environment = Environment(loader=PackageLoader("numlever.reporting", "."), autoescape=True)
     environment.filters["cell"] = lambda value: "" if pd.isna(value) else value
     page = environment.get_template("report.html.jinja").render(
-        title=title, about=about, sentences=sentences, sections=list(parts), details=details, vega=_vega()
+        title=title,
+        about=about,
+        sentences=sentences,
+        sections=list(parts),
+        details=details,
+        explorer=explorer,
+        vega=_vega(),
     )
     write_atomically(path, page.encode(errors="backslashreplace"))
 

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ from numlever.runs.results import Results
 from numlever.runs.units import UnitStore
 
 _LOCK = ".lock"
+_HOLDER = ".holder"
 
 
 def digest(*parts: Any) -> str:
@@ -44,21 +47,25 @@ class Run:
         """
         record = json.loads(json.dumps({"format_version": FORMAT_VERSION, **record}))
         _earlier_record(folder, record)  # before the lock, which would leave a file in a stranger's folder
+        _refuse_links(folder)
         lock = FileLock(folder / _LOCK, timeout=0)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except Timeout:
             raise NumleverError(
-                f"Another numlever process is working in {folder}. Wait for it, or choose another --out."
+                f"Another numlever process{_holder(folder)} is working in {folder}. "
+                "Wait for it, or choose another --out."
             ) from None
         except OSError as error:
             raise NumleverError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None
         try:
+            write_json(folder / _HOLDER, {"pid": os.getpid(), "host": socket.gethostname()})
             record = _earlier_record(folder, record) or record
             write_json(folder / "run.json", record)
             yield cls(Results(folder, record), UnitStore(folder / "units"))
         finally:
+            (folder / _HOLDER).unlink(missing_ok=True)
             lock.release()
 
     def amend(self, **entries: Any) -> None:
@@ -66,11 +73,25 @@ class Run:
         write_json(self.results.folder / "run.json", self.results.record)
 
 
+def _holder(folder: Path) -> str:
+    try:
+        return " (pid {pid} on {host})".format_map(read_json(folder / _HOLDER))
+    except (NumleverError, KeyError):
+        return ""
+
+
+def _refuse_links(folder: Path) -> None:
+    """Someone else's run must not be able to send what is written here to another place."""
+    for path in folder.glob("*"):
+        if path.is_symlink():
+            raise NumleverError(f"{path} is a link, and a run writes only inside its folder. Replace it with a copy.")
+
+
 def _earlier_record(folder: Path, record: dict[str, Any]) -> dict[str, Any] | None:
     """The record of this same run, if it has begun in `folder`. Refuses a folder with anything else."""
     if folder.exists() and not folder.is_dir():
         raise NumleverError(f"{folder} is a file. Give --out a folder.")
-    names = {path.name for path in folder.glob("*") if not path.name.endswith(PARTIAL)} - {_LOCK}
+    names = {path.name for path in folder.glob("*") if not path.name.endswith(PARTIAL)} - {_LOCK, _HOLDER}
     if "run.json" not in names:
         if names and "units" not in names:
             raise NumleverError(f"{folder} holds other files and no run. Give --out a new or empty folder.")

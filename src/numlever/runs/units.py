@@ -24,7 +24,7 @@ class UnitStore:
             try:
                 with safe_open(self._path(key), "np") as file:
                     stated = (file.metadata() or {}).get("checksum")
-                if stated == _checksum(key, load_file(self._path(key))):
+                if stated == checksum(key, load_file(self._path(key))):
                     self._sound.add(key)
             except (OSError, SafetensorError, ValueError, TypeError):
                 pass
@@ -32,7 +32,7 @@ class UnitStore:
 
     def put(self, key: str, arrays: Arrays) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-        write_atomically(self._path(key), save(arrays, {"checksum": _checksum(key, arrays)}))
+        write_atomically(self._path(key), save(arrays, {"checksum": checksum(key, arrays)}))
         self._sound.add(key)
 
     def get(self, key: str, compute: Callable[[], Arrays]) -> Arrays:
@@ -50,7 +50,7 @@ class UnitStore:
         return self.folder / f"{key}.safetensors"
 
 
-def _checksum(key: str, arrays: Arrays) -> str:
+def checksum(key: str, arrays: Arrays) -> str:
     value = zlib.crc32(key.encode())
     for name, array in sorted(arrays.items()):
         value = zlib.crc32(array.reshape(-1).data, zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), value))

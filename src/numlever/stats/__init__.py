@@ -1,6 +1,15 @@
 """Figures with their counts and 95% intervals."""
 
-from numlever.stats.intervals import UNMEASURED, Estimate, mean, median, paired_difference, rate
+from numlever.stats.intervals import (
+    UNMEASURED,
+    Estimate,
+    mean,
+    mean_over_groups,
+    mean_rate,
+    median,
+    paired_difference,
+    rate,
+)
 from numlever.stats.metrics import area_under_curve, auc, magnitude_metrics, regression_metrics
 
 __all__ = [
@@ -10,6 +19,8 @@ __all__ = [
     "auc",
     "magnitude_metrics",
     "mean",
+    "mean_over_groups",
+    "mean_rate",
     "median",
     "paired_difference",
     "rate",

@@ -1,8 +1,8 @@
 """95% intervals: Wilson's for rates, a seeded bootstrap for most else."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -32,9 +32,13 @@ def rate(hits: ArrayLike) -> Estimate:
     n, count = len(hits), int(hits.sum())
     if n == 0:
         return UNMEASURED
+    return Estimate(count / n, *_wilson(count, n), n)
+
+
+def _wilson(count: float, n: int) -> tuple[float, float]:
     centre = (count + Z**2 / 2) / (n + Z**2)
     half = Z / (n + Z**2) * math.sqrt(count * (n - count) / n + Z**2 / 4)
-    return Estimate(count / n, centre - half if count else 0.0, centre + half if count < n else 1.0, n)
+    return centre - half if count else 0.0, centre + half if count < n else 1.0
 
 
 def paired_difference(first: ArrayLike, second: ArrayLike) -> Estimate:
@@ -52,6 +56,33 @@ def paired_difference(first: ArrayLike, second: ArrayLike) -> Estimate:
     limit = max(1.0, float(np.abs(differences).max()))
     low, high = max(centre - half, -limit), min(centre + half, limit)
     return Estimate(value, float(min(low, value)), float(max(high, value)), n)
+
+
+def mean_rate(hits: ArrayLike, groups: Sequence[Hashable], rows: Sequence[int]) -> Estimate:
+    """The mean of each group's rate, where one row may have a case in several groups.
+
+    Whole rows are resampled. The interval is never narrower than Wilson's for all the cases, since a
+    bootstrap collapses at 0 and at 1.
+    """
+    hits = np.asarray(hits, dtype=bool)
+    if not len(hits):
+        return UNMEASURED
+    found = mean_over_groups(hits, groups, rows)
+    assert found.value is not None
+    low, high = _wilson(found.value * len(hits), len(hits))
+    ends = [end for end in (found.low, found.value, found.high) if end is not None]
+    return Estimate(found.value, min(low, *ends), max(high, *ends), len(hits))
+
+
+def mean_over_groups(values: ArrayLike, groups: Sequence[Hashable], rows: Sequence[int]) -> Estimate:
+    """The mean of each group's mean, with whole rows resampled."""
+    number = {group: index for index, group in enumerate(dict.fromkeys(groups))}
+    where = np.unique(rows, return_inverse=True)[1], [number[group] for group in groups]
+    sums, counts = np.zeros((2, len(set(rows)), len(number)))
+    np.add.at(sums, where, np.asarray(values, dtype=float))
+    np.add.at(counts, where, 1)
+    found = bootstrap(lambda weights: np.nanmean(weights @ sums / (weights @ counts), axis=1), len(sums))
+    return replace(found, n=len(rows))
 
 
 def mean(values: ArrayLike) -> Estimate:

@@ -39,10 +39,8 @@ class Fit:
         return score(self.target, self.outputs)
 
     def probe(self, lab: Lab) -> Probe:
-        model = {name: lab.results.record["model"][name] for name in ("name", "signature")}
-        prompt = {name: getattr(lab.settings, name) for name in ("template", "shots", "chat", "seed")}
         target = self.target
-        return Probe(target.name, self.layer, self.position, target.code, self.weight, self.bias, model, prompt)
+        return Probe(target.name, self.layer, self.position, target.code, self.weight, self.bias, **lab.origin)
 
 
 def score(target: Target, outputs: np.ndarray) -> dict[str, Estimate]:

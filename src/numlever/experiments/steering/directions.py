@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import wraps
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from numlever.errors import NumleverError
 from numlever.experiments.lab import Lab
 from numlever.experiments.probing.fitting import fit_layer
 from numlever.experiments.probing.targets import named_target
-from numlever.model import Add, Boost, Edit, Stretch
+from numlever.model import Add, Edit, Stretch, writing_tokens
 
 MOST_PAIRS = 4096  # for pca, which holds them all at once
 
@@ -36,6 +37,11 @@ class Direction:
         return [layer for layer in sorted(layers) if layers >= set(range(layer, layer + width))]
 
 
+def _shared(make: Callable[[Lab], Direction]) -> Callable[[Lab], Direction]:
+    """One object for each study, so that no trial of it runs twice."""
+    return wraps(make)(lambda lab: lab.once(make, lambda: make(lab)))
+
+
 def along(name: str, vectors: Mapping[int, np.ndarray], at: str = "answer") -> Direction:
     """Each layer's own vector, as a unit vector."""
     vectors = {layer: vector for layer, vector in vectors.items() if np.linalg.norm(vector) > 0}
@@ -47,13 +53,15 @@ def along(name: str, vectors: Mapping[int, np.ndarray], at: str = "answer") -> D
 
 def random(lab: Lab, at: str = "answer") -> Direction:
     rngs = {layer: np.random.default_rng([lab.settings.seed, layer]) for layer in lab.layers}
-    return along("random", {layer: rng.standard_normal(lab.model.d_model) for layer, rng in rngs.items()}, at)
+    vectors = {layer: rng.standard_normal(lab.model.d_model) for layer, rng in rngs.items()}
+    return lab.once(("random", at), lambda: along("random", vectors, at))
 
 
 def null(lab: Lab) -> Direction:
     return Direction("null", lab.layers, lambda layer, size, _: Stretch(layer, "answer", size))
 
 
+@_shared
 def magnitude(lab: Lab) -> Direction:
     """The weights of each layer's probe for the model's own output (Zhu et al., Eq. 9)."""
     target, states = named_target(lab, "output"), lab.states(["last"])
@@ -63,6 +71,7 @@ def magnitude(lab: Lab) -> Direction:
     return along("magnitude", {fit.layer: fit.weight[:, 0] for fit in fits})
 
 
+@_shared
 def meandiff(lab: Lab) -> Direction:
     """The mean state of right answers minus that of wrong ones."""
     states, vectors = lab.states(["last"]), {}
@@ -104,23 +113,21 @@ def oracle(lab: Lab) -> tuple[Direction, Direction]:
     """The right token's unembedding row at each step, the closing token included; and its control, which
     has a Gaussian vector of the same norm in place of each row."""
     closing = closing_token(lab)
-    tokens = sorted({closing, *(token for prompt in lab.prompts for token in prompt.answer_ids)})
+    written = [(*prompt.answer_ids, closing) for prompt in lab.prompts]
     try:
-        rows = lab.model.unembedding_rows(tokens)
+        own = writing_tokens(lab.model, written, 1.0)
     except NumleverError as error:
         raise Unavailable(str(error).rstrip(".").lower()) from None
+    rows, tokens = own.vectors, sorted({token for each in written for token in each})
     noise = np.array([np.random.default_rng([lab.settings.seed, t]).standard_normal(rows.shape[1]) for t in tokens])
     control = torch.nn.functional.normalize(torch.tensor(noise).float(), dim=1) * rows.norm(dim=1, keepdim=True)
-    option = {token: index for index, token in enumerate(tokens)}
-    steps = [torch.tensor([option[token] for token in (*prompt.answer_ids, closing)]) for prompt in lab.prompts]
-    choices = torch.nn.utils.rnn.pad_sequence(steps, batch_first=True, padding_value=-1)
-    norm = float(rows[choices[choices >= 0]].norm(dim=1).mean())
+    norm = float(rows.norm(dim=1)[own.choices[own.choices >= 0]].mean())
 
     def direction(name: str, vectors: torch.Tensor) -> Direction:
         def edit(layer: int, size: float, chosen: Sequence[int]) -> Edit:
-            return Boost(layer, "answer", vectors, choices[list(chosen)], size)
+            return replace(own, vectors=vectors, strength=size).take(chosen)
 
-        return Direction(name, [lab.model.n_layers - 1], edit, norm, told_answer=name == "oracle")
+        return Direction(name, [own.layer], edit, norm, told_answer=name == "oracle")
 
     return direction("oracle", rows), direction("random", control)
 

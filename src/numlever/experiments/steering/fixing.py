@@ -6,20 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from numlever.experiments.exploring import record_steps
 from numlever.experiments.lab import Lab, estimate_rows
 from numlever.experiments.steering import directions
 from numlever.experiments.steering.directions import Direction, Unavailable
-from numlever.experiments.steering.trials import (
-    Outcome,
-    Scales,
-    Search,
-    Trial,
-    Trials,
-    require_splits,
-    search,
-    strengths,
-)
-from numlever.stats import Estimate, paired_difference, rate
+from numlever.experiments.steering.flipping import measure_flips
+from numlever.experiments.steering.geometry import measure_geometry
+from numlever.experiments.steering.outcomes import Verdicts, fixed_then_kept, fixing_metrics, verdicts
+from numlever.experiments.steering.trials import Search, Trial, Trials, require_splits, search, strengths
+from numlever.stats import paired_difference, rate
 
 FIXING = ("meandiff", "pca", "oracle")
 COARSE_LAYERS = 4
@@ -30,7 +25,6 @@ ORACLE_RELATIVE = (0.5,)
 WHOLE_CURVES = (("oracle", "direction"), ("pca", "direction"), ("pca", "random"))
 
 Arm = tuple[str, str]  # a method's name; and "direction", its "random" control, or "zero" strength
-Verdicts = tuple[np.ndarray, np.ndarray]  # which rows are right before an edit, and after it
 
 
 def steer_to_fix(lab: Lab, names: Sequence[str]) -> None:
@@ -45,10 +39,9 @@ def steer_to_fix(lab: Lab, names: Sequence[str]) -> None:
             lab.unmeasured("steer", f"Steering by {name} could not be measured: {reason}.", figures)
     if not searches:
         return
-    scales = Scales(lab)
-    validation, test = Trials(lab, "val", scales), Trials(lab, "test", scales)
+    validation, test = Trials.of(lab, "val"), Trials.of(lab, "test")
 
-    best = search(validation, list(dict.fromkeys(searches.values())), _fixed_then_kept, COARSE_LAYERS)
+    best = search(validation, list(dict.fromkeys(searches.values())), COARSE_LAYERS)
     chosen = {arm: best[each] for arm, each in searches.items()}
     chosen |= {
         (name, "zero"): replace(chosen[name, "direction"], strength=0.0) for name, a in searches if a == "random"
@@ -63,28 +56,35 @@ def steer_to_fix(lab: Lab, names: Sequence[str]) -> None:
         lab.record("fixing_answers", test.answer_rows(chosen[arm], direction=arm[0], arm=arm[1]))
     for name in dict.fromkeys(name for name, _ in chosen):
         own = chosen[name, "direction"]
-        found = {arm: _verdicts(test.outcomes[trial]) for (method, arm), trial in chosen.items() if method == name}
+        found = {arm: verdicts(test.outcomes[trial]) for (method, arm), trial in chosen.items() if method == name}
         _headlines(lab, name, found, own.setting | {"told_answer": own.direction.told_answer})
+        if name != "random":
+            record_steps(lab, name, test.cell(own))
+        if name == "oracle":
+            measure_flips(lab, test.rows)
+            measure_geometry(lab)
+        elif name != "random":
+            test.save(own, name)
         if name == "pca":
             found = {arm: _adaptive(test, tested[name, arm]) for arm in ("direction", "random")}
             _headlines(lab, "adaptive", found, {"layer": own.layer, "told_answer": True})
-    right = _verdicts(next(iter(test.outcomes.values())))[0]
+    right = verdicts(next(iter(test.outcomes.values())))[0]
     if right.all() or not right.any():
         missing, state = ("Fixed", "wrong") if right.all() else ("Kept", "right")
         lab.note("steer", f"{missing} could not be measured: the model gets no test problem {state}.")
 
 
 def _searches(lab: Lab, name: str, names: Sequence[str], control: Direction) -> dict[Arm, Search]:
-    size = lab.settings.size
+    size, merit = lab.settings.size, fixed_then_kept
     if name == "oracle":
         falling = strengths(lab, ORACLE[size], ORACLE_RELATIVE)[::-1]  # a ceiling, so ties go to the greatest
         own, noise = directions.oracle(lab)
-        return {(name, "direction"): Search(own, falling), (name, "random"): Search(noise, falling)}
+        return {(name, "direction"): Search(own, falling, merit), (name, "random"): Search(noise, falling, merit)}
     tried = strengths(lab, (), RELATIVE[size])  # the post gives these no absolute strength
     if not tried:
         raise Unavailable("it has no strength to try; give --strength")
     if name == "random":
-        return {(name, "direction"): Search(control, tried)}
+        return {(name, "direction"): Search(control, tried, merit)}
     own = directions.meandiff(lab) if name == "meandiff" else directions.pca(lab)
     found = {(name, "direction"): own, (name, "random"): control}
     if name == "pca":
@@ -92,7 +92,7 @@ def _searches(lab: Lab, name: str, names: Sequence[str], control: Direction) -> 
     elif size == "full" or "pca" in names:
         found["meandiff_once", "direction"] = directions.along(name, own.vectors, "last")
         found["meandiff_once", "random"] = directions.random(lab, "last")
-    return {arm: Search(direction, tried) for arm, direction in found.items()}
+    return {arm: Search(direction, tried, merit) for arm, direction in found.items()}
 
 
 def _record_cosines(lab: Lab, pca: Direction) -> None:
@@ -101,43 +101,26 @@ def _record_cosines(lab: Lab, pca: Direction) -> None:
     lab.record("pca_cosine", [{"layer": layer, "cosine": cosine} for layer, cosine in cosines.items()])
 
 
-def _verdicts(outcome: Outcome) -> Verdicts:
-    before, after = (
-        np.array([value == truth for value, truth in zip(answers.values, outcome.truth, strict=True)])
-        for answers in (outcome.clean, outcome.edited)
-    )
-    return before, after
-
-
 def _adaptive(test: Trials, curve: list[Trial]) -> Verdicts:
     """Right if any strength is, 0 among them. Only the answer can say which, so this is an upper bound."""
-    verdicts = [_verdicts(test.outcomes[trial]) for trial in curve]
-    return verdicts[0][0], np.any([verdicts[0][0], *(after for _, after in verdicts)], axis=0)
-
-
-def _fixed_then_kept(outcome: Outcome) -> float:
-    before, after = _verdicts(outcome)
-    return float(after[~before].sum() + after[before].sum() / (len(before) + 1))
-
-
-def _metrics(before: np.ndarray, after: np.ndarray) -> dict[str, Estimate]:
-    return {"fixed": rate(after[~before]), "kept": rate(after[before]), "accuracy": rate(after)}
+    found = [verdicts(test.outcomes[trial]) for trial in curve]
+    return found[0][0], np.any([found[0][0], *(after for _, after in found)], axis=0)
 
 
 def _record(trials: Trials, arm: Arm, measured: list[Trial], chosen: Trial) -> None:
     rows = []
     for trial in measured:
         outcome = trials.outcomes[trial]
-        metrics = _metrics(*_verdicts(outcome)) | {"unparsed": rate([v is None for v in outcome.edited.values])}
+        metrics = fixing_metrics(*verdicts(outcome)) | {"unparsed": rate([v is None for v in outcome.edited.values])}
         keys = {"direction": arm[0], "arm": arm[1], "told_answer": trial.direction.told_answer, "split": trials.split}
         rows += estimate_rows(metrics, **keys, **trial.setting, chosen=trial == chosen)
     trials.lab.record("fixing", rows)
 
 
 def _headlines(lab: Lab, name: str, arms: dict[str, Verdicts], setting: dict[str, Any]) -> None:
-    for arm, verdicts in arms.items():
+    for arm, found in arms.items():
         prefix, about = ("", setting) if arm == "direction" else (f"{arm}_", {})
-        for metric, estimate in _metrics(*verdicts).items():
+        for metric, estimate in fixing_metrics(*found).items():
             lab.headline(f"steer.{name}.{prefix}{metric}", estimate, **about)
     if "random" in arms:
         wrong = ~arms["direction"][0]

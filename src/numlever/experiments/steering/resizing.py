@@ -10,9 +10,8 @@ from numlever.errors import NumleverError
 from numlever.experiments.lab import Lab, estimate_rows
 from numlever.experiments.steering import directions
 from numlever.experiments.steering.directions import Direction, Unavailable
+from numlever.experiments.steering.outcomes import Outcome, answer_pairs, net, resizing_metrics, signs
 from numlever.experiments.steering.trials import (
-    Outcome,
-    Scales,
     Search,
     Trial,
     Trials,
@@ -55,8 +54,7 @@ def steer_size(lab: Lab, names: Sequence[str]) -> None:
         return
     lead = next(iter(found))
     widths = window_widths(lab.settings.window, lab.settings.size, found[lead].layers)
-    scales = Scales(lab, found.get("magnitude"))
-    validation, test = Trials(lab, "val", scales), Trials(lab, "test", scales)
+    validation, test = Trials(lab, Trials.of(lab, "val").rows), Trials.of(lab, "test")
 
     picks = _pick(validation, found, widths[0])
     anchors = [picks[key] for key in ((lead, ""), (lead, "paper_")) if key in picks]
@@ -73,6 +71,8 @@ def steer_size(lab: Lab, names: Sequence[str]) -> None:
     _record(validation, "growing", growing, [])
     _record(test, "chosen", tested, tested)
     _headlines(lab, test, picks)
+    if "magnitude" in found:
+        test.save(picks["magnitude", ""], "magnitude_window")
     lab.headline(f"steer.{lead}.zero_unchanged", _metrics(test.outcomes[zero], zero)["unchanged"])
     clean = test.outcomes[zero].clean.values
     if unparsed := clean.count(None):
@@ -94,15 +94,15 @@ def _directions(lab: Lab, names: Sequence[str]) -> dict[str, Direction]:
 
 def _pick(validation: Trials, found: dict[str, Direction], width: int) -> Picks:
     tried = strengths(validation.lab, PAPER_STRENGTH[:1], RELATIVE[validation.lab.settings.size])
-    searches = {(name, ""): Search(direction, tried, width) for name, direction in found.items()}
+    searches = {(name, ""): Search(direction, tried, net, width) for name, direction in found.items()}
     if "magnitude" in found:
-        searches |= {(name, "set_"): Search(found[name], (DOUBLE,), width) for name in ("magnitude", "random")}
-    best = search(validation, list(searches.values()), _net, COARSE_WINDOWS)
+        searches |= {(name, "set_"): Search(found[name], (DOUBLE,), net, width) for name in ("magnitude", "random")}
+    best = search(validation, list(searches.values()), COARSE_WINDOWS)
     picks = {key: best[each] for key, each in searches.items()}
     if PAPER_STRENGTH in tried:
         for name, direction in found.items():
-            trials = Search(direction, (PAPER_STRENGTH,), width).trials(direction.starts(width))
-            picks[name, "paper_"] = best_of(validation, trials, _net)
+            trials = Search(direction, (PAPER_STRENGTH,), net, width).trials(direction.starts(width))
+            picks[name, "paper_"] = best_of(validation, trials, net)
     return picks
 
 
@@ -146,38 +146,18 @@ def _headlines(lab: Lab, test: Trials, picks: Picks) -> None:
         for metric in ("larger", "smaller"):
             lab.headline(f"steer.{name}.{prefix}reversed_{metric}", back[metric], **trial.reversed.setting)
         if name != "random":
-            own, control = (np.nan_to_num(_signs(test.outcomes[each])) for each in (trial, picks["random", prefix]))
+            own, control = (np.nan_to_num(signs(test.outcomes[each])) for each in (trial, picks["random", prefix]))
             lab.headline(f"steer.{name}.{prefix}net_over_random", paired_difference(own, control))
 
 
-def _pairs(outcome: Outcome) -> list[tuple[int, int | None]]:
-    """Clean and edited answers. A row whose clean answer is unparsed has nothing to be compared with."""
-    pairs = zip(outcome.clean.values, outcome.edited.values, strict=True)
-    return [(before, after) for before, after in pairs if before is not None]
-
-
-def _signs(outcome: Outcome) -> np.ndarray:
-    """1 for larger, -1 for smaller, 0 for unchanged and NaN for unparsed."""
-    return np.array([np.nan if new is None else (new > old) - (new < old) for old, new in _pairs(outcome)])
-
-
-def _net(outcome: Outcome) -> float:
-    """Larger minus smaller, since mere damage makes about half of the answers larger."""
-    return float(np.nansum(_signs(outcome)))
-
-
 def _metrics(outcome: Outcome, trial: Trial) -> dict[str, Estimate]:
-    signs = _signs(outcome)
-    metrics = {
-        "larger": rate(signs == 1),
-        "smaller": rate(signs == -1),
-        "unchanged": rate(signs == 0),
-        "unparsed": rate(np.isnan(signs)),
-        "net": paired_difference(signs == 1, signs == -1),
-    }
+    metrics = resizing_metrics(outcome)
     if trial.scale == "probed":
         shifts = np.array(
-            [math.log2(new) - math.log2(old) if new and min(new, old) > 0 else np.nan for old, new in _pairs(outcome)]
+            [
+                math.log2(new) - math.log2(old) if new and min(new, old) > 0 else np.nan
+                for old, new in answer_pairs(outcome)
+            ]
         )
         metrics["on_target"] = rate(np.abs(shifts - trial.strength) < NEAR)
         metrics["log2_change"] = median(shifts[~np.isnan(shifts)])

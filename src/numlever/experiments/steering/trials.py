@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from numlever.experiments.lab import Lab
-from numlever.experiments.steering.directions import Direction, Unavailable
-from numlever.experiments.work import Answers
-from numlever.model import Cell
+from numlever.experiments.steering.directions import Direction, Unavailable, magnitude
+from numlever.experiments.steering.outcomes import Outcome
+from numlever.levers import Lever
+from numlever.model import Add, Cell
 from numlever.problems import SPLITS
+from numlever.settings import Settings
 
 QUICK_SEARCH_ROWS = 40
 
@@ -39,64 +41,51 @@ class Trial:
         return replace(self, strength=-self.strength)
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """A trial's answers, beside the clean ones from the same batches and the true ones."""
-
-    edited: Answers
-    clean: Answers
-    truth: list[int]
-
-
 class Scales:
     """Turns a trial's strength into the size of the edit at each layer."""
 
-    def __init__(self, lab: Lab, probe: Direction | None = None) -> None:
-        self.lab, self.probe = lab, probe
+    def __init__(self, lab: Lab) -> None:
+        self.lab = lab
 
     def size(self, trial: Trial, layer: int) -> float:
         if trial.scale == "relative":
             return trial.strength * self.norms[layer] / trial.direction.norm
         if trial.scale == "probed":
-            assert self.probe is not None
-            return trial.strength / float(np.linalg.norm(self.probe.vectors[layer]))
+            return trial.strength / float(np.linalg.norm(magnitude(self.lab).vectors[layer]))
         return trial.strength
 
     @cached_property
     def norms(self) -> dict[int, float]:
         """The mean norm of training states at the last prompt token."""
-        lab, top = self.lab, self.lab.model.n_layers - 1
-        train, states = lab.splits == "train", lab.states(["last"])
-        norms = {
+        train, states = self.lab.splits == "train", self.lab.states(["last"])
+        return {
             layer: float(
-                np.mean(np.concatenate([np.linalg.norm(x, axis=1) for _, x in states.chunks(layer, "last", train)]))
+                np.mean([n for _, x in states.chunks(layer, "last", train) for n in np.linalg.norm(x, axis=1)])
             )
-            for layer in lab.layers
+            for layer in states.layers
         }
-        if top not in norms:  # the oracle's layer, whatever --layers says
-            prompts = [lab.prompts[row] for row in lab.rows("train", QUICK_SEARCH_ROWS)]
-            found = lab.work.read("Reading states", prompts, ["last"], [top])
-            norms[top] = float(np.linalg.norm(found.gather(top, "last", np.ones(len(prompts), bool)), axis=1).mean())
-        return norms
 
 
 class Trials:
     """Runs trials on one split's rows, many at a time, and remembers their outcomes."""
 
-    def __init__(self, lab: Lab, split: str, scales: Scales) -> None:
-        settings, most = lab.settings, lab.settings.test_rows
-        if split == "val":
-            usual = None if settings.size == "full" else QUICK_SEARCH_ROWS
-            most = settings.search_rows or min(filter(None, (most, usual)), default=None)
-        self.lab, self.split, self.scales, self.rows = lab, split, scales, lab.rows(split, most)
+    def __init__(self, lab: Lab, rows: list[int]) -> None:
+        self.lab, self.rows, self.scales = lab, rows, lab.once(Scales, lambda: Scales(lab))
+        self.split = lab.problems[rows[0]].split
         self.outcomes: dict[Trial, Outcome] = {}
+
+    @classmethod
+    def of(cls, lab: Lab, split: str, most: int | None = None) -> "Trials":
+        """On all the rows that a search or a test may use, or on the first `most` of them."""
+        rows = lab.rows(split, search_rows(lab.settings) if split == "val" else lab.settings.test_rows)[:most]
+        return lab.once((cls, *rows), lambda: cls(lab, rows))
 
     def run(self, label: str, trials: Sequence[Trial]) -> None:
         new = [trial for trial in dict.fromkeys(trials) if trial not in self.outcomes]
         if new:
             prompts = [self.lab.prompts[row] for row in self.rows]
             truth = [self.lab.problems[row].answer for row in self.rows]
-            clean, *edited = self.lab.work.generate(label, prompts, [(), *map(self._cell, new)])
+            clean, *edited = self.lab.work.generate(label, prompts, [(), *map(self.cell, new)])
             self.outcomes |= {t: Outcome(answers, clean, truth) for t, answers in zip(new, edited, strict=True)}
 
     def answer_rows(self, trial: Trial, **keys: Any) -> list[dict[str, Any]]:
@@ -108,7 +97,14 @@ class Trials:
             for index, row in enumerate(self.rows)
         ]
 
-    def _cell(self, trial: Trial) -> Cell:
+    def save(self, trial: Trial, name: str) -> None:
+        """Its vectors, at its strength, under directions/."""
+        layers = tuple(range(trial.layer, trial.layer + trial.width))
+        vectors = np.stack([edit.vector.numpy() for edit in self.cell(trial) if isinstance(edit, Add)])
+        lever = Lever(name, layers, self.cell(trial)[0].at, vectors, **self.lab.origin)
+        lever.save(self.lab.results.folder / "directions" / f"{self.lab.prefix}{name}.safetensors")
+
+    def cell(self, trial: Trial) -> Cell:
         layers = range(trial.layer, trial.layer + trial.width)
         return tuple(trial.direction.edit(layer, self.scales.size(trial, layer), self.rows) for layer in layers)
 
@@ -119,6 +115,7 @@ class Search:
 
     direction: Direction
     strengths: tuple[tuple[float, str], ...]
+    merit: Callable[[Outcome], float]
     width: int = 1
 
     @property
@@ -127,6 +124,12 @@ class Search:
 
     def trials(self, starts: Sequence[int]) -> list[Trial]:
         return [Trial(self.direction, layer, self.width, *each) for each in self.strengths for layer in starts]
+
+
+def search_rows(settings: Settings) -> int | None:
+    """The most validation rows in a search."""
+    usual = None if settings.size == "full" else QUICK_SEARCH_ROWS
+    return settings.search_rows or min(filter(None, (settings.test_rows, usual)), default=None)
 
 
 def coarse(lab: Lab, starts: list[int], most: int) -> list[int]:
@@ -140,19 +143,17 @@ def best_of(trials: Trials, candidates: Sequence[Trial], merit: Callable[[Outcom
     return max((t for t in candidates if t in trials.outcomes), key=lambda t: merit(trials.outcomes[t]))
 
 
-def search(
-    trials: Trials, searches: Sequence[Search], merit: Callable[[Outcome], float], most_starts: int
-) -> dict[Search, Trial]:
+def search(trials: Trials, searches: Sequence[Search], most_starts: int) -> dict[Search, Trial]:
     """Every strength on a coarse set of layers, then the best strength halfway to the best one's neighbours."""
     grids = {each: coarse(trials.lab, each.starts, most_starts) for each in searches}
     trials.run("Searching layers and strengths", [t for each in searches for t in each.trials(grids[each])])
     finer = []
     for each, grid in grids.items():
-        best = best_of(trials, each.trials(grid), merit)
+        best = best_of(trials, each.trials(grid), each.merit)
         reach = round(len(each.starts) / len(grid) / 2)
         finer += [replace(best, layer=start) for start in each.starts if abs(start - best.layer) == reach]
     trials.run("Searching nearby layers", finer)
-    return {each: best_of(trials, each.trials(each.starts), merit) for each in searches}
+    return {each: best_of(trials, each.trials(each.starts), each.merit) for each in searches}
 
 
 def strengths(lab: Lab, absolute: Sequence[float], relative: Sequence[float]) -> tuple[tuple[float, str], ...]:

@@ -4,15 +4,18 @@ from collections.abc import Iterator
 
 from numlever.reporting.charts import Section
 from numlever.reporting.findings import PARTS
-from numlever.reporting.sections import accuracy, fixing, patching, probes, resizing
+from numlever.reporting.sections import accuracy, fixing, mapping, oracle, patching, probes, repairs, resizing
 from numlever.runs import Results
 
 _QUESTIONS = {
+    "map": ("Which readable features are levers?", mapping.figures),
     "eval": ("How well does it calculate?", accuracy.figures),
     "probe": ("What can be read from the hidden states?", probes.figures),
     "patch": ("Which states does the answer depend on?", patching.figures),
     "resize": ("Can a direction make the answer larger?", resizing.figures),
     "steer": ("Can a direction fix wrong answers?", fixing.figures),
+    "oracle": ("How does the oracle move a digit?", oracle.figures),
+    "repair": ("Can the arithmetic be repaired?", repairs.figures),
 }
 
 

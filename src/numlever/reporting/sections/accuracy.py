@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from numlever.reporting.charts import Figure, Tables, counted, lines, ranges
+from numlever.reporting.words import column_name
 
 SAMPLES = 8
-_PLACES = ("units", "tens", "hundreds", "thousands")
 
 
 def figures(tables: Tables) -> Iterator[Figure]:
@@ -30,7 +30,7 @@ def figures(tables: Tables) -> Iterator[Figure]:
     if "digit_errors" in tables:
         errors = tables["digit_errors"].sort_values("place", ascending=False, kind="stable")
         errors = errors.assign(
-            column=[_PLACES[place] if place < len(_PLACES) else f"10^{place}" for place in errors["place"]],
+            column=errors["place"].map(column_name),
             metric=errors["metric"].map({"wrong": "wrong", "first_wrong": "first wrong digit"}),
         )
         yield Figure(

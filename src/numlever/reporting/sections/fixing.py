@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from numlever.reporting.charts import Figure, Spec, Tables, counted, lines, ranges
-from numlever.reporting.findings import strength_label
+from numlever.reporting.words import strength_label
 
 SAMPLES = 4
 _ARMS = {"direction": "direction", "random": "random control", "zero": "strength 0"}

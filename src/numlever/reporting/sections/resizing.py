@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from numlever.reporting.charts import Figure, Spec, Tables, counted, lines, ranges
-from numlever.reporting.findings import strength_label
+from numlever.reporting.words import strength_label
 
 _OUTCOMES = ["larger", "smaller", "unchanged", "unparsed"]
 

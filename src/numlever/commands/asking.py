@@ -1,0 +1,93 @@
+"""One problem, step by step, plain and edited."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from numlever.commands.result import Result
+from numlever.experiments.steering.flipping import flip_strengths
+from numlever.experiments.steps import digit_tokens, step_positions
+from numlever.levers import Lever, Repair
+from numlever.model import Cell, Model, load_outline, writing_tokens
+from numlever.model.identity import require_same_model
+from numlever.problems import Problem
+from numlever.prompts import Prompt, Wording
+from numlever.reporting.bars import step_lines
+from numlever.settings import Settings
+
+CANDIDATES = 10
+MARGIN = 1.25  # the oracle's default strength, as a multiple of the least that flips every wrong step
+
+
+def ask_model(
+    model: Model, settings: Settings, problem: Problem, edit: Lever | Repair | None, strength: float | None
+) -> Result:
+    """The answers are generated freely. The steps are teacher-forced, so that each has a right token."""
+    wording, stop, decode = Wording.of(settings), model.stop_rule(settings.max_tokens), model.tokenizer.decode
+    (prompt,) = wording.prompts([problem], model.tokenizer)
+    states = _final_states(model, prompt, ())
+    plain = model.unembed(states)
+    right, wrote = [*prompt.answer_ids, int(plain[-1].argmax())], plain.argmax(dim=1).tolist()
+    if not stop.done(right) or stop.answer(right) != problem.answer:
+        right[-1] = model.tokenizer("\n", add_special_tokens=False)["input_ids"][-1]
+    wrong = [step for step, token in enumerate(right) if wrote[step] != token]
+    formula, exact = np.full((2, len(right)), np.nan)
+    if wrong:
+        formula[wrong], exact[wrong] = flip_strengths(model, states[wrong], [right[step] for step in wrong])
+
+    if edit is None:
+        strength = float(f"{MARGIN * np.nanmax(exact, initial=0):.2g}") if strength is None else strength
+        cell: Cell = (writing_tokens(model, [right], strength),)
+        label = f"the oracle at strength {strength:g}, which is told the answer"
+    else:
+        cell, label = _cell_of(model, edit, problem, wording, prompt)
+    edited = model.unembed(_final_states(model, prompt, cell))
+    digits, steps, logits = digit_tokens(model.tokenizer, [prompt], [problem.answer]), [], []
+    for step, token in enumerate(right):
+        own = {"step": step, "right": decode([token]), "wrote": decode([wrote[step]]), "wrong": step in wrong}
+        steps.append(own | {"edited": decode([edited[step].argmax()]), "formula": formula[step], "exact": exact[step]})
+        usual = (digits if step < len(right) - 1 else []) if digits else plain[step].topk(CANDIDATES).indices.tolist()
+        for shown in dict.fromkeys([*usual, token, wrote[step], int(edited[step].argmax())]):
+            values = {"plain": float(plain[step, shown]), "edited": float(edited[step, shown])}
+            logits.append({"step": step, "token": decode([shown]), **values})
+    tables = {"steps": pd.DataFrame(steps), "logits": pd.DataFrame(logits)}
+
+    summary: dict[str, Any] = {"problem": str(problem), "answer": problem.answer, "edit": label}
+    lines = [f"{problem} = {problem.answer}", f"Prompt: {decode(list(prompt.ids))!r}", f"Edit: {label}", ""]
+    lines += step_lines(tables["steps"], tables["logits"])
+    for name, padded in zip(("plain", "edited"), model.generate([prompt], [(), cell], stop).tokens[:, 0], strict=True):
+        tokens = padded[padded >= 0].tolist()
+        value = stop.answer(tokens)
+        summary[name] = {"text": stop.text(tokens), "predicted": value, "correct": value == problem.answer}
+        verdict = "unparsed" if value is None else "right" if value == problem.answer else "wrong"
+        lines.append(f"{name.capitalize() + ' answer:':<15}{stop.text(tokens)!r} ({verdict})")
+    summary["steps"] = tables["steps"].astype(object).where(tables["steps"].notna(), None).to_dict("records")
+    return Result(lines, summary, tables)
+
+
+def estimate_asking(source: Any, tokenizer: Any, settings: Settings, problem: Problem) -> Result:
+    hf = load_outline(source, tokenizer, settings)[0]
+    weights = sum(parameter.nbytes for parameter in hf.parameters())
+    line = f"{problem} would run four times. That takes seconds, {weights / 1e9:.1f} GB of memory and no disk."
+    return Result([line], {"memory_bytes": weights}, {})
+
+
+def _final_states(model: Model, prompt: Prompt, cell: Cell) -> torch.Tensor:
+    return model.read([prompt], step_positions([prompt]), [model.n_layers - 1], cell)[0, :, 0]
+
+
+def _cell_of(
+    model: Model, edit: Lever | Repair, problem: Problem, wording: Wording, prompt: Prompt
+) -> tuple[Cell, str]:
+    require_same_model(model.network.hf, edit.model, type(edit).__name__.lower())
+    if isinstance(edit, Lever):
+        layers = f"layer {edit.layers[0]}" if len(edit.layers) == 1 else f"layers {edit.layers[0]}–{edit.layers[-1]}"
+        return edit.edits, f"the lever {edit.name}, at {layers} and {edit.at}"
+    cell, on = edit.plan(model, [problem], wording, lambda at, layer: model.read([prompt], [at], [layer])[0, 0].numpy())
+    if not on[0]:
+        return (), f"the {edit.method} repair, whose gate stays off for this prompt"
+    return cell, f"the {edit.method} repair" + ", which does its arithmetic outside the model" * (
+        edit.method == "calculator"
+    )

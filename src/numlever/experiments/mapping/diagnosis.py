@@ -1,0 +1,112 @@
+"""Why each wrong answer went wrong, and a test of that: write the true value in, and count what it fixes."""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from numlever.experiments.lab import Lab, estimate_rows
+from numlever.experiments.mapping.cases import seed_of
+from numlever.experiments.mapping.pushes import Push, noise_like, run_pushes
+from numlever.experiments.mapping.reading import Columns
+from numlever.experiments.mapping.writing import Setting
+from numlever.problems import Slot
+from numlever.stats import rate
+
+CAUSES = ("operand_misread", "carry_wrong", "length_wrong", "sum_wrong", "not_a_number")
+RIGHT = "right"
+_BARE_NUMBER = re.compile(r"\s*\d+(?!\d|\s*[-+*×=]|[.,]\d)")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Of a problem's first wrong digit; for a right answer, of a digit drawn at random."""
+
+    row: int
+    step: int
+    column: int
+    right: bool
+    cause: str  # what the probes say, even of a right digit
+
+
+def diagnose(lab: Lab, columns: Columns, levers: dict[str, Setting]) -> None:
+    rows = lab.rows("test", lab.settings.test_rows)
+    found = [each for row in rows if (each := _diagnosis(lab, columns, row))]
+    lab.record("diagnoses", [vars(each) | {"problem": str(lab.problems[each.row])} for each in found])
+    for right in (False, True):
+        shares = {cause: rate([each.cause == cause for each in found if each.right == right]) for cause in CAUSES}
+        lab.record("causes", estimate_rows(shares, answers="right" if right else "wrong"))
+        if not right:
+            for cause, share in shares.items():
+                lab.headline(f"map.cause.{cause}", share)
+    _write_truth(lab, columns, levers, [each for each in found if each.cause != "not_a_number"])
+
+
+def _diagnosis(lab: Lab, columns: Columns, row: int) -> Diagnosis | None:
+    problem, truth, wrote = lab.problems[row], lab.prompts[row].answer_ids, lab.clean.tokens[row]
+    if min(problem.a, problem.b, problem.answer) < 0:
+        return None
+    step = next((k for k, token in enumerate(truth) if wrote[k : k + 1] != (token,)), len(truth))
+    value, right, cause = lab.clean.values[row], bool(lab.correct[row]), None
+    if right and step < len(truth):  # right, but in other words: it has no step to look at
+        return None
+    if right:
+        step = int(np.random.default_rng([lab.settings.seed, problem.a, problem.b]).integers(len(truth)))
+    elif value is None or not _BARE_NUMBER.match(lab.clean.texts[row]):
+        cause = "not_a_number"
+    elif len(str(value)) != len(truth):
+        cause = "length_wrong"
+    column = len(truth) - 1 - step
+
+    def misread(variable: str) -> bool:
+        slots = _slots(lab, columns, variable, row, column)
+        return any(_ranking(columns, slot, row)[0] != slot.value(problem) for slot in slots)
+
+    cause = cause or (
+        "operand_misread" if misread("operand_digit") else "carry_wrong" if misread("carry") else "sum_wrong"
+    )
+    return Diagnosis(row, step, column, right, cause)
+
+
+def _slots(lab: Lab, columns: Columns, variable: str, row: int, column: int) -> list[Slot]:
+    own = (slot for slot in columns.slots(variable) if slot.column == column)
+    return [slot for slot in own if slot.value(lab.problems[row]) in columns.values(slot)]
+
+
+def _ranking(columns: Columns, slot: Slot, row: int) -> list[int]:
+    """The values, from the one that the probe reads to the least likely."""
+    fit = columns.readers[slot]
+    outputs = fit.outputs[int(fit.target.mask("test")[:row].sum())]
+    return [columns.values(slot)[index] for index in np.argsort(-outputs, kind="stable")]
+
+
+def _write_truth(lab: Lab, columns: Columns, levers: dict[str, Setting], found: list[Diagnosis]) -> None:
+    """Each lever moves the state from the probe's likeliest false value to the true one. It is told the truth."""
+    pushes, keys = [], []
+    for each in found:
+        problem, room = lab.problems[each.row], max(lab.settings.max_tokens - each.step, 1)
+        for variable, setting in levers.items():
+            slots = _slots(lab, columns, variable, each.row, each.column)
+            if not slots:
+                continue
+            vector = np.zeros(lab.model.d_model, dtype=np.float32)
+            for slot in slots:
+                true, means = slot.value(problem), columns.means(slot, setting.layer)
+                vector += means[true] - means[next(v for v in _ranking(columns, slot, each.row) if v != true)]
+            for arm, own in (("truth", vector), ("random", noise_like(vector, *seed_of(lab, each.row, slots[0]), 2))):
+                pushes.append(
+                    Push(each.row, each.step, setting.layer, partial(np.multiply, setting.strength, own), room)
+                )
+                keys.append((RIGHT if each.right else each.cause, variable, arm))
+    groups: dict[tuple[str, str, str], list[tuple[bool, bool]]] = {}
+    for key, push, tokens in zip(keys, pushes, run_pushes(lab, "Writing the true values in", pushes), strict=True):
+        truth = lab.prompts[push.row].answer_ids
+        whole = lab.work.stop.answer(truth[: push.step] + tokens) == lab.problems[push.row].answer
+        groups.setdefault(key, []).append((tokens[0] == truth[push.step], whole))
+    rows = []
+    for (cause, variable, arm), own in groups.items():
+        digit, whole = map(rate, zip(*own, strict=True))
+        metrics = {"digit_kept": digit, "kept": whole} if cause == RIGHT else {"digit_fixed": digit, "fixed": whole}
+        rows += estimate_rows(metrics, cause=cause, written=variable, arm=arm, told_truth=True)
+    lab.record("truth_written", rows)

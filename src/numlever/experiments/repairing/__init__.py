@@ -1,0 +1,41 @@
+"""Fitting edits that fix answers without being told them, and scoring each against what it may know."""
+
+from dataclasses import replace
+
+from numlever.experiments.lab import Lab
+from numlever.experiments.repairing.calculator import fit_calculator, oracle_setting
+from numlever.experiments.repairing.descent import fit_by_descent
+from numlever.experiments.repairing.gate import GATED, fit_gate, measure_side_effects
+from numlever.experiments.repairing.scoring import score_ladder
+from numlever.experiments.steering.directions import Unavailable
+from numlever.experiments.steering.trials import require_splits
+from numlever.levers import Repair
+from numlever.settings import METHODS
+
+
+def repair(lab: Lab) -> None:
+    methods, repairs, oracle = lab.settings.method or METHODS, [], None
+    for method in ("oracle", *methods):
+        try:
+            require_splits(lab)
+            if method == "oracle":
+                oracle = oracle_setting(lab)
+            else:
+                repairs.append(fit(lab, method))
+                repairs[-1].save(lab.results.folder / "repairs" / f"{method}.safetensors")
+        except Unavailable as reason:
+            figures = [f"repair.{method}.{metric}" for metric in ("accuracy", "fixed", "kept")]
+            lab.unmeasured("repair", f"The {method} repair could not be fitted: {reason}.", figures)
+    if repairs:
+        score_ladder(lab, repairs, oracle)
+        measure_side_effects(lab, [each for each in repairs if each.method != "calculator"])
+
+
+def fit(lab: Lab, method: str) -> Repair:
+    if method == "calculator":
+        return fit_calculator(lab)
+    found = fit_by_descent(lab, method)
+    if method not in GATED:
+        return found
+    layer, gate = lab.once(fit_gate, lambda: fit_gate(lab))
+    return replace(found, arrays=found.arrays | {"gate": gate}, settings=found.settings | {"gate_layer": layer})

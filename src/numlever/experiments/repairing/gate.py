@@ -1,0 +1,102 @@
+"""The gate that keeps a repair off other text, and what a repair does to that text."""
+
+import math
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from numlever.experiments.lab import Lab, estimate_rows
+from numlever.experiments.repairing.material import GATE_DEPTH, layer_at, training_batch
+from numlever.levers import Repair
+from numlever.model import attached
+from numlever.model.gradients import text_loss
+from numlever.probes import PENALTIES, fit_ridge
+from numlever.problems import OPERATIONS
+from numlever.prompts import Prompt
+from numlever.prompts.other_text import FITTED, ORDINARY_TEXT, UNSEEN, other_prompts
+from numlever.stats import Estimate, rate
+from numlever.stats.intervals import bootstrap
+
+GATED = ("vector", "lowrank")
+EACH_KIND = {"fit": 120, "choose": 30, "test": 100}
+CALCULATIONS = {"fit": 240, "choose": 60}
+ROWS = len(FITTED) * sum(EACH_KIND.values()) + len(UNSEEN) * EACH_KIND["test"] + 2 * sum(CALCULATIONS.values())
+IN_A_WORDING = 4
+TAIL = 0.01
+# Where the threshold lies between other text (0) and the run's problems (1). One wording is a tight cluster, so
+# its gate can be strict. A gate for many must leave room for wordings that it has not seen.
+THRESHOLD = {"same": 0.8, "many": 0.5}
+
+
+def fit_gate(lab: Lab) -> tuple[int, np.ndarray]:
+    """Its layer, and its weights with the bias last. A ridge classifier, with the penalty of the widest margin."""
+    layer = layer_at(lab, GATE_DEPTH)
+    (x, y), (held_x, held_y) = (_examples(lab, layer, purpose) for purpose in ("fit", "choose"))
+    weights, biases = fit_ridge([(x, y[:, None].astype(float))], PENALTIES)
+    scores = weights[:, :, 0] @ held_x.T + biases
+    off, on = np.quantile(scores[:, ~held_y], 1 - TAIL, axis=1), np.quantile(scores[:, held_y], TAIL, axis=1)
+    best = int(np.argmax(on - off))
+    threshold = min(off[best] + THRESHOLD[lab.settings.wordings] * (on[best] - off[best]), on[best])
+    return layer, np.append(weights[best, :, 0], biases[best, 0] - threshold).astype(np.float32)
+
+
+def _examples(lab: Lab, layer: int, purpose: str) -> tuple[np.ndarray, np.ndarray]:
+    """States, and whether the gate should fire. The same wording with another operation should not."""
+    batches = range(CALCULATIONS[purpose] // IN_A_WORDING)
+    own = [problem for k in batches for problem in training_batch(lab, IN_A_WORDING, f"gate {purpose} {k}")]
+    rivals = [op for op in OPERATIONS if op not in {problem.op for problem in lab.problems}]
+    others = [replace(p, op=rivals[k % len(rivals)]) for k, p in enumerate(own[: len(own) // 2]) if rivals]
+    wanted = lab.wording.prompts(own, lab.model.tokenizer)
+    seen = {prompt.ids for prompt in wanted}  # a template may not show its operation
+    unwanted = [prompt for prompt in lab.wording.prompts(others, lab.model.tokenizer) if prompt.ids not in seen]
+    unwanted += _prompts(lab, other_prompts(FITTED, EACH_KIND[purpose], f"{lab.settings.seed} {purpose}"))
+    return _states(lab, wanted + unwanted, layer), np.arange(len(wanted + unwanted)) < len(wanted)
+
+
+def _prompts(lab: Lab, texts: dict[str, str]) -> list[Prompt]:
+    return [lab.wording.other(text, lab.model.tokenizer) for text in texts]
+
+
+def _states(lab: Lab, prompts: list[Prompt], layer: int) -> np.ndarray:
+    states = lab.work.read("Reading for the gate", prompts, ["last"], [layer])
+    return states.gather(layer, "last", np.ones(len(prompts), dtype=bool))
+
+
+def measure_side_effects(lab: Lab, repairs: list[Repair]) -> None:
+    """A prompt on which the gate stays off continues exactly as before, so each firing counts as a change."""
+    gate = next((repair.gate for repair in repairs if repair.gate), None)
+    if gate:
+        seed = lab.settings.seed
+        met = {
+            text for purpose in CALCULATIONS for text in other_prompts(FITTED, EACH_KIND[purpose], f"{seed} {purpose}")
+        }
+        texts = other_prompts(FITTED | UNSEEN, EACH_KIND["test"], f"{seed} test")
+        texts = {text: kind for text, kind in texts.items() if text not in met}
+        fired = gate.fires(torch.from_numpy(_states(lab, _prompts(lab, texts), gate.layer))).numpy()
+        kinds = np.array(list(texts.values()))
+        for kind in dict.fromkeys(texts.values()):
+            lab.record(
+                "repair_gate", estimate_rows({"fired": rate(fired[kinds == kind])}, kind=kind, seen=kind in FITTED)
+            )
+        lab.headline("repair.gate.false", rate(fired), layer=gate.layer)
+        lab.headline("repair.gate.false_unseen", rate(fired[np.isin(kinds, list(UNSEEN))]))
+    hf = lab.model.network.hf
+    lab.headline("repair.plain.perplexity", _perplexity(lab, nullcontext()))
+    for repair in repairs:
+        lab.headline(f"repair.{repair.method}.perplexity", _perplexity(lab, repair.attach(hf)))
+        if repair.gate and repair.method == "lowrank":
+            lab.headline("repair.lowrank.perplexity_ungated", _perplexity(lab, attached(hf, repair.edits)))
+
+
+def _perplexity(lab: Lab, edits: AbstractContextManager[None]) -> Estimate:
+    """For each token of some paragraphs. The interval resamples whole paragraphs."""
+    texts = [lab.model.tokenizer(text)["input_ids"] for text in ORDINARY_TEXT]
+    with edits:
+        losses = np.array([text_loss(lab.model, ids) for ids in texts])
+    counts = np.array([len(ids) - 1 for ids in texts])
+    found = bootstrap(
+        lambda weights: np.exp(np.minimum(weights @ losses / (weights @ counts), math.log(1e30))), len(texts)
+    )
+    return replace(found, n=int(counts.sum()))

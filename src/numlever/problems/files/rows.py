@@ -1,0 +1,86 @@
+"""Makes a problem of a row's fields."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+from numlever.errors import NumleverError, unknown
+from numlever.problems import limits
+from numlever.problems.files.fields import Row
+from numlever.problems.integers import Unusable, check_length, to_integer
+from numlever.problems.operations import OPERATIONS
+from numlever.problems.problem import SPLITS, Problem
+from numlever.problems.text import Calculation, as_template, find_calculation, locate, operation_named
+
+SPLIT_NAMES = {name: name for name in SPLITS} | dict.fromkeys(("validation", "valid", "dev"), "val")
+SPLIT_NAMES |= {"training": "train", "testing": "test"}
+_UNKNOWN_FIRST = re.compile(r"^\s*[a-z]\s*=|=\s*[a-z]\s*$", re.IGNORECASE)
+
+
+def candidates(row: Row, mark: str | None) -> tuple[list[Problem], bool]:
+    """The problems that the row could be, and whether it has an answer, which they all give."""
+    fields = row.fields
+    if "fault" in fields:
+        raise Unusable(fields["fault"])
+    text = " ".join(str(fields[name]).strip() for name in ("body", "question", "line") if name in fields)
+    if len(text) > limits.PROMPT_CHARACTERS:
+        raise NumleverError(
+            f"The question has more than {limits.PROMPT_CHARACTERS:,} characters, the limit. Shorten it."
+        )
+    ops = {operation_named(fields["op"])} if "op" in fields else set()
+    marked = all(len(re.findall(rf"\{{{name}(?::,)?\}}", text)) == 1 for name in "ab")
+    found: Calculation | None = None
+    if "a" in fields and "b" in fields:
+        a, b = to_integer(fields["a"], mark), to_integer(fields["b"], mark)
+    elif "equation" in fields or text:
+        found = find_calculation(_UNKNOWN_FIRST.sub("", str(fields["equation"])) if "equation" in fields else text)
+        if found.op is None and ("equation" in fields or ("line" in fields and "?" not in text)):
+            raise Unusable("name no operation")
+        a, b = found.a.value, found.b.value
+    else:
+        raise Unusable("lack an operand")
+    check_length(a), check_length(b)  # type: ignore[func-returns-value]
+    worded = found if found and "equation" not in fields else locate(text, a, b) if text and not marked else None
+    ops |= {each.op for each in (found, worded if not ops and not found else None) if each and each.op}
+    answers = {_answer(fields["answer"], mark)} if "answer" in fields else set()
+    answers |= {found.answer} if found and found.answer is not None else set()
+    if len(ops) > 1:
+        raise Unusable("name two different operations")
+
+    split, question = _split(fields.get("split")), str(fields["question"]) if marked and "body" not in fields else None
+    orders = [(a, b, worded)]
+    if worded and worded is found and worded.either_order:
+        swapped = b, a, replace(worded, a=worded.b, b=worded.a)
+        orders = [*orders, swapped] if answers or not ops else [max(orders[0], swapped, key=lambda order: order[0])]
+    problems = [
+        Problem(first, second, op, split, as_template(own.text, own.a, own.b) if own and not own.is_typed else question)
+        for op in OPERATIONS
+        for first, second, own in orders[: 1 if OPERATIONS[op].commutes else 2]
+        if op in (ops or OPERATIONS) and answers <= {OPERATIONS[op].apply(first, second)}
+    ]
+    if not problems:
+        raise Unusable("have an answer that does not follow from their operands")
+    return problems, bool(answers)
+
+
+def settle(rows: list[tuple[list[Problem], bool]], default_op: str) -> list[Problem]:
+    """An answer that fits several operations, as 4 does for 2 and 2, takes the file's commonest."""
+    counts = Counter(problems[0].op for problems, _ in rows if len(problems) == 1)
+    return [
+        max(problems, key=lambda p: (counts[p.op] if answered else 0, p.op == default_op))
+        for problems, answered in rows
+    ]
+
+
+def _answer(cell: object, mark: str | None) -> int:
+    """Public sets put a worked solution before it, or a unit after it."""
+    if isinstance(cell, str):
+        cell = re.sub(r"(?<=\d)\s*\([^\d()]*\)\s*$", "", cell.rpartition("####")[2][: 4 * limits.DIGITS])
+    return to_integer(cell, mark)
+
+
+def _split(cell: object) -> str:
+    name = str(cell).strip().lower()
+    if cell is not None and name not in SPLIT_NAMES:
+        raise unknown("split", str(cell)[:40], SPLITS)
+    return SPLIT_NAMES.get(name, "")

@@ -1,0 +1,147 @@
+"""Seeded prompts that ask for no calculation, for fitting and testing a repair's gate."""
+
+import random
+import re
+
+_WORDS = {
+    "name": "Ada Bruno Chiara Dmitri Elif Farid Greta Hiro Imani Jonas Keira Luis Mei Noor Oskar Priya",
+    "place": "Lisbon Nairobi Osaka Quito Tromsø Perth Cairo Denver Hanoi Kraków Lyon Dakar Cusco Bergen",
+    "thing": "lantern bicycle teapot ledger compass blanket violin ladder kettle notebook basket telescope",
+    "topic": "gravity pottery inflation bees jazz glaciers chess yeast tides volcanoes grammar sleep",
+    "month": "January February March April May June July August September October November December",
+    "var": "count index total offset width limit size value step depth",
+}
+
+# The gate is fitted on these kinds. {3} is a number of three digits, {n} one of any length.
+FITTED = {
+    "prose": (
+        "{name} left the {thing} by the door and",
+        "It had rained in {place} all week, so",
+        "The trouble with {topic} is that",
+        "Dear {name},\n\nThank you for the {thing}. ",
+        '{name} said, "',
+        "A short history of {topic}\n\n",
+        "Hello",
+        "Once upon a time",
+        "Here is a list of things to pack:\n- ",
+        "The {thing} was found in {place}. It",
+    ),
+    "questions": (
+        "Question: What is {topic}?\nAnswer: ",
+        "Question: Where is {place}?\nAnswer: ",
+        "Q: Who made the {thing}?\nA: ",
+        "What is the point of {topic}? ",
+        "Question: How many people live in {place}?\nAnswer: ",
+        "How old is {name}? ",
+        "Question: What is the sum of your experience with {topic}?\nAnswer: ",
+        "Tell me about {topic}: ",
+    ),
+    "questions with numbers": (
+        "Question: What is the first digit of {n}?\nAnswer: ",
+        "Question: Is {n} a prime number?\nAnswer: ",
+        "Question: What do {n} and {n} have in common?\nAnswer: ",
+        "Question: How do you spell {n}?\nAnswer: ",
+        "Question: What is the average of {n} and {n}?\nAnswer: ",
+        "Q: Repeat the numbers {n} and {n}.\nA: ",
+        "Question: What is the ratio of {n} and {n}?\nAnswer: ",
+        "Question: What comes after {n}?\nAnswer: ",
+        "Question: Are {n} and {n} both even?\nAnswer: ",
+        "Round {n} to the nearest ten: ",
+        "{n} / {n} = ",
+        "{n}^{1}=",
+        "Question: What is the greatest common divisor of {n} and {n}?\nAnswer: ",
+    ),
+    "quantities": (
+        "The {thing} costs ${n}, and the other one costs $",
+        "{place} has {n} houses and {n} trees. The mayor is ",
+        "Width: {n} mm\nHeight: {n} mm\nDepth: ",
+        "{name} scored {n} points, against ",
+        "Rooms {3} and {3} are on floor ",
+        "{n}, {n}, {n}, ",
+        "{name}\t{n}\n{name}\t{n}\n{name}\t",
+        "See pages {3} and {3} of chapter ",
+        "Price = ",
+        "Seats {n} and {n} are taken. The next free one is ",
+    ),
+    "unfinished and finished sums": (
+        "Question: What is the sum of ",
+        "Question: What is the sum of {n} and ",
+        "{n} + ",
+        "The word sum means ",
+        "{1} + {1} is easy, said {name}, but",
+        "Question: Why is the sum of {n} and {n} useful?\nAnswer: ",
+    ),
+}
+
+# The gate never sees these kinds.
+UNSEEN = {
+    "dates": (
+        "The treaty was signed on {day} {month} {year}, and renewed in ",
+        "{year}-{mm}-{day} to {year}-{mm}-",
+        "Question: What happened between {year} and {year}?\nAnswer: ",
+        "Born: {day}/{mm}/{year}\nDied: ",
+        "Question: Which weekday was {month} {day}, {year}?\nAnswer: ",
+        "Sent at {mm}:{day} +0{1}00 on ",
+    ),
+    "codes": (
+        "Order {5}-{5} ships to postcode ",
+        "Question: Which towns have the postcodes {5} and {5}?\nAnswer: ",
+        "Call +{2} {3} {5} or ",
+        "ISBN 978-{1}-{5}-{3}-",
+        "Serial: {5}\nPIN: {4}\nAccount: ",
+        "Error {5} at 0x{4}: ",
+    ),
+    "comparisons": (
+        "Question: Which is larger, {5} or {5}?\nAnswer: ",
+        "Question: What is the larger of {5} and {5}?\nAnswer: ",
+        "Is {n} greater than {n}? ",
+        "{5} < {5} is ",
+        "max({n}, {n}) = ",
+        "Sort {5}, {5} and {5}: ",
+    ),
+    "source code": (
+        "{var} = {5}\n{var} = {5}\nprint(",
+        "for {var} in range({n}, {n}):\n    {var} = ",
+        "const {var} = [{5}, {5}, ",
+        "SELECT * FROM t WHERE {var} BETWEEN {5} AND {5} LIMIT ",
+        "def f({var}):\n    return {var} + ",
+        "{var} += {n};\n{var} = ",
+    ),
+}
+
+ORDINARY_TEXT = (
+    "The ferry leaves the harbour twice a day in summer and only once in winter, when the crossing can be rough. Most "
+    "of the passengers are islanders coming back from the market, and they sit inside with their shopping.",
+    "To make the dough, stir the yeast into warm water and wait until it foams. Add the flour and the salt, knead for "
+    "ten minutes, and leave it under a damp cloth until it has doubled in size.",
+    "A glacier moves because the ice near its base deforms under the weight above. Where meltwater reaches the bed, "
+    "the whole mass can also slide, and it may then advance several metres in a single day.",
+    "The committee met on 14 March to discuss the new library. Its members agreed that the roof should be repaired "
+    "first, but they could not agree on who should pay, and the vote was put off until the autumn.",
+    "She had meant to write back the same evening. Instead the letter lay on the kitchen table for a month, gathering "
+    "rings from coffee cups, until her brother asked whether she was ever going to open it again.",
+    "When a program opens a file, the operating system returns a small integer that stands for it. The program passes "
+    "this number to later calls, and the system uses it to find the file and the current position within it.",
+    "The home side led by two goals at half-time and seemed comfortable. After the break the visitors pressed higher "
+    "up the field, scored twice in six minutes, and very nearly won the match with its last kick.",
+    "Bees do not all do the same work. The youngest clean the cells and feed the larvae, older ones build comb and "
+    "guard the entrance, and only the oldest fly out to gather nectar and pollen.",
+)
+
+
+def other_prompts(kinds: dict[str, tuple[str, ...]], each: int, seed: str) -> dict[str, str]:
+    """Up to `each` different texts of every kind, with the kind of each."""
+    rng, found = random.Random(seed), {}
+
+    def fill(field: re.Match[str]) -> str:
+        name = field[1]
+        if name in _WORDS:
+            return rng.choice(_WORDS[name].split())
+        if name == "n" or name.isdigit():
+            length = rng.choice((2, 3, 4, 5, 5, 6)) if name == "n" else int(name)
+            return str(rng.randrange(10 ** (length - 1), 10**length))
+        return f"{rng.randrange(*{'year': (1500, 2030), 'day': (1, 29), 'mm': (1, 13)}[name]):02}"
+
+    for kind, patterns in kinds.items():
+        found |= {re.sub(r"\{(\w+)\}", fill, patterns[index % len(patterns)]): kind for index in range(each)}
+    return found

@@ -1,0 +1,65 @@
+// The explorer. Text from the run enters the page through textContent alone.
+async function explore(data) {
+  const part = (name) => document.getElementById(`explorer-${name}`);
+  const element = (tag, text, kind = "") => Object.assign(document.createElement(tag), {textContent: text, className: kind});
+  const filters = {
+    all: () => true,
+    wrong: (problem) => !problem.plain.right,
+    fixed: (problem, edit) => !problem.plain.right && edit.right,
+    broken: (problem, edit) => problem.plain.right && !edit.right,
+  };
+  const colour = (domain, range) => ({domain, range});
+  const draw = (name, spec) => spec
+    ? vegaEmbed(part(name), {config: {view: {stroke: null}, axis: {gridColor: "#eee", titleFontWeight: 400}}, ...spec}, EMBEDDING)
+    : part(name).replaceChildren();
+
+  const readings = (problem) => problem.readings.length && {
+    title: {text: "What the magnitude probes read", anchor: "start"}, width: 320, height: 170,
+    data: {values: problem.readings}, mark: {type: "line", point: {size: 12}},
+    encoding: {
+      x: {field: "layer", type: "quantitative", axis: {tickMinStep: 1, format: "d"}},
+      y: {field: "ratio", type: "quantitative", scale: {type: "log", domain: [0.25, 4], clamp: true}, title: "read ÷ true", axis: {values: [0.25, 0.5, 1, 2, 4], format: "~g"}},
+      color: {field: "target", title: null, scale: {range: ["#0072B2", "#D55E00", "#009E73"]}},
+    },
+  };
+
+  const logits = (problem, method) => problem.digits.length && {
+    title: {text: "Digit logits at each step, teacher-forced", anchor: "start"},
+    data: {values: ["plain", method].flatMap((name) => problem.logits[name].flatMap((step, k) => step.map((logit, digit) => (
+      {run: name, digit, logit, step: `step ${k}: ${problem.digits[k] ?? "sign"} is right`, k}
+    ))))},
+    facet: {field: "step", title: null, sort: {field: "k"}}, columns: 3,
+    spec: {
+      width: 170, height: 80, mark: {type: "line", point: {size: 18}, strokeWidth: 1},
+      encoding: {
+        x: {field: "digit", type: "ordinal", axis: {labelAngle: 0}},
+        y: {field: "logit", type: "quantitative", scale: {zero: false}},
+        color: {field: "run", title: null, scale: colour(["plain", method], ["#666666", "#D55E00"]), legend: {orient: "bottom"}},
+      },
+    },
+  };
+
+  async function show() {
+    const problem = data.problems[part("problem").value], method = part("method").value;
+    part("shown").hidden = !problem;
+    part("none").hidden = Boolean(problem);
+    if (!problem) return;
+    const edit = problem.edits[method], verdict = (answer) => answer.right ? "right" : "wrong";
+    part("tokens").replaceChildren(...problem.tokens.map(([text, kind]) => element("span", text.replaceAll("\n", "↵"), kind)));
+    part("answers").textContent = `Plain: ${problem.plain.text} (${verdict(problem.plain)}). ` +
+      `Edited: ${JSON.stringify(edit.text)} (${verdict(edit)}).`;
+    await Promise.all([draw("readings", readings(problem)), draw("logits", logits(problem, method))]);
+  }
+
+  function list() {
+    const kept = filters[part("filter").value], chosen = part("problem").value;
+    const options = data.problems.map((problem, index) => new Option(problem.title, index, false, `${index}` === chosen));
+    part("problem").replaceChildren(...options.filter((_, k) => kept(data.problems[k], data.problems[k].edits[part("method").value])));
+    return show();
+  }
+
+  part("method").append(...Object.entries(data.methods).map(([name, label]) => new Option(label, name)));
+  part("method").onchange = part("filter").onchange = list;
+  part("problem").onchange = show;
+  await list();
+}

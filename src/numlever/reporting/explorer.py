@@ -1,0 +1,72 @@
+"""The data behind the report's explorer. Every number that could be long goes as text."""
+
+from typing import Any
+
+import pandas as pd
+
+from numlever.reporting.charts import Tables
+
+_LABELS = {"oracle": "oracle (told the answer)", "calculator": "calculator (outside the model)"}
+
+
+def explorer_data(tables: Tables) -> dict[str, Any] | None:
+    if "tokens" not in tables:
+        return None
+    edited = [tables["repair_answers"].query("method != 'fewshot'")] if "repair_answers" in tables else []
+    if "fixing_answers" in tables:
+        edited.append(tables["fixing_answers"].query("arm == 'direction'").rename(columns={"direction": "method"}))
+    answers = pd.concat(edited).drop_duplicates(["method", "row"]).query("method != 'plain'")
+    logits = tables.get("digit_logits")
+    if logits is not None:
+        answers = answers[answers["method"].isin(set(logits["method"]))]
+    problems = []
+    for row, tokens in tables["tokens"].groupby("row", sort=False):
+        own = answers[answers["row"] == row]
+        if own.empty:
+            continue
+        first = own.iloc[0]
+        problem = {
+            "title": f"{first['problem']} = {first['answer']}",
+            "tokens": tokens[["text", "part"]].to_numpy().tolist(),
+            "plain": {
+                "text": "unparsed" if pd.isna(first["clean"]) else str(first["clean"]),
+                "right": _same(first["clean"], first["answer"]),
+            },
+            "edits": {e.method: {"text": e.text, "right": _same(e.predicted, e.answer)} for e in own.itertuples()},
+            "readings": _readings(tables.get("probe_predictions"), row),
+        }
+        problems.append(problem | _logits(logits, row))
+    return (
+        {"methods": {name: _LABELS.get(name, name) for name in answers["method"]}, "problems": problems}
+        if problems
+        else None
+    )
+
+
+def _same(value: Any, answer: Any) -> bool:
+    return not pd.isna(value) and int(value) == int(answer)
+
+
+def _readings(predictions: pd.DataFrame | None, row: Any) -> list[dict[str, Any]]:
+    """As the ratio of what is read to what is true, which puts all targets on one axis."""
+    if predictions is None:
+        return []
+    own = predictions[predictions["row"].eq(row) & predictions["kind"].eq("magnitude")]
+    ratios = 2 ** (own["read"] - own["true"]).clip(-20, 20)
+    return [
+        {"target": t, "layer": int(k), "ratio": round(r, 4)}
+        for t, k, r in zip(own["target"], own["layer"], ratios, strict=True)
+    ]
+
+
+def _logits(logits: pd.DataFrame | None, row: Any) -> dict[str, Any]:
+    if logits is None:
+        return {"logits": {}, "digits": []}
+    own = logits[logits["row"] == row].drop_duplicates(["method", "step", "digit"])
+    right = own[own["right"] & own["method"].eq("plain")].set_index("step")["digit"]
+    return {
+        "logits": {
+            name: each["logit"].round(2).to_numpy().reshape(-1, 10).tolist() for name, each in own.groupby("method")
+        },
+        "digits": [int(right[step]) if step in right else None for step in sorted(set(own["step"]))],
+    }

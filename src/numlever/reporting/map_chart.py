@@ -1,0 +1,88 @@
+"""The map: readable beside steerable, for each variable and layer, as one picture."""
+
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from numlever.reporting.charts import COLOURS, DASHES, GREYS, Spec, chart_of, styled
+
+# For each variable: its title, and the units of its two panels.
+ROWS = {
+    "magnitude": ("Magnitude", "R² within length", "larger − smaller"),
+    "correct": ("Correctness", "AUC", "share fixed"),
+    "operand_digit": ("Operand digit", "accuracy", "share steered"),
+    "carry": ("Carry", "accuracy", "share steered"),
+    "answer_digit": ("Answer digit", "accuracy", "share steered"),
+}
+_LINES = {
+    "readable": ("probe", COLOURS[0], [1, 0]),
+    "shuffled": ("shuffled labels", GREYS[1], DASHES[1]),
+    "chance": ("chance", GREYS[2], DASHES[0]),
+    "steerable": ("edit", COLOURS[1], [1, 0]),
+    "random": ("random edit", GREYS[0], DASHES[2]),
+    "kept": ("right answers kept", COLOURS[2], DASHES[0]),
+}
+_SIDES = {"Readable": ("readable", "shuffled", "chance"), "Steerable": ("steerable", "random", "kept")}
+FLOOR = -0.25
+WIDTH, HEIGHT = 330, 92
+
+
+def map_chart(table: pd.DataFrame) -> Spec:
+    table = table.dropna(subset="value").assign(line=lambda t: t["metric"].map(lambda name: _LINES[name][0]))
+    variables = [name for name in ROWS if name in set(table["variable"])]
+    layers = [int(table["layer"].min()), int(table["layer"].max())]
+    rows = []
+    for variable in variables:
+        own, (name, *units) = table[table["variable"] == variable], ROWS[variable]
+        panels = [
+            _panel(
+                own[own["metric"].isin(arms)], unit, layers, variable == variables[-1], variable == "magnitude"
+            ).properties(title=alt.Title(f"{name}: {side.lower()}", frame="group"))
+            for (side, arms), unit in zip(_SIDES.items(), units, strict=True)
+        ]
+        rows.append(alt.hconcat(*panels, spacing=24))
+    return styled(alt.vconcat(*rows, spacing=12))
+
+
+def _panel(table: pd.DataFrame, unit: str, layers: list[int], is_bottom: bool, is_signed: bool) -> Any:
+    names, colours, dashes = map(list, zip(*_LINES.values(), strict=True))
+    legend = alt.Legend(title=None, orient="bottom", symbolType="stroke", symbolOpacity=1, symbolSize=260)
+    x = alt.X(
+        "layer:Q",
+        scale=alt.Scale(domain=layers, nice=False, padding=6),
+        axis=alt.Axis(title="layer" if is_bottom else None, tickMinStep=1, format="d", grid=False),
+    )
+    scale = alt.Scale(domain=[FLOOR if is_signed else 0, 1], clamp=True, nice=False)
+    y = alt.Y("value:Q", scale=scale, title=unit, axis=alt.Axis(values=[0, 0.5, 1]))
+    base = chart_of(table, ["layer", "line", "metric", "chosen"]).encode(
+        x=x, color=alt.Color("line:N", scale=alt.Scale(domain=names, range=colours), legend=legend)
+    )
+    own = base.transform_filter("datum.metric == 'readable' || datum.metric == 'steerable'")
+    band = (
+        own.transform_filter("isValid(datum.low)")
+        .mark_area(opacity=0.16)
+        .encode(y=alt.Y("low:Q", title=unit), y2="high:Q")
+    )
+    dash = alt.StrokeDash("line:N", scale=alt.Scale(domain=names, range=dashes), legend=legend)
+    tooltip = [
+        "line:N",
+        "layer:Q",
+        *(alt.Tooltip(f"{name}:Q", format=".3f") for name in ("value", "low", "high")),
+        "n:Q",
+    ]
+    best = own.transform_filter("datum.chosen").transform_calculate(
+        label="format(datum.value, '.2f') + ' at ' + datum.layer"
+    )
+    middle = sum(layers) / 2
+    place = {
+        "align": alt.expr(f"datum.layer > {middle} ? 'right' : 'left'"),
+        "dx": alt.expr(f"datum.layer > {middle} ? -7 : 7"),
+    }
+    return alt.layer(
+        band,
+        base.mark_line(strokeWidth=1.7).encode(y=y, strokeDash=dash),
+        own.mark_circle(size=11, opacity=1).encode(y=y, tooltip=tooltip),
+        best.mark_circle(size=60, opacity=1).encode(y=y, tooltip=tooltip),
+        best.mark_text(dy=-7, fontSize=11, fontWeight=600, **place).encode(y=y, text="label:N"),
+    ).properties(width=WIDTH, height=HEIGHT)

@@ -1,0 +1,87 @@
+"""The map, its columns and controls, and why answers go wrong."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from numlever.reporting.charts import Figure, Tables, counted, ranges
+from numlever.reporting.map_chart import ROWS, map_chart
+from numlever.reporting.words import CAUSES, column_name
+
+_ARMS = {"readable": "readable", "steerable": "steerable", "random": "random edit"}
+
+
+def figures(tables: Tables) -> Iterator[Figure]:
+    if "map" not in tables:
+        return
+    table = tables["map"]
+    steered = table[table["metric"] == "steerable"]
+    counts = f" Steering: {counted(steered[steered['chosen']])} test cases at the marked layers" if len(steered) else ""
+    counts += f", {counted(rest)} at the others." if len(rest := steered[~steered["chosen"]]) else "." * bool(counts)
+    yield Figure(
+        "Readable beside steerable",
+        "Left: what a linear probe reads at each layer. Right: how often an edit along that variable changes the "
+        "answer as it should. Digits and carries are taken at the step that predicts their column, and averaged over "
+        "columns. A variable is a lever only where the right side beats the random edit. Large dots mark the layers "
+        f"that validation chose; values under −0.25 are drawn there.{counts}",
+        "map",
+        [map_chart(table)],
+    )
+    if "map_columns" in tables:
+        yield _columns(tables["map_columns"])
+    if "causes" in tables and tables["causes"].query("answers == 'wrong'")["n"].any():
+        yield _causes(tables["causes"])
+    if "truth_written" in tables:
+        yield _truth(tables["truth_written"])
+
+
+def _columns(table: pd.DataFrame) -> Figure:
+    table = table.sort_values(["column", "kind"], ascending=False, kind="stable")
+    chained = table["kind"].eq("chained").map({True: ", chained", False: ""})
+    table = table.assign(place=table["column"].map(column_name) + chained, arm=table["metric"].map(_ARMS))
+    return Figure(
+        "By column",
+        "Each at the layer chosen for all columns. A carry is chained where the column below sums to 9, so that it "
+        "depends on the one below that; in subtraction it is a borrow, chained where those digits are equal. "
+        f"{counted(table)} digits.",
+        "map_columns",
+        [
+            ranges(own, ROWS[name][0], "place", "share of digits", series="arm")
+            for name in ROWS
+            if not (own := table[table["variable"] == name]).empty
+        ],
+    )
+
+
+def _causes(table: pd.DataFrame) -> Figure:
+    names = {"wrong": "first wrong digits", "right": "digits of right answers"}
+    table = table.assign(cause=table["metric"].map(CAUSES), answers=table["answers"].map(names))
+    table = table[table["answers"].eq(names["wrong"]) | table["metric"].isin(["operand_misread", "carry_wrong"])]
+    return Figure(
+        "Why answers are wrong",
+        "What the probes read at the step of each answer's first wrong digit. Probes err too, so a cause counts only "
+        f"as far as it is commoner there than at a random digit of a right answer. {counted(table)} answers.",
+        "causes",
+        [ranges(table, "Diagnosis", "cause", "share", series="answers")],
+    )
+
+
+def _truth(table: pd.DataFrame) -> Figure:
+    table = table[table["metric"].isin(["fixed", "kept"])]
+    order = [*CAUSES, "right"]
+    table = table.sort_values("cause", key=lambda causes: causes.map(order.index), kind="stable").assign(
+        group=lambda t: t["cause"].map(CAUSES | {"right": "was right (share kept)"}),
+        arm=lambda t: t["arm"].map({"truth": "true value", "random": "random edit"}),
+    )
+    return Figure(
+        "Writing the true value in (told the truth)",
+        "A test of the diagnosis, and no repair. At the first wrong digit alone, each lever pushes toward the true "
+        "value, and the model then writes freely. If a diagnosis holds, its own variable fixes most. "
+        f"{counted(table)} answers in a bar.",
+        "truth_written",
+        [
+            ranges(own, f"True {ROWS[name][0].lower()}", "group", "whole answers right afterwards", series="arm")
+            for name in ROWS
+            if not (own := table[table["written"] == name]).empty
+        ],
+    )

@@ -1,0 +1,74 @@
+"""The ladder of repairs, against what each rung may know."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from numlever.reporting.charts import Figure, Tables, counted, lines, ranges
+from numlever.reporting.words import RUNGS
+
+
+def figures(tables: Tables) -> Iterator[Figure]:
+    if "repairs" not in tables:
+        return
+    table = tables["repairs"].sort_values("method", key=lambda names: names.map(list(RUNGS).index), kind="stable")
+    table = table.assign(rung=[f"{method}: {RUNGS[method]}" for method in table["method"]])
+    test = table[table["condition"] == "test"]
+    accuracy, changes = (
+        test[test["metric"] == "accuracy"],
+        test.query("metric in ('fixed', 'kept') and method != 'plain'"),
+    )
+    yield Figure(
+        "Accuracy, against what each rung may know",
+        "Free generation on unseen problems, with the gate on. A repair is of use if it beats the few-shot prompt. "
+        "The calculator does its arithmetic outside the model, and the oracle is told the answer. "
+        f"{counted(accuracy)} problems.",
+        "repairs",
+        [
+            ranges(accuracy, "Accuracy", "rung", "share right", label_width=260),
+            ranges(
+                changes, "Fixed and kept", "method", "share of wrong answers fixed, of right ones kept", series="metric"
+            ),
+        ],
+    )
+    others = table.query("condition != 'test' and metric == 'accuracy'")
+    if not others.empty:
+        fired = table.query("metric == 'fired'").drop_duplicates("condition").set_index("condition")["value"]
+        yield Figure(
+            "By length, and on other problems",
+            "The same repairs, unchanged. Where its gate stays off, a gated repair equals the plain model. The "
+            f"calculator does its arithmetic outside the model, and the oracle is told the answer. {counted(others)} "
+            "problems each.",
+            "repairs",
+            [
+                ranges(
+                    own,
+                    str(name) + (f" (gate on for {fired[name]:.0%})" if name in fired else ""),
+                    "method",
+                    "share right",
+                )
+                for name, own in others.groupby("condition")
+            ],
+        )
+    if "repair_gate" in tables:
+        yield _gate(tables["repair_gate"])
+    if "repair_losses" in tables:
+        losses = tables["repair_losses"].assign(low=float("nan"), high=float("nan"))
+        how = "Each point is the mean over up to 20 steps. A curve that still falls would gain from more --fit-steps."
+        yield Figure(
+            "Fitting",
+            how,
+            "repair_losses",
+            [lines(losses, "Training loss", "problems", "method", "nats a token", log="y")],
+        )
+
+
+def _gate(table: pd.DataFrame) -> Figure:
+    table = table.assign(kind=table["kind"] + table["seen"].map({True: "", False: " (unseen kind)"}))
+    return Figure(
+        "False firings of the gate",
+        "Generated prompts that ask for no such calculation, none of which the gate was fitted on. Where it stays "
+        f"off, the text continues exactly as before. {counted(table)} prompts of each kind.",
+        "repair_gate",
+        [ranges(table, "Gate on", "kind", "share of prompts")],
+    )

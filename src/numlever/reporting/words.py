@@ -1,0 +1,65 @@
+"""How figures and the things that they measure are put into words."""
+
+from typing import Any
+
+Figure = dict[str, Any]  # an entry of summary.json
+
+CAUSES = {
+    "operand_misread": "an operand digit misread",
+    "carry_wrong": "the carry wrong",
+    "length_wrong": "the length wrong",
+    "sum_wrong": "all read right, sum wrong",
+    "not_a_number": "no bare number",
+}
+# From the least that a rung knows at run time to the most.
+RUNGS = {
+    "plain": "no edit",
+    "constant": "knows nothing",
+    "vector": "knows nothing, gated",
+    "lowrank": "sees the state, gated",
+    "fewshot": "sees worked examples",
+    "calculator": "calculates outside the model",
+    "oracle": "is told the answer",
+}
+_PLACES = ("units", "tens", "hundreds", "thousands")
+
+
+def column_name(place: int) -> str:
+    return _PLACES[place] if place < len(_PLACES) else f"10^{place}"
+
+
+def share(figure: Figure) -> str:
+    """For a mean of rates, which has no one count."""
+    return f"{figure['value']:.1%} ({figure['low']:.1%} to {figure['high']:.1%})"
+
+
+def percent(figure: Figure) -> str:
+    count = round(figure["value"] * figure["n"])
+    return f"{figure['value']:.1%} ({count:,} of {figure['n']:,}; {figure['low']:.1%} to {figure['high']:.1%})"
+
+
+def number(figure: Figure, places: int = 3) -> str:
+    if figure["low"] is None:
+        return f"{figure['value']:.{places}f}"
+    if figure["value"] > 0.9995 and figure["value"] < 1:
+        places = 5
+    return f"{figure['value']:.{places}f} ({figure['low']:.{places}f} to {figure['high']:.{places}f})"
+
+
+def where(figure: Figure) -> str:
+    setting = figure["setting"]
+    first, width = setting["layer"], setting.get("width", 1)
+    text = f"layer {first}" if width == 1 else f"layers {first}–{first + width - 1}"
+    if "at" in setting:
+        text += f", position {setting['at']}"
+    if "strength" in setting:
+        text += f", {strength_label(setting['strength'], setting['scale'])}"
+    return text
+
+
+def strength_label(strength: float, scale: str) -> str:
+    if scale == "probed":
+        return f"probed log2 {strength:+g}"
+    if scale == "means":
+        return f"{strength:g} × the difference of means"
+    return f"strength {strength:g}" + (" × norm" if scale == "relative" else "")

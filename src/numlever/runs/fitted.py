@@ -1,0 +1,57 @@
+"""The one file format of probes, levers and repairs: safetensors, with a JSON description in its header."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load_file, save
+
+from numlever.errors import NumleverError
+from numlever.runs.files import FORMAT_VERSION, check_format, write_atomically
+from numlever.runs.units import Arrays, checksum
+
+FOLDERS = {"probe": "probes", "lever": "directions", "repair": "repairs"}
+
+
+def save_fitted(path: Path, kind: str, about: dict[str, Any], arrays: Arrays) -> None:
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    about = {"format_version": FORMAT_VERSION, "checksum": _checksum(about, arrays), **about}
+    write_atomically(path, save(arrays, {f"numlever.{kind}": json.dumps(about)}))
+
+
+def kind_of(path: Path) -> str | None:
+    """Which of a probe, a lever and a repair the file is, if any."""
+    try:
+        with safe_open(path, "np") as file:
+            return next((kind for kind in FOLDERS if f"numlever.{kind}" in (file.metadata() or {})), None)
+    except (OSError, SafetensorError):
+        return None
+
+
+@contextmanager
+def open_fitted(path: Path, kind: str) -> Iterator[tuple[dict[str, Any], Arrays]]:
+    """The description and the arrays. Whatever the caller finds amiss in them is reported as damage."""
+    fix = f"Give a file from a run's {FOLDERS[kind]}/ folder."
+    if (found := kind_of(path)) != kind:
+        fault = f"is a {found}, not a {kind}" if found else f"is missing, damaged or not a {kind}"
+        raise NumleverError(f"{path} {fault}. {fix}")
+    try:
+        with safe_open(path, "np") as file:
+            about = json.loads(file.metadata()[f"numlever.{kind}"])
+        check_format(about.pop("format_version"), path)
+        stated, arrays = about.pop("checksum", None), load_file(path)
+        if stated not in (None, _checksum(about, arrays)) or not {"name", "signature"} <= about["model"].keys():
+            raise ValueError
+        yield about, arrays
+    except NumleverError:
+        raise
+    except (OSError, SafetensorError, LookupError, TypeError, AttributeError, ValueError, RecursionError):
+        raise NumleverError(f"{path} is damaged. {fix}") from None
+
+
+def _checksum(about: dict[str, Any], arrays: Arrays) -> str:
+    return checksum(json.dumps(about, sort_keys=True), arrays)
