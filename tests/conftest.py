@@ -3,6 +3,7 @@ import tiny
 from hypothesis import settings
 
 import numlever
+from numlever.experiments.work import Unit
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
@@ -11,6 +12,21 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The units that are computed. Appending a number first makes Ctrl-C come after that many."""
+    units, compute = [], Unit.compute
+
+    def counting(unit, *args):
+        if units and units[0] == len(units) - 1:
+            raise KeyboardInterrupt
+        units.append("unit")
+        return compute(unit, *args)
+
+    monkeypatch.setattr(Unit, "compute", counting)
+    return units
 
 
 @pytest.fixture(scope="session")
@@ -48,6 +64,11 @@ def study(on_adder, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def repaired(on_adder, tmp_path_factory):
+    return on_adder("repair", n=1500, rank=16, fit_steps=80, out=tmp_path_factory.mktemp("repaired"))
+
+
+@pytest.fixture(scope="session")
 def full_study(on_adder, tmp_path_factory):
-    sizes = {"size": "full", "n": 300, "test_rows": 20, "window": "2,1"}
+    sizes = {"size": "full", "n": 300, "test_rows": 20, "window": "2,1", "method": "vector", "fit_steps": 2}
     return on_adder("study", out=tmp_path_factory.mktemp("full"), **sizes)

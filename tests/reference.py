@@ -13,7 +13,7 @@ def blocks(hf):
     return next(m for m in hf.modules() if isinstance(m, torch.nn.ModuleList) and len(m) == count)
 
 
-def forward(hf, ids, change=None):
+def forward(hf, ids, change=None, gradients=False):
     """Logits (tokens, vocabulary) and block outputs (layers, tokens, d_model)."""
     states = []
 
@@ -26,7 +26,7 @@ def forward(hf, ids, change=None):
 
     handles = [block.register_forward_hook(hook) for block in blocks(hf)]
     try:
-        with torch.no_grad():
+        with torch.set_grad_enabled(gradients):
             logits = hf(torch.tensor([list(ids)], device=hf.device), use_cache=False).logits[0]
     finally:
         for handle in handles:

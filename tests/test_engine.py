@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from numlever import NumleverError, Problem
-from numlever.model import Add, Boost, Replace, Stretch, load_model
+from numlever.levers.repair import fitted_edits
+from numlever.model import Add, Boost, Gate, Replace, Stretch, attached, load_model
 from numlever.model.engines import PlainEngine, SharingEngine
+from numlever.model.gradients import answer_loss, frozen
 from numlever.prompts import Wording
 from numlever.settings import Settings
 
@@ -352,3 +354,84 @@ def test_on_a_gpu(family):
     ]
     alone = reference.forward(model.network.hf, prompts[0].ids)[1][2, -1].cpu()
     torch.testing.assert_close(model.read(prompts, ["last"], [2])[0, 0, 0], alone, atol=1e-3, rtol=1e-3)
+
+
+def test_answer_steps_are_read_while_the_model_answers(model):
+    prompts, at = prompts_for(model), ["last", "answer.step[-3]", "answer.step[-1]", "answer.last"]
+    done = model.generate(prompts, [()], model.stop_rule(STEPS), at=at, layers=[1, 3])
+    assert [[token for token in row if token >= 0] for row in done.tokens[0].tolist()] == expected(
+        model, prompts, lambda row, p: None
+    )
+    for row, prompt in enumerate(prompts):
+        alone = reference.forward(model.network.hf, prompt.ids + prompt.answer_ids)[1][[1, 3]]
+        found = done.states[:, :, row]
+        torch.testing.assert_close(found[:, [0, 2, 3]], alone[:, [len(prompt) - 1, -2, -1]], atol=2e-4, rtol=1e-4)
+        assert found[:, 1].isnan().all() == (len(prompt.answer_ids) < 3)
+
+
+def test_resuming_after_part_of_the_answer_equals_the_reference_loop(model):
+    prompts = [p.before_step(k) for p in prompts_for(model)[1:3] for k in range(len(p.answer_ids) + 1)]
+    own, most = vectors(len(prompts), 32), np.array([[1] * len(prompts), [3] * len(prompts)])
+    tokens = model.resume(prompts, [(), (Add(1, "answer.last", own),)], model.stop_rule(STEPS), most).tolist()
+    hf, words, changed = model.network.hf, model.tokenizer, 0
+    for row, prompt in enumerate(prompts):
+        fed = prompt.ids + prompt.answer_ids
+        assert tokens[0][row] == [*reference.generate(hf, words, fed, None, 1), -1, -1]
+        edited = reference.generate(hf, words, fed, reference.adding({1: own[row]}, len(fed) - 1, len(fed) - 1), 3)
+        written = [token for token in tokens[1][row] if token >= 0]
+        assert written == edited[: len(written)]
+        assert len(written) == len(edited) or "\n" in words.decode(written)
+        changed += written[0] != tokens[0][row][0]
+    assert changed
+
+
+@pytest.mark.parametrize("method", ["vector", "lowrank"])
+def test_the_loss_and_its_gradients_equal_a_plain_loop(model, method):
+    prompts, hf = prompts_for(model, [Problem(12, 34), Problem(1507, 88), Problem(17, 1)]), model.network.hf
+    shapes = {"shift": (2, 32), "down": (2, 32, 3), "up": (2, 3, 32)}
+    own = {name: (0.1 * vectors(*shape)).requires_grad_() for name, shape in shapes.items()}
+    used = list(own.values()) if method == "lowrank" else [own["shift"]]
+    with frozen(model):
+        loss = answer_loss(model, prompts, fitted_edits(method, (0, 2), own))
+        found = torch.autograd.grad(loss, used)
+    assert all(weight.requires_grad and weight.grad is None for weight in hf.parameters())
+
+    total = 0
+    for prompt in prompts:
+
+        def change(layer, at, h, prompt=prompt):
+            if layer not in (0, 2) or (method == "vector" and at < len(prompt) - 1):
+                return h
+            k = layer // 2
+            return h + own["shift"][k] + (h @ own["down"][k] @ own["up"][k] if method == "lowrank" else 0)
+
+        logits = reference.forward(hf, prompt.ids + prompt.answer_ids, change, gradients=True)[0]
+        total -= logits[len(prompt) - 1 : -1].log_softmax(-1)[range(len(prompt.answer_ids)), prompt.answer_ids].sum()
+    plain = total / sum(len(prompt.answer_ids) for prompt in prompts)
+    torch.testing.assert_close(loss, plain, atol=1e-4, rtol=1e-4)
+    for mine, theirs in zip(found, torch.autograd.grad(plain, used), strict=True):
+        assert theirs.abs().max() > 1e-3
+        torch.testing.assert_close(mine, theirs, atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("use_cache", [True, False])
+def test_attached_edits_under_plain_generate_equal_the_reference_loop(model, use_cache):
+    hf, prompts, v = model.network.hf, prompts_for(model), vectors(4, 32)
+    at_gate = torch.stack([reference.forward(hf, p.ids)[1][1, -1] for p in prompts]) @ v[3]
+    gate = Gate(1, v[3], -float(at_gate.sort().values[[0, -1]].mean()))
+    on, width = (at_gate + gate.bias > 0).tolist(), max(map(len, prompts))
+    assert set(on) == {True, False}
+
+    def change_for(row, prompt):
+        edits = [reference.adding({1: v[0]}, 0), reference.adding({2: v[1]}, len(prompt) - 1)]
+        edits.append(reference.adding({3: v[2]}, len(prompt), len(prompt)))
+        return (lambda k, at, h: edits[2](k, at, edits[1](k, at, edits[0](k, at, h)))) if on[row] else None
+
+    ids = torch.tensor([(0,) * (width - len(p)) + p.ids for p in prompts])
+    with attached(hf, (Add(1, "all", v[0]), Add(2, "answer", v[1]), Add(3, "answer.step[1]", v[2])), gate):
+        options = {"max_new_tokens": 3, "do_sample": False, "use_cache": use_cache, "pad_token_id": 0}
+        found = hf.generate(ids, attention_mask=(ids != 0).long(), **options)[:, width:].tolist()
+    wanted = [own[:3] for own in expected(model, prompts, change_for)]
+    assert [row[: len(own)] for row, own in zip(found, wanted, strict=True)] == wanted
+    assert wanted != [own[:3] for own in expected(model, prompts, lambda row, p: None)]
+    assert "generate" not in vars(hf)

@@ -183,12 +183,13 @@ def test_magnitude_steering_equals_the_reference_loop(on_adder, adder, words):
     assert result.summary["steer.magnitude.zero_unchanged"]["value"] == 1
 
 
-def test_setting_the_probed_value_moves_the_probe_by_exactly_that_much():
+def test_setting_the_probed_value_moves_the_probe_by_exactly_that_much(monkeypatch):
     from numlever.experiments.steering.trials import Scales, Trial
 
     weight = np.array([3.0, -4.0, 12.0])
     direction = directions.along("magnitude", {0: weight})
-    size = Scales(None, direction).size(Trial(direction, 0, 1, -1.0, "probed"), 0)
+    monkeypatch.setattr("numlever.experiments.steering.trials.magnitude", lambda lab: direction)
+    size = Scales(None).size(Trial(direction, 0, 1, -1.0, "probed"), 0)
     assert direction.edit(0, size, ()).vector.numpy() @ weight == pytest.approx(-1)
 
 
@@ -298,6 +299,7 @@ def test_answers_that_cannot_fit_the_token_limit_are_explained(on_adder):
 
 
 def test_a_later_part_of_a_study_says_which_problems_it_uses(on_adder):
-    findings = on_adder("study", size="full", digits=None, n=30, op="mul", direction="oracle", analysis="none").findings
+    small = {"direction": "oracle", "analysis": "none", "experiments": "patch,steer"}
+    findings = on_adder("study", size="full", digits=None, n=30, op="mul", **small).findings
     assert "Patching draws on its own 30 problems, of 4 digits." in findings
     assert "Steering to fix draws on its own 30 problems, of 5 digits." in findings

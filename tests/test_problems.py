@@ -163,24 +163,6 @@ def test_a_file_is_sampled_within_each_length_and_split(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("row", "cause"),
-    [
-        ("a,b", "JSON object"),
-        ({"a": 1}, "with a and b"),
-        ('{"a": 9.0072E+16, "b": 1}', "as an integer"),
-        ({"a": True, "b": 1}, "as an integer"),
-        ({"a": 2, "b": 3, "answer": 7}, "answer 7 is not"),
-        ({"a": 2, "b": 3, "op": "div"}, "operation"),
-        ({"a": 2, "b": 3, "split": "tset"}, "Did you mean 'test'"),
-        ({"a": 2, "b": 3, "question": "Two and three?"}, "mark its operands"),
-    ],
-)
-def test_a_bad_row_is_named(tmp_path, row, cause):
-    with pytest.raises(NumleverError, match=f"line 2: .*{cause}"):
-        numlever.data(write(tmp_path, {"a": 1, "b": 2}, row))
-
-
-@pytest.mark.parametrize(
     ("settings", "cause"),
     [
         ({"digits": 1, "n": 100}, "Only 81"),

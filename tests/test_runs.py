@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import numpy as np
@@ -9,24 +10,8 @@ import torch
 
 import numlever
 from numlever import NumleverError, Problem, Result
-from numlever.experiments.work import Unit
 from numlever.runs import UnitStore
 from numlever.runs.tables import frame, read_table, write_table
-
-
-@pytest.fixture
-def computed(monkeypatch):
-    """The units that are computed. Appending a number first makes Ctrl-C come after that many."""
-    units, compute = [], Unit.compute
-
-    def counting(unit, *args):
-        if units and units[0] == len(units) - 1:
-            raise KeyboardInterrupt
-        units.append("unit")
-        return compute(unit, *args)
-
-    monkeypatch.setattr(Unit, "compute", counting)
-    return units
 
 
 def assert_same_tables(first, second):
@@ -122,7 +107,7 @@ def test_a_mistake_does_not_claim_the_folder(on_adder):
 
 def test_a_folder_in_use_is_refused(on_adder):
     def meanwhile(finding):
-        with pytest.raises(NumleverError, match="Another numlever process"):
+        with pytest.raises(NumleverError, match=rf"Another numlever process \(pid {os.getpid()} on"):
             on_adder("eval", n=20, out="run")
         tries.append(finding)
 

@@ -1,5 +1,6 @@
 """How many lanes go through the model at once."""
 
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -9,6 +10,7 @@ from numlever.model.cache import SPARE_TOKENS
 
 FEWEST_TOKENS = 48  # allowed for in each lane, as some answers run on
 CPU_BUDGET = 4.4e9  # bytes, if every lane ran every layer; a sweep's lanes share about half
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 MOST_LANES = 4096
 CPU_READ_LANES = 128  # a read has no decoding to amortise, and small batches reuse their memory
 
@@ -21,14 +23,25 @@ def bytes_per_lane(config: Any, itemsize: int, tokens: int) -> int:
     return itemsize * (cached * max(tokens + SPARE_TOKENS, FEWEST_TOKENS) + config.vocab_size)
 
 
+def free_bytes(device: torch.device) -> int:
+    """In a container, no more than its limit leaves."""
+    if device.type == "cuda":
+        reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + reusable
+    free = psutil.virtual_memory().available
+    try:
+        return min(free, max(int(CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss, 0))
+    except (OSError, ValueError):
+        return free
+
+
 def lanes_that_fit(hf: Any, device: torch.device, tokens: int = 0) -> int:
     """A power of two, so that small changes in free memory do not change the layout."""
     if device.type == "cuda":
-        reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        budget = (torch.cuda.mem_get_info(device)[0] + reusable) / 2
+        budget = free_bytes(device) / 2
     else:
         weights = sum(parameter.nbytes for parameter in hf.parameters())
-        budget = min(max(CPU_BUDGET, 0.8 * weights), psutil.virtual_memory().available / 2)
+        budget = min(max(CPU_BUDGET, 0.8 * weights), free_bytes(device) / 2)
     lanes = int(budget // bytes_per_lane(hf.config.get_text_config(decoder=True), hf.dtype.itemsize, tokens))
     return min(2 ** (max(lanes, 1).bit_length() - 1), MOST_LANES)
 

@@ -1,18 +1,21 @@
 """Gets a checked `Model` from a name, a folder or a model that the user has loaded."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
-from transformers.utils import cached_file
+from transformers.utils import cached_file, find_adapter_config_file
 
 from numlever.errors import NumleverError
-from numlever.model.batching import is_out_of_memory
+from numlever.model.batching import free_bytes, is_out_of_memory
 from numlever.model.checks import self_check
 from numlever.model.model import Model
 from numlever.settings import Settings
@@ -21,16 +24,24 @@ from numlever.settings import Settings
 def load_model(source: Any, tokenizer: Any, settings: Settings) -> Model:
     """`source` is a hub name, a folder, a transformers model, or a (model, tokenizer) pair."""
     hf, tokenizer = _unpack(source, tokenizer, settings)
-    commit = None
+    commit, missing = None, []
     if isinstance(hf, str):
-        device, commit = choose_device(settings.device), _commit(hf, settings)
-        with _explained(hf):
-            hf = AutoModelForCausalLM.from_pretrained(
-                hf, dtype=choose_dtype(settings.dtype, device), device_map=device, **_origin(settings)
+        name, commit = hf, _commit(hf, settings)
+        outline, _, device = load_outline(name, tokenizer, settings)
+        _check_room(name, outline, device)
+        with _explained(name):
+            hf, report = AutoModelForCausalLM.from_pretrained(
+                name, dtype=outline.dtype, device_map=device, output_loading_info=True, **_origin(settings)
             )
+        hf.config.name_or_path, missing = name, sorted(report["missing_keys"])
     model = Model(hf, tokenizer)
     model.revision = commit or settings.revision
     self_check(model)
+    if missing:
+        raise NumleverError(
+            f"The files of {name!r} lack {len(missing)} of the model's weights, such as {missing[0]}, which would be "
+            "random. Use a whole causal language model."
+        )
     return model
 
 
@@ -41,7 +52,7 @@ def load_outline(source: Any, tokenizer: Any, settings: Settings) -> tuple[Any, 
         return hf, tokenizer, hf.device
     device = choose_device(settings.device)
     with _explained(hf):
-        config = AutoConfig.from_pretrained(hf, **_origin(settings))
+        config = _config(hf, settings)
         with torch.device("meta"):
             hf = AutoModelForCausalLM.from_config(
                 config,
@@ -90,10 +101,43 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def _check_room(name: str, outline: Any, device: torch.device) -> None:
+    """Beforehand, as the system would kill the process without a word."""
+    needed = sum(parameter.nbytes for parameter in outline.parameters())
+    if not getattr(outline.config, "quantization_config", None) and needed > (free := free_bytes(device)):
+        halve = "--dtype bfloat16, " if outline.dtype == torch.float32 else ""
+        raise NumleverError(
+            f"Cannot load the model {name!r}: its weights take {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB of "
+            f"memory is free on {device}. Use {halve}a smaller model, or from Python one loaded with device_map."
+        )
+
+
+def _config(name: str, settings: Settings) -> Any:
+    """A PEFT adapter has the configuration of the model that it was made for."""
+    try:
+        config = AutoConfig.from_pretrained(name, **_origin(settings))
+    except (OSError, ValueError):
+        if (base := _adapter_base(name, settings)) is None:
+            raise
+        config = AutoConfig.from_pretrained(base, trust_remote_code=settings.trust_remote_code)
+    if config.is_encoder_decoder:
+        raise NumleverError(f"Cannot load the model {name!r}: it has an encoder. Choose a causal language model.")
+    return config
+
+
+def _adapter_base(name: str, settings: Settings) -> str | None:
+    path = find_adapter_config_file(name, revision=settings.revision or "main")
+    if path and find_spec("peft") is None:
+        raise NumleverError(f"{name!r} is a PEFT adapter, which needs that package. Run: pip install peft")
+    return json.loads(Path(path).read_bytes()).get("base_model_name_or_path") if path else None
+
+
 def _commit(name: str, settings: Settings) -> str | None:
     """The hub commit that a name stands for, which the cache keeps as the name of its folder."""
-    with _explained(name):
+    try:
         config = cached_file(name, "config.json", revision=settings.revision or "main", local_files_only=True)
+    except OSError:
+        return None
     folder = Path(config or "").parent
     return folder.name if folder.parent.name == "snapshots" else None
 
@@ -108,7 +152,9 @@ def _unpack(source: Any, tokenizer: Any, settings: Settings) -> tuple[Any, Any]:
     if isinstance(source, str | PathLike):
         source = name = str(Path(source).expanduser()) if str(source).startswith("~") else str(source)
         with _explained(name):
-            AutoConfig.from_pretrained(name, **_origin(settings))  # its errors are clearer than a tokenizer's
+            own = _config(name, settings).name_or_path  # its errors are clearer than a tokenizer's
+        if Path(name).is_dir() and not (Path(name) / "tokenizer_config.json").exists():
+            name = own  # an adapter that was saved without a tokenizer
     else:
         _check_loaded(source, settings)
         name = source.config.name_or_path
@@ -141,7 +187,9 @@ def _explained(name: str) -> Iterator[None]:
     """Turns the ways in which loading fails into one message each."""
     try:
         yield
-    except (OSError, ValueError, RuntimeError, MemoryError) as error:
+    except NumleverError:
+        raise
+    except (OSError, ValueError, RuntimeError, MemoryError, SafetensorError) as error:
         text = str(error).strip()
         if is_out_of_memory(error):
             fix = "it does not fit in memory. Use --dtype bfloat16, or a smaller model."
@@ -149,6 +197,11 @@ def _explained(name: str) -> Iterator[None]:
             fix = "it needs its own code to be run. If you trust it, add --trust-remote-code."
         elif "gated" in text:
             fix = "it is gated. Accept its terms on huggingface.co, then run `hf auth login`."
+        elif "couldn't connect" in text:
+            fix = (
+                "it is no folder and is not in the cache, and the Hugging Face hub cannot be reached or refuses it. "
+                "Check the name and your connection, or give the folder of a copy."
+            )
         elif "Unrecognized configuration class" in text:
             fix = "it is not a causal language model. Choose one that is."
         elif isinstance(error, OSError) and not Path(name).exists():

@@ -81,7 +81,7 @@ def _bare(cell: str) -> str:
     """Without its sign, spaces, currency, or the marks with which a spreadsheet keeps a number as text."""
     text = cell.strip()
     text = text[2:-1] if text.startswith('="') and text.endswith('"') else text.removeprefix("'")
-    text = re.sub(rf"^[$€£]?\s*[+{MINUS}]?\s*[$€£]?\s*|\s*[€£]$", "", text)
+    text = re.sub(rf"^[$€£]?\s*[{MINUS}+]?\s*[$€£]?\s*|\s*[€£]$", "", text)
     text = text if text.isascii() else "".join(str(unicodedata.decimal(char, char)) for char in text)
     return _SPACERS.sub("", text)
 

@@ -1,6 +1,7 @@
 """Finds the calculation in a typed sum, an equation or a question."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -68,12 +69,17 @@ class Calculation:
     def is_typed(self) -> bool:
         """Whether it is a bare sum, with no wording of its own."""
         first, last = min(self.a.start, self.b.start), max(self.a.end, self.b.end)
-        alone = not (self.text[:first] + self.text[last:]).strip(" \t()=?_.□")
+        alone = not (self.text[:first] + self.text[last:].removesuffix(" equals")).strip(" \t()=?_.□")
         return alone and self.op is not None and self.a.start < self.b.start
 
 
+def plain_name(cell: object) -> str:
+    """Without its letter case, its width, or the marks that typing leaves around it."""
+    return unicodedata.normalize("NFKC", str(cell)[:100]).strip(" \t'.").lower()
+
+
 def operation_named(name: object) -> str:
-    text = str(name).strip().removeprefix("'").lower()
+    text = plain_name(name)
     found = _BETWEEN.get(text) or next(
         (op for op in (*OPERATIONS, DIVISION) if text in (op, *_NAMES.get(op, ()))), None
     )

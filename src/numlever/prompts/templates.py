@@ -75,7 +75,13 @@ def fill(template: str, problem: Problem) -> tuple[str, dict[str, list[int]]]:
     own = problem.question
     if not own:
         return _filled(resolve(template), problem)
-    ending = " " if own.endswith((":", " =")) else "" if own.endswith("=") or own[-1].isspace() else "\nAnswer: "
+    ending = (
+        " "
+        if own.endswith((":", " =", " is", " equals"))
+        else ""
+        if own.endswith("=") or own[-1].isspace()
+        else "\nAnswer: "
+    )
     return _filled(_checked(own) + ending, problem)
 
 

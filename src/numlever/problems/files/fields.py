@@ -48,7 +48,7 @@ def places(names: tuple[object, ...]) -> dict[str, int]:
         if field in found and _RANKS[_key(names[found[field]])][1] == rank:
             raise NumleverError(f"two columns are named {str(names[place]).strip()!r}. Rename or remove one.")
         found.setdefault(field, place)
-    return found
+    return dict(sorted(found.items(), key=lambda each: each[1]))
 
 
 def is_enough(fields: Iterable[str]) -> bool:

@@ -10,7 +10,7 @@ from numlever.problems.files.fields import Row
 from numlever.problems.integers import Unusable, check_length, to_integer
 from numlever.problems.operations import OPERATIONS
 from numlever.problems.problem import SPLITS, Problem
-from numlever.problems.text import Calculation, as_template, find_calculation, locate, operation_named
+from numlever.problems.text import Calculation, as_template, find_calculation, locate, operation_named, plain_name
 
 SPLIT_NAMES = {name: name for name in SPLITS} | dict.fromkeys(("validation", "valid", "dev"), "val")
 SPLIT_NAMES |= {"training": "train", "testing": "test"}
@@ -23,6 +23,9 @@ def candidates(row: Row, mark: str | None) -> tuple[list[Problem], bool]:
     if "fault" in fields:
         raise Unusable(fields["fault"])
     text = " ".join(str(fields[name]).strip() for name in ("body", "question", "line") if name in fields)
+    text = re.sub("[\u00a0\u202f]", " ", text)
+    if "line" in fields and text.startswith('{"'):
+        raise Unusable("are JSON among plain text")
     if len(text) > limits.PROMPT_CHARACTERS:
         raise NumleverError(
             f"The question has more than {limits.PROMPT_CHARACTERS:,} characters, the limit. Shorten it."
@@ -80,7 +83,7 @@ def _answer(cell: object, mark: str | None) -> int:
 
 
 def _split(cell: object) -> str:
-    name = str(cell).strip().lower()
+    name = plain_name(cell)
     if cell is not None and name not in SPLIT_NAMES:
         raise unknown("split", str(cell)[:40], SPLITS)
     return SPLIT_NAMES.get(name, "")

@@ -12,8 +12,9 @@ from numlever.problems import limits
 from numlever.problems.files.fields import Row, filled, is_enough, places, row_of
 from numlever.problems.files.rows import SPLIT_NAMES
 
-_OPENING = re.compile(r"""(?:\s*+(?://|#).*+\n)*+\s*+(?=\{\s*["'}]|\[\s*[\[{"\]])""")
-_GAP = re.compile(r"(?:[\s,]++|(?://|#).*+)*+")
+# After up to ten lines of title, comment or Markdown fence.
+_OPENING = re.compile(r"""(?:\s*+[^\s{[].*+\n){0,10}+\s*+(?=\{\s*["'}]|\[\s*[\[{"\]])""")
+_GAP = re.compile(r"(?:[\s,]++|(?://|#|```).*+)*+")
 _STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?')
 _DECODER = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, strict=False)
 

@@ -1,0 +1,124 @@
+"""A real local Ray, whose workers get killed."""
+
+import json
+import os
+import signal
+import socket
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import pytest
+import ray
+import torch
+from test_runs import assert_same_tables
+from transformers import AutoModelForCausalLM
+
+import numlever
+from numlever import NumleverError
+from numlever.experiments import cluster
+from numlever.runs import UnitStore
+
+STUDY = {"template": "bare", "digits": 2, "n": 200, "max_tokens": 6, "progress": False, "dtype": "float32"}
+STUDY |= {"experiments": "probe,patch,steer,map,repair", "layers": [1, 3], "method": "vector", "fit_steps": 3}
+WORKERS = min(os.cpu_count(), 2)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def local_ray():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # as on the workers, so that sums round alike
+    with cluster.connected("local"):
+        yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture(scope="module")
+def alone(adder_folder, tmp_path_factory):
+    return numlever.study(adder_folder, out=tmp_path_factory.mktemp("alone"), **STUDY)
+
+
+def stopping_after(monkeypatch, count, then):
+    """Calls `then` each time that a unit has been stored, from the given count on."""
+    put, stored = UnitStore.put, []
+
+    def counting(store, key, arrays):
+        put(store, key, arrays)
+        stored.append(key)
+        if len(stored) >= count:
+            then()
+
+    monkeypatch.setattr(UnitStore, "put", counting)
+    return stored
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def test_local_listens_on_loopback_only():
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    listening = {own.laddr.ip for p in processes for own in p.net_connections() if own.status == "LISTEN"}
+    assert listening
+    assert {address.removeprefix("::ffff:") for address in listening} <= {"127.0.0.1", "::1"}
+    assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+
+
+def test_a_run_moves_to_ray_and_back_and_a_killed_worker_costs_only_its_unit(
+    alone, adder_folder, computed, monkeypatch
+):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        first = stopping_after(patch, 1, interrupt)
+        numlever.study(adder_folder, out="run", **STUDY)
+    computed.clear()
+    total, killed, submit = len(list((alone.folder / "units").iterdir())), [], cluster.Cluster.map
+
+    def killing(workers, tasks):
+        """The worker is frozen first, so that it dies with a unit in hand."""
+        tasks = list(tasks)
+        if not killed and len(tasks) > WORKERS:
+            killed.append(ray.get(workers.actors[0].__ray_call__.remote(lambda worker: os.getpid())))
+            os.kill(killed[0], signal.SIGSTOP)
+            threading.Timer(1, os.kill, (killed[0], signal.SIGKILL)).start()
+        return submit(workers, tasks)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(cluster.Cluster, "map", killing)
+        second = stopping_after(patch, total - 3, interrupt)
+        numlever.study(adder_folder, out="run", ray="local", workers=WORKERS, **STUDY)
+    assert killed
+    assert not computed  # the driver computed none itself
+    third = stopping_after(monkeypatch, total, interrupt)
+    assert_same_tables(numlever.study(adder_folder, out="run", **STUDY), alone)
+    assert sorted(first + second + third) == sorted(path.stem for path in (alone.folder / "units").iterdir())
+
+
+def test_a_worker_with_other_weights_is_refused(adder_folder, words, monkeypatch):
+    hf, start = AutoModelForCausalLM.from_pretrained(adder_folder), cluster.workers
+    hf.model.norm.weight.data[0] += 1e-3
+    hf.save_pretrained("theirs")
+    words.save_pretrained("theirs")
+    monkeypatch.setattr(
+        cluster, "workers", lambda model, order: start(model, replace(order, source=str(Path("theirs").resolve())))
+    )
+    with pytest.raises(NumleverError, match="worker on .* has other weights"):
+        numlever.eval(adder_folder, ray="local", n=20, progress=False)
+    assert json.loads(next(Path("runs").glob("*/run.json")).read_text())["settings"]["ray"] == "local"
+
+
+def test_mistakes_are_found_before_any_work(adder, adder_folder, words, monkeypatch):
+    with socket.socket() as deaf, pytest.raises(NumleverError, match="No Ray cluster answers at 127.0.0.1"):
+        deaf.bind(("127.0.0.1", 0))
+        numlever.eval("never/loaded", ray=f"127.0.0.1:{deaf.getsockname()[1]}")
+    with pytest.raises(NumleverError, match="Give local, auto, or an address"):
+        numlever.eval("never/loaded", ray="lokal")
+    with pytest.raises(NumleverError, match="Add --ray"):
+        numlever.eval("never/loaded", workers=2)
+    with pytest.raises(NumleverError, match="Lower --workers"):
+        numlever.eval(adder_folder, ray="local", workers=9999)
+    with pytest.raises(NumleverError, match="Pass its name or folder"):
+        numlever.eval(adder, tokenizer=words, ray="local")
+    monkeypatch.setattr(cluster, "find_spec", lambda name: None)
+    with pytest.raises(NumleverError, match="pip install ray"):
+        numlever.eval("never/loaded", ray="local")

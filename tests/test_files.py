@@ -1,0 +1,292 @@
+"""The same problems come from a file however it was saved, and nothing is dropped or guessed in silence."""
+
+import json
+import warnings
+from decimal import Decimal
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+
+import numlever
+from numlever import NumleverError, Problem
+from numlever.problems import limits, problem_in, read_problems
+from numlever.prompts import Wording
+from numlever.prompts.templates import question_of
+from numlever.study_file import read_study_file
+
+PROBLEMS = [Problem(1204, 30), Problem(-7, 12, "sub"), Problem(25, 4, "mul")]
+CSV = "a,b,answer\n1204,30,1234\n-7,12,-19\n25,4,100\n"
+ROWS = [{"a": p.a, "b": p.b, "answer": p.answer} for p in PROBLEMS]
+LINES = "\n".join(map(json.dumps, ROWS))
+
+
+def read(content, **options):
+    Path("file.dat").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_problems("file.dat", **options)
+
+
+def parquet(table):
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table(table), sink)
+    return sink.getvalue().to_pybytes()
+
+
+SAVED = {
+    "csv": CSV,
+    "byte-order mark": CSV.encode("utf-8-sig"),
+    "utf-16": CSV.encode("utf-16"),
+    "utf-16 without a mark": CSV.encode("utf-16-be"),
+    "code page": ("Übungen – März\n" + CSV.replace("-", "–")).encode("cp1252"),
+    "crlf": CSV.replace("\n", "\r\n"),
+    "cr": CSV.replace("\n", "\r"),
+    "semicolons": "sep=;\n" + CSV.replace(",", ";"),
+    "tabs": CSV.replace(",", "\t"),
+    "aligned": CSV.replace(",", "   "),
+    "case and spaces": CSV.replace("a,b,answer", "A,B,ANSWER").replace(",", " , "),
+    "title and empty rows": "My sums,,\n,,\n\n" + CSV.replace("\n", "\n,,\n"),
+    "index": pd.DataFrame(ROWS).to_csv(),
+    "row names from R": '"a","b","answer"\n"1",1204,30,1234\n"2",-7,12,-19\n"3",25,4,100\n',
+    "thousands": CSV.replace("1204", '"1,204"').replace("1234", "1 234"),
+    "floats": pd.DataFrame(ROWS).astype(float).to_csv(index=False),
+    "three decimals": pd.DataFrame(ROWS).astype(float).to_csv(index=False, float_format="%.3f"),
+    "decimal commas": "a;b;answer\n1.204;30,0;1.234\n-7;12,0;-19\n25;4,0;100\n",
+    "whole exponent": CSV.replace("1204", "1.204E+03"),
+    "unicode minus": CSV.replace("-", "−"),
+    "no header": CSV.partition("\n")[2],
+    "operations": "num1,operator,num2\n1204,plus,30\n-7,−,12\n25,X,4\n",
+    "markdown": "| a | b | result |\n|---|---|---|\n| 1204 | 30 | 1234 |\n| -7 | 12 | -19 |\n| 25 | 4 | 100 |\n",
+    "json lines": LINES,
+    "json lines under a title": f"My sums\n```json\n{LINES}\n```\n",
+    "no-break spaces": "1204\u00a0+\u00a030\n-7\u00a0-\u00a012\n25\u00a0*\u00a04\u00a0=",
+    "json": json.dumps(ROWS, indent=2),
+    "json under a key": json.dumps({"name": "mine", "examples": ROWS}),
+    "json by column": pd.DataFrame(ROWS).to_json(),
+    "json with strings": json.dumps([{key.upper(): str(value) for key, value in row.items()} for row in ROWS]),
+    "json of sums": json.dumps(["1204 + 30", "-7 - 12", "25 * 4"]),
+    "parquet": parquet(pd.DataFrame(ROWS)),
+    "parquet of floats and text": parquet({"a": [1204.0, -7.0, 25.0], "b": ["30", "12", "4"], "op": list("+-*")}),
+    "typed": "1204 + 30 =\n-7 -12 = -19\n\n25×4\n",
+    "typed and numbered": "# homework\n1. 1,204 + 30 = ?\n2) (−7) − 12 =\n3. 25 x 4 = ___\n",
+    "typed in words": "one thousand two hundred and four plus thirty\n-7 minus 12 equals -19\nTwenty-five times four\n",
+    "a column of sums": "input,target\n1204+30=,1234\n-7-12=,-19\n25*4=,100\n",
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_the_same_problems_however_the_file_was_saved(way):
+    assert read(SAVED[way]) == (PROBLEMS, [])
+
+
+@pytest.mark.parametrize(
+    ("row", "problem", "template"),
+    [
+        (
+            {"context": "Q: What is 98 plus 45?\nA:", "completion": " 143"},
+            (98, 45, "add"),
+            "Q: What is {a} plus {b}?\nA:",
+        ),
+        ({"question": "Subtract 5 from 1,200."}, (1200, 5, "sub"), "Subtract {b} from {a:,}."),
+        ({"input": "What is the product of 6 and 7?"}, (6, 7, "mul"), "What is the product of {a} and {b}?"),
+        (
+            {"problem": "Ann ate 3 of 10 figs. How many are left?", "answer": "10-3=7\n#### 7"},
+            (10, 3, "sub"),
+            "Ann ate {b} of {a} figs. How many are left?",
+        ),
+        ({"prompt": "The difference between 4 and 9?"}, (9, 4, "sub"), "The difference between {b} and {a}?"),
+        (
+            {
+                "Body": "Of 9 cats, 4 have 2 toys",
+                "Question": "How many toys?",
+                "Equation": "( 4.0 * 2.0 )",
+                "Answer": 8.0,
+            },
+            (4, 2, "mul"),
+            "Of 9 cats, {a} have {b} toys How many toys?",
+        ),
+        (
+            {"sQuestion": "I had 5 and got 5.", "lEquations": ["X=5+5"], "lSolutions": ["10"]},
+            (5, 5, "add"),
+            "I had {a} and got {b}.",
+        ),
+        ({"a": 3, "b": 4, "question": "Add {a} to {b}: "}, (3, 4, "add"), "Add {a} to {b}: "),
+    ],
+)
+def test_a_question_keeps_its_wording_and_its_operands_are_found_in_it(row, problem, template):
+    (found,), remarks = read(json.dumps(row))
+    assert (found, remarks) == (Problem(*problem, question=template), [])
+    words = tiny.tokenizer()
+    (prompt,) = Wording().prompts([found], words)
+    assert words.decode(prompt.ids).startswith(question_of(found))
+    assert [int(words.decode([prompt.ids[k] for k in own])) for own in (prompt.a, prompt.b)] == list(problem[:2])
+    printed = {"a": found.a, "b": found.b, "op": found.op, "question": question_of(found)}
+    assert question_of(read(json.dumps(printed))[0][0]).strip() == question_of(found).strip()
+
+
+def test_a_missing_operation_follows_the_answer_then_the_file_then_the_flag():
+    assert [p.op for p in read("a,b,answer\n9,4,5\n5,0,5\n2,2,\n", default_op="mul")[0]] == ["sub", "sub", "mul"]
+
+
+def test_splits_under_any_of_their_names():
+    assert [p.split for p in read("a,b,Split\n1,2,TEST\n1,3,dev\n1,4, train\n")[0]] == ["test", "val", "train"]
+    assert [p.split for p in read(json.dumps({"validation": ROWS[:1], "test": ROWS[1:]}))[0]] == ["val", "test", "test"]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        "a,b\n{},1".format,
+        '{{"a": {}, "b": 1}}'.format,
+        "{} + 1".format,
+        lambda a: parquet({"a": [Decimal(a)], "b": [1]}),
+    ],
+)
+def test_long_integers_stay_exact(save):
+    assert read(save(10**37 + 1))[0] == [Problem(10**37 + 1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("12 / 4", "are divisions"),
+        ("1 + 2 + 3", "more than one step"),
+        ("(1 + 2) * 3 = 9", "more than one step"),
+        ("What is 2 + 3, doubled 4 times?", "more than one step"),
+        ("1.5 + 2", "a fraction"),
+        ("10² + 1", "a power"),
+        ("2 + 3 = 7", "does not follow"),
+        ("Week 3 of 2024", "name no operation"),
+        ("Hello", "fewer than two numbers"),
+        ("I have 1, 2 and 3 figs. How many?", "more than two numbers"),
+    ],
+)
+def test_what_is_no_problem_is_counted_and_shown(line, reason):
+    problems, (remark,) = read(f"1 + 1\n{line}\n{line}\n{line}\n")
+    assert problems == [Problem(1, 1)]
+    assert remark.startswith("Skipped 3 of 4 rows")
+    assert reason in remark
+    assert f"line 2 ({line!r})" in remark
+
+
+def test_skipped_rows_reach_the_caller_and_the_report(on_adder):
+    read("a,b,answer\n12,30,42\n1,204,30,1234\n12,,42\nx,1,2\n")
+    with pytest.warns(UserWarning, match="Skipped 1 of 4") as caught:
+        assert numlever.data("file.dat") == [Problem(12, 30)]
+    assert len(caught) == 3
+    assert "more cells than the header" in on_adder("eval", "file.dat").report.read_text()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("a,b\n1,2\n9.00720E+16,1\n", r"line 3: 9.00720E\+16 has been through a spreadsheet"),
+        ('{"a": 9007199254740992.0, "b": 1}', "row 1: .* rounds away digits"),
+        (parquet({"a": [2.0**53], "b": [1]}), "row 1: .* rounds away digits"),
+        (parquet({"a": pa.array([2.0**24], pa.float32()), "b": [1]}), "rounds from 16,777,216"),
+        ("a;b\n1.204;30\n", "line 2: 1.204 could be 1204"),
+        ("a,A,b\n1,2,3\n", "two columns are named"),
+        ("a,b,split\n1,2,tset\n", "line 2: .*Did you mean 'test'"),
+        ('a,b\n1,2\n"3,4\n5,6\n7,8\n', "line 3 has a quote that is never closed"),
+        (LINES[:-5], "line 3 is not valid JSON"),
+        (json.dumps({"easy": ROWS, "hard": ROWS}), "several lists"),
+        (parquet(pd.DataFrame(ROWS))[:-9], "damaged Parquet"),
+        (parquet({"left_side": [1]}), "its columns are left_side"),
+        (b"PK\x03\x04", "Save it as CSV"),
+        (b"\x81\x8d\x00\x01\x02", "not text"),
+        ("", "holds no problems"),
+        ("p,q\n1,2\n", "holds no problems.*columns named a and b"),
+        (f"a,b\n{'9' * 1001},1\n", "more than 1,000 digits"),
+        ('{"a": 1e999999999, "b": 1}', "rounds away digits"),
+        ("[" * 10**6, "nested more than 50"),
+        ("question\n" + "1 + 1 " * 2000, "more than 10,000 characters"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_what_is_unsafe_or_ambiguous_is_refused_with_its_cause(content, cause):
+    with pytest.raises(NumleverError, match=cause):
+        read(content)
+
+
+@pytest.mark.parametrize("way", ["csv", "json lines", "json", "parquet", "typed"])
+@pytest.mark.parametrize(("limit", "value"), [("ROWS", 2), ("FILE_BYTES", 20)])
+def test_limits_on_size(monkeypatch, way, limit, value):
+    monkeypatch.setattr(limits, limit, value)
+    with pytest.raises(NumleverError, match="limit"):
+        read(SAVED[way])
+
+
+def test_a_small_parquet_file_that_unpacks_to_gigabytes_is_refused():
+    column = pa.DictionaryArray.from_arrays(pa.array([0] * 100_000), pa.array(["1 + 1 " * 100_000]))
+    with pytest.raises(NumleverError, match="unpacks past the limit"):
+        read(parquet({"question": column}))
+
+
+@given(
+    st.lists(
+        st.builds(
+            Problem,
+            st.integers(-(10**40), 10**40),
+            st.integers(-(10**6), 10**6),
+            st.sampled_from(["add", "sub", "mul"]),
+        ),
+        min_size=1,
+        max_size=4,
+    ),
+    st.sampled_from([";", "\t", "|"]),
+    st.sampled_from(["{}", "{:,}", "{:_}", " {} "]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+)
+def test_any_problems_come_back_as_they_were_written(tmp_path_factory, problems, delimiter, style, encoding):
+    path = tmp_path_factory.getbasetemp() / "written"
+    rows = [("a", "op", "b"), *((style.format(p.a), p.op, style.format(p.b)) for p in problems)]
+    path.write_bytes("\r\n".join(map(delimiter.join, rows)).encode(encoding))
+    assert read_problems(path) == (problems, [])
+    assert [problem_in(f"{p} = {p.answer}") for p in problems] == problems
+
+
+PIECES = st.sampled_from(
+    [*'{}[]",;\n\r\t=+-.eE 0019', "{a}", "{b}", "PAR1", "−", "²", "٣", "\0", "null", "question", "one "]
+)
+
+
+@given(st.sampled_from(list(SAVED)), st.lists(st.tuples(st.integers(0, 999), st.integers(0, 3), PIECES), max_size=4))
+def test_a_damaged_file_gives_problems_or_one_clear_error(tmp_path_factory, way, damage):
+    content, path = SAVED[way], tmp_path_factory.getbasetemp() / "damaged"
+    content = content if isinstance(content, bytes) else content.encode()
+    for place, cut, piece in damage:
+        content = content[: place % len(content)] + piece.encode() + content[place % len(content) + cut :]
+    path.write_bytes(content)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            problems = numlever.data(path)
+    except NumleverError as error:
+        assert "damaged" in str(error)  # it names the file
+    else:
+        assert all(type(p.a) is type(p.b) is int and question_of(p) != "" for p in problems)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("digit = 4", "Unknown key 'digit'. Did you mean 'digits'"),
+        ("digits = ", "Write it as TOML"),
+        ("n = 0", "1 or more"),
+        ("[probe]\nn = 3", "Unknown key 'probe'"),
+        ("n = [[1]]", "nested"),
+        ("n = " + "[" * 5000, "nested too deeply"),
+        ("trust-remote-code = true", "cannot be set in a file"),
+        ('ray = "head:6379"', "cannot be set in a file"),
+        ('model = "x"\nmodels = ["y"]', "Leave one out"),
+        ('models = "x"', "Give a list"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_mistake_in_a_study_file_is_named(text, cause):
+    Path("study.toml").write_text(text)
+    with pytest.raises(NumleverError, match=f"study.toml: .*{cause}"):
+        read_study_file("study.toml", "study")

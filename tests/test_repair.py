@@ -1,0 +1,175 @@
+"""Repairs of the model that adds imperfectly, checked under plain `generate`."""
+
+import copy
+from contextlib import nullcontext
+from dataclasses import replace
+
+import gguf
+import numpy as np
+import pytest
+import tiny
+import torch
+
+import numlever
+from numlever import Lever, NumleverError, Problem, Repair
+from numlever.experiments.repairing import descent
+from numlever.experiments.repairing.scoring import carry_chains
+from numlever.prompts.other_text import UNSEEN, other_prompts
+from numlever.prompts.templates import fill, other_wordings
+
+
+def load(repaired, method):
+    return Repair.load(repaired.folder / "repairs" / f"{method}.safetensors")
+
+
+def continued(model, words, texts, repair=None, **options):
+    rows = words(list(texts)).input_ids
+    ids = torch.tensor([[0] * (max(map(len, rows)) - len(row)) + row for row in rows])
+    torch.manual_seed(0)
+    with repair.attach(model) if repair else nullcontext():
+        found = model.generate(
+            input_ids=ids, attention_mask=(ids != 0).long(), max_new_tokens=4, pad_token_id=0, **options
+        )
+    return words.batch_decode(found[:, ids.shape[1] :])
+
+
+def test_the_ladder(repaired):
+    value = {name.removeprefix("repair."): figure["value"] for name, figure in repaired.summary.items()}
+    assert repaired.summary["repair.lowrank.gain"]["low"] > 0.05
+    assert value["lowrank.accuracy"] > value["vector.accuracy"]
+    assert value["calculator.accuracy"] == value["oracle.accuracy"] == 1
+    assert value["plain.accuracy"] <= value["format_given.accuracy"] < value["lowrank.accuracy"]
+    assert value["lowrank.perplexity"] == value["plain.perplexity"] != value["lowrank.perplexity_ungated"]
+    assert value["gate.missed"] < 0.02
+    assert all("outside the model" in finding for finding in repaired.findings if "calculator" in finding)
+    assert set(repaired.tables["repairs"]["condition"]) == {"test", "3 digits", "template question", "operation sub"}
+
+
+@pytest.mark.parametrize("method", ["vector", "constant", "lowrank"])
+def test_attached_it_writes_what_the_run_scored(repaired, adder, words, method):
+    rows = repaired.tables["repair_answers"].query("method == @method")
+    texts = [problem.replace(" ", "") + "=" for problem in rows["problem"]]
+    found = continued(adder, words, [*texts, "a longer text, which pads the others"], load(repaired, method))[:-1]
+    assert [text.partition("\n")[0] for text in found] == [text.partition("\n")[0][:4] for text in rows["text"]]
+    assert found != continued(adder, words, texts)
+    assert (
+        repaired.summary[f"repair.{method}.accuracy"]["value"]
+        == (rows["predicted"] == rows["answer"]).fillna(False).mean()
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"do_sample": True}, {"num_beams": 2}])
+def test_other_text_continues_exactly_as_before(repaired, adder, words, options):
+    texts = list(other_prompts(UNSEEN, 6, "other"))
+    plain = continued(adder, words, ["12+34=", *texts], **options)[1:]
+    assert continued(adder, words, ["12+34=", *texts], load(repaired, "lowrank"), **options)[1:] == plain
+    assert continued(adder, words, ["12+34=", *texts], load(repaired, "constant"), **options)[1:] != plain
+
+
+def test_a_plain_forward_finds_the_last_token_of_rows_padded_on_the_right(repaired, adder, words):
+    ids = torch.tensor([[*words("57+68=").input_ids, 0, 0]])
+    with load(repaired, "vector").attach(adder), torch.no_grad():
+        padded, alone = adder(ids, attention_mask=(ids != 0).long()).logits[0, 5], adder(ids[:, :6]).logits[0, 5]
+    torch.testing.assert_close(padded, alone)
+    assert not torch.allclose(alone, adder(ids[:, :6]).logits[0, 5])
+
+
+def test_the_model_is_left_as_it_was_even_after_an_error(repaired, adder):
+    def hooks():
+        return [(len(module._forward_hooks), len(module._forward_pre_hooks)) for module in adder.modules()]
+
+    before = hooks(), set(vars(adder))
+    with pytest.raises(KeyboardInterrupt), load(repaired, "lowrank").attach(adder):
+        assert hooks() != before[0]
+        raise KeyboardInterrupt
+    assert (hooks(), set(vars(adder))) == before
+
+
+def test_it_fits_the_same_model_in_another_dtype_and_no_other(repaired, adder, words):
+    repair, half = load(repaired, "lowrank"), copy.deepcopy(adder).bfloat16()
+    texts = [f"{a}+57=" for a in range(10, 100)]
+    assert continued(half, words, texts, repair) != continued(half, words, texts)
+    other = tiny.random_model()
+    other.config.name_or_path = "stranger"
+    with pytest.raises(NumleverError, match="fitted on 'LlamaForCausalLM', and 'stranger' has other weights"):
+        repair.attach(other)
+
+
+def test_the_calculator_uses_what_it_reads_and_not_the_true_operands(repaired, adder, words):
+    repair = load(repaired, "calculator")
+    result = numlever.ask("57 + 68", adder, tokenizer=words, repair=repair)
+    assert result.summary["edited"]["predicted"] == 125
+    assert "outside the model" in repr(result)
+    misreading = repair.arrays["a"].copy()
+    misreading[-1, 0] += 100  # the units of a now always read 0
+    broken = replace(repair, arrays=repair.arrays | {"a": misreading})
+    assert numlever.ask("57 + 68", adder, tokenizer=words, repair=broken).summary["edited"]["predicted"] == 118
+    with pytest.raises(NumleverError, match="cannot be attached"):
+        repair.attach(adder)
+
+
+@pytest.mark.parametrize("own_file", [False, True])
+def test_fitting_sees_only_training_problems_and_never_the_tested_wording(on_adder, words, monkeypatch, own_file):
+    fed, loss = [], descent.answer_loss
+
+    def spying(model, prompts, edits):
+        fed.extend(prompts)
+        return loss(model, prompts, edits)
+
+    monkeypatch.setattr(descent, "answer_loss", spying)
+    splits = ["train", "val", "test"] * 10
+    problems = [[replace(p, split=split) for p, split in zip(numlever.data(digits=2, n=30), splits, strict=True)]]
+    on_adder("repair", *problems * own_file, method="constant", wordings="many", fit_steps=25, test_rows=3)
+    pairs = {tuple(int(words.decode([p.ids[k] for k in own])) for own in (p.a, p.b)) for p in fed}
+    if own_file:
+        assert pairs == {(p.a, p.b) for p in problems[0] if p.split == "train"}
+    else:
+        assert {Problem(*pair).split for pair in pairs} == {"train"}
+        assert len(pairs) > 350
+    shapes = {"".join(char for char in words.decode(p.ids) if not char.isdigit()) for p in fed}
+    assert len(shapes) > 5
+    assert "+=" not in shapes
+    assert fill("question", Problem(1, 2)) not in [fill(w, Problem(1, 2)) for w in other_wordings("add", "numprobe")]
+
+
+def test_fitting_in_stored_stints_equals_one_unbroken_fit(on_adder, monkeypatch):
+    def fitted(steps_in_a_unit):
+        monkeypatch.setattr(descent, "STEPS_IN_A_UNIT", steps_in_a_unit)
+        result = on_adder("repair", n=50, method="constant", fit_steps=6, out=f"run{steps_in_a_unit}")
+        return load(result, "constant").arrays["shift"]
+
+    np.testing.assert_array_equal(fitted(2), fitted(6))
+
+
+def test_the_default_rank_keeps_within_its_share_of_the_model():
+    rank = descent.rank_for(361_821_120, 960, 8)
+    assert 8 * (2 * 960 * rank + 960) + 961 <= 0.002 * 361_821_120 < 8 * (2 * 960 * (rank + 1) + 960) + 961
+
+
+def test_carry_chains_carry_through_every_column():
+    chains = carry_chains(5, 40, 0)
+    assert len(set(chains)) == 40
+    assert {(p.carries[:5], p.split) for p in chains} == {((0, 1, 1, 1, 1), "test")}
+
+
+def test_a_control_vector_holds_each_layers_own_direction(repaired, study):
+    repair = load(repaired, "constant")
+    reader = gguf.GGUFReader(numlever.export(repaired.folder / "repairs/constant.safetensors"))
+    fields = {name: field.contents() for name, field in reader.fields.items()}
+    assert (fields["general.architecture"], fields["controlvector.model_hint"]) == ("controlvector", "llama")
+    (tensor,) = reader.tensors
+    assert (tensor.name, tensor.tensor_type.name) == (f"direction.{repair.layers[0]}", "F32")
+    np.testing.assert_array_equal(tensor.data, repair.arrays["shift"][0])
+
+    lever = Lever.load(study.folder / "directions/answer_digit.safetensors")
+    (tensor,) = gguf.GGUFReader(numlever.export(lever, column=0, value=7, scale=2, out="seven.gguf")).tensors
+    np.testing.assert_allclose(tensor.data, 2 * (lever.vectors[0, 7] - lever.vectors[0].mean(axis=0)), atol=1e-5)
+    with pytest.raises(NumleverError, match="no control vector for layer 0"):
+        numlever.export(replace(repair, layers=(0,)), out="zero.gguf")
+
+
+@pytest.mark.parametrize(("method", "cause"), [("vector", "gate"), ("lowrank", "the state"), ("calculator", "outside")])
+def test_what_gguf_cannot_express_is_refused(repaired, method, cause, tmp_path):
+    with pytest.raises(NumleverError, match=f"cannot express the {method} repair: .*{cause}"):
+        numlever.export(repaired.folder / f"repairs/{method}.safetensors")
+    assert not list(tmp_path.iterdir())
