@@ -19,7 +19,7 @@ def run(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
 
 
-@pytest.mark.parametrize("command", ["study", "eval", "probe", "patch", "steer"])
+@pytest.mark.parametrize("command", ["study", "eval", "probe", "patch", "steer", "map"])
 def test_a_command_prints_its_findings_and_names_the_report(adder_folder, command):
     done = run(command, adder_folder, *SMALL, "--out", "run")
     assert done.exit_code == 0
@@ -35,13 +35,13 @@ def test_json_is_all_that_standard_output_gets(adder_folder):
     assert json.loads(done.stdout) == json.loads(Path("run/summary.json").read_text())
 
 
-@pytest.mark.parametrize("command", ["study", "eval", "probe", "patch", "steer"])
+@pytest.mark.parametrize("command", ["study", "eval", "probe", "patch", "steer", "map", "repair"])
 def test_a_dry_run_needs_no_weights_and_writes_nothing(adder, words, tmp_path, command):
     adder.config.save_pretrained("outline")
     words.save_pretrained("outline")
     small, large = (json.loads(run(command, "outline", "--n", n, "--dry-run", "--json").stdout) for n in (100, 1000))
     assert large["work"][0]["rows"] == 10 * small["work"][0]["rows"] == 1000
-    assert large["disk_bytes"] == pytest.approx(10 * small["disk_bytes"])
+    assert large["work"][0]["disk_bytes"] == pytest.approx(10 * small["work"][0]["disk_bytes"])
     assert min(small["seconds"], small["memory_bytes"]) > 0
     assert [path.name for path in tmp_path.iterdir()] == ["outline"]
 
@@ -62,6 +62,8 @@ def test_a_dry_run_of_the_full_study_lists_the_papers_sizes(adder_folder):
         (["steer", "MODEL", "--window", "9"], "does not fit"),
         (["eval", "MODEL", "--template", "{a} = "], "has no {b}"),
         (["eval", "MODEL", "--device", "abacus"], "not available"),
+        (["eval", "MODEL", "--revision", "step1"], "has no revisions"),
+        (["ask", "Of 5 figs 2 go. How many stay?"], "name no operation"),
         (["eval", "MODEL", "--chat"], "no chat template"),
         (["steer", "MODEL", "--direction", "orakle"], "Did you mean 'oracle'"),
         (["data", "missing\x1b[2J.jsonl"], "Cannot read missing\\x1b[2J.jsonl"),

@@ -21,7 +21,7 @@ from numlever.experiments import cluster
 from numlever.runs import UnitStore
 
 STUDY = {"template": "bare", "digits": 2, "n": 200, "max_tokens": 6, "progress": False, "dtype": "float32"}
-STUDY |= {"experiments": "probe,patch,steer,map,repair", "layers": [1, 3], "method": "vector", "fit_steps": 3}
+STUDY |= {"experiments": "probe,patch,steer,map,repair", "layers": [1, 3], "method": "constant", "fit_steps": 3}
 WORKERS = min(os.cpu_count(), 2)
 
 
@@ -75,12 +75,12 @@ def test_a_run_moves_to_ray_and_back_and_a_killed_worker_costs_only_its_unit(
     total, killed, submit = len(list((alone.folder / "units").iterdir())), [], cluster.Cluster.map
 
     def killing(workers, tasks):
-        """The worker is frozen first, so that it dies with a unit in hand."""
-        tasks = list(tasks)
-        if not killed and len(tasks) > WORKERS:
-            killed.append(ray.get(workers.actors[0].__ray_call__.remote(lambda worker: os.getpid())))
-            os.kill(killed[0], signal.SIGSTOP)
-            threading.Timer(1, os.kill, (killed[0], signal.SIGKILL)).start()
+        """The workers are frozen first, so that one dies with a unit in hand."""
+        if not killed:
+            killed.extend(ray.get([actor.__ray_call__.remote(lambda worker: os.getpid()) for actor in workers.actors]))
+            for pid, then in zip(killed, (signal.SIGKILL, signal.SIGCONT), strict=False):
+                os.kill(pid, signal.SIGSTOP)
+                threading.Timer(1, os.kill, (pid, then)).start()
         return submit(workers, tasks)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

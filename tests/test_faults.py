@@ -133,7 +133,7 @@ def test_text_is_no_formula_in_a_csv_and_no_control_sequence_in_a_terminal(adder
     table = pd.DataFrame({"text": ["=1+1", " @x", "-7\n", "\t=2", "plain"], "value": [-1, 2, 3, 4, 5]})
     assert as_csv(table).split("\r\n")[1:-1] == ["'=1+1,-1", "' @x,2", '"\'-7\n",3', "'\t=2,4", "plain,5"]
     Path("mine.txt").write_text("1 + 1\n\x1b[2J\x9b\u202e\n")
-    asked = run("ask", "\x1b[31m What is 12 + 30?", "--model", adder_folder, "--max-tokens", 3)
+    asked = run("ask", "\x1b[H What is 12 + 30?", "--model", adder_folder, "--max-tokens", 3)
     for done in (run("data", "mine.txt"), asked):
         assert done.exit_code == 0
         assert not set("\x1b\x9b\u202e") & set(done.output)

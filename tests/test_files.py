@@ -158,7 +158,10 @@ def test_long_integers_stay_exact(save):
         ("(1 + 2) * 3 = 9", "more than one step"),
         ("What is 2 + 3, doubled 4 times?", "more than one step"),
         ("1.5 + 2", "a fraction"),
-        ("10² + 1", "a power"),
+        *((text, "more to them") for text in ("10² + 1", "(1 + 2)^x", "x + 5 = 12?", "-(3 + 4)", "sqrt(16) + 9")),
+        *((f"What is {text}?", "more to them") for text in ("17 mod 5", "2 million plus 3", "negative 5 plus 3")),
+        *((f"What is {text}?", "more to them") for text in ("2 + 3 + four", "a hundred and five plus two")),
+        ("12 \\div 4", "are divisions"),
         ("2 + 3 = 7", "does not follow"),
         ("Week 3 of 2024", "name no operation"),
         ("Hello", "fewer than two numbers"),
@@ -171,6 +174,45 @@ def test_what_is_no_problem_is_counted_and_shown(line, reason):
     assert remark.startswith("Skipped 3 of 4 rows")
     assert reason in remark
     assert f"line 2 ({line!r})" in remark
+
+
+@pytest.mark.parametrize(
+    ("content", "found"),
+    [
+        ("a,b,answer,text\n12,30,42,12 + 30 = 42", [Problem(12, 30)]),
+        ("a,b,text\n12,30,What is 12 plus 30? Answer: 42", [Problem(12, 30, question="What is {a} plus {b}? Answer:")]),
+        ("a,b,equation\n5,2,5-2", [Problem(5, 2, "sub")]),
+        ("question,a,b\nWhat is {a} minus {b}?,5,2", [Problem(5, 2, "sub", question="What is {a} minus {b}?")]),
+        (
+            "context,question,answer\nOf 5 figs 2 go.,How many stay?,3",
+            [Problem(5, 2, "sub", question="Of {a} figs {b} go. How many stay?")],
+        ),
+        ('a,b\n"1,000",5\n"3,5",2', [Problem(1000, 5)]),
+        ("id,a,b\n#1,1,2", [Problem(1, 2)]),
+        (
+            '{"train": [{"a": 1, "b": 2}], "test": {"a": [3], "b": [4]}}',
+            [Problem(1, 2, "add", "train"), Problem(3, 4, "add", "test")],
+        ),
+    ],
+)
+def test_every_part_of_a_row_counts_and_no_answer_enters_a_prompt(content, found):
+    assert read(content)[0] == found
+
+
+@pytest.mark.parametrize(
+    ("content", "remark"),
+    [
+        ("a,b,question\n1,1,\n2,5,What is 5 minus 2?", "another order"),
+        ("a,b,op,question\n1,1\n12,4,add,What is 12 divided by 4?", "divisions"),
+        ("question,equation\n,1+1\nWhat is 5 minus 2?,5+2", "two different operations"),
+        ("12 + 30 =\nProblem\n1 + 1 =", "above the header"),
+        ('1 + 1 =\n{"a": 3, "b": 4}', "JSON among plain text"),
+        ("question\nOf 1 fig 1 goes. How many stay?", "so they are scored as add"),
+    ],
+)
+def test_contradictions_and_guesses_are_reported(content, remark):
+    (problem,), (said,) = read(content)
+    assert (problem.a, problem.b, remark in said) == (1, 1, True)
 
 
 def test_skipped_rows_reach_the_caller_and_the_report(on_adder):
@@ -189,6 +231,8 @@ def test_skipped_rows_reach_the_caller_and_the_report(on_adder):
         (parquet({"a": [2.0**53], "b": [1]}), "row 1: .* rounds away digits"),
         (parquet({"a": pa.array([2.0**24], pa.float32()), "b": [1]}), "rounds from 16,777,216"),
         ("a;b\n1.204;30\n", "line 2: 1.204 could be 1204"),
+        ("a,b\n1.2345678901234568e+16,1", "rounds away digits"),
+        ("a,b\n1,2\nb,a\n3,4", "lines 1 and 3 are different headers"),
         ("a,A,b\n1,2,3\n", "two columns are named"),
         ("a,b,split\n1,2,tset\n", "line 2: .*Did you mean 'test'"),
         ('a,b\n1,2\n"3,4\n5,6\n7,8\n', "line 3 has a quote that is never closed"),

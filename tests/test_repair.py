@@ -39,7 +39,8 @@ def test_the_ladder(repaired):
     assert value["lowrank.accuracy"] > value["vector.accuracy"]
     assert value["calculator.accuracy"] == value["oracle.accuracy"] == 1
     assert value["plain.accuracy"] <= value["format_given.accuracy"] < value["lowrank.accuracy"]
-    assert value["lowrank.perplexity"] == value["plain.perplexity"] != value["lowrank.perplexity_ungated"]
+    for method in ("vector", "lowrank"):
+        assert value[f"{method}.perplexity"] == value["plain.perplexity"] != value[f"{method}.perplexity_ungated"]
     assert value["gate.missed"] < 0.02
     assert all("outside the model" in finding for finding in repaired.findings if "calculator" in finding)
     assert set(repaired.tables["repairs"]["condition"]) == {"test", "3 digits", "template question", "operation sub"}
@@ -63,7 +64,9 @@ def test_other_text_continues_exactly_as_before(repaired, adder, words, options)
     texts = list(other_prompts(UNSEEN, 6, "other"))
     plain = continued(adder, words, ["12+34=", *texts], **options)[1:]
     assert continued(adder, words, ["12+34=", *texts], load(repaired, "lowrank"), **options)[1:] == plain
-    assert continued(adder, words, ["12+34=", *texts], load(repaired, "constant"), **options)[1:] != plain
+    repair = load(repaired, "lowrank")
+    stuck_on = replace(repair, arrays={name: 5 * array for name, array in repair.arrays.items() if name != "gate"})
+    assert continued(adder, words, ["12+34=", *texts], stuck_on, **options)[1:] != plain
 
 
 def test_a_plain_forward_finds_the_last_token_of_rows_padded_on_the_right(repaired, adder, words):

@@ -52,6 +52,10 @@ def _lines(label: str, total: int, console: Console) -> Callable[[int], None]:
     return advance
 
 
+def tell(text: str) -> None:
+    Console(stderr=True).out(text, highlight=False)
+
+
 def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"

@@ -214,8 +214,8 @@ def report(*runs: str | Path, out: str | Path | None = None, figures: str | Path
             write_comparison(loaded, path, Path(figures) if figures else None)
     except (LookupError, TypeError, AttributeError) as error:
         raise NumleverError(
-            f"The record or tables of {', '.join(map(str, runs))} are not as numlever wrote them ({error!r}). "
-            "Run the same command again to rebuild them."
+            f"The record or tables of {', '.join(str(run) for run in runs)} are not as numlever wrote them "
+            f"({error!r}). Run the same command again to rebuild them."
         ) from error
     return path
 

@@ -35,7 +35,7 @@ _TOPICS = {
 
 
 def make_record(
-    command: str, chosen: Settings, parts: list[Part], target: Function | None, model: Model
+    command: str, chosen: Settings, parts: list[Part], target: Function | None, model: Model, device: str
 ) -> dict[str, Any]:
     about = describe(model.network.hf) | {"layers": model.n_layers, "d_model": model.d_model}
     about["revision"] = model.revision
@@ -44,7 +44,7 @@ def make_record(
     if target:
         settings |= {"target": [target[0]], "kind": target[2]}
     problems = parts[0].problems
-    identity = {"command": command, "model": about["name"], "dtype": dtype, "device": model.network.device.type}
+    identity = {"command": command, "model": about["name"], "dtype": dtype, "device": device}
     identity |= {name: value for name, value in settings.items() if name not in _ROUTES}
     identity |= {
         "hash of problems": digest([asdict(problem) for problem in problems], target),
@@ -54,7 +54,7 @@ def make_record(
         "command": command,
         "model": about,
         "dtype": dtype,
-        "device": str(model.network.device),
+        "device": str(model.network.device) if device == model.network.device.type else device,
         "batch": model.batch,
         "threads": torch.get_num_threads(),
         "checks": model.checks,

@@ -67,15 +67,18 @@ class Job:
             raise NumleverError("Ray workers load the model themselves. Pass its name or folder, and no tokenizer.")
         model = load_model(source, tokenizer, self.settings)
         model.fit_batch(self._check(model.n_layers, model.tokenizer))
-        record = make_record(self.command, self.settings, self.parts, self.target, model)
+        device = (
+            cluster.device_of_workers(model, self.settings.device) if self.settings.ray else model.network.device.type
+        )
+        record = make_record(self.command, self.settings, self.parts, self.target, model, device)
         name = re.sub(r"[^\w.-]", "_", Path(record["model"]["name"]).name)
         folder = Path(out or Path("runs") / f"{self.command}-{name}-{digest(record['identity'])[:6]}")
         said: set[str] = set()
         with Run.open(folder, record) as run:
             model.batch, fingerprint = run.results.record["batch"], record["model"]["fingerprint"]
-            with self._cluster(source, model, fingerprint) as elsewhere:
+            with self._cluster(source, model, fingerprint, device) as elsewhere:
                 stop = model.stop_rule(self.settings.max_tokens)
-                work = Work(model, stop, run.units, fingerprint, not progress, elsewhere)
+                work = Work(model, stop, run.units, fingerprint, not progress, elsewhere, device)
                 for part in self.parts:
                     lab = Lab(
                         work, run.results, part.settings, part.problems, say, part.prefix, self.request.given is None
@@ -93,13 +96,11 @@ class Job:
         return Result.load(folder)
 
     @contextmanager
-    def _cluster(self, source: Any, model: Model, fingerprint: str) -> Iterator[Mapper | None]:
+    def _cluster(self, source: Any, model: Model, fingerprint: str, device: str) -> Iterator[Mapper | None]:
         if not self.settings.ray:
             yield None
             return
-        settings = replace(
-            self.settings, dtype=str(model.dtype), device=model.network.device.type, revision=model.revision
-        )
+        settings = replace(self.settings, dtype=str(model.dtype), device=device, revision=model.revision)
         order = cluster.Order(str(source), settings, fingerprint, model.batch, model.engine.__name__)
         with cluster.workers(model, order) as workers:
             yield workers.map

@@ -4,11 +4,12 @@ import logging
 import os
 import socket
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import islice
 from typing import Any
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import torch
@@ -18,11 +19,13 @@ from numlever.experiments.work import Task
 from numlever.model import Model, load_model
 from numlever.model.batching import free_bytes
 from numlever.model.identity import fingerprint
+from numlever.progress import tell
 from numlever.runs import Arrays
 from numlever.settings import Settings
 from numlever.version import __version__
 
 CONNECT_SECONDS = 5
+PATIENCE_SECONDS = 60
 RETRIES = 3  # of a unit whose worker died, before the run stops
 RESTARTS = 10  # of each worker
 AHEAD = 2  # units in flight for each worker, which bounds the driver's memory
@@ -113,31 +116,52 @@ def check_address(address: str) -> None:
 @contextmanager
 def connected(address: str) -> Iterator[None]:
     """Leaves a connection that the user made as it is."""
-    if address == "local":
-        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system, this keeps a node on loopback
     import ray
 
     if ray.is_initialized():
         yield
         return
-    local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address == "local" else {}
+    with _kept_local() if address == "local" else nullcontext():
+        _connect(address)
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _kept_local() -> Iterator[None]:
+    """Loopback only, and no usage statistics. Ray reads its switch for that on import, so it is set twice."""
+    from ray._private import ray_constants
+
+    own = {"RAY_USAGE_STATS_ENABLED": "0", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
+    with patch.dict(os.environ, own), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+        yield
+
+
+def _connect(address: str) -> None:
+    import ray
+
+    local = {"include_dashboard": False} if address == "local" else {}
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise NumleverError(f"Cannot use Ray at {address}: {str(error).strip().splitlines()[0]}") from None
-    try:
-        yield
-    finally:
-        ray.shutdown()
+
+
+def device_of_workers(model: Model, asked: str) -> str:
+    """A cluster's GPUs are used even by a driver that has none."""
+    import ray
+
+    return "cuda" if asked == "auto" and ray.cluster_resources().get("GPU") else model.network.device.type
 
 
 @contextmanager
 def workers(model: Model, order: Order) -> Iterator[Cluster]:
-    """One for each GPU if the driver's model is on one, else one for each node; or `--workers`."""
+    """One for each GPU, or without GPUs one for each node; or `--workers`."""
     import ray
 
-    gpus, nodes = int(model.network.device.type == "cuda"), [n["Resources"] for n in ray.nodes() if n["Alive"]]
+    gpus, nodes = int(order.settings.device == "cuda"), [n["Resources"] for n in ray.nodes() if n["Alive"]]
     places = [int(node.get("GPU" if gpus else "CPU", 0)) for node in nodes]
     count = order.settings.workers or (sum(places) if gpus else sum(map(bool, places)))
     if not 0 < count <= sum(places):
@@ -149,11 +173,17 @@ def workers(model: Model, order: Order) -> Iterator[Cluster]:
     if not gpus and len(nodes) == 1 and order.settings.ray == "local":
         _check_memory(model, count)
     cpus = 0 if gpus else max(n for n in range(1, max(places) + 1) if sum(each // n for each in places) >= count)
+    cpus = min(cpus, max(int(ray.available_resources().get("CPU", 0)) // count, 1))
     options = {"num_gpus": gpus, "num_cpus": cpus, "max_restarts": RESTARTS, "max_task_retries": RETRIES}
     actors = [ray.remote(**options)(Worker).remote(order, max(cpus, 1)) for _ in range(count)]
     try:
         with _explained():
-            ray.get([actor.check.remote() for actor in actors])
+            checks = [actor.check.remote() for actor in actors]
+            if late := ray.wait(checks, num_returns=count, timeout=PATIENCE_SECONDS)[1]:
+                tell(
+                    f"{len(late)} of {count} workers are still loading, or waiting for room. `ray status` shows which."
+                )
+            ray.get(checks)
         yield Cluster(actors)
     finally:
         for actor in actors:

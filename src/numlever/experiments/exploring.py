@@ -16,6 +16,8 @@ def explored_rows(lab: Lab) -> list[int]:
 
 def record_steps(lab: Lab, method: str, cell: Cell, on: np.ndarray | None = None) -> None:
     """Teacher-forced. `cell` is for all the lab's test rows in order; those that are not `on` stay plain."""
+    if lab.prefix + "tokens" in lab.results.tables and not lab.has_made(record_steps):
+        return  # an earlier part of the study has filled the explorer with its own problems
     rows = explored_rows(lab)
     plain = lab.once(record_steps, lambda: _record_plain(lab, rows))
     cell, top = tuple(edit.take(range(len(rows))) for edit in cell), lab.model.n_layers - 1
@@ -42,7 +44,15 @@ def _record_plain(lab: Lab, rows: list[int]) -> list[torch.Tensor]:
                 if index < len(prompt)
                 else "answer"
             )
-            tokens.append({"row": row, "index": index, "text": lab.model.tokenizer.decode([token]), "part": part})
+            tokens.append(
+                {
+                    "row": row,
+                    "problem": str(lab.problems[row]),
+                    "index": index,
+                    "text": lab.model.tokenizer.decode([token]),
+                    "part": part,
+                }
+            )
     lab.record("tokens", tokens)
     states = final_states(lab, rows)
     _record_logits(lab, "plain", rows, states)

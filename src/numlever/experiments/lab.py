@@ -73,6 +73,9 @@ class Lab:
             self._made[key] = make()
         return self._made[key]
 
+    def has_made(self, key: Hashable) -> bool:
+        return key in self._made
+
     @cached_property
     def _made(self) -> dict[Hashable, Any]:
         return {}

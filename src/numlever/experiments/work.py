@@ -111,6 +111,7 @@ class Work:
     fingerprint: str
     quiet: bool = False
     elsewhere: Mapper | None = None  # a cluster; without one, tasks run in this process
+    device: str | None = None  # the kind that the cluster computes on
     batches: set[int] = field(default_factory=set)  # those that the units ran with; less if memory ran out
     _parsed: dict[tuple[int, ...], tuple[tuple[int, ...], str, int | None]] = field(default_factory=dict)
 
@@ -157,7 +158,7 @@ class Work:
     def context(self) -> str:
         """All that a unit depends on, beside its own contents."""
         stop = self.stop.max_tokens, sorted(self.stop.end_tokens)
-        return digest(VERSION, self.fingerprint, self.model.network.device.type, self.model.batch, stop)
+        return digest(VERSION, self.fingerprint, self.device or self.model.network.device.type, self.model.batch, stop)
 
     def get(self, task: Task) -> Arrays:
         """One task's result, computed first if it is not stored."""

@@ -28,9 +28,13 @@ class Gate:
 
 
 @contextmanager
-def attached(hf: Any, edits: Cell, gate: Gate | None = None) -> Iterator[None]:
-    """On exit the model is as it was. No edit may lie below the gate's layer."""
+def attached(hf: Any, edits: Cell, gate: Gate | None = None, prompt_length: int | None = None) -> Iterator[None]:
+    """On exit the model is as it was. No edit may lie below the gate's layer.
+
+    A plain forward takes all its tokens for the prompt, unless `prompt_length` says that some follow it.
+    """
     blocks, session = find_blocks(hf), _Session(edits, gate)
+    session.prompt_length = prompt_length
     with ExitStack() as undo:
         undo.enter_context(hf.register_forward_pre_hook(session.note_mask, with_kwargs=True))
         undo.enter_context(blocks[0].register_forward_pre_hook(session.begin_pass, with_kwargs=True))

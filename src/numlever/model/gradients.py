@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from transformers import Cache
 
+from numlever.model.attaching import Gate, attached
 from numlever.model.edits import Cell
 from numlever.model.engines import SharingEngine
 from numlever.model.model import Model
@@ -90,9 +91,11 @@ def _head(model: Model, states: Tensor) -> Tensor:
     return logits
 
 
-def text_loss(model: Model, ids: Sequence[int]) -> float:
-    """The summed cross-entropy of a text after its first token, from a plain forward with whatever is attached."""
-    tokens = torch.tensor([ids], device=model.network.device)
-    with model.network.running():
-        logits = model.network.hf(input_ids=tokens, use_cache=False).logits[0, :-1].float()
-    return float(torch.nn.functional.cross_entropy(logits, tokens[0, 1:].to(logits.device), reduction="sum"))
+def text_loss(model: Model, ids: Sequence[int], prompt_length: int, edits: Cell, gate: Gate | None) -> float:
+    """The summed cross-entropy of a text's tokens after its first `prompt_length`, with the edits attached."""
+    tokens, hf = torch.tensor([ids], device=model.network.device), model.network.hf
+    with model.network.running(), attached(hf, edits, gate, prompt_length):
+        logits = hf(input_ids=tokens, use_cache=False).logits[0, prompt_length - 1 : -1].float()
+    return float(
+        torch.nn.functional.cross_entropy(logits, tokens[0, prompt_length:].to(logits.device), reduction="sum")
+    )

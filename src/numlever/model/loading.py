@@ -149,6 +149,8 @@ def _origin(settings: Settings) -> dict[str, Any]:
 def _unpack(source: Any, tokenizer: Any, settings: Settings) -> tuple[Any, Any]:
     if isinstance(source, tuple) and len(source) == 2:
         source, tokenizer = source
+    if settings.revision and (not isinstance(source, str | PathLike) or Path(source).expanduser().is_dir()):
+        raise NumleverError("A folder or a loaded model has no revisions. Leave the revision out, or give a hub name.")
     if isinstance(source, str | PathLike):
         source = name = str(Path(source).expanduser()) if str(source).startswith("~") else str(source)
         with _explained(name):

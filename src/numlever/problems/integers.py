@@ -20,7 +20,7 @@ class Unusable(Exception):
 
 
 def decimal_mark(cells: Iterable[object]) -> str | None:
-    """The decimal mark that a file's numbers give away, if they agree on one."""
+    """The decimal mark that a file's integers give away, if they agree on one."""
     found = set()
     for cell in cells:
         if (
@@ -29,7 +29,11 @@ def decimal_mark(cells: Iterable[object]) -> str | None:
             and not cell.isdigit()
             and not _EITHER.fullmatch(text := _bare(cell))
         ):
-            found |= {mark for mark in ".," if _plain(text, mark)} if re.search("[.,]", text) else set()
+            found |= (
+                {mark for mark in ".," if (parts := _plain(text, mark)) and not parts[1].strip("0")}
+                if re.search("[.,]", text)
+                else set()
+            )
     return found.pop() if len(found) == 1 else None
 
 
@@ -53,7 +57,9 @@ def to_integer(cell: object, mark: str | None = None) -> int:
             raise _rounded(cell.strip())
         if exponent < 0 or decimals[exponent:].strip("0"):
             raise Unusable("have a fraction")
-        return sign * int(power[1] + decimals[:exponent])
+        if (whole_number := int(power[1] + decimals[:exponent])) >= EXACT_FLOATS:
+            raise _rounded(cell.strip())
+        return sign * whole_number
     if mark is None and _EITHER.fullmatch(text) and "." in text:
         raise NumleverError(
             f"{cell.strip()} could be {text.replace('.', '')} with a thousands mark, or have three decimals. "

@@ -15,7 +15,7 @@ DIVISION = "div"
 _SIGNS = {
     "add": ("＋", "added to"),
     "sub": (*MINUS, "take away", "less"),
-    "mul": (*"x×·⋅∗", "\\times", "multiplied by"),
+    "mul": (*"x×·⋅∗", "\\times", "\\cdot", "multiplied by"),
 }
 _NAMES = {
     "add": ("addition", "sum"),
@@ -24,7 +24,7 @@ _NAMES = {
     DIVISION: (DIVISION, "divide", "division", "common-division"),
 }
 _BETWEEN = {sign: name for name, op in OPERATIONS.items() for sign in (op.symbol, op.word, *_SIGNS.get(name, ()))}
-_BETWEEN |= dict.fromkeys(("/", "÷", "divided by"), DIVISION)
+_BETWEEN |= dict.fromkeys(("/", "÷", "\\div", "over", "divided by"), DIVISION)
 # The words before the first number and between the two; and whether they then stand in the other order.
 _PHRASES = (
     ("add", r"(?:sum of|total of|add)", "(?:and|to|with)", False),
@@ -37,7 +37,14 @@ _PHRASES = (
 _NUMBER = re.compile(
     rf"(?<![\d.])(?:(?<![\w)])[{MINUS}])?(?:[1-9]\d{{0,2}}(?:,\d{{3}})+(?!\d)|\d+)(?:\.\d+)?(?:[eE][-+]?\d+)?"
 )
-_POWER = re.compile(r"\d\s*(?:\^|\*\*|[²³¹⁰⁴-⁹½¼¾%!](?!\s*$))|\d[²³¹⁰⁴-⁹½¼¾%]")
+# Signs that the numbers are not simply the operands.
+_MORE_TO_IT = re.compile(
+    rf"[\d)]\s*(?:\^|\*\*|[²³¹⁰⁴-⁹½¼¾%])|(?<![\w)] )(?<![\w)])[{MINUS}]\(|√"
+    r"|\\(?!times|cdot|div|n)[a-z]|\w\(\s*-?\d+\s*\)"
+    r"|\b(?:mod|modulo|squared|cubed|power|root|percent|factorial|negative|hundred|thousand|[mb]illion|dozen)\b",
+    re.IGNORECASE,
+)
+_OPERATOR = r"(?:[+*×÷/=]|\b(?:plus|minus|times|divided)\b)"
 _ANSWER_CUE = re.compile(r"(?:=|\?|\t|→|->|\b(?:answer|a):|\b(?:equals|is))\s*$", re.IGNORECASE)
 
 
@@ -106,36 +113,49 @@ def find_calculation(text: str) -> Calculation:
     if len(found) < 2:
         text = with_digits(text)
         found = mentions(text)
-    if _POWER.search(text):
-        raise Unusable("have a power, a fraction or a percentage")
-    answer, last = None, found[-1] if found else None
-    if last and len(found) > 2 and not text[last.end :].strip(" \t.") and _ANSWER_CUE.search(text[: last.start]):
-        text, answer, found = text[: last.start].rstrip(), last.value, found[:-1]
+    text, found, answer = _without_answer(text, found)
     spelled = [each for pair in pairwise(found) if (each := _spelled(text, *pair))]
     if len(spelled) > 1 or (spelled and len(found) > 2 and _goes_on(text, spelled[0], found)):
         raise Unusable("take more than one step")
-    if spelled:
-        _not_division(str(spelled[0].op))
-        return replace(spelled[0], answer=answer)
-    if len(found) != 2:
+    if not spelled and len(found) != 2:
         raise Unusable(
             "have fewer than two numbers" if len(found) < 2 else "have more than two numbers and no equation"
         )
-    return Calculation(text, found[0], found[1], None, answer, either_order=True)
+    own = spelled[0] if spelled else Calculation(text, found[0], found[1], None, either_order=True)
+    first, last = sorted((own.a, own.b), key=lambda mention: mention.start)
+    before, after = text[max(first.start - 12, 0) : first.start], text[last.end :]
+    if (
+        _MORE_TO_IT.search(text)
+        or re.search(rf"{_OPERATOR}[\s($]*$", before)
+        or re.match(rf"[\s)]*(?!=)(?:{_OPERATOR}|[{MINUS}]\s*\w)\s*\w?" if spelled else "(?!)", after)
+        or (not spelled and "=" in text[first.end : last.start])
+    ):
+        raise Unusable("have more to them than two integers and one operation")
+    return replace(own, op=own.op and _not_division(own.op), answer=answer)
+
+
+def _without_answer(text: str, found: list[Mention]) -> tuple[str, list[Mention], int | None]:
+    last = found[-1] if len(found) > 2 else None
+    if last and not text[last.end :].strip(" \t.") and _ANSWER_CUE.search(text[max(last.start - 20, 0) : last.start]):
+        return text[: last.start].rstrip(), found[:-1], last.value
+    return text, found, None
 
 
 def locate(text: str, a: int, b: int) -> Calculation:
-    """Known operands among a text's numbers: where it spells them out, else at their first mentions."""
-    for candidate in dict.fromkeys((text, with_digits(text) if len(text) <= limits.PROMPT_CHARACTERS else text)):
-        found = mentions(candidate)
-        spelled = (each for pair in pairwise(found) if (each := _spelled(candidate, *pair)))
-        for each in spelled:
-            if _is(each.a, a) and _is(each.b, b):
-                return each
+    """Known operands among a text's numbers: where it spells out their calculation, else at their first mentions."""
+    for whole in dict.fromkeys((text, with_digits(text))):
+        own, found, answer = _without_answer(whole, mentions(whole))
+        for each in (each for pair in pairwise(found) if (each := _spelled(own, *pair))):
+            op, swapped = str(each.op), replace(each, a=each.b, b=each.a)
+            for order in (each, swapped):
+                if _is(order.a, a) and _is(order.b, b):
+                    if order is swapped and not (each.either_order or OPERATIONS[_not_division(op)].commutes):
+                        raise Unusable("have their operands in another order than their question")
+                    return replace(order, op=_not_division(op), answer=answer, either_order=False)
         first = next((mention for mention in found if _is(mention, a)), None)
         second = next((mention for mention in found if _is(mention, b) and mention is not first), None)
         if first and second:
-            return Calculation(candidate, first, second, None)
+            return Calculation(own, first, second, None, answer)
     raise Unusable("have an operand that is not in their question")
 
 

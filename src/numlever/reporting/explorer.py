@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from numlever.problems import Problem
 from numlever.reporting.charts import Tables
 
 _LABELS = {"oracle": "oracle (told the answer)", "calculator": "calculator (outside the model)"}
@@ -12,16 +13,18 @@ _LABELS = {"oracle": "oracle (told the answer)", "calculator": "calculator (outs
 def explorer_data(tables: Tables) -> dict[str, Any] | None:
     if "tokens" not in tables:
         return None
-    edited = [tables["repair_answers"].query("method != 'fewshot'")] if "repair_answers" in tables else []
+    edited = (
+        [tables["repair_answers"].query("method not in ('fewshot', 'oracle')")] if "repair_answers" in tables else []
+    )
     if "fixing_answers" in tables:
         edited.append(tables["fixing_answers"].query("arm == 'direction'").rename(columns={"direction": "method"}))
-    answers = pd.concat(edited).drop_duplicates(["method", "row"]).query("method != 'plain'")
+    answers = pd.concat(edited).query("method != 'plain'")
     logits = tables.get("digit_logits")
     if logits is not None:
         answers = answers[answers["method"].isin(set(logits["method"]))]
     problems = []
     for row, tokens in tables["tokens"].groupby("row", sort=False):
-        own = answers[answers["row"] == row]
+        own = answers[answers["row"].eq(row) & answers["problem"].eq(tokens["problem"].iloc[0])]
         if own.empty:
             continue
         first = own.iloc[0]
@@ -33,7 +36,7 @@ def explorer_data(tables: Tables) -> dict[str, Any] | None:
                 "right": _same(first["clean"], first["answer"]),
             },
             "edits": {e.method: {"text": e.text, "right": _same(e.predicted, e.answer)} for e in own.itertuples()},
-            "readings": _readings(tables.get("probe_predictions"), row),
+            "readings": _readings(tables, row, first["problem"]),
         }
         problems.append(problem | _logits(logits, row))
     return (
@@ -47,9 +50,12 @@ def _same(value: Any, answer: Any) -> bool:
     return not pd.isna(value) and int(value) == int(answer)
 
 
-def _readings(predictions: pd.DataFrame | None, row: Any) -> list[dict[str, Any]]:
+def _readings(tables: Tables, row: Any, problem: str) -> list[dict[str, Any]]:
     """As the ratio of what is read to what is true, which puts all targets on one axis."""
-    if predictions is None:
+    if "probe_predictions" not in tables or row not in tables["answers"].index:
+        return []
+    predictions, probed = tables["probe_predictions"], tables["answers"].loc[row]
+    if str(Problem(probed["a"], probed["b"], probed["op"])) != problem:  # a full study probes other problems
         return []
     own = predictions[predictions["row"].eq(row) & predictions["kind"].eq("magnitude")]
     ratios = 2 ** (own["read"] - own["true"]).clip(-20, 20)
@@ -62,7 +68,7 @@ def _readings(predictions: pd.DataFrame | None, row: Any) -> list[dict[str, Any]
 def _logits(logits: pd.DataFrame | None, row: Any) -> dict[str, Any]:
     if logits is None:
         return {"logits": {}, "digits": []}
-    own = logits[logits["row"] == row].drop_duplicates(["method", "step", "digit"])
+    own = logits[logits["row"] == row]
     right = own[own["right"] & own["method"].eq("plain")].set_index("step")["digit"]
     return {
         "logits": {

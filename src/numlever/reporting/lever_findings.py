@@ -20,7 +20,8 @@ def of_oracle(figures: dict[str, Figure]) -> Iterator[str]:
     if exact and formula:
         yield (
             f"The least strength at which the oracle flips a wrong token has a median of {number(exact, 1)} over "
-            f"{exact['n']:,} steps; the post's formula gives {number(formula, 1)}."
+            f"{exact['n']:,} steps; the post's formula gives {number(formula, 1)}. "
+            f"Such a strength exists for {figures['steer.oracle.alpha_min_flippable']['value']:.1%} of wrong steps."
         )
     if near := figures.get("steer.oracle.neighbour_cosine"):
         far, p_value = (figures[f"steer.oracle.{name}"]["value"] for name in ("distant_cosine", "neighbour_p"))
@@ -64,7 +65,7 @@ def of_map(figures: dict[str, Figure]) -> Iterator[str]:
     if causes := {
         words: figures[f"map.cause.{name}"] for name, words in CAUSES.items() if f"map.cause.{name}" in figures
     }:
-        listed = "; ".join(f"{figure['value']:.0%} {words}" for words, figure in causes.items())
+        listed = "; ".join(f"{figure['value']:.0%} {words}" for words, figure in causes.items() if figure["value"])
         yield f"At the first wrong digit of {next(iter(causes.values()))['n']:,} wrong answers: {listed}."
 
 

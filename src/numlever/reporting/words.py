@@ -10,6 +10,7 @@ CAUSES = {
     "length_wrong": "the length wrong",
     "sum_wrong": "all read right, sum wrong",
     "not_a_number": "no bare number",
+    "unprobed": "no probe for that column",
 }
 # From the least that a rung knows at run time to the most.
 RUNGS = {

@@ -14,9 +14,9 @@ from numlever.experiments.mapping.writing import Setting
 from numlever.problems import Slot
 from numlever.stats import rate
 
-CAUSES = ("operand_misread", "carry_wrong", "length_wrong", "sum_wrong", "not_a_number")
+CAUSES = ("operand_misread", "carry_wrong", "length_wrong", "sum_wrong", "not_a_number", "unprobed")
 RIGHT = "right"
-_BARE_NUMBER = re.compile(r"\s*\d+(?!\d|\s*[-+*×=]|[.,]\d)")
+_BARE_NUMBER = re.compile(r"\d+(?!\d|\s*[-+*×=]|[.,]\d)")
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,9 @@ def diagnose(lab: Lab, columns: Columns, levers: dict[str, Setting]) -> None:
     rows = lab.rows("test", lab.settings.test_rows)
     found = [each for row in rows if (each := _diagnosis(lab, columns, row))]
     lab.record("diagnoses", [vars(each) | {"problem": str(lab.problems[each.row])} for each in found])
+    causes = [cause for cause in CAUSES if cause != "carry_wrong" or columns.slots("carry")]
     for right in (False, True):
-        shares = {cause: rate([each.cause == cause for each in found if each.right == right]) for cause in CAUSES}
+        shares = {cause: rate([each.cause == cause for each in found if each.right == right]) for cause in causes}
         lab.record("causes", estimate_rows(shares, answers="right" if right else "wrong"))
         if not right:
             for cause, share in shares.items():
@@ -63,9 +64,9 @@ def _diagnosis(lab: Lab, columns: Columns, row: int) -> Diagnosis | None:
         slots = _slots(lab, columns, variable, row, column)
         return any(_ranking(columns, slot, row)[0] != slot.value(problem) for slot in slots)
 
-    cause = cause or (
-        "operand_misread" if misread("operand_digit") else "carry_wrong" if misread("carry") else "sum_wrong"
-    )
+    probed = bool(_slots(lab, columns, "operand_digit", row, column)) and problem.carries is not None
+    verdicts = {"operand_misread": misread("operand_digit"), "carry_wrong": misread("carry"), "sum_wrong": probed}
+    cause = cause or next((name for name, holds in verdicts.items() if holds), "unprobed")
     return Diagnosis(row, step, column, right, cause)
 
 

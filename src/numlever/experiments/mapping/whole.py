@@ -1,7 +1,7 @@
 """The map's two variables that belong to the whole answer: its magnitude, and whether it is right."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -101,7 +101,9 @@ def _steer(lab: Lab, searches: dict[tuple[str, str], Search]) -> None:
             record_curve(lab, name, "kept", kept, best.layer, strengths)
             lab.headline("map.correct.kept", kept[best.layer])
         if arm == "steerable":
-            own, control = (WHOLE[name].effects(test.outcomes[each]) for each in (best, chosen[name, "random"]))
+            steered = test.outcomes[best]
+            random = replace(steered, edited=test.outcomes[chosen[name, "random"]].edited)  # on the same rows
+            own, control = map(WHOLE[name].effects, (steered, random))
             if judge(lab, name, paired_difference(own, control)):
                 test.save(best, name)
 

@@ -14,6 +14,7 @@ from numlever.probes.mlp import fit_and_predict
 from numlever.problem_sets import choose_problems
 from numlever.problems import OPERATIONS, digit_count, draw_problems
 from numlever.progress import track
+from numlever.prompts.templates import contrast
 from numlever.runs import Arrays, digest
 from numlever.stats import Estimate, mean
 
@@ -131,7 +132,7 @@ def measure_transfer(lab: Lab, fits: list[Fit]) -> None:
     other_op = "add" if "sub" in ops else "sub"
     lengths = sorted({problem.digits for problem in own if problem.digits > 1}) or [2]
     drawn = draw_problems(other_op, lengths, {"test": TRANSFER_ROWS}, settings.seed, settings.split_by)
-    other_template = "spaced" if settings.template in ("question", "numprobe") else "question"
+    other_template = contrast(settings.template)
     unworded = [replace(problem, question=None) for problem in own]
     conditions = {
         f"template {other_template}": lab.on(unworded, template=other_template),

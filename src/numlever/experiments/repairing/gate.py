@@ -1,7 +1,6 @@
 """The gate that keeps a repair off other text, and what a repair does to that text."""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 from numlever.experiments.lab import Lab, estimate_rows
 from numlever.experiments.repairing.material import GATE_DEPTH, layer_at, training_batch
 from numlever.levers import Repair
-from numlever.model import attached
+from numlever.model import Cell, Gate
 from numlever.model.gradients import text_loss
 from numlever.probes import PENALTIES, fit_ridge
 from numlever.problems import OPERATIONS
@@ -82,20 +81,18 @@ def measure_side_effects(lab: Lab, repairs: list[Repair]) -> None:
             )
         lab.headline("repair.gate.false", rate(fired), layer=gate.layer)
         lab.headline("repair.gate.false_unseen", rate(fired[np.isin(kinds, list(UNSEEN))]))
-    hf = lab.model.network.hf
-    lab.headline("repair.plain.perplexity", _perplexity(lab, nullcontext()))
+    lab.headline("repair.plain.perplexity", _perplexity(lab, (), None))
     for repair in repairs:
-        lab.headline(f"repair.{repair.method}.perplexity", _perplexity(lab, repair.attach(hf)))
-        if repair.gate and repair.method == "lowrank":
-            lab.headline("repair.lowrank.perplexity_ungated", _perplexity(lab, attached(hf, repair.edits)))
+        lab.headline(f"repair.{repair.method}.perplexity", _perplexity(lab, repair.edits, repair.gate))
+        if repair.gate:
+            lab.headline(f"repair.{repair.method}.perplexity_ungated", _perplexity(lab, repair.edits, None))
 
 
-def _perplexity(lab: Lab, edits: AbstractContextManager[None]) -> Estimate:
-    """For each token of some paragraphs. The interval resamples whole paragraphs."""
-    texts = [lab.model.tokenizer(text)["input_ids"] for text in ORDINARY_TEXT]
-    with edits:
-        losses = np.array([text_loss(lab.model, ids) for ids in texts])
-    counts = np.array([len(ids) - 1 for ids in texts])
+def _perplexity(lab: Lab, edits: Cell, gate: Gate | None) -> Estimate:
+    """Of some paragraphs, each after a prompt of its first few tokens. The interval resamples whole paragraphs."""
+    texts = {2 * number + 3: lab.model.tokenizer(text)["input_ids"] for number, text in enumerate(ORDINARY_TEXT)}
+    losses = np.array([text_loss(lab.model, ids, given, edits, gate) for given, ids in texts.items()])
+    counts = np.array([len(ids) - given for given, ids in texts.items()])
     found = bootstrap(
         lambda weights: np.exp(np.minimum(weights @ losses / (weights @ counts), math.log(1e30))), len(texts)
     )

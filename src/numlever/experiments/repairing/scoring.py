@@ -1,6 +1,7 @@
 """Every rung of the ladder by free generation: on the test problems, and on others unlike them."""
 
 import random
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +13,12 @@ from numlever.experiments.exploring import record_steps
 from numlever.experiments.lab import Lab, estimate_rows
 from numlever.experiments.repairing.gate import GATED
 from numlever.experiments.steering.outcomes import fixing_metrics
-from numlever.experiments.steps import final_states, lab_digit_tokens
+from numlever.experiments.steps import final_states
 from numlever.experiments.work import Answers
 from numlever.levers import Repair
 from numlever.model import Cell, writing_tokens
 from numlever.problems import Problem, draw_problems
+from numlever.prompts.templates import contrast
 from numlever.stats import paired_difference, rate
 
 Plans = dict[str, tuple[Cell, np.ndarray]]  # each rung's edits, and the rows that get them
@@ -112,15 +114,21 @@ def _right_given_format(lab: Lab, rows: list[int]) -> np.ndarray:
 
     That is all that a repair could gain from format and length alone.
     """
-    digits, right = lab_digit_tokens(lab), []
+    tokenizer, right = lab.model.tokenizer, []
+    pieces = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
+    digits = {token for token, piece in enumerate(pieces) if re.fullmatch("[0-9]+", piece)}
+    opening = {token for token, piece in enumerate(pieces) if re.fullmatch(" [0-9]+", piece)}
     states = final_states(lab, rows)
     for first in range(0, len(rows), 64):
         block = [each[:-1] for each in states[first : first + 64]]
         logits = lab.model.unembed(torch.cat(block)).split([len(each) for each in block])
         for row, own in zip(rows[first : first + 64], logits, strict=True):
             truth = lab.prompts[row].answer_ids
-            allowed = torch.tensor(sorted({*digits, truth[0]})) if digits else torch.arange(own.shape[1])
-            right.append(tuple(allowed[own[:, allowed].argmax(dim=1)].tolist()) == truth)
+            allowed = torch.tensor(sorted({*digits, *truth}))
+            wrote = allowed[own[:, allowed].argmax(dim=1)].tolist()
+            if truth[0] in opening:  # the tokenizer joins the space to the number
+                wrote[0] = sorted(opening)[own[0, sorted(opening)].argmax()]
+            right.append(tuple(wrote) == truth)
     return np.array(right)
 
 
@@ -137,7 +145,7 @@ def _conditions(test: Lab) -> dict[str, Lab]:
             return []
         return [problem for problem in found if problem.split == "test"]
 
-    template = "spaced" if settings.template in ("question", "numprobe") else "question"
+    template = contrast(settings.template)
     other_op = "sub" if op == "add" else "add"
     conditions = {f"{n} digits": test.on(drawn(op, [n])) for n in (lengths[0] - 1, lengths[-1] + 1) if n > 1}
     unworded = [replace(problem, question=None) for problem in test.problems[:count]]

@@ -68,11 +68,12 @@ def measure_flips(lab: Lab, rows: Sequence[int]) -> None:
 
     def figures(own: np.ndarray) -> dict[str, Estimate]:
         lost = own & (chosen != right)
+        both = lost & ~np.isnan(formula + exact)
         return {
             "wrong": rate(lost[own]),
             "flippable": rate(~np.isnan(exact[lost])),
-            "formula": median(formula[lost & ~np.isnan(formula)]),
-            "exact": median(exact[lost & ~np.isnan(exact)]),
+            "formula": median(formula[both]),
+            "exact": median(exact[both]),
         }
 
     from_end = np.array([step["from_end"] for step in steps])

@@ -37,16 +37,24 @@ def read_problems(path: str | Path, default_op: str = "add") -> tuple[list[Probl
         f"Skipped {len(own):,} of {len(rows):,} rows of {Path(path).name} that {reason}: {_examples(own)}."
         for reason, own in sorted(skipped.items(), key=lambda each: -len(each[1]))
     ]
+    if guessed := sum(len(own) > 1 and not answered and bool(own[0].question) for own, answered in found):
+        remarks.append(
+            f"{guessed:,} questions in {Path(path).name} name no operation and have no answer, so they are scored as "
+            f"{default_op}. Give --op or an answer column if that is wrong."
+        )
     if not found:
         fix = "Give columns named a and b, sums such as 12 + 30 =, or a column named question."
         raise NumleverError(" ".join([f"{path} holds no problems.", *remarks, fix]))
     return settle(found, default_op), remarks
 
 
-def problem_in(text: str, default_op: str = "add") -> Problem:
+def problem_in(text: str) -> Problem:
     """The problem in one typed sum or question."""
     try:
-        return settle([candidates(Row("", {"question": text}, text), None)], default_op)[0]
+        problems, answered = candidates(Row("", {"question": text}, text), None)
+        if len(problems) > 1 and not answered:
+            raise Unusable("name no operation")
+        return problems[0]
     except Unusable as reason:
         raise NumleverError(
             f"Cannot use {text[:EXAMPLE_LENGTH]!r}: it is among texts that {reason}. Try '12 + 30'."
@@ -65,8 +73,7 @@ def _bounded(rows: Iterable[Row]) -> list[Row]:
     found = []
     for row in rows:
         found.append(row)
-        if len(found) > limits.ROWS:
-            raise NumleverError(f"it has more than {limits.ROWS:,} rows, which is the limit. Keep a part of it.")
+        limits.check_rows(len(found))
     return found
 
 

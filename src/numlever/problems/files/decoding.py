@@ -1,7 +1,6 @@
 """From a path to text, in whichever encoding it was saved."""
 
 import codecs
-import re
 from pathlib import Path
 
 from numlever.errors import NumleverError
@@ -47,5 +46,5 @@ def decode(content: bytes) -> str:
             continue
         text = text.rstrip("\0\x1a")
         if "\0" not in text:
-            return re.sub(r"\r+\n|\r", "\n", text).replace("\ufeff", "")
+            return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
     raise NumleverError("it is not text in UTF-8, UTF-16 or Windows-1252, nor Parquet. Save it as UTF-8.")

@@ -12,16 +12,17 @@ from numlever.problems.files.fields import Row, filled, is_enough, places
 
 DELIMITERS = (",", ";", "\t", "|", " ")
 HEAD_ROWS = 60  # a header is looked for among these
-_NUMBERING = re.compile(r"\s*(?:\(?\d{1,7}[.)]|[*•])\s+")
+_NUMBERING = re.compile(r"\s*(?:\(?\d{1,7}[.)]|#\d{1,7}[.:]?|[*•])\s+")
 _NUMBER = re.compile(r"\s*[-−+]?\d[\d.,]*(?:[eE][-+]?\d+)?\s*")
+_DIGIT = re.compile(r"\d")
+_SUM = re.compile(r"\d *[+*×=]|\d +- +\d")
 _UNNAMED = {"nn": ("a", "b"), "nnn": ("a", "b", "answer"), "non": ("a", "op", "b"), "nonn": ("a", "op", "b", "answer")}
 
 Record = tuple[int, list[str]]  # a line number and its cells
 
 
 def delimited_rows(text: str) -> Iterator[Row]:
-    if len(re.findall(r"\n\s*+", text[: 40 * limits.ROWS])) > limits.ROWS + HEAD_ROWS:
-        raise NumleverError(f"it has more than {limits.ROWS:,} rows, which is the limit. Keep a part of it.")
+    limits.check_rows(text.count("\n") - text.count("\n\n") - HEAD_ROWS)
     heads = {delimiter: _head(text, delimiter) for delimiter in DELIMITERS}
     headers = [
         (len(places(tuple(cells))), -line, delimiter, cells)
@@ -50,14 +51,10 @@ def _head(text: str, delimiter: str) -> list[Record]:
 
 def _is_header(cells: list[str], delimiter: str) -> bool:
     """Words apart are a header only if they are all names of fields, since any sentence has words."""
-    if any(re.search(r"\d\s*[-+*=]|\?", cell) for cell in cells if len(cell) < 1000) and delimiter == " ":
+    fields = [places((cell,)) for cell in cells[:1000]]
+    if any(map(_NUMBER.fullmatch, cells)) or (delimiter == " " and not all(fields)):
         return False
-    known = [bool(places((cell,))) for cell in cells[:1000]]
-    if delimiter == " " and not all(known):
-        return False
-    return is_enough(field for cell in cells[:1000] for field in places((cell,))) and not any(
-        map(_NUMBER.fullmatch, cells)
-    )
+    return is_enough(field for own in fields for field in own)
 
 
 def _shape(cells: list[str]) -> str:
@@ -79,33 +76,44 @@ def _records(text: str, delimiter: str) -> Iterator[Record]:
 
 
 def _table(text: str, delimiter: str, header_line: int, header: list[str]) -> Iterator[Row]:
-    fields = places(tuple(header))
+    fields, names = places(tuple(header)), [cell.strip().lower() for cell in header]
     if len(header) == 1:  # a lone column of questions may have commas that nobody quoted
         delimiter = "\0"
-    records = [record for record in _records(text, delimiter) if record[0] > header_line and record[1] != header]
+    below = [cells for line, cells in _head(text, delimiter) if line > header_line]
     # R leaves its column of row names out of the header.
-    shift = bool(records) and all(len(cells) == len(header) + 1 for _, cells in records)
-    shift = shift and [cells[0].strip() for _, cells in records] == [str(n + 1) for n in range(len(records))]
-    for line, cells in records:
-        cells, shown = cells[shift:], delimiter.join(cells)
-        if any(cell.count("\n") > 1 and cell.count(delimiter) >= cell.count("\n") * (len(header) - 1) > 0 and
-               re.search(r"\d" + re.escape(delimiter) + r"\d", cell) for cell in cells):  # fmt: skip
+    shift = bool(below) and all(
+        len(cells) == len(header) + 1 and cells[0] == str(n + 1) for n, cells in enumerate(below)
+    )
+    for line, cells in _records(text, delimiter):
+        where, shown = f"line {line}", delimiter.join(cells)
+        if not _DIGIT.search(shown) and _is_header(cells, delimiter):
+            if len(cells) > 1 and [cell.strip().lower() for cell in cells] != names:
+                raise NumleverError(f"lines {header_line} and {line} are different headers. Keep one table in a file.")
+        elif line < header_line:
+            if _SUM.search(shown) or sum(map(bool, map(_NUMBER.fullmatch, cells))) > 1:
+                yield Row(where, {"fault": "stand above the header"}, shown)
+        elif any(_swallows_rows(cell, delimiter, len(header)) for cell in cells):
             raise NumleverError(f"line {line} has a quote that is never closed. Correct it.")
-        if len(cells) > len(header):
-            yield Row(
-                f"line {line}", {"fault": f"have more cells than the header, as from an unquoted {delimiter!r}"}, shown
-            )
-        elif not shown.lstrip().startswith("#") and re.search(r"\w", shown):
-            yield Row(
-                f"line {line}", filled({name: cells[at] for name, at in fields.items() if at < len(cells)}), shown
-            )
+        elif len(cells) - shift > len(header):
+            yield Row(where, {"fault": f"have more cells than the header, as from an unquoted {delimiter!r}"}, shown)
+        elif line > header_line and not shown.lstrip().startswith("# ") and re.search(r"\w", shown):
+            own = cells[shift:]
+            yield Row(where, filled({name: own[at] for name, at in fields.items() if at < len(own)}), shown)
+
+
+def _swallows_rows(cell: str, delimiter: str, columns: int) -> bool:
+    breaks = cell.count("\n")
+    return (
+        breaks > 1
+        and cell.count(delimiter) >= breaks * (columns - 1) > 0
+        and bool(re.search(rf"\d{re.escape(delimiter)}\d", cell))
+    )
 
 
 def _lines(text: str) -> Iterator[Row]:
     for number, line in enumerate(io.StringIO(text), start=1):
         own = line.strip()
-        if own and not own.startswith("#"):
+        if own and not (own.startswith("#") and not _SUM.search(own)):
             own = own[1:-1].replace('""', '"') if len(own) > 1 and own[0] == own[-1] == '"' else own
-            yield Row(
-                f"line {number}", {"line": own[numbering.end() :] if (numbering := _NUMBERING.match(own)) else own}, own
-            )
+            numbering = _NUMBERING.match(own)
+            yield Row(f"line {number}", {"line": own[numbering.end() if numbering else 0 :]}, own)

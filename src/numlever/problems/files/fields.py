@@ -17,8 +17,8 @@ _NAMES = {
     "answer": "answer golden finalanswer correctanswer result ans gold target expected solution lsolutions label "
     "output completion response sum difference product total c",
     "split": "split partition subset set",
-    "question": "question squestion problem prompt query input instruction text context",
-    "body": "body",
+    "question": "question squestion problem prompt query input text",
+    "body": "body context instruction",
     "equation": "equation lequations formula expression",
 }
 _RANKS = {name: (field, rank) for field, names in _NAMES.items() for rank, name in enumerate(names.split())}
@@ -54,7 +54,7 @@ def places(names: tuple[object, ...]) -> dict[str, int]:
 def is_enough(fields: Iterable[str]) -> bool:
     """Whether a problem can be made of these."""
     own = set(fields)
-    return {"a", "b"} <= own or bool(own & {"question", "equation"})
+    return {"a", "b"} <= own or bool(own & {"question", "body", "equation"})
 
 
 def row_of(where: str, record: Mapping[object, object]) -> Row:

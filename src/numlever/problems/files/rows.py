@@ -19,44 +19,39 @@ _UNKNOWN_FIRST = re.compile(r"^\s*[a-z]\s*=|=\s*[a-z]\s*$", re.IGNORECASE)
 
 def candidates(row: Row, mark: str | None) -> tuple[list[Problem], bool]:
     """The problems that the row could be, and whether it has an answer, which they all give."""
-    fields = row.fields
-    if "fault" in fields:
-        raise Unusable(fields["fault"])
-    text = " ".join(str(fields[name]).strip() for name in ("body", "question", "line") if name in fields)
-    text = re.sub("[\u00a0\u202f]", " ", text)
-    if "line" in fields and text.startswith('{"'):
-        raise Unusable("are JSON among plain text")
-    if len(text) > limits.PROMPT_CHARACTERS:
-        raise NumleverError(
-            f"The question has more than {limits.PROMPT_CHARACTERS:,} characters, the limit. Shorten it."
-        )
-    ops = {operation_named(fields["op"])} if "op" in fields else set()
+    fields, text = row.fields, _text(row)
     marked = all(len(re.findall(rf"\{{{name}(?::,)?\}}", text)) == 1 for name in "ab")
-    found: Calculation | None = None
+    ops = {operation_named(fields["op"])} if "op" in fields else set()
+    equation = _UNKNOWN_FIRST.sub("", str(fields["equation"])) if "equation" in fields else None
+    stated: list[Calculation] = []  # all that the row says must agree
     if "a" in fields and "b" in fields:
         a, b = to_integer(fields["a"], mark), to_integer(fields["b"], mark)
-    elif "equation" in fields or text:
-        found = find_calculation(_UNKNOWN_FIRST.sub("", str(fields["equation"])) if "equation" in fields else text)
-        if found.op is None and ("equation" in fields or ("line" in fields and "?" not in text)):
+        stated += [find_calculation(equation), locate(equation, a, b)] if equation else []
+    elif equation or text:
+        stated.append(find_calculation(equation or text))
+        if stated[0].op is None and (equation or ("line" in fields and "?" not in text)):
             raise Unusable("name no operation")
-        a, b = found.a.value, found.b.value
+        a, b = stated[0].a.value, stated[0].b.value
     else:
         raise Unusable("lack an operand")
-    check_length(a), check_length(b)  # type: ignore[func-returns-value]
-    worded = found if found and "equation" not in fields else locate(text, a, b) if text and not marked else None
-    ops |= {each.op for each in (found, worded if not ops and not found else None) if each and each.op}
-    answers = {_answer(fields["answer"], mark)} if "answer" in fields else set()
-    answers |= {found.answer} if found and found.answer is not None else set()
+    check_length(max(abs(a), abs(b)))
+    if text and (equation or not stated):
+        written = re.sub(r"\{([ab])(?::,)?\}", lambda field: str(a if field[1] == "a" else b), text) if marked else text
+        stated.append(locate(written, a, b))
+    ops |= {each.op for each in stated if each.op}
     if len(ops) > 1:
         raise Unusable("name two different operations")
+    answers = {each.answer for each in stated if each.answer is not None}
+    answers |= {_answer(fields["answer"], mark)} if "answer" in fields else set()
 
-    split, question = _split(fields.get("split")), str(fields["question"]) if marked and "body" not in fields else None
-    orders = [(a, b, worded)]
-    if worded and worded is found and worded.either_order:
+    worded = stated[-1] if text and not marked else None
+    orders, split = [(a, b, worded)], _split(fields.get("split"))
+    if worded and worded.either_order:
         swapped = b, a, replace(worded, a=worded.b, b=worded.a)
         orders = [*orders, swapped] if answers or not ops else [max(orders[0], swapped, key=lambda order: order[0])]
+    template = str(fields.get("question", text)) if marked and "body" not in fields else text if marked else None
     problems = [
-        Problem(first, second, op, split, as_template(own.text, own.a, own.b) if own and not own.is_typed else question)
+        Problem(first, second, op, split, as_template(own.text, own.a, own.b) if own and not own.is_typed else template)
         for op in OPERATIONS
         for first, second, own in orders[: 1 if OPERATIONS[op].commutes else 2]
         if op in (ops or OPERATIONS) and answers <= {OPERATIONS[op].apply(first, second)}
@@ -64,6 +59,19 @@ def candidates(row: Row, mark: str | None) -> tuple[list[Problem], bool]:
     if not problems:
         raise Unusable("have an answer that does not follow from their operands")
     return problems, bool(answers)
+
+
+def _text(row: Row) -> str:
+    if "fault" in row.fields:
+        raise Unusable(row.fields["fault"])
+    text = " ".join(str(row.fields[name]).strip() for name in ("body", "question", "line") if name in row.fields)
+    if len(text) > limits.PROMPT_CHARACTERS:
+        raise NumleverError(
+            f"The question has more than {limits.PROMPT_CHARACTERS:,} characters, the limit. Shorten it."
+        )
+    if "line" in row.fields and text.startswith('{"'):
+        raise Unusable("are JSON among plain text")
+    return re.sub("[\u00a0\u202f]", " ", text)
 
 
 def settle(rows: list[tuple[list[Problem], bool]], default_op: str) -> list[Problem]:

@@ -13,7 +13,9 @@ from numlever.problems.files.fields import Row, filled, is_enough, places, row_o
 from numlever.problems.files.rows import SPLIT_NAMES
 
 # After up to ten lines of title, comment or Markdown fence.
-_OPENING = re.compile(r"""(?:\s*+[^\s{[].*+\n){0,10}+\s*+(?=\{\s*["'}]|\[\s*[\[{"\]])""")
+_OPENING = re.compile(
+    r"""(?:\s*+(?!.{0,200}(?:\d *[+*×=]|\d +- +\d))[^\s{[].*+\n){0,10}+\s*+(?=\{\s*["'}]|\[\s*[\[{"\]])"""
+)
 _GAP = re.compile(r"(?:[\s,]++|(?://|#|```).*+)*+")
 _STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?')
 _DECODER = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, strict=False)
@@ -74,8 +76,10 @@ def _unpacked(value: Any) -> Iterator[Row]:
                 for row in lists["data"]
                 if isinstance(row, list)
             ]
-        elif lists and all(name.lower() in SPLIT_NAMES for name in lists):
-            for split, records in lists.items():
+        elif splits := {k: v for k, v in value.items() if k.lower() in SPLIT_NAMES and isinstance(v, list | dict)}:
+            if others := tables.keys() - splits.keys():
+                raise NumleverError(f"its list {min(others)!r} is no split. Name it train, val or test, or remove it.")
+            for split, records in splits.items():
                 for row in _unpacked(records):
                     yield Row(f"{split} {row.where}", {"split": split} | row.fields, row.source)
             return
@@ -87,12 +91,12 @@ def _unpacked(value: Any) -> Iterator[Row]:
             value = next(iter((tables or lists).values()))
         else:
             value = list(value.values()) if all(isinstance(each, dict) for each in value.values()) else [value]
-    if len(value) > limits.ROWS:
-        raise NumleverError(f"it has more than {limits.ROWS:,} rows, which is the limit. Keep a part of it.")
+    limits.check_rows(len(value))
     yield from (_row(f"row {number}", record) for number, record in enumerate(value, start=1))
 
 
 def _transposed(columns: dict[str, Any]) -> list[dict[str, Any]]:
+    limits.check_rows(max(map(len, columns.values())))
     keyed = {name: each if isinstance(each, dict) else dict(enumerate(each)) for name, each in columns.items()}
     keys = dict.fromkeys(key for column in keyed.values() for key in column)
     return [{name: column.get(key) for name, column in keyed.items()} for key in keys]
