@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from bench import sweeps
+from bench.cluster import compare_workers
 from bench.ridge import compare_ridge
 from bench.scaling import compare_sizes
 from bench.subjects import SHAPES, subject
@@ -17,7 +18,7 @@ from bench.workloads import Workloads
 from numlever.model import load_model
 from numlever.settings import DEFAULT_MODEL, Settings
 
-PARTS = (*sweeps.TARGETS, "ridge", "scaling")
+PARTS = (*sweeps.TARGETS, "ridge", "scaling", "ray")
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -55,6 +56,8 @@ def main(arguments: list[str] | None = None) -> int:
         results += compare_ridge(model.n_layers, model.d_model, options.rounds)
     if "scaling" in options.only:
         results += compare_sizes(options.scaling_model, options.device)
+    if "ray" in options.only:
+        results += compare_workers(options.scaling_model)
     if options.json:
         options.json.write_text(json.dumps(results, indent=2))
     for fault in faults:

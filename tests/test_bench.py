@@ -1,7 +1,9 @@
 import json
+import re
 from pathlib import Path
 
 from bench.__main__ import main
+from bench.repairs import main as repairs
 from bench.sweeps import whole_times
 
 
@@ -10,6 +12,14 @@ def test_the_benchmark_runs_and_plain_hooks_give_numlevers_answers():
     assert main([*options.split(), "--only", "capture", "patching", "steering", "oracle", "--json", "out.json"]) == 0
     results = json.loads(Path("out.json").read_text())
     assert [result["agreement"]["hooks"] for result in results] == [[6, 6], [28, 28], [9, 9], [24, 24]]
+
+
+def test_the_repair_benchmark_gives_lora_the_same_size(adder_folder, capsys):
+    repairs(
+        f"--model {adder_folder} --method lowrank --template bare --digits 2 --n 100 --rank 8 --fit-steps 3".split()
+    )
+    ours, theirs = (int(size.replace(",", "")) for size in re.findall(r"([\d,]+) numbers", capsys.readouterr().out))
+    assert abs(theirs - ours) <= 4 * 4 * 64 / 2  # half of one rank
 
 
 def test_a_peers_set_up_counts_once():

@@ -40,7 +40,7 @@ def test_a_dry_run_needs_no_weights_and_writes_nothing(adder, words, tmp_path, c
     adder.config.save_pretrained("outline")
     words.save_pretrained("outline")
     small, large = (json.loads(run(command, "outline", "--n", n, "--dry-run", "--json").stdout) for n in (100, 1000))
-    assert large["work"][0]["rows"] == 10 * small["work"][0]["rows"] == 1000
+    assert large["work"][0]["rows"] == 10 * small["work"][0]["rows"] == (900 if command == "repair" else 1000)
     assert large["work"][0]["disk_bytes"] == pytest.approx(10 * small["work"][0]["disk_bytes"])
     assert min(small["seconds"], small["memory_bytes"]) > 0
     assert [path.name for path in tmp_path.iterdir()] == ["outline"]

@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
@@ -37,12 +38,52 @@ def opened(browser, path, width=1200):
 
 def test_every_chart_of_a_full_study_draws(browser, full_study):
     page = opened(browser, full_study.report)
+    shown = page.inner_text("#explorer-problem option:checked").replace(" ", "")
+    assert "".join(page.locator("#explorer-tokens span").all_inner_texts()) == shown
     assert page.locator("#findings li").all_inner_texts() == full_study.findings
-    assert page.locator("section").count() == 9
+    assert page.locator("section").count() == 12
 
 
 def test_a_narrow_screen(browser, study):
-    assert opened(browser, study.report, width=380).locator("section").count() == 3
+    assert opened(browser, study.report, width=380).locator("section").count() == 5
+
+
+def test_the_explorer_filters_by_what_an_edit_did(browser, study):
+    page = opened(browser, study.report)
+    rows = study.tables["fixing_answers"].query("direction == 'meandiff' and arm == 'direction'")
+    rows = rows[rows["row"].isin(study.tables["tokens"]["row"])]
+    was, now = (rows[name].eq(rows["answer"]).fillna(False) for name in ("clean", "predicted"))
+    for kind, own in (("wrong", rows[~was]), ("fixed", rows[now & ~was]), ("broken", rows[was & ~now]), ("all", rows)):
+        page.select_option("#explorer-filter", kind)
+        assert page.locator("#explorer-problem option").all_inner_texts() == [
+            f"{r.problem} = {r.answer}" for r in own.itertuples()
+        ]
+    last = rows.iloc[-1]
+    page.select_option("#explorer-problem", index=len(rows) - 1)
+    assert "".join(page.locator("#explorer-tokens span").all_inner_texts()) == f"{last.problem}={last.answer}".replace(
+        " ", ""
+    )
+    page.select_option("#explorer-method", "oracle")
+    assert page.inner_text("#explorer-answers").endswith(f'Edited: "{last.answer}\\n" (right).')
+    for chart in ("logits", "readings"):
+        page.wait_for_selector(f"#explorer-{chart} .role-mark path")
+
+
+def test_a_figure_saves_as_csv_and_as_files_for_a_paper(browser, study, on_adder, tmp_path):
+    page = opened(browser, study.report)
+    with page.expect_download() as saved:
+        page.locator("button.csv").first.click()
+    table = pd.read_csv(saved.value.path())
+    assert sorted(table["value"]) == pytest.approx(sorted(study.tables["map"]["value"].dropna()), abs=1e-8)
+
+    small = on_adder("eval", n=50)
+    numlever.report(small.folder, figures="figures")
+    first = tmp_path / "figures/01-how-the-answers-turn-out"
+    assert "wrong digits" in first.with_suffix(".svg").read_text()
+    assert first.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
+    assert pd.read_csv("figures/outcomes.csv")["value"].tolist() == pytest.approx(
+        small.tables["outcomes"]["value"].tolist()
+    )
 
 
 def test_users_text_stays_text(browser, on_adder):

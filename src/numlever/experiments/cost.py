@@ -77,7 +77,8 @@ class Estimator:
         positions = plan.all_positions(settings, prompts) if "probe" in part.steps else []
         kept = len({*positions, *(["last"] if {"steer", "map"} & set(part.steps) else [])})
         if part.steps == ("repair",):
-            yield step("answer", n, 1, n * clean, n * state_bytes)
+            rows = count["train"] + count["val"]
+            yield step("answer", rows, 1, rows * clean, rows * state_bytes)
         elif part.steps == ("probe",):
             reach = np.mean([max(map(p.index, positions)) - p.a[0] for p in prompts])
             yield step("read states", n, 1, n * self.token * float(reach), n * kept * state_bytes)

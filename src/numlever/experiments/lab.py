@@ -94,6 +94,10 @@ class Lab:
         """The model's own answer to every problem."""
         return self.work.answers(self._clean_states.shards, 1)[0]
 
+    @property
+    def has_answers(self) -> bool:
+        return "clean" in vars(self)
+
     @cached_property
     def correct(self) -> np.ndarray:
         return np.array([value == p.answer for value, p in zip(self.clean.values, self.problems, strict=True)])

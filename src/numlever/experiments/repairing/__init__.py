@@ -14,14 +14,14 @@ from numlever.settings import METHODS
 
 
 def repair(lab: Lab) -> None:
-    methods, repairs, oracle = lab.settings.method or METHODS, [], None
+    methods, repairs, oracle, fitting = lab.settings.method or METHODS, [], None, fitting_lab(lab)
     for method in ("oracle", *methods):
         try:
             require_splits(lab)
             if method == "oracle":
-                oracle = oracle_setting(lab)
+                oracle = oracle_setting(fitting)
             else:
-                repairs.append(fit(lab, method))
+                repairs.append(fit(fitting, method))
                 repairs[-1].save(lab.results.folder / "repairs" / f"{method}.safetensors")
         except Unavailable as reason:
             figures = [f"repair.{method}.{metric}" for metric in ("accuracy", "fixed", "kept")]
@@ -29,6 +29,17 @@ def repair(lab: Lab) -> None:
     if repairs:
         score_ladder(lab, repairs, oracle)
         measure_side_effects(lab, [each for each in repairs if each.method != "calculator"])
+
+
+def fitting_lab(lab: Lab) -> Lab:
+    """Fitting needs no answers to the test problems, so it does not wait for them."""
+    if lab.has_answers:
+        return lab
+    rows = lab.rows("train") + lab.rows("val") + lab.rows("test", 1)
+    own = lab.on([lab.problems[row] for row in rows])
+    own.also_read(["last"])
+    own.say = lambda finding: None
+    return own
 
 
 def fit(lab: Lab, method: str) -> Repair:
