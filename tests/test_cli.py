@@ -1,5 +1,6 @@
 import json
 import pkgutil
+import shlex
 import signal
 import subprocess
 import sys
@@ -19,7 +20,7 @@ def run(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
 
 
-@pytest.mark.parametrize("command", ["study", "eval", "probe", "patch", "steer", "map"])
+@pytest.mark.parametrize("command", ["eval", "probe", "patch", "steer", "map"])
 def test_a_command_prints_its_findings_and_names_the_report(adder_folder, command):
     done = run(command, adder_folder, *SMALL, "--out", "run")
     assert done.exit_code == 0
@@ -133,6 +134,26 @@ def test_ctrl_c_stops_cleanly(adder_folder):
     assert process.returncode == 130
     assert "run the same command" in errors
     assert "Traceback" not in errors
+
+
+def test_a_study_ends_with_plain_lines_and_a_command_that_works(adder_folder):
+    lines = run("study", adder_folder, *SMALL, "--n", 600, "--out", "my run").stdout.splitlines()
+    assert [line.partition(":")[0] for line in lines[-6:]] == [
+        "",
+        "Can be read",
+        "Levers",
+        "Repair",
+        "Try next",
+        "Report",
+    ]
+    summary = numlever.Result.load("my run").summary
+    assert f"to {summary['repair.vector.accuracy']['value']:.0%} (" in lines[-3]
+    levers, _, others = lines[-4].partition("Not shown")
+    assert summary["map.answer_digit.over_random"]["setting"]["lever"]
+    assert "the answer's digit" in levers and "the answer's digit" not in others
+    asked = run(*shlex.split(lines[-2].removeprefix("Try next: numlever"))).stdout.splitlines()
+    assert asked[-2].endswith(("(wrong)", "(unparsed)"))
+    assert asked[-1].endswith("(right)")
 
 
 def test_every_public_name_resolves_and_no_submodule_hides_one():

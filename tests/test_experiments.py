@@ -10,6 +10,7 @@ from sklearn.linear_model import Ridge
 
 import numlever
 from numlever import Problem
+from numlever.catalogue.directions import first_component
 from numlever.experiments.evaluation import outcome
 from numlever.experiments.steering import directions
 from numlever.model.engines import PlainEngine
@@ -154,8 +155,8 @@ def test_pca_is_the_uncentred_first_component_and_adaptive_is_an_upper_bound(ful
     rng = np.random.default_rng(0)
     right, signal = np.arange(200) < 80, np.eye(16)[3]
     states = rng.normal(size=(200, 16)) + 6 * np.outer(right, signal)
-    assert directions.first_component(states[:80], states[80:160]) @ signal > 0.95
-    assert directions.first_component(states[80:160], states[:80]) @ signal < -0.95
+    assert first_component(states[:80], states[80:160]) @ signal > 0.95
+    assert first_component(states[80:160], states[:80]) @ signal < -0.95
 
 
 def test_magnitude_steering_equals_the_reference_loop(on_adder, adder, words):

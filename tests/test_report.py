@@ -45,7 +45,7 @@ def test_every_chart_of_a_full_study_draws(browser, full_study):
 
 
 def test_a_narrow_screen(browser, study):
-    assert opened(browser, study.report, width=380).locator("section").count() == 5
+    assert opened(browser, study.report, width=380).locator("section").count() == 7
 
 
 def test_the_explorer_filters_by_what_an_edit_did(browser, study):

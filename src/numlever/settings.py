@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any
 
+from numlever.catalogue import CONTRASTS, TARGETS
 from numlever.errors import NumleverError, unknown
 from numlever.problems import OPERATIONS
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M"
 MOST_DIGITS = 100
 
-DIRECTIONS = ("magnitude", "null", "meandiff", "pca", "oracle", "random")
-TARGETS = ("a", "b", "output", "correct")
+DIRECTIONS = ("magnitude", "null", *CONTRASTS, "oracle", "random")
 ANALYSES = ("exact", "positions", "mlp", "partial", "transfer")
 METHODS = ("vector", "constant", "lowrank", "calculator")
 EXPERIMENTS = ("eval", "probe", "patch", "steer", "map", "repair")
@@ -108,7 +108,7 @@ class Settings:
     """None stands for a default that depends on the command, the size or the model."""
 
     data: str | None = _setting(None, "problems", _text, str, "A file of problems: CSV, JSON, Parquet or text.")
-    op: str = _setting("add", "problems", _choice(*OPERATIONS), str, "The operation: add, sub or mul.")
+    op: str = _setting("add", "problems", _choice(*OPERATIONS), str, f"The operation: {', '.join(OPERATIONS)}.")
     digits: tuple[int, ...] | None = _setting(
         None, "problems", _ranges(1, MOST_DIGITS), str, "Operand lengths, as 5 or 2-10. Default: 5; patch: 4."
     )
@@ -194,7 +194,7 @@ class Settings:
     )
 
     method: tuple[str, ...] | None = _setting(
-        None, "repairs", _list(_choice(*METHODS)), str, f"Repairs to fit, from {','.join(METHODS)}. Default: all."
+        None, "repairs", _list(_choice(*METHODS)), str, f"From {','.join(METHODS)}. Default: all; quick study: vector."
     )
     fit_steps: int | None = _setting(
         None, "repairs", _whole(1), int, "Steps of gradient descent, of 16 problems each. Default: by method."
@@ -208,7 +208,7 @@ class Settings:
     )  # fmt: skip
 
     experiments: tuple[str, ...] | None = _setting(
-        None, "study", _list(_choice(*EXPERIMENTS)), str, f"What a study runs, from {','.join(EXPERIMENTS)}."
+        None, "study", _list(_choice(*EXPERIMENTS)), str, f"From {','.join(EXPERIMENTS)}. Default: all."
     )
 
     ray: str | None = _setting(None, "cluster", _text, str, "Spread the work over Ray: a cluster's address, or local.")
@@ -240,7 +240,7 @@ class Settings:
     @classmethod
     def for_saved(cls, prompt: Mapping[str, Any], values: Mapping[str, Any]) -> "Settings":
         """A saved file's prompt, unless `values` say otherwise. No other setting is taken from a file."""
-        own = {name: prompt.get(name) for name in SAVED_PROMPT}
+        own: dict[str, Any] = {name: prompt.get(name) for name in SAVED_PROMPT}
         return cls(**own | {name: value for name, value in values.items() if value is not None})
 
 

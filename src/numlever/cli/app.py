@@ -71,7 +71,8 @@ def _running(name: str) -> Callable[..., None]:
             if dry_run and not as_json:
                 print(result)
             elif not dry_run:
-                _say(f"Report: {result.report}", aside=as_json)
+                closing = ["", *result.in_short] if result.in_short else []
+                _say("\n".join([*closing, f"Report: {result.report}"]), aside=as_json)
 
     return with_settings(name, command)
 
@@ -114,15 +115,8 @@ def _ask(
     **settings: Any,
 ) -> None:
     with _polite_exit():
-        edit = {
-            "repair": repair,
-            "lever": lever,
-            "column": column,
-            "value": value,
-            "scale": scale,
-            "strength": strength,
-        }
-        result = numlever.ask(text, model, dry_run=dry_run, **edit | settings)
+        settings |= {"column": column, "value": value, "scale": scale, "strength": strength}
+        result = numlever.ask(text, model, repair=repair, lever=lever, dry_run=dry_run, **settings)
         print(json.dumps(result.summary, indent=2) if as_json else result)
 
 

@@ -88,6 +88,5 @@ def _cell_of(
     cell, on = edit.plan(model, [problem], wording, lambda at, layer: model.read([prompt], [at], [layer])[0, 0].numpy())
     if not on[0]:
         return (), f"the {edit.method} repair, whose gate stays off for this prompt"
-    return cell, f"the {edit.method} repair" + ", which does its arithmetic outside the model" * (
-        edit.method == "calculator"
-    )
+    outside = ", which does its arithmetic outside the model" if edit.method == "calculator" else ""
+    return cell, f"the {edit.method} repair{outside}"

@@ -46,10 +46,8 @@ def launch(
     from numlever.commands.result import Result
     from numlever.commands.running import Job
 
-    say, subjects = (
-        on_finding or (lambda finding: None),
-        list(product(models, revisions or [request.settings.revision])),
-    )
+    say = on_finding or (lambda finding: None)
+    subjects = list(product(models, revisions or [request.settings.revision]))
     with nullcontext() if dry_run else _connection(request.settings.ray):
         if len(subjects) == 1:
             job = Job(request.at_revision(subjects[0][1]), function)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from numlever.reporting.closing import in_short, next_command
 from numlever.reporting.findings import findings
 from numlever.reporting.page import write_comparison
 from numlever.runs import Results
@@ -26,13 +27,15 @@ class Result:
     folder: Path | None = None
     report: Path | None = None
     record: dict[str, Any] = field(default_factory=dict)  # run.json
+    in_short: list[str] = field(default_factory=list)  # the map and the repairs in plain lines, and what to try next
 
     @classmethod
     def load(cls, folder: str | Path) -> "Result":
         """A finished run."""
         results = Results.load(Path(folder))
         report = results.folder / "report.html"
-        return cls(findings(results), results.summary, results.tables, results.folder, report, results.record)
+        short = in_short(results) + ([f"Try next: {command}"] if (command := next_command(results)) else [])
+        return cls(findings(results), results.summary, results.tables, results.folder, report, results.record, short)
 
     @classmethod
     def joining(cls, results: dict[str, "Result"], folder: Path | None) -> "Result":
@@ -53,7 +56,12 @@ class Result:
         )
 
     def __repr__(self) -> str:
-        lines = [*self.findings, *([f"Report: {self.report}"] if self.report else [])]
+        lines = [
+            *self.findings,
+            *([""] if self.in_short else []),
+            *self.in_short,
+            *([f"Report: {self.report}"] if self.report else []),
+        ]
         return printable("\n".join(lines))
 
     def _repr_html_(self) -> str:

@@ -78,10 +78,9 @@ class Job:
             with self._cluster(source, model, fingerprint, device) as elsewhere:
                 stop = model.stop_rule(self.settings.max_tokens)
                 work = Work(model, stop, run.units, fingerprint, not progress, elsewhere, device)
+                generated = self.request.given is None
                 for part in self.parts:
-                    lab = Lab(
-                        work, run.results, part.settings, part.problems, say, part.prefix, self.request.given is None
-                    )
+                    lab = Lab(work, run.results, part.settings, part.problems, say, part.prefix, generated, part.brief)
                     for _ in self._steps(lab, part):
                         for finding in (each for each in findings(run.results) if each not in said):
                             said.add(finding)
@@ -100,7 +99,9 @@ class Job:
             yield None
             return
         settings = replace(self.settings, dtype=str(model.dtype), device=device, revision=model.revision)
-        order = cluster.Order(str(source), settings, fingerprint, model.batch, model.engine.__name__)
+        folder = Path(source).expanduser()  # a worker has another working folder
+        name = str(folder.resolve() if folder.is_dir() else source)
+        order = cluster.Order(name, settings, fingerprint, model.batch, model.engine.__name__)
         with cluster.workers(model, order) as workers:
             yield workers.map
 

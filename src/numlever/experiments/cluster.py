@@ -142,7 +142,7 @@ def _kept_local() -> Iterator[None]:
 def _connect(address: str) -> None:
     import ray
 
-    local = {"include_dashboard": False} if address == "local" else {}
+    local: dict[str, Any] = {"include_dashboard": False} if address == "local" else {}
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
     except (ConnectionError, RuntimeError, ValueError) as error:
@@ -174,11 +174,11 @@ def workers(model: Model, order: Order) -> Iterator[Cluster]:
         _check_memory(model, count)
     cpus = 0 if gpus else max(n for n in range(1, max(places) + 1) if sum(each // n for each in places) >= count)
     cpus = min(cpus, max(int(ray.available_resources().get("CPU", 0)) // count, 1))
-    options = {"num_gpus": gpus, "num_cpus": cpus, "max_restarts": RESTARTS, "max_task_retries": RETRIES}
-    actors = [ray.remote(**options)(Worker).remote(order, max(cpus, 1)) for _ in range(count)]
+    actor: Any = ray.remote(num_gpus=gpus, num_cpus=cpus, max_restarts=RESTARTS, max_task_retries=RETRIES)(Worker)
+    actors = [actor.remote(order, max(cpus, 1)) for _ in range(count)]
     try:
         with _explained():
-            checks = [actor.check.remote() for actor in actors]
+            checks = [each.check.remote() for each in actors]
             if late := ray.wait(checks, num_returns=count, timeout=PATIENCE_SECONDS)[1]:
                 tell(
                     f"{len(late)} of {count} workers are still loading, or waiting for room. `ray status` shows which."
@@ -186,8 +186,8 @@ def workers(model: Model, order: Order) -> Iterator[Cluster]:
             ray.get(checks)
         yield Cluster(actors)
     finally:
-        for actor in actors:
-            ray.kill(actor)
+        for each in actors:
+            ray.kill(each)
 
 
 def _check_memory(model: Model, count: int) -> None:

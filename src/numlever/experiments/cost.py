@@ -2,25 +2,28 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from numlever.experiments.mapping import whole, writing
-from numlever.experiments.patching import grid_positions
+from numlever.experiments.patching import grid_layers, grid_positions
 from numlever.experiments.probing import analyses, plan
 from numlever.experiments.repairing import calculator, descent, gate, material, scoring
 from numlever.experiments.schedule import Part
 from numlever.experiments.steering import directions_of, fixing, resizing
 from numlever.experiments.steering.trials import search_rows
 from numlever.model.batching import bytes_per_lane, lanes_that_fit
+from numlever.probes import PENALTIES
+from numlever.problems import SPLITS
 from numlever.prompts import Wording
 from numlever.settings import METHODS
 
 EFFICIENCY = 0.7  # of the matrix rate, once attention, norms and copies are paid for
 CELL_DEPTH = 0.75  # the share of the layers that a steered token runs, with answers that leave the clean one
+RUNNING_ON = 2  # tokens, on average, that a model writes beyond the right answer
 LIBRARY_BYTES = 8e8
 SAMPLE = 200
 
@@ -31,7 +34,7 @@ class Step:
     rows: int
     cells: int  # settings that each row is run under, or probes that are fitted
     seconds: float
-    disk_bytes: float
+    disk_bytes: float = 0
 
 
 class Estimator:
@@ -53,99 +56,116 @@ class Estimator:
         return weights + lanes_that_fit(self.hf, self.device, tokens) * lane + LIBRARY_BYTES
 
     def steps(self, part: Part) -> Iterator[Step]:
-        settings, n = part.settings, len(part.problems)
-        wording = Wording.of(settings)
-        prompts = wording.prompts(part.problems[:: max(n // SAMPLE, 1) | 1], self.tokenizer)
-        layers = len(settings.layers or range(self.n_layers))
-        prompt = self.token * float(np.mean([len(p) - min(p.a[0], p.b[0]) - 1 for p in prompts]))
-        answer = float(np.mean([len(p.answer_ids) + 1 for p in prompts]))
-        clean = prompt + answer * (self.token + self.head)
-        cell = answer * (CELL_DEPTH * self.token + self.head)
-        state_bytes = 4 * self.width * layers
-        count = {split: sum(p.split == split for p in part.problems) for split in ("train", "val", "test")}
+        for step in _PartCost(self, part).steps():
+            yield replace(step, step=part.prefix + step.step)
 
-        def step(name: str, rows: int, cells: int, seconds: float, disk: float = 0) -> Step:
-            return Step(part.prefix + name, rows, cells, seconds, disk)
 
-        if "patch" in part.steps:
-            rows, names = min(n, settings.test_rows or n), grid_positions(settings.at, prompts)
-            spots = [(p, p.find(name)) for p in prompts for name in names]
-            tails = [len(p) - at + answer for p, at in spots if at is not None and at >= p.a[0]]
-            grid = layers * (sum(tails) * self.token / 2 + len(tails) * answer * self.head) / len(prompts)
-            yield step("patch", rows, layers * len(names), rows * (4 * clean + grid), rows * state_bytes * len(names))
+class _PartCost:
+    """`prompt`, `clean` and `cell` are the seconds for one row: its prompt, its answer too, and one steered answer."""
+
+    def __init__(self, model: Estimator, part: Part) -> None:
+        self.model, self.part, self.settings, self.n = model, part, part.settings, len(part.problems)
+        self.prompts = Wording.of(self.settings).prompts(
+            part.problems[:: max(self.n // SAMPLE, 1) | 1], model.tokenizer
+        )
+        self.layers = len(self.settings.layers or range(model.n_layers))
+        self.answer = float(np.mean([len(p.answer_ids) + 1 for p in self.prompts]))  # tokens
+        self.prompt = model.token * float(np.mean([len(p) - min(p.a[0], p.b[0]) - 1 for p in self.prompts]))
+        self.clean = self.prompt + (self.answer + RUNNING_ON) * (model.token + model.head)
+        self.cell = self.answer * (CELL_DEPTH * model.token + model.head)
+        self.state_bytes = 4 * model.width * self.layers
+        self.count = {split: sum(p.split == split for p in part.problems) for split in SPLITS}
+        self.search = min(self.count["val"], search_rows(self.settings) or self.n)
+        self.test = min(self.count["test"], self.settings.test_rows or self.n)
+
+    def steps(self) -> Iterator[Step]:
+        if "patch" in self.part.steps:
+            yield self._patch()
             return
-        positions = plan.all_positions(settings, prompts) if "probe" in part.steps else []
-        kept = len({*positions, *(["last"] if {"steer", "map"} & set(part.steps) else [])})
-        if part.steps == ("repair",):
-            rows = count["train"] + count["val"]
-            yield step("answer", rows, 1, rows * clean, rows * state_bytes)
-        elif part.steps == ("probe",):
-            reach = np.mean([max(map(p.index, positions)) - p.a[0] for p in prompts])
-            yield step("read states", n, 1, n * self.token * float(reach), n * kept * state_bytes)
-        else:
-            yield step("answer and read states", n, 1, n * clean, n * kept * state_bytes)
-        if "probe" in part.steps:
-            size, extras = min(count["train"], self.width), plan.chosen_analyses(settings)
-            fit = (2 * count["train"] * self.width * size + 8 * size**3) / self.cpu_rate
-            yield step("linear probes", n, layers * len(positions), layers * len(positions) * fit)
-            if "mlp" in extras:
-                yield step(
-                    "MLP probes",
-                    n,
-                    3 * layers,
-                    3 * layers * count["train"] * self.width * 2e4 / self.cpu_rate,
-                )
-            if "partial" in extras:
-                digits = analyses.PARTIAL_DIGITS
-                seconds = n * self.token * (digits - 2) + layers * digits * fit
-                yield step("partial numbers", n, layers * digits, seconds, n * digits * state_bytes)
-            if "transfer" in extras:
-                rows = count["test"] + analyses.TRANSFER_ROWS
-                yield step("transfer", rows, 1, rows * prompt)
-        if "map" in part.steps:
-            few, columns = settings.search_rows or writing.SEARCH_DIGITS[settings.size], answer - 2
-            test, push = min(count["test"], settings.test_rows or n), 1.3 * self.token / 2 + self.head
-            size = min(count["train"], self.width)
-            fits = layers * (columns + 2) * (6 * count["train"] * self.width * size + 16 * size**3) / self.cpu_rate
-            yield step(
-                "map: read", n, int(layers * columns), n * answer * self.token / 2 + fits, n * answer * state_bytes
-            )
-            cells = 2 * layers * (len(writing.STRENGTHS) + writing.CURVE)
-            digits = 4 * columns * min(test, writing.TEST_DIGITS[settings.size])
-            yield step(
-                "map: digits",
-                3 * few,
-                cells,
-                3 * few * (cells * push + 9 * prompt) + 2 * digits * push + 5 * test * clean,
-            )
-            rows = min(count["val"], search_rows(settings) or n)
-            tried = layers if settings.size == "full" or settings.layers else fixing.COARSE_LAYERS + 2
-            cells = tried * (3 * len(fixing.RELATIVE[settings.size]) + 4 * whole.CURVE)
-            yield step("map: whole answers", rows, cells, rows * cells * cell + test * (clean + 4 * cell))
-        if "repair" in part.steps:
-            methods = settings.method or METHODS
-            for name in (name for name in methods if name in descent.RECIPES):
-                recipe = descent.RECIPES[name]
-                rows, back = descent.BATCH * (settings.fit_steps or recipe.steps), 1 - min(recipe.depths)
-                yield step(
-                    f"repair: fit {name}", rows, 1, rows * (clean + back * (cell if name == "vector" else clean)) * 1.2
-                )
-            reads = calculator.ROWS * ("calculator" in methods) + gate.ROWS * bool(set(methods) & set(gate.GATED))
-            yield step(
-                "repair: probes and gate", reads, 1, reads * prompt * material.GATE_DEPTH * 1.5, reads * state_bytes / 2
-            )
-            test = min(count["test"], settings.test_rows or n)
-            rows = test + 5 * min(test, scoring.OTHER_ROWS[settings.size])
-            yield step("repair: score", rows, len(methods) + 3, rows * clean * (3 + 0.6 * len(methods)))
-        if "steer" in part.steps:
-            val, test = min(count["val"], search_rows(settings) or n), min(count["test"], settings.test_rows or n)
-            for name, searched, tested in self._steering_cells(part, layers):
-                yield step(f"{name}: search", val, searched, val * (2 * clean + searched * cell))
-                yield step(f"{name}: test", test, tested, test * (clean + tested * cell))
+        yield self._first_pass()
+        own = {"probe": self._probe, "steer": self._steer, "map": self._map, "repair": self._repair}
+        for name in self.part.steps:
+            yield from own[name]() if name in own else ()
 
-    def _steering_cells(self, part: Part, layers: int) -> Iterator[tuple[str, int, int]]:
+    def _patch(self) -> Step:
+        model, settings = self.model, self.settings
+        rows, names = min(self.n, settings.test_rows or self.n), grid_positions(settings.at, self.prompts)
+        layers = len(grid_layers(settings.layers, model.n_layers, self.part.brief))
+        spots = [(p, p.find(name)) for p in self.prompts for name in names]
+        tails = [len(p) - at + self.answer for p, at in spots if at is not None and at >= p.a[0]]
+        grid = layers * (sum(tails) * model.token / 2 + len(tails) * self.answer * model.head) / len(self.prompts)
+        disk = rows * 4 * model.width * layers * len(names)
+        return Step("patch", rows, layers * len(names), rows * (4 * self.clean + grid), disk)
+
+    def _first_pass(self) -> Step:
+        steps, n = self.part.steps, self.n
+        if steps == ("repair",):
+            rows = self.count["train"] + self.count["val"]
+            return Step("answer", rows, 1, rows * self.clean, rows * self.state_bytes)
+        positions = plan.all_positions(self.settings, self.prompts) if "probe" in steps else []
+        disk = n * self.state_bytes * len({*positions, *(["last"] if {"steer", "map"} & set(steps) else [])})
+        if steps == ("probe",):
+            reach = float(np.mean([max(map(p.index, positions)) - p.a[0] for p in self.prompts]))
+            return Step("read states", n, 1, n * self.model.token * reach, disk)
+        return Step("answer and read states", n, 1, n * self.clean, disk)
+
+    def _fit(self, columns: int) -> float:
+        """One layer and position, for targets and controls of so many columns in all."""
+        rows, width = self.count["train"], self.model.width
+        size, solutions = min(rows, width), len(PENALTIES) * columns
+        factorising = 2 * rows * width * (size + columns) + 8 * size**3
+        return (factorising + solutions * width * (4 * size + 4 * self.count["val"])) / self.model.cpu_rate
+
+    def _probe(self) -> Iterator[Step]:
+        n, layers, extras = self.n, self.layers, plan.chosen_analyses(self.settings)
+        fits = layers * len(plan.all_positions(self.settings, self.prompts))
+        exact = 24 * max(problem.digits for problem in self.part.problems) * ("exact" in extras)
+        yield Step("linear probes", n, fits, fits * self._fit((2 + exact) * (1 + ("positions" in extras))))
+        if "mlp" in extras:
+            seconds = 3 * layers * self.count["train"] * self.model.width * 2e4 / self.model.cpu_rate
+            yield Step("MLP probes", n, 3 * layers, seconds)
+        if "partial" in extras:
+            digits = analyses.PARTIAL_DIGITS
+            seconds = n * self.model.token * (digits - 2) + layers * digits * self._fit(2)
+            yield Step("partial numbers", n, layers * digits, seconds, n * digits * self.state_bytes)
+        if "transfer" in extras:
+            rows = self.count["test"] + analyses.TRANSFER_ROWS
+            yield Step("transfer", rows, 1, rows * self.prompt)
+
+    def _steer(self) -> Iterator[Step]:
+        for name, searched, tested in self._steering_cells():
+            yield Step(f"{name}: search", self.search, searched, self.search * (2 * self.clean + searched * self.cell))
+            yield Step(f"{name}: test", self.test, tested, self.test * (self.clean + tested * self.cell))
+
+    def _map(self) -> Iterator[Step]:
+        model, settings, n, layers, test = self.model, self.settings, self.n, self.layers, self.test
+        few, columns = settings.search_rows or writing.SEARCH_DIGITS[settings.size], self.answer - 2
+        seconds = n * self.answer * model.token / 2 + layers * (columns + 2) * 2 * self._fit(32)
+        yield Step("map: read", n, int(layers * columns), seconds, n * self.answer * self.state_bytes)
+        push, cells = 1.3 * model.token / 2 + model.head, 2 * layers * (len(writing.STRENGTHS) + writing.CURVE)
+        digits = 4 * columns * min(test, writing.TEST_DIGITS[settings.size])
+        seconds = 3 * few * (cells * push + 9 * self.prompt) + 2 * digits * push + 5 * test * self.clean
+        yield Step("map: digits", 3 * few, cells, seconds)
+        tried = layers if settings.size == "full" or settings.layers else fixing.COARSE_LAYERS + 2
+        cells = tried * (3 * len(fixing.RELATIVE[settings.size]) + 4 * whole.CURVE)
+        seconds = self.search * cells * self.cell + test * (self.clean + 4 * self.cell)
+        yield Step("map: whole answers", self.search, cells, seconds)
+
+    def _repair(self) -> Iterator[Step]:
+        methods, brief = self.settings.method or METHODS, self.part.brief
+        for name in (name for name in methods if name in descent.RECIPES):
+            rows = descent.BATCH * descent.steps_for(name, self.settings, brief)
+            back = (1 - min(descent.RECIPES[name].depths)) * (self.cell if name == "vector" else self.clean)
+            yield Step(f"repair: fit {name}", rows, 1, rows * (self.clean + back) * 1.2)
+        reads = calculator.ROWS * ("calculator" in methods) + gate.ROWS * bool(set(methods) & set(gate.GATED))
+        seconds = reads * self.prompt * material.GATE_DEPTH * 1.5
+        yield Step("repair: probes and gate", reads, 1, seconds, reads * self.state_bytes / 2)
+        rows = self.test + (0 if brief else 5 * min(self.test, scoring.OTHER_ROWS[self.settings.size]))
+        yield Step("repair: score", rows, len(methods) + 3, rows * self.clean * (3 + 0.6 * len(methods)))
+
+    def _steering_cells(self) -> Iterator[tuple[str, int, int]]:
         """About how many cells the search and the test have. An oracle cell counts as a third of one."""
-        settings, (fix, resize) = part.settings, directions_of(part.settings)
+        settings, layers, (fix, resize) = self.settings, self.layers, directions_of(self.settings)
         thorough = settings.size == "full" or bool(settings.layers)
 
         def strengths(absolute: int, relative: int) -> int:
@@ -166,11 +186,7 @@ class Estimator:
             growing = layers // 2 if settings.size == "full" else 4
             each = windows * (strengths(1, len(resizing.RELATIVE[settings.size])) + 2 * len(widths)) + 2 * growing
             setting = 2 * ("magnitude" in resize)
-            yield (
-                "steer size",
-                (len(resize) + 1) * each + setting * windows,
-                4 * (len(resize) + 1) + 2 * setting,
-            )
+            yield "steer size", (len(resize) + 1) * each + setting * windows, 4 * (len(resize) + 1) + 2 * setting
 
 
 def _matrix_rate(dtype: torch.dtype, device: torch.device) -> float:

@@ -33,26 +33,14 @@ def record_steps(lab: Lab, method: str, cell: Cell, on: np.ndarray | None = None
 def _record_plain(lab: Lab, rows: list[int]) -> list[torch.Tensor]:
     tokens = []
     for row in rows:
-        prompt = lab.prompts[row]
-        for index, token in enumerate(prompt.ids + prompt.answer_ids):
-            part = (
-                "a"
-                if index in prompt.a
-                else "b"
-                if index in prompt.b
-                else "prompt"
-                if index < len(prompt)
-                else "answer"
-            )
-            tokens.append(
-                {
-                    "row": row,
-                    "problem": str(lab.problems[row]),
-                    "index": index,
-                    "text": lab.model.tokenizer.decode([token]),
-                    "part": part,
-                }
-            )
+        prompt, keys = lab.prompts[row], {"row": row, "problem": str(lab.problems[row])}
+        parts = (
+            dict.fromkeys(range(len(prompt)), "prompt") | dict.fromkeys(prompt.b, "b") | dict.fromkeys(prompt.a, "a")
+        )
+        tokens += [
+            keys | {"index": index, "text": lab.model.tokenizer.decode([token]), "part": parts.get(index, "answer")}
+            for index, token in enumerate(prompt.ids + prompt.answer_ids)
+        ]
     lab.record("tokens", tokens)
     states = final_states(lab, rows)
     _record_logits(lab, "plain", rows, states)

@@ -17,6 +17,8 @@ from numlever.stats import UNMEASURED, Estimate, rate
 
 Made = TypeVar("Made")
 
+EARLY_ROWS = 100
+
 
 def estimate_rows(estimates: Mapping[str, Estimate], **keys: Any) -> list[dict[str, Any]]:
     """Tidy rows, one for each metric."""
@@ -32,6 +34,7 @@ class Lab:
     say: Callable[[str], None]
     prefix: str = ""  # of table and figure names, when a study repeats an experiment on other problems
     generated: bool = False  # whether the problems were drawn, so that more like them can be
+    brief: bool = False  # see `schedule.Part`
     keep: list[str] = field(default_factory=list)  # positions to read while the clean answers are generated
 
     @property
@@ -113,15 +116,16 @@ class Lab:
 
     @cached_property
     def _clean_states(self) -> States:
-        """The test split goes first, for an early figure that the sorting of rows cannot bias."""
+        """Some test problems go first, for an early figure that the sorting of rows cannot bias."""
         at, layers = list(self.keep), sorted({*self.layers, self.model.n_layers - 1}) if self.keep else []
-        test, rest = np.flatnonzero(self.splits == "test"), np.flatnonzero(self.splits != "test")
+        test = np.array(sorted(self.rows("test", EARLY_ROWS)), dtype=int)
+        rest = np.setdiff1d(np.arange(len(self.problems)), test)
         shards = self.work.answer_and_read("Answering test problems", self.prompts, test, at, layers)
         if len(test) and len(rest):
             values = self.work.answers(shards, 1)[0].values
             early = rate([value == self.problems[row].answer for row, value in zip(test, values, strict=True)])
             self.say(
-                f"So far: {early.value:.1%} right on the {early.n:,} test problems "
+                f"So far: {early.value:.1%} right on the first {early.n:,} test problems "
                 f"(95% interval {early.low:.1%} to {early.high:.1%})."
             )
         shards += self.work.answer_and_read("Answering the other problems", self.prompts, rest, at, layers)

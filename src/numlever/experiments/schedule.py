@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from numlever.experiments.probing.plan import needs_answers
 from numlever.problem_sets import choose_problems
 from numlever.problems import Problem
-from numlever.settings import EXPERIMENTS, Settings
+from numlever.settings import DIRECTIONS, EXPERIMENTS, Settings
 
 PATCH_ROWS = {"quick": 32, "full": 100}
 INTERVENTION_DIGITS = 4  # the paper's, where its model is mostly right
 POST_DIGITS = 5
 REPAIR_PROBLEMS = {"train": 100, "val": 50, "test": 1000}  # fitting draws fresh ones like those in train
-QUICK_STUDY = ("eval", "probe", "steer", "map")
+QUICK_REPAIR = ("vector",)
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Part:
     settings: Settings
     problems: list[Problem]
     prefix: str = ""
+    brief: bool = False  # in a quick study, where patching and repair take their smallest sizes
 
 
 def schedule(command: str, settings: Settings, given: Sequence[Problem] | None) -> list[Part]:
@@ -30,7 +32,7 @@ def schedule(command: str, settings: Settings, given: Sequence[Problem] | None) 
     if command == "repair":
         return [_repairing(settings, given)]
     steps = tuple(dict.fromkeys(("eval", command)))
-    if command == "probe" and settings.target and not {"output", "correct"} & set(settings.target):
+    if command == "probe" and not needs_answers(settings):
         steps = ("probe",)  # reading the operands needs no generation, and is several times quicker without
     return [Part(steps, settings, choose_problems(settings, given, POST_DIGITS if command == "map" else None))]
 
@@ -48,10 +50,12 @@ def _repairing(settings: Settings, given: Sequence[Problem] | None) -> Part:
 
 def _quick_study(settings: Settings, given: Sequence[Problem] | None) -> list[Part]:
     """One set of problems, so that one pass gives the answers and the states for everything but patching."""
-    wanted = settings.experiments or QUICK_STUDY
+    wanted = settings.experiments or EXPERIMENTS
     steps = tuple(step for step in EXPERIMENTS if step in ("eval", *wanted) and step != "patch")
+    settings = replace(settings, method=settings.method or QUICK_REPAIR)
     parts = [Part(steps, settings, choose_problems(settings, given))]
-    return parts + ([_patching(settings, given, capped=True)] if "patch" in wanted else [])
+    parts += [_patching(settings, given, capped=True)] if "patch" in wanted else []
+    return [replace(part, brief=True) for part in parts]
 
 
 def _full_study(settings: Settings, given: Sequence[Problem] | None) -> list[Part]:
@@ -63,7 +67,7 @@ def _full_study(settings: Settings, given: Sequence[Problem] | None) -> list[Par
             base = replace(base, digits=base.digits or (length,))
         return Part(steps, base, choose_problems(base, given), prefix)
 
-    named = (settings.direction or ("magnitude", "null", "meandiff", "pca", "oracle")) if "steer" in wanted else ()
+    named = (settings.direction or DIRECTIONS) if "steer" in wanted else ()
     resizing = tuple(name for name in named if name in ("magnitude", "null"))
     fixing = tuple(name for name in named if name not in (*resizing, "random")) or (() if resizing else named)
     variants = {"": settings} | ({"sub.": replace(settings, op="sub")} if settings.op == "add" and not own else {})

@@ -77,7 +77,7 @@ class Lever:
     @classmethod
     def load(cls, path: str | Path) -> "Lever":
         with open_fitted(Path(path), "lever") as (about, arrays):
-            return cls(vectors=arrays["vectors"], **about | {"layers": tuple(about["layers"])})
+            return cls(vectors=arrays["vectors"], layers=tuple(about.pop("layers")), **about)
 
 
 def _listed(present: np.ndarray) -> str:

@@ -87,7 +87,7 @@ class Repair:
     @classmethod
     def load(cls, path: str | Path) -> "Repair":
         with open_fitted(Path(path), "repair") as (about, arrays):
-            return cls(arrays=arrays, **about | {"layers": tuple(about["layers"])})
+            return cls(arrays=arrays, layers=tuple(about.pop("layers")), **about)
 
 
 def fitted_edits(method: str, layers: Sequence[int], tensors: dict[str, torch.Tensor]) -> Cell:

@@ -39,10 +39,8 @@ def answer_loss(model: Model, prompts: Sequence[Prompt], edits: Cell) -> Tensor:
     """
     fed = [prompt.ids + prompt.answer_ids[:-1] for prompt in prompts]
     width, top = max(map(len, fed)), model.n_layers - 1
-    ids, last = (
-        torch.tensor([row + (0,) * (width - len(row)) for row in fed]),
-        torch.tensor([len(p) - 1 for p in prompts]),
-    )
+    ids = torch.tensor([row + (0,) * (width - len(row)) for row in fed])
+    last = torch.tensor([len(prompt) - 1 for prompt in prompts])
     spans = {edit: torch.tensor([edit.span(prompt) or (0, 0) for prompt in prompts]) for edit in edits}
     shared = min(int((ids == ids[0]).all(dim=0).cumprod(dim=0).sum()), int(last.min()))
     untouched = min([int(last.min()), *(int(span[:, 0].min()) for span in spans.values())])

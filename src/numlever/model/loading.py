@@ -30,10 +30,11 @@ def load_model(source: Any, tokenizer: Any, settings: Settings) -> Model:
         outline, _, device = load_outline(name, tokenizer, settings)
         _check_room(name, outline, device)
         with _explained(name):
-            hf, report = AutoModelForCausalLM.from_pretrained(
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
                 name, dtype=outline.dtype, device_map=device, output_loading_info=True, **_origin(settings)
             )
-        hf.config.name_or_path, missing = name, sorted(report["missing_keys"])
+        hf, missing = loaded[0], sorted(loaded[1]["missing_keys"])
+        loaded[0].config.name_or_path = name
     model = Model(hf, tokenizer)
     model.revision = commit or settings.revision
     self_check(model)

@@ -131,7 +131,8 @@ ORDINARY_TEXT = (
 
 def other_prompts(kinds: dict[str, tuple[str, ...]], each: int, seed: str) -> dict[str, str]:
     """Up to `each` different texts of every kind, with the kind of each."""
-    rng, found = random.Random(seed), {}
+    rng = random.Random(seed)
+    found: dict[str, str] = {}
 
     def fill(field: re.Match[str]) -> str:
         name = field[1]

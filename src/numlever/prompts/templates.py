@@ -81,14 +81,13 @@ def fill(template: str, problem: Problem) -> tuple[str, dict[str, list[int]]]:
     own = problem.question
     if not own:
         return _filled(resolve(template), problem)
-    ending = (
-        " "
-        if own.endswith((":", " =", " is", " equals"))
-        else ""
-        if own.endswith("=") or own[-1].isspace()
-        else "\nAnswer: "
-    )
-    return _filled(_checked(own) + ending, problem)
+    return _filled(_checked(own) + _ending(own), problem)
+
+
+def _ending(question: str) -> str:
+    if question.endswith((":", " =", " is", " equals")):
+        return " "
+    return "" if question.endswith("=") or question[-1].isspace() else "\nAnswer: "
 
 
 def question_of(problem: Problem) -> str | None:

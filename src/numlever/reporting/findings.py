@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 
+from numlever.catalogue import CONTRASTS, TARGETS
 from numlever.reporting.lever_findings import of_map, of_oracle, of_repairs
 from numlever.reporting.words import Figure, number, percent, where
 from numlever.runs import Results
 
 PARTS = {"": "", "sub.": "Subtraction: "}
-_SUBJECTS = {"a": "The size of a", "b": "The size of b", "output": "The size of the model's own answer"}
-_METHODS = {
-    "meandiff": "The right-minus-wrong direction (meandiff)",
+_METHODS = {name: contrast.title for name, contrast in CONTRASTS.items()} | {
     "meandiff_once": "meandiff, added once,",
-    "pca": "The first component of right-minus-wrong (pca)",
     "adaptive": "pca at the best strength for each problem, chosen by the answer,",
     "oracle": "The oracle, which is told the answer,",
     "random": "A random direction",
@@ -64,8 +62,9 @@ def _probes(figures: dict[str, Figure]) -> Iterator[str]:
         own = {
             name.rpartition(".")[2]: f for name, f in figures.items() if name.rpartition(".")[0] == f"probe.{target}"
         }
+        subject = TARGETS[target].title if target in TARGETS else target
         if "r2" in own:
-            text = f"{_SUBJECTS.get(target, target)} reads with R² {number(own['r2'])} at {where(own['r2'])}"
+            text = f"{subject} reads with R² {number(own['r2'])} at {where(own['r2'])}"
             if "r2_within_length" in own:
                 text += f"; within one length {own['r2_within_length']['value']:.3f}"
             text += f"; digit count alone gives {own['r2_length_only']['value']:.3f}"
@@ -82,7 +81,7 @@ def _probes(figures: dict[str, Figure]) -> Iterator[str]:
             )
         if "accuracy" in own:
             yield (
-                f"{target} reads with accuracy {percent(own['accuracy'])} at {where(own['accuracy'])}; digit count "
+                f"{subject} reads with accuracy {percent(own['accuracy'])} at {where(own['accuracy'])}; digit count "
                 f"alone gives {own['accuracy_length_only']['value']:.1%}, shuffled labels "
                 f"{own['accuracy_control']['value']:.1%}."
             )
@@ -91,7 +90,7 @@ def _probes(figures: dict[str, Figure]) -> Iterator[str]:
             rival = "chance" if baseline == 0.5 else f"the {baseline:.2f} of digit count alone"
             chance = f" That cannot be told from {rival}." if (own["auc"]["low"] or 0) <= baseline else ""
             yield (
-                f"Whether the answer will be right reads with held-out AUC {number(own['auc'], 2)} at "
+                f"{subject} reads with held-out AUC {number(own['auc'], 2)} at "
                 f"{where(own['auc'])}.{chance} The problem alone gives {number(own['auc_operands_only'], 2)}, "
                 f"shuffled labels {own['auc_control']['value']:.2f}, and scoring in-sample "
                 f"{own['auc_in_sample']['value']:.2f}."

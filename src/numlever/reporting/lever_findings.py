@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from numlever.reporting.words import CAUSES, Figure, number, percent, share, where
 
+_WHOLE = {"magnitude": "The answer's magnitude", "correct": "Correctness"}
+_EFFECTS = {"magnitude": "gives a larger minus smaller of", "correct": "fixes"}
 _COLUMNS = {"operand_digit": "An operand's digit", "carry": "The carry", "answer_digit": "The answer's digit"}
 _REPAIRS = {
     "fewshot": "A prompt with four more worked examples",
@@ -33,14 +35,11 @@ def of_oracle(figures: dict[str, Figure]) -> Iterator[str]:
 
 
 def of_map(figures: dict[str, Figure]) -> Iterator[str]:
-    for name in ("magnitude", "correct", *_COLUMNS):
+    for name in (*_WHOLE, *_COLUMNS):
         own = {key.rpartition(".")[2]: figure for key, figure in figures.items() if key.startswith(f"map.{name}.")}
         if "readable" not in own:
             continue
-        read, text = (
-            own["readable"],
-            _COLUMNS.get(name, "The answer's magnitude" if name == "magnitude" else "Correctness"),
-        )
+        read, text = own["readable"], (_WHOLE | _COLUMNS)[name]
         if name in _COLUMNS:
             text += f" reads with accuracy {share(read)} at {where(read)}, where chance is {own['chance']['value']:.1%}"
         else:
@@ -48,13 +47,8 @@ def of_map(figures: dict[str, Figure]) -> Iterator[str]:
                 f" reads with {'AUC' if name == 'correct' else 'within-length R²'} {number(read, 2)} at {where(read)}"
             )
         if {"steerable", "random", "over_random"} <= own.keys():
-            steered, verb = (
-                own["steerable"],
-                {"magnitude": "gives a larger minus smaller of", "correct": "fixes"}.get(name),
-            )
-            text += (
-                f". Steering it at {where(steered)} {verb or 'gives the digit that should follow for'} {share(steered)}"
-            )
+            effect = _EFFECTS.get(name, "gives the digit that should follow for")
+            text += f". Steering it at {where(own['steerable'])} {effect} {share(own['steerable'])}"
             text += f" and keeps {own['kept']['value']:.1%}" if "kept" in own else ""
             text += f", a random edit {own['random']['value']:.1%}: "
             text += "a lever" if own["over_random"]["setting"]["lever"] else "not shown to be a lever"

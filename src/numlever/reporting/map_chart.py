@@ -75,7 +75,7 @@ def _panel(table: pd.DataFrame, unit: str, layers: list[int], is_bottom: bool, i
         label="format(datum.value, '.2f') + ' at ' + datum.layer"
     )
     middle = sum(layers) / 2
-    place = {
+    place: dict[str, Any] = {
         "align": alt.expr(f"datum.layer > {middle} ? 'right' : 'left'"),
         "dx": alt.expr(f"datum.layer > {middle} ? -7 : 7"),
     }

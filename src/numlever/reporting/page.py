@@ -11,6 +11,7 @@ import vl_convert
 from jinja2 import Environment, PackageLoader
 
 from numlever.reporting.charts import Section
+from numlever.reporting.closing import in_short
 from numlever.reporting.comparison import comparison_sections, differences, joined, run_names
 from numlever.reporting.explorer import explorer_data
 from numlever.reporting.findings import findings
@@ -37,7 +38,9 @@ def write_report(results: Results, path: Path, figures: Path | None = None) -> N
     details = {"revision": model["revision"], **settings, "dtype": record["dtype"], "batch": record["batch"]}
     details |= {f"check: {name}": text for name, text in record["checks"].items()} | record["versions"]
     parts = list(sections(results))
-    _write(path, model["name"], about, findings(results), parts, details, explorer_data(results.tables))
+    _write(
+        path, model["name"], about, findings(results), parts, details, explorer_data(results.tables), in_short(results)
+    )
     if figures:
         save_figures(parts, results.tables, figures)
 
@@ -45,7 +48,7 @@ def write_report(results: Results, path: Path, figures: Path | None = None) -> N
 def write_comparison(runs: Sequence[Results], path: Path, figures: Path | None = None) -> None:
     about = f"numlever report · {len(runs)} runs"
     parts = list(comparison_sections(runs))
-    _write(path, ", ".join(run_names(runs)), about, differences(runs), parts, {}, None)
+    _write(path, ", ".join(run_names(runs)), about, differences(runs), parts, {})
     if figures:
         names = dict.fromkeys(figure.table for section in parts for figure in section.figures if figure.table)
         save_figures(parts, {name: joined(runs, name) for name in names}, figures)
@@ -58,13 +61,15 @@ def _write(
     sentences: list[str],
     parts: Iterable[Section],
     details: dict[str, Any],
-    explorer: dict[str, Any] | None,
+    explorer: dict[str, Any] | None = None,
+    short: Sequence[str] = (),
 ) -> None:
     environment = Environment(loader=PackageLoader("numlever.reporting", "."), autoescape=True)
     environment.filters["cell"] = lambda value: "" if pd.isna(value) else value
     page = environment.get_template("report.html.jinja").render(
         title=title,
         about=about,
+        short=short,
         sentences=sentences,
         sections=list(parts),
         details=details,

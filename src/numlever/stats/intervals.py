@@ -77,7 +77,7 @@ def mean_rate(hits: ArrayLike, groups: Sequence[Hashable], rows: Sequence[int]) 
 def mean_over_groups(values: ArrayLike, groups: Sequence[Hashable], rows: Sequence[int]) -> Estimate:
     """The mean of each group's mean, with whole rows resampled."""
     number = {group: index for index, group in enumerate(dict.fromkeys(groups))}
-    where = np.unique(rows, return_inverse=True)[1], [number[group] for group in groups]
+    where = np.unique(rows, return_inverse=True)[1], np.array([number[group] for group in groups], dtype=int)
     sums, counts = np.zeros((2, len(set(rows)), len(number)))
     np.add.at(sums, where, np.asarray(values, dtype=float))
     np.add.at(counts, where, 1)

@@ -106,8 +106,8 @@ def _write_truth(lab: Lab, columns: Columns, levers: dict[str, Setting], found: 
         whole = lab.work.stop.answer(truth[: push.step] + tokens) == lab.problems[push.row].answer
         groups.setdefault(key, []).append((tokens[0] == truth[push.step], whole))
     rows = []
-    for (cause, variable, arm), own in groups.items():
-        digit, whole = map(rate, zip(*own, strict=True))
-        metrics = {"digit_kept": digit, "kept": whole} if cause == RIGHT else {"digit_fixed": digit, "fixed": whole}
+    for (cause, variable, arm), outcomes in groups.items():
+        names = ("digit_kept", "kept") if cause == RIGHT else ("digit_fixed", "fixed")
+        metrics = dict(zip(names, map(rate, zip(*outcomes, strict=True)), strict=True))
         rows += estimate_rows(metrics, cause=cause, written=variable, arm=arm, told_truth=True)
     lab.record("truth_written", rows)

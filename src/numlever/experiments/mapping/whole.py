@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -36,7 +37,7 @@ def _fixes(outcome: Outcome) -> np.ndarray:
 
 WHOLE = {
     "magnitude": Whole("output", "r2_within_length", 0.0, directions.magnitude, net, lambda o: np.nan_to_num(signs(o))),
-    "correct": Whole("correct", "auc", 0.5, directions.meandiff, fixed_then_kept, _fixes),
+    "correct": Whole("correct", "auc", 0.5, partial(directions.contrast, name="meandiff"), fixed_then_kept, _fixes),
 }
 
 

@@ -2,6 +2,6 @@
 
 from numlever.experiments.patching.donors import donor_of
 from numlever.experiments.patching.effects import patch
-from numlever.experiments.patching.grid import grid_positions, patch_grid
+from numlever.experiments.patching.grid import grid_layers, grid_positions, patch_grid
 
-__all__ = ["donor_of", "grid_positions", "patch", "patch_grid"]
+__all__ = ["donor_of", "grid_layers", "grid_positions", "patch", "patch_grid"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from numlever.experiments.lab import Lab, estimate_rows
 from numlever.experiments.patching.donors import Pair, donor_of, usable_pairs, with_nines
-from numlever.experiments.patching.grid import grid_positions, patch_grid
+from numlever.experiments.patching.grid import grid_layers, grid_positions, patch_grid
 from numlever.problems import Problem, digit_count
 from numlever.progress import track
 from numlever.stats import Estimate, mean, median, rate
@@ -45,6 +45,7 @@ class _Patched:
 
 
 def patch(lab: Lab) -> None:
+    lab = lab.on(lab.problems, layers=grid_layers(lab.settings.layers, lab.model.n_layers, lab.brief))
     pairs = usable_pairs(lab)
     if not pairs:
         text = "Patching could not be measured: no problem has a parsed answer that differs from its donor's."

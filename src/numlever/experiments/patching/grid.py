@@ -10,6 +10,15 @@ from numlever.experiments.work import Answers, Work
 from numlever.model import Cell, Replace
 from numlever.prompts import Prompt
 
+BRIEF_LAYERS = 4
+
+
+def grid_layers(given: tuple[int, ...] | None, n_layers: int, brief: bool) -> list[int]:
+    """The user's, or else all; in a quick study, a few that are evenly spread."""
+    if given or not brief or n_layers <= BRIEF_LAYERS:
+        return list(given or range(n_layers))
+    return [(2 * k + 1) * n_layers // (2 * BRIEF_LAYERS) for k in range(BRIEF_LAYERS)]
+
 
 def grid_positions(at: tuple[str, ...] | None, prompts: list[Prompt]) -> list[str]:
     """The user's positions, or every token for "all"; by default a's digits, its neighbours and the last token."""

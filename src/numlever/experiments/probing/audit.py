@@ -18,7 +18,7 @@ def audit(lab: Lab, states: States, reading: Reading) -> None:
     features = problem_features(lab.problems)
     found = fit_targets(lambda mask: iter([(np.flatnonzero(mask), features[mask])]), [target], [PENALTIES])
     alone = score(target, found["0.test"])
-    lab.headline("probe.correct.auc_operands_only", alone["auc"])
+    lab.headline(f"probe.{target.name}.auc_operands_only", alone["auc"])
 
     train, rows = target.mask("train"), []
     for fit in reading.fits:
@@ -27,7 +27,7 @@ def audit(lab: Lab, states: States, reading: Reading) -> None:
         in_sample = auc(predict(chunks, train, weights[0], biases[0])[:, 0], target.truth[train, 0])
         rows += comparison_rows(fit, "in sample", {"auc": in_sample}) + comparison_rows(fit, "problem only", alone)
         if fit is reading.best:
-            lab.headline("probe.correct.auc_in_sample", in_sample, layer=fit.layer, penalty=PAPER_PENALTY)
+            lab.headline(f"probe.{target.name}.auc_in_sample", in_sample, layer=fit.layer, penalty=PAPER_PENALTY)
     record_probes(lab, "probes", rows)
 
 

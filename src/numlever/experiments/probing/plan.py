@@ -4,18 +4,17 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from numlever.catalogue import TARGETS
 from numlever.experiments.lab import Lab
 from numlever.experiments.probing import analyses
 from numlever.experiments.probing.audit import audit
 from numlever.experiments.probing.scan import Reading, length_only, scan
-from numlever.experiments.probing.targets import HOME, Target, exact_targets, function_target, named_target
+from numlever.experiments.probing.targets import OPERANDS, Target, exact_targets, function_target, named_target
 from numlever.experiments.work import States
 from numlever.probes import Binary, Digits, Magnitude, Number
 from numlever.prompts import Prompt
-from numlever.settings import ANALYSES, TARGETS, Settings
+from numlever.settings import ANALYSES, Settings
 from numlever.stats import rate
-
-OPERANDS = ("a", "b")
 
 
 def chosen_analyses(settings: Settings) -> set[str]:
@@ -25,13 +24,14 @@ def chosen_analyses(settings: Settings) -> set[str]:
 
 
 def needs_answers(settings: Settings) -> bool:
-    return not set(settings.target or TARGETS) <= set(OPERANDS)
+    return any(TARGETS[name].needs_answer for name in settings.target or TARGETS)
 
 
 def positions_of(settings: Settings, prompts: Sequence[Prompt], name: str) -> list[str]:
     """Where a target is read. Its headline figures come from the first."""
-    positions = [at for at in settings.at or () if at != "all"] or [HOME.get(name, "last")]
-    if "positions" in chosen_analyses(settings) and name not in ("output", "correct"):
+    named = TARGETS.get(name)
+    positions = [at for at in settings.at or () if at != "all"] or [named.at if named else "last"]
+    if "positions" in chosen_analyses(settings) and not (named and named.needs_answer):
         positions += [at for at in prompts[0].landmarks() if all(p.find(at) is not None for p in prompts)]
     return list(dict.fromkeys(positions))
 

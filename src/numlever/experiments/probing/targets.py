@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from numlever.catalogue import TARGETS
 from numlever.errors import NumleverError, unknown
 from numlever.experiments.lab import Lab
 from numlever.probes import Binary, Circular, Classes, Code, Digits, Magnitude, Number
 from numlever.problems import SPLITS, Problem, digit_count
 from numlever.runs import digest
 
-HOME = {"a": "a.last", "b": "b.last", "output": "last", "correct": "last"}  # where the sources read each
+OPERANDS = ("a", "b")
 MOST_CLASSES = 1000
 
 
@@ -76,12 +77,12 @@ class Target:
 
 
 def named_target(lab: Lab, name: str) -> Target:
-    if name == "correct":
-        return Target(name, Binary(), lab.correct.tolist(), _problem_lengths(lab), lab.splits)
-    if name == "output":
-        return magnitude_target(lab, name, lab.clean.values, _problem_lengths(lab))
-    operands = [getattr(problem, name) for problem in lab.problems]
-    return magnitude_target(lab, name, operands, np.array([digit_count(value) for value in operands]))
+    named = TARGETS[name]
+    answers = lab.clean.values if named.needs_answer else [None] * len(lab.problems)
+    values = list(map(named.value, lab.problems, answers))
+    if name in OPERANDS:
+        return magnitude_target(lab, name, values, np.array(list(map(digit_count, values))))
+    return function_target(lab, name, values, named.kind)
 
 
 def magnitude_target(lab: Lab, name: str, values: Sequence[int | None], lengths: np.ndarray) -> Target:
@@ -129,7 +130,9 @@ def function_values(problems: Sequence[Problem], function: Callable[[Problem], A
 
 
 def function_target(lab: Lab, name: str, values: list[Any], kind: str) -> Target:
-    code: Code = Magnitude() if kind == "magnitude" else Number()
+    if kind == "magnitude":
+        return magnitude_target(lab, name, values, _problem_lengths(lab))
+    code: Code = Binary() if kind == "binary" else Number()
     if kind == "class":
         classes = {values[row] for row in lab.rows("train")} - {None}
         if len(classes) > MOST_CLASSES:

@@ -16,10 +16,12 @@ from numlever.model.gradients import answer_loss, frozen
 from numlever.progress import track
 from numlever.prompts import Prompt
 from numlever.runs import Arrays, digest
+from numlever.settings import Settings
 
 VERSION = 1  # raise it whenever a change here could change a stored unit
 BATCH = 16
 STEPS_IN_A_UNIT = 20
+BRIEF_STEPS = 30
 WARM_UP = 0.05  # of the steps
 MOST_PARAMETERS = 0.002  # as a share of the model's
 HIGHEST_RANK = 64
@@ -89,7 +91,11 @@ def on_raw_states(parameters: dict[str, torch.Tensor], units: np.ndarray) -> dic
 def fit_by_descent(lab: Lab, method: str) -> Repair:
     recipe, closing = RECIPES[method], closing_token(lab)
     layers = tuple(dict.fromkeys(layer_at(lab, depth) for depth in recipe.depths))
-    steps, units, state = lab.settings.fit_steps or recipe.steps, _units(lab, layers), _start(lab, method, len(layers))
+    steps, units, state = (
+        steps_for(method, lab.settings, lab.brief),
+        _units(lab, layers),
+        _start(lab, method, len(layers)),
+    )
     warm = max(round(WARM_UP * steps), 1)
     rates = [recipe.rate * min((step + 1) / warm, (steps - step) / (steps - warm + 1)) for step in range(steps)]
 
@@ -108,6 +114,10 @@ def fit_by_descent(lab: Lab, method: str) -> Repair:
     raw = on_raw_states({name: torch.tensor(array) for name, array in state.items() if "." not in name}, units)
     settings = {"steps": steps, "wordings": lab.settings.wordings}
     return Repair(method, layers, {name: tensor.numpy() for name, tensor in raw.items()}, settings, **lab.origin)
+
+
+def steps_for(method: str, settings: Settings, brief: bool) -> int:
+    return settings.fit_steps or (BRIEF_STEPS if brief else RECIPES[method].steps)
 
 
 def rank_for(hf_parameters: int, width: int, layers: int) -> int:
@@ -130,10 +140,8 @@ def _start(lab: Lab, method: str, layers: int) -> Arrays:
 
 def _units(lab: Lab, layers: tuple[int, ...]) -> np.ndarray:
     """Each layer's median root-mean-square state, over the operands and the last token of a few prompts."""
-    prompts, at = (
-        lab.wording.prompts(training_batch(lab, BATCH, "units"), lab.model.tokenizer),
-        ["a.last", "b.last", "last"],
-    )
+    prompts = lab.wording.prompts(training_batch(lab, BATCH, "units"), lab.model.tokenizer)
+    at = ["a.last", "b.last", "last"]
     states, rows = lab.work.read("Reading states", prompts, at, layers), np.ones(len(prompts), dtype=bool)
     found = np.array([[states.gather(layer, position, rows) for position in at] for layer in layers])
     return np.median(np.sqrt((found**2).mean(axis=-1)), axis=(1, 2))

@@ -20,6 +20,7 @@ from numlever.stats.intervals import bootstrap
 
 GATED = ("vector", "lowrank")
 EACH_KIND = {"fit": 120, "choose": 30, "test": 100}
+BRIEF_TEST = 25  # of each kind
 CALCULATIONS = {"fit": 240, "choose": 60}
 ROWS = len(FITTED) * sum(EACH_KIND.values()) + len(UNSEEN) * EACH_KIND["test"] + 2 * sum(CALCULATIONS.values())
 IN_A_WORDING = 4
@@ -71,7 +72,7 @@ def measure_side_effects(lab: Lab, repairs: list[Repair]) -> None:
         met = {
             text for purpose in CALCULATIONS for text in other_prompts(FITTED, EACH_KIND[purpose], f"{seed} {purpose}")
         }
-        texts = other_prompts(FITTED | UNSEEN, EACH_KIND["test"], f"{seed} test")
+        texts = other_prompts(FITTED | UNSEEN, BRIEF_TEST if lab.brief else EACH_KIND["test"], f"{seed} test")
         texts = {text: kind for text, kind in texts.items() if text not in met}
         fired = gate.fires(torch.from_numpy(_states(lab, _prompts(lab, texts), gate.layer))).numpy()
         kinds = np.array(list(texts.values()))

@@ -38,7 +38,7 @@ def score_ladder(lab: Lab, repairs: list[Repair], oracle: dict[str, float] | Non
     lab.headline("repair.format_given.accuracy", rate(formal))
     by_method = {repair.method: repair for repair in repairs}
     for method, own in right.items():
-        about = {"layers": list(each.layers), "size": each.size} if (each := by_method.get(method)) else {}
+        about = {"layers": list(fit.layers), "size": fit.size} if (fit := by_method.get(method)) else {}
         about |= {"oracle": {"told_answer": True}, "calculator": {"calculates_outside": True}}.get(method, {})
         for metric, estimate in fixing_metrics(right["plain"], own).items():
             if method != "plain" or metric == "accuracy":
@@ -48,24 +48,18 @@ def score_ladder(lab: Lab, repairs: list[Repair], oracle: dict[str, float] | Non
             lab.headline(f"repair.{method}.fixed_by_format", rate(formal[own & ~right["plain"]]))
         if method in by_method and "fewshot" in right:
             lab.headline(f"repair.{method}.over_fewshot", paired_difference(own, right["fewshot"]))
+        found = zip(rows, test.problems, answers["plain"].values, answers[method].values, strict=True)
         lab.record(
             "repair_answers",
             [
                 {"method": method, "row": row, "problem": str(p), "answer": p.answer, "clean": clean}
                 | {"predicted": value, "text": text, "outcome": outcome(value, p.answer)}
-                for row, p, clean, value, text in zip(
-                    rows,
-                    test.problems,
-                    answers["plain"].values,
-                    answers[method].values,
-                    answers[method].texts,
-                    strict=True,
-                )
+                for (row, p, clean, value), text in zip(found, answers[method].texts, strict=True)
             ],
         )
     for each in [repair for repair in repairs if repair.gate][:1]:
         lab.headline("repair.gate.missed", rate(~plans[each.method][1]))
-    for condition, other in _conditions(test).items():
+    for condition, other in ({} if lab.brief else _conditions(test)).items():
         _score(lab, condition, other, _plans(other, repairs, oracle))
 
 
@@ -158,12 +152,13 @@ def _conditions(test: Lab) -> dict[str, Lab]:
 
 def carry_chains(length: int, count: int, seed: int) -> list[Problem]:
     """Test sums whose units carry, and whose every other column but the top one sums to 9."""
-    rng, found = random.Random(f"{seed} chains"), {}
+    rng = random.Random(f"{seed} chains")
+    found: dict[Problem, None] = {}
     for _ in range(100 * count):
         units, middle = rng.randint(1, 9), [rng.randint(0, 9) for _ in range(length - 2)]
         a = [rng.randint(1, 9), *middle, units]
         b = [rng.randint(1, 9), *(9 - digit for digit in middle), rng.randint(10 - units, 9)]
-        problem = Problem(*(int("".join(map(str, digits))) for digits in (a, b)))
+        problem = Problem(int("".join(map(str, a))), int("".join(map(str, b))))
         if problem.split == "test" and len(found) < count:
             found[problem] = None
     return list(found)

@@ -1,21 +1,22 @@
-"""The directions that can be added, each made from the training split alone."""
+"""The directions that can be added, each made from the training split alone.
+
+A study gets one object for each, so that no trial of it runs twice.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import wraps
 
 import numpy as np
 import torch
-from scipy.sparse.linalg import svds
 
+from numlever.catalogue import CONTRASTS
 from numlever.errors import NumleverError
 from numlever.experiments.lab import Lab
 from numlever.experiments.probing.fitting import fit_layer
 from numlever.experiments.probing.targets import named_target
+from numlever.experiments.work import States
 from numlever.model import Add, Edit, Stretch, writing_tokens
-
-MOST_PAIRS = 4096  # for pca, which holds them all at once
 
 
 class Unavailable(Exception):
@@ -37,11 +38,6 @@ class Direction:
         return [layer for layer in sorted(layers) if layers >= set(range(layer, layer + width))]
 
 
-def _shared(make: Callable[[Lab], Direction]) -> Callable[[Lab], Direction]:
-    """One object for each study, so that no trial of it runs twice."""
-    return wraps(make)(lambda lab: lab.once(make, lambda: make(lab)))
-
-
 def along(name: str, vectors: Mapping[int, np.ndarray], at: str = "answer") -> Direction:
     """Each layer's own vector, as a unit vector."""
     vectors = {layer: vector for layer, vector in vectors.items() if np.linalg.norm(vector) > 0}
@@ -61,9 +57,12 @@ def null(lab: Lab) -> Direction:
     return Direction("null", lab.layers, lambda layer, size, _: Stretch(layer, "answer", size))
 
 
-@_shared
 def magnitude(lab: Lab) -> Direction:
     """The weights of each layer's probe for the model's own output (Zhu et al., Eq. 9)."""
+    return lab.once(magnitude, lambda: _magnitude(lab))
+
+
+def _magnitude(lab: Lab) -> Direction:
     target, states = named_target(lab, "output"), lab.states(["last"])
     if fault := target.fault():
         raise Unavailable(f"there is no probe for the output, as {fault}")
@@ -71,42 +70,32 @@ def magnitude(lab: Lab) -> Direction:
     return along("magnitude", {fit.layer: fit.weight[:, 0] for fit in fits})
 
 
-@_shared
-def meandiff(lab: Lab) -> Direction:
-    """The mean state of right answers minus that of wrong ones."""
-    states, vectors = lab.states(["last"]), {}
-    for layer in lab.layers:
-        right, wrong = (
-            sum(x.sum(axis=0, dtype=float) for _, x in states.chunks(layer, "last", mask)) / mask.sum()
-            for mask in _right_and_wrong(lab)
-        )
-        vectors[layer] = right - wrong
-    return along("meandiff", vectors)
+@dataclass(frozen=True)
+class _Group:
+    states: States
+    layer: int
+    mask: np.ndarray
+
+    def __len__(self) -> int:
+        return int(self.mask.sum())
+
+    def mean(self) -> np.ndarray:
+        sums = [x.sum(axis=0, dtype=float) for _, x in self.states.chunks(self.layer, "last", self.mask)]
+        return np.sum(sums, axis=0) / len(self)
+
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        chosen = np.isin(np.arange(len(self.mask)), rng.choice(np.flatnonzero(self.mask), count, replace=False))
+        return rng.permutation(self.states.gather(self.layer, "last", chosen).astype(float))
 
 
-def pca(lab: Lab) -> Direction:
-    """The first singular vector of right-minus-wrong differences, paired at random."""
-    states, rng = lab.states(["last"]), np.random.default_rng(lab.settings.seed)
-    groups = [np.flatnonzero(mask) for mask in _right_and_wrong(lab)]
-    pairs = min(*map(len, groups), MOST_PAIRS)
-    chosen = [np.isin(np.arange(len(lab.problems)), rng.choice(rows, pairs, replace=False)) for rows in groups]
-    partner, vectors = rng.permutation(pairs), {}
-    for layer in lab.layers:
-        right, wrong = (states.gather(layer, "last", mask).astype(float) for mask in chosen)
-        vectors[layer] = first_component(right, wrong[partner])
-    return along("pca", vectors)
+def contrast(lab: Lab, name: str) -> Direction:
+    """One of the catalogue's. Every layer draws the same rows."""
 
+    def vector(layer: int) -> np.ndarray:
+        right, wrong = (_Group(lab.states(["last"]), layer, mask) for mask in _right_and_wrong(lab))
+        return CONTRASTS[name].vector(right, wrong, np.random.default_rng(lab.settings.seed))
 
-def first_component(right: np.ndarray, wrong: np.ndarray) -> np.ndarray:
-    """Of the paired differences, pointing toward the right rows.
-
-    They are not centred: they are consistently ordered, so their mean is the signal.
-    """
-    differences = right - wrong
-    if len(differences) == 1 or not differences.any():
-        return differences[0]
-    first = svds(differences, k=1, random_state=0)[2][0]
-    return first if differences.mean(axis=0) @ first >= 0 else -first
+    return lab.once((contrast, name), lambda: along(name, {layer: vector(layer) for layer in lab.layers}))
 
 
 def oracle(lab: Lab) -> tuple[Direction, Direction]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from numlever.catalogue import CONTRASTS
 from numlever.experiments.exploring import record_steps
 from numlever.experiments.lab import Lab, estimate_rows
 from numlever.experiments.steering import directions
@@ -16,7 +17,7 @@ from numlever.experiments.steering.outcomes import Verdicts, fixed_then_kept, fi
 from numlever.experiments.steering.trials import Search, Trial, Trials, require_splits, search, strengths
 from numlever.stats import paired_difference, rate
 
-FIXING = ("meandiff", "pca", "oracle")
+FIXING = (*CONTRASTS, "oracle")
 COARSE_LAYERS = 4
 RELATIVE = {"quick": (0.1, 0.3), "full": (0.03, 0.1, 0.3, 1.0)}
 ORACLE = {"quick": (10, 50, 100, 200), "full": (5, 10, 20, 30, 50, 100, 200, 400)}
@@ -85,18 +86,18 @@ def _searches(lab: Lab, name: str, names: Sequence[str], control: Direction) -> 
         raise Unavailable("it has no strength to try; give --strength")
     if name == "random":
         return {(name, "direction"): Search(control, tried, merit)}
-    own = directions.meandiff(lab) if name == "meandiff" else directions.pca(lab)
+    own = directions.contrast(lab, name)
     found = {(name, "direction"): own, (name, "random"): control}
     if name == "pca":
         _record_cosines(lab, own)
-    elif size == "full" or "pca" in names:
+    elif name == "meandiff" and (size == "full" or "pca" in names):
         found["meandiff_once", "direction"] = directions.along(name, own.vectors, "last")
         found["meandiff_once", "random"] = directions.random(lab, "last")
     return {arm: Search(direction, tried, merit) for arm, direction in found.items()}
 
 
 def _record_cosines(lab: Lab, pca: Direction) -> None:
-    means, norm = directions.meandiff(lab).vectors, np.linalg.norm
+    means, norm = directions.contrast(lab, "meandiff").vectors, np.linalg.norm
     cosines = {k: float(means[k] @ v / norm(means[k]) / norm(v)) for k, v in pca.vectors.items() if k in means}
     lab.record("pca_cosine", [{"layer": layer, "cosine": cosine} for layer, cosine in cosines.items()])
 

@@ -1,9 +1,11 @@
 """Probes by layer, position and length, with their controls."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
+from numlever.catalogue import TARGETS
 from numlever.reporting.charts import Figure, Spec, Tables, counted, heat, lines, ranges, scatter
 
 _METRICS = {
@@ -130,7 +132,8 @@ def _labels(table: pd.DataFrame) -> Iterator[Figure]:
                 "only” sees the digits and carries, and no hidden state."
             )
             panel = metric_lines(own[own["arm"] != "length only"], "auc", "Area under the ROC curve")
-        subject = "whether the answer will be right" if kind == "binary" else target
+        title = TARGETS[target].title if kind == "binary" and target in TARGETS else None
+        subject = title[0].lower() + title[1:] if title else target
         yield Figure(
             f"Reading {subject}, at {_place(own)}",
             f"{how} {held_out} test problems.",
@@ -147,7 +150,11 @@ def _positions(probes: pd.DataFrame) -> Iterator[Figure]:
         own = own[own["metric"] == metric].sort_values("token", kind="stable")
         probe, control = (own[own["arm"] == arm].reset_index(drop=True) for arm in ("probe", "control"))
         if metric == "mse":
-            scale = {"type": "log", "reverse": True, "domain": [probe["value"].min(), control["value"].max()]}
+            scale: dict[str, Any] = {
+                "type": "log",
+                "reverse": True,
+                "domain": [probe["value"].min(), control["value"].max()],
+            }
             gap = probe[["layer", "position"]].assign(value=control["value"] - probe["value"])
             panels = [
                 heat(probe, str(target), "position", "mean squared error", **scale),

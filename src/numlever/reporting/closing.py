@@ -1,0 +1,88 @@
+"""A study in a few plain lines: what can be read, what is a lever, what the repair gained, and what to try next."""
+
+import shlex
+from collections.abc import Iterator
+
+from numlever.reporting.words import Figure
+from numlever.runs import Results
+from numlever.settings import DEFAULT_MODEL, METHODS
+
+_VARIABLES = {
+    "operand_digit": "an operand's digit",
+    "carry": "the carry",
+    "answer_digit": "the answer's digit",
+    "magnitude": "the answer's size",
+    "correct": "whether it will be right",
+}
+_CHANCE_MARGIN = 0.05  # how far the whole interval must lie above chance and shuffled labels
+
+
+def in_short(results: Results) -> list[str]:
+    """Empty for a run with neither a map nor a repair, whose findings are short already."""
+    figures = {name: figure for name, figure in results.summary.items() if figure["value"] is not None}
+    return [*_readable(figures), *_levers(figures), *_repaired(figures)]
+
+
+def _readable(figures: dict[str, Figure]) -> Iterator[str]:
+    mapped = {name: figures[key] for name in _VARIABLES if (key := f"map.{name}.readable") in figures}
+    if not mapped:
+        return
+    exact = figures.get("probe.a.exact")
+    found = [f"operand a, exactly ({_brief(exact)})"] if exact and exact["low"] > 0.5 else []
+    doubtful = []
+    for name, figure in mapped.items():
+        baseline = max(figures.get(f"map.{name}.{arm}", {"value": 0})["value"] for arm in ("chance", "shuffled"))
+        if (figure["low"] or 0) > baseline + _CHANCE_MARGIN:
+            found.append(f"{_VARIABLES[name]} ({_brief(figure, {'magnitude': 'R²', 'correct': 'AUC'}.get(name))})")
+        else:
+            doubtful.append(_VARIABLES[name])
+    yield f"Can be read: {'; '.join(found) or 'nothing'}." + _rest("Not clearly above chance", doubtful)
+
+
+def _levers(figures: dict[str, Figure]) -> Iterator[str]:
+    judged = {name: figures[key] for name in _VARIABLES if (key := f"map.{name}.over_random") in figures}
+    found, doubtful = [], []
+    for name, gain in judged.items():
+        own, random = (figures[f"map.{name}.{arm}"] for arm in ("steerable", "random"))
+        if gain["setting"]["lever"]:
+            found.append(f"{_VARIABLES[name]} ({_brief(own)}, against {random['value']:.0%} at random)")
+        else:
+            doubtful.append(_VARIABLES[name])
+    if judged:
+        yield f"Levers: {'; '.join(found) or 'none found'}." + _rest("Not shown to be one", doubtful)
+
+
+def _repaired(figures: dict[str, Figure]) -> Iterator[str]:
+    for method in (method for method in METHODS if f"repair.{method}.accuracy" in figures):
+        plain, own, shown = (figures[f"repair.{name}.accuracy"]["value"] for name in ("plain", method, "fewshot"))
+        name = "calculator, which does its arithmetic outside the model," if method == "calculator" else method
+        gain = figures[f"repair.{method}.gain"]
+        yield (
+            f"Repair: {name} takes accuracy from {plain:.0%} to {own:.0%} (a gain of {100 * gain['low']:.0f} to "
+            f"{100 * gain['high']:.0f} points); four worked examples give {shown:.0%}."
+        )
+
+
+def next_command(results: Results) -> str | None:
+    """One problem that the run's best fitted repair fixed, to be looked at digit by digit."""
+    model = results.record["model"]["name"]
+    if (answers := results.tables.get("repair_answers")) is not None:
+        own = answers[answers["method"].isin(METHODS)]
+        was, now = (own[name].eq(own["answer"]).fillna(False).astype(bool) for name in ("clean", "predicted"))
+        if not (fixed := own[now & ~was]).empty:
+            inside = fixed[fixed["method"] != "calculator"]
+            method = (fixed if inside.empty else inside)["method"].mode()[0]
+            problem, file = fixed[fixed["method"] == method]["problem"].iloc[0], f"repairs/{method}.safetensors"
+            return shlex.join(["numlever", "ask", problem, "--repair", str(results.folder / file)])
+    if "map" in results.tables:
+        return shlex.join(["numlever", "repair", *([] if model == DEFAULT_MODEL else [model]), "--dry-run"])
+    return None
+
+
+def _brief(figure: Figure, metric: str | None = None) -> str:
+    value = f"{metric} {figure['value']:.2f}" if metric else f"{figure['value']:.0%}"
+    return f"{value} at layer {figure['setting']['layer']}"
+
+
+def _rest(lead: str, names: list[str]) -> str:
+    return f" {lead}: {'; '.join(names)}." if names else ""

@@ -1,0 +1,57 @@
+"""What users' scripts rely on. These lists may grow, and nothing may leave them."""
+
+import inspect
+from dataclasses import fields
+
+import pytest
+import typer
+from test_cli import run
+
+import numlever
+from numlever.cli.app import app
+from numlever.settings import settings_of
+
+PROBLEMS = "data op digits n split-by seed size"
+PROMPT_AND_MODEL = "template shots chat max-tokens device dtype revision trust-remote-code"
+RUN = f"{PROBLEMS} {PROMPT_AND_MODEL} config out ray workers"
+SWEEP = f"{RUN} layers test-rows"
+PROBING, STEERING, REPAIRING = "target analysis", "direction strength relative window", "method fit-steps rank wordings"
+FLAGS = {
+    "study": f"{SWEEP} search-rows penalty {PROBING} {STEERING} {REPAIRING} experiments",
+    "eval": RUN,
+    "probe": f"{RUN} layers at penalty {PROBING}",
+    "patch": f"{SWEEP} at",
+    "steer": f"{SWEEP} search-rows penalty {STEERING}",
+    "map": f"{SWEEP} search-rows penalty",
+    "repair": f"{SWEEP} search-rows {REPAIRING}",
+    "inspect": f"{PROBLEMS} {PROMPT_AND_MODEL}",
+    "data": PROBLEMS,
+    "ask": f"{PROMPT_AND_MODEL} model repair lever column value scale strength",
+    "export": "to out column value scale",
+    "report": "out figures",
+}
+MEMBERS = {
+    "Problem": "a b op split question answer digits carries",
+    "Result": "findings in_short summary tables folder report record load",
+    "Probe": "target layer at weight bias direction outputs save load",
+    "Lever": "name layers at vectors writing scaled attach save load",
+    "Repair": "method layers size attach save load",
+}
+
+
+def test_the_public_names():
+    assert set(numlever.__all__) == {*FLAGS, *MEMBERS, "read", "NumleverError", "__version__"}
+    for name, members in MEMBERS.items():
+        kind = getattr(numlever, name)
+        assert set(members.split()) <= {*dir(kind), *(each.name for each in fields(kind))}
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_a_commands_flags_are_its_functions_arguments(command):
+    options = [name for each in typer.main.get_command(app).commands[command].params for name in each.opts]
+    flags = {name.removeprefix("--") for name in options if name.startswith("--")}
+    assert flags == {*FLAGS[command].split(), "dry-run", "json"}
+    accepted = {*inspect.signature(getattr(numlever, command)).parameters, "config", "out"}
+    accepted |= set() if command in ("export", "report") else set(settings_of(command))
+    assert {flag.replace("-", "_") for flag in FLAGS[command].split()} <= accepted
+    assert f"Example: numlever {command}" in run(command, "--help").stdout
