@@ -1,19 +1,97 @@
+"""The manual's snippets run, on the tiny model."""
+
+import json
 import re
+import shlex
+import shutil
+import subprocess
+import sys
 from dataclasses import fields
 from pathlib import Path
 
-from numlever.settings import Settings
+import pytest
+from test_cli import run
 
-DOCS = Path(__file__).parent.parent / "docs"
+import numlever
+from numlever.settings import DEFAULT_MODEL, Settings
+
+ROOT = Path(__file__).parent.parent
+DOCS = ROOT / "docs"
+
+
+def snippets(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
 def test_the_python_page_runs_from_top_to_bottom(adder_folder, capsys):
-    code = "\n".join(re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL))
-    exec(code.replace("HuggingFaceTB/SmolLM2-360M", adder_folder.as_posix()), {})
-    assert capsys.readouterr().out.endswith("a.last (64,)\n")
+    code = "\n".join(snippets("python.md", "python")).replace(DEFAULT_MODEL, adder_folder.as_posix())
+    code = code.replace("digits=3", "digits=2").replace('experiments="', 'template="bare", experiments="')
+    exec(code, {})
+    printed = capsys.readouterr().out
+    assert "a.last (64,)\n" in printed
+    assert "the lever meandiff" in printed
+
+
+def test_the_tutorial_runs_from_top_to_bottom(adder_folder):
+    lines = "".join(snippets("tutorial.md", "sh")).replace("23456 + 31211", "23 + 31").splitlines()
+    for line in lines:
+        program, command, *rest = shlex.split(line)
+        if program != "numlever":
+            subprocess.run(line, shell=True, check=True)
+            continue
+        small = [adder_folder, "--template", "bare", "--digits", 2, "--max-tokens", 6]
+        done = run(command, *{"ask": ["--model", adder_folder], "data": [], "report": []}.get(command, small), *rest)
+        assert done.exit_code == 0, (line, done.stderr)
+    assert Path("figures/01-readable-beside-steerable.pdf").is_file()
+
+
+def test_the_notebook_runs_and_its_results_draw_themselves(adder_folder):
+    names, shown = {}, []
+    for cell in json.loads((ROOT / "examples/tour.ipynb").read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            *first, last = "".join(cell["source"]).replace(DEFAULT_MODEL, adder_folder.as_posix()).splitlines()
+            exec("\n".join(first), names)
+            shown.append(eval(last, names))
+    pages = [each._repr_html_() for each in shown if isinstance(each, numlever.Result)]
+    assert [page.partition(" ")[0].partition(">")[0] for page in pages] == ["<iframe", "<iframe", "<pre"]
+
+
+@pytest.mark.parametrize(
+    ("language", "expected"),
+    [("csv", ["1204 + 87", "500 - 123"]), ("text", ["12 + 30", "7 * 8"]), ("json", ["12 + 30", "9 - 4"])],
+)
+def test_the_example_files_read_as_they_look(language, expected):
+    Path("example").write_text(snippets("input-files.md", language)[0])
+    assert list(map(str, numlever.data("example"))) == expected
+
+
+def test_a_target_a_direction_and_an_operation_each_take_one_entry(adder_folder):
+    package = shutil.copytree(Path(numlever.__file__).parent, Path("numlever"))  # found first by `python -m`
+    page = (DOCS / "contributing.md").read_text()
+    for table, file, entry in re.findall(r"`(\w+)` in `src/numlever/(.+?)`.*?```python\n\{(.*?)\}\n```", page, re.S):
+        source = (package / file).read_text()
+        (package / file).write_text(source.replace(f"\n{table} = {{", f"\n{table} = {{{entry},"))
+    script = f"""
+import numlever
+small = dict(model={str(adder_folder)!r}, template="bare", digits=2, n=200, max_tokens=5, progress=False)
+print(numlever.study(experiments="probe,steer", target="carries", direction="typical", **small))
+print(numlever.eval(op="mod", **small).tables["answers"].eval("a % b == answer").all())
+"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "The number of carries reads with accuracy" in printed.stdout, printed.stderr
+    assert re.search("The mean state of right answers at layer .* its random control", printed.stdout)
+    assert printed.stdout.endswith("True\n")
 
 
 def test_every_flag_and_table_is_in_the_manual(full_study):
     flags, tables = (DOCS / "commands.md").read_text(), (DOCS / "run-folder.md").read_text()
     assert [each.name for each in fields(Settings) if "`--" + each.name.replace("_", "-") not in flags] == []
     assert [name for name in full_study.tables if f"`{name.removeprefix('sub.')}`" not in tables] == []
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in (ROOT / "README.md", *DOCS.glob("*.md")):
+        for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            text = (page.parent / file if file else page).read_text()
+            headings = [re.sub(r"[^\w -]", "", line).strip().lower() for line in re.findall(r"^#+ (.*)", text, re.M)]
+            assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings], (page.name, anchor)

@@ -58,8 +58,8 @@ def _repaired(figures: dict[str, Figure]) -> Iterator[str]:
         name = "calculator, which does its arithmetic outside the model," if method == "calculator" else method
         gain = figures[f"repair.{method}.gain"]
         yield (
-            f"Repair: {name} takes accuracy from {plain:.0%} to {own:.0%} (a gain of {100 * gain['low']:.0f} to "
-            f"{100 * gain['high']:.0f} points); four worked examples give {shown:.0%}."
+            f"Repair: {name} takes accuracy from {plain:.0%} to {own:.0%} (a change of {100 * gain['low']:+.0f} to "
+            f"{100 * gain['high']:+.0f} points); four worked examples give {shown:.0%}."
         )
 
 
