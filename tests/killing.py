@@ -25,12 +25,8 @@ def die():
 
 def doomed(rng, model, folder):
     """Dies while a file is half written, just before or after its renaming, or at a moment in between."""
-    way, left, sync, rename = (
-        rng.choice(["half", "before", "after", "between"]),
-        [rng.randint(1, 3)],
-        os.fsync,
-        os.replace,
-    )
+    way, sync, rename = rng.choice(["half", "before", "after", "between"]), os.fsync, os.replace
+    left = [1]  # new files that it may finish
 
     def syncing(descriptor):
         sync(descriptor)

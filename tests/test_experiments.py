@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 
 import numlever
 from numlever import Problem
-from numlever.catalogue.directions import first_component
+from numlever.catalogue.directions import CONTRASTS, Contrast, first_component
 from numlever.experiments.evaluation import outcome
 from numlever.experiments.steering import directions
 from numlever.model.engines import PlainEngine
@@ -109,11 +109,7 @@ def test_a_planted_lever_is_found(on_adder, adder, words, monkeypatch):
     """The model is given a switch: pushed along one direction at layer 2, its answers all become right."""
     lever, head = torch.zeros(64), adder.lm_head
     lever[0] = 1
-    monkeypatch.setattr(
-        directions,
-        "meandiff",
-        lambda lab: directions.along("meandiff", dict.fromkeys(lab.layers, lever.numpy())),
-    )
+    monkeypatch.setitem(CONTRASTS, "meandiff", Contrast("planted", lambda *_: lever.numpy()))
     monkeypatch.setattr("numlever.model.loading.self_check", use_plain_engine)  # the switch needs whole rows
     seen = {}
 

@@ -38,7 +38,7 @@ def make_record(
     command: str, chosen: Settings, parts: list[Part], target: Function | None, model: Model, device: str
 ) -> dict[str, Any]:
     about = describe(model.network.hf) | {"layers": model.n_layers, "d_model": model.d_model}
-    about["revision"] = model.revision
+    about |= {"revision": model.revision, "by_name": model.by_name}
     dtype = str(model.dtype).removeprefix("torch.")
     settings = {name: getattr(chosen, name) for name in settings_of(command)}
     if target:

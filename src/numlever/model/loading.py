@@ -24,7 +24,7 @@ from numlever.settings import Settings
 def load_model(source: Any, tokenizer: Any, settings: Settings) -> Model:
     """`source` is a hub name, a folder, a transformers model, or a (model, tokenizer) pair."""
     hf, tokenizer = _unpack(source, tokenizer, settings)
-    commit, missing = None, []
+    commit, missing, by_name = None, [], isinstance(hf, str)
     if isinstance(hf, str):
         name, commit = hf, _commit(hf, settings)
         outline, _, device = load_outline(name, tokenizer, settings)
@@ -36,7 +36,7 @@ def load_model(source: Any, tokenizer: Any, settings: Settings) -> Model:
         hf, missing = loaded[0], sorted(loaded[1]["missing_keys"])
         loaded[0].config.name_or_path = name
     model = Model(hf, tokenizer)
-    model.revision = commit or settings.revision
+    model.by_name, model.revision = by_name, commit or settings.revision
     self_check(model)
     if missing:
         raise NumleverError(

@@ -34,7 +34,8 @@ class Model:
     def __init__(self, hf: Any, tokenizer: Any) -> None:
         self.network, self.tokenizer = Network(hf), tokenizer
         self.engine: type[SharingEngine | PlainEngine] = SharingEngine
-        self.revision: str | None = None  # known only if numlever loaded it
+        self.by_name = False  # whether numlever loaded it
+        self.revision: str | None = None  # known only then
         self.checks: dict[str, str] = {}
         self.config = hf.config.get_text_config(decoder=True)
         self.n_layers = len(self.network.blocks)

@@ -120,7 +120,7 @@ def ranges(
     x = alt.X("value:Q", title=x_title, scale=scale, axis=alt.Axis(format=SHARE) if share else alt.Axis())
     whiskers = base.mark_rule(color="black").encode(x=alt.X("low:Q", title=x_title), x2="high:Q")
     return _finish(
-        alt.layer(bars.encode(x=x), whiskers),
+        alt.layer(bars.encode(x=x), *([whiskers] if table["low"].notna().any() else [])),
         title,
         height=max(table[label].nunique() * (13 * table[series].nunique() + 8 if series else 22), 60),
     )

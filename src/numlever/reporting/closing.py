@@ -64,7 +64,12 @@ def _repaired(figures: dict[str, Figure]) -> Iterator[str]:
 
 
 def next_command(results: Results) -> str | None:
-    """One problem that the run's best fitted repair fixed, to be looked at digit by digit."""
+    """One problem that the run's best fitted repair fixed, to be looked at digit by digit.
+
+    None for a model that the user loaded, which a command could not load again.
+    """
+    if not results.record["model"].get("by_name"):
+        return None
     model = results.record["model"]["name"]
     if (answers := results.tables.get("repair_answers")) is not None:
         own = answers[answers["method"].isin(METHODS)]
