@@ -75,7 +75,7 @@ def test_a_target_a_direction_and_an_operation_each_take_one_entry(adder_folder)
 import numlever
 small = dict(model={str(adder_folder)!r}, template="bare", digits=2, n=200, max_tokens=5, progress=False)
 print(numlever.study(experiments="probe,steer", target="carries", direction="typical", **small))
-print(numlever.eval(op="mod", **small).tables["answers"].eval("a % b == answer").all())
+print(all(row.a ^ row.b == row.answer for row in numlever.map(op="xor", **small).tables["answers"].itertuples()))
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "The number of carries reads with accuracy" in printed.stdout, printed.stderr

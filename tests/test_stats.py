@@ -5,7 +5,16 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from numlever.stats import auc, magnitude_metrics, mean, median, paired_difference, rate, regression_metrics
+from numlever.stats import (
+    auc,
+    magnitude_metrics,
+    mean,
+    mean_difference,
+    median,
+    paired_difference,
+    rate,
+    regression_metrics,
+)
 
 
 @pytest.mark.parametrize(("count", "n"), [(0, 5), (3, 10), (28, 200), (200, 200)])
@@ -94,3 +103,11 @@ def test_paired_intervals_cover_the_truth_and_use_the_pairing():
     assert found.high - found.low < 0.2  # unpaired, it would be 0.27
     same = paired_difference([True] * 30, [True] * 30)
     assert same.low < same.value == 0 < same.high
+
+
+def test_two_lucky_cases_are_no_sure_gain():
+    few = mean_difference([1, 1], [0, 0], ["units"] * 2, [0, 1])
+    assert (few.value, few.low < 0) == (1, True)
+    many = mean_difference([1] * 40 + [0] * 20, [0] * 60, ["units"] * 40 + ["tens"] * 20, range(60))
+    assert many.low <= many.value == 0.5  # each group counts alike
+    assert many.low > 0.4

@@ -3,7 +3,7 @@
 Flags, experiments and reports all read these tables, so importing them must stay free of numpy and torch.
 """
 
-from numlever.catalogue.directions import CONTRASTS, Group
+from numlever.catalogue.directions import CONTRASTS
 from numlever.catalogue.targets import TARGETS
 
-__all__ = ["CONTRASTS", "TARGETS", "Group"]
+__all__ = ["CONTRASTS", "TARGETS"]

@@ -11,6 +11,7 @@ from numlever.experiments.steering.flipping import flip_strengths
 from numlever.experiments.steps import digit_tokens, step_positions
 from numlever.levers import Lever, Repair
 from numlever.model import Cell, Model, load_outline, writing_tokens
+from numlever.model.batching import weight_bytes
 from numlever.model.identity import require_same_model
 from numlever.problems import Problem
 from numlever.prompts import Prompt, Wording
@@ -69,7 +70,7 @@ def ask_model(
 
 def estimate_asking(source: Any, tokenizer: Any, settings: Settings, problem: Problem) -> Result:
     hf = load_outline(source, tokenizer, settings)[0]
-    weights = sum(parameter.nbytes for parameter in hf.parameters())
+    weights = weight_bytes(hf)
     line = f"{problem} would run four times. That takes seconds, {weights / 1e9:.1f} GB of memory and no disk."
     return Result([line], {"memory_bytes": weights}, {})
 

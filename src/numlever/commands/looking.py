@@ -6,6 +6,7 @@ import pandas as pd
 
 from numlever.commands.result import Result
 from numlever.model import load_model, load_outline
+from numlever.model.batching import weight_bytes
 from numlever.model.identity import name_of, require_same_model
 from numlever.model.loading import differs_from_file
 from numlever.probes import Probe
@@ -21,7 +22,7 @@ def look_at(source: Any, tokenizer: Any, settings: Settings, problem: Problem, d
     wording = Wording.of(settings)
     if dry_run:
         hf, tokenizer, device = load_outline(source, tokenizer, settings)
-        checks = {"weights": f"not loaded; they would take {sum(p.nbytes for p in hf.parameters()) / 1e9:.2f} GB"}
+        checks = {"weights": f"not loaded; they would take {weight_bytes(hf) / 1e9:.2f} GB"}
     else:
         model = load_model(source, tokenizer, settings)
         hf, tokenizer, device, checks = model.network.hf, model.tokenizer, model.network.device, model.checks

@@ -71,6 +71,7 @@ def sizes(problems: list[Problem]) -> dict[str, Any]:
     return {
         "ops": sorted({problem.op for problem in problems}),
         "digits": sorted({problem.digits for problem in problems}),
+        "own_wording": any(problem.question for problem in problems),
         **{split: sum(problem.split == split for problem in problems) for split in SPLITS},
     }
 
@@ -79,7 +80,7 @@ def note_own_problems(lab: Lab, step: str) -> None:
     """Says so when a later part of a study does not use the problems in the report's heading."""
     topic = "resize" if step == "steer" and steering.directions_of(lab.settings)[1] else step
     lengths = ", ".join(map(str, sizes(lab.problems)["digits"]))
-    lab.note(topic, f"{_TOPICS[topic]} draws on its own {len(lab.problems):,} problems, of {lengths} digits.")
+    lab.note(topic, f"{_TOPICS[topic]} draws its own problems, of {lengths} digits.")
 
 
 def note_doubts(lab: Lab) -> None:

@@ -47,6 +47,7 @@ STATES: dict[str, Callable[[Lab], list[str]]] = {
     "probe": probing.positions_with_answers,
     "steer": lambda lab: ["last"],
     "map": mapping.positions,
+    "repair": lambda lab: ["last"],
 }
 
 

@@ -17,7 +17,7 @@ import torch
 from numlever.errors import NumleverError
 from numlever.experiments.work import Task
 from numlever.model import Model, load_model
-from numlever.model.batching import free_bytes
+from numlever.model.batching import free_bytes, weight_bytes
 from numlever.model.identity import fingerprint
 from numlever.progress import tell
 from numlever.runs import Arrays
@@ -191,7 +191,7 @@ def workers(model: Model, order: Order) -> Iterator[Cluster]:
 
 
 def _check_memory(model: Model, count: int) -> None:
-    needed, free = count * sum(p.nbytes for p in model.network.hf.parameters()), free_bytes(torch.device("cpu"))
+    needed, free = count * weight_bytes(model.network.hf), free_bytes(torch.device("cpu"))
     if needed > free:
         raise NumleverError(
             f"{count} copies of the model take {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free. Lower --workers."

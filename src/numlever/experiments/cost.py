@@ -15,7 +15,7 @@ from numlever.experiments.repairing import calculator, descent, gate, material, 
 from numlever.experiments.schedule import Part
 from numlever.experiments.steering import directions_of, fixing, resizing
 from numlever.experiments.steering.trials import search_rows
-from numlever.model.batching import bytes_per_lane, lanes_that_fit
+from numlever.model.batching import bytes_per_lane, lanes_that_fit, weight_bytes
 from numlever.probes import PENALTIES
 from numlever.problems import SPLITS
 from numlever.prompts import Wording
@@ -52,7 +52,7 @@ class Estimator:
     def memory_bytes(self, tokens: int) -> float:
         """At most: every lane of a full batch through every layer."""
         lane = bytes_per_lane(self.config, self.hf.dtype.itemsize, tokens)
-        weights = sum(parameter.nbytes for parameter in self.hf.parameters())
+        weights = weight_bytes(self.hf)
         return weights + lanes_that_fit(self.hf, self.device, tokens) * lane + LIBRARY_BYTES
 
     def steps(self, part: Part) -> Iterator[Step]:

@@ -61,10 +61,9 @@ class Lab:
         """A cap takes from every length, even if a file is sorted by length."""
         return interleave(self.problems, np.flatnonzero(self.splits == split).tolist())[:most]
 
-    def on(self, problems: list[Problem], prefix: str | None = None, **settings: Any) -> "Lab":
+    def on(self, problems: list[Problem], **settings: Any) -> "Lab":
         """The same model and run, with other problems or settings."""
-        prefix = self.prefix if prefix is None else prefix
-        return replace(self, problems=problems, settings=replace(self.settings, **settings), prefix=prefix, keep=[])
+        return replace(self, problems=problems, settings=replace(self.settings, **settings), keep=[])
 
     def also_read(self, positions: Sequence[str]) -> None:
         """Asks, before any work, for states that will be needed, so that one pass gives them all."""

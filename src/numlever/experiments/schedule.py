@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from numlever.experiments.probing.plan import needs_answers
+from numlever.experiments.steering.resizing import RESIZING
 from numlever.problem_sets import choose_problems
 from numlever.problems import Problem
 from numlever.settings import DIRECTIONS, EXPERIMENTS, Settings
@@ -68,7 +69,7 @@ def _full_study(settings: Settings, given: Sequence[Problem] | None) -> list[Par
         return Part(steps, base, choose_problems(base, given), prefix)
 
     named = (settings.direction or DIRECTIONS) if "steer" in wanted else ()
-    resizing = tuple(name for name in named if name in ("magnitude", "null"))
+    resizing = tuple(name for name in named if name in RESIZING)
     fixing = tuple(name for name in named if name not in (*resizing, "random")) or (() if resizing else named)
     variants = {"": settings} | ({"sub.": replace(settings, op="sub")} if settings.op == "add" and not own else {})
     parts = []

@@ -3,7 +3,7 @@
 from numlever.model.attaching import Gate, attached
 from numlever.model.edits import Add, Boost, Cell, Edit, LowRank, Replace, Stretch
 from numlever.model.loading import load_model, load_outline
-from numlever.model.model import Generation, Model, writing_tokens
+from numlever.model.model import Model, writing_tokens
 from numlever.model.stopping import StopRule
 
 __all__ = [
@@ -12,7 +12,6 @@ __all__ = [
     "Cell",
     "Edit",
     "Gate",
-    "Generation",
     "LowRank",
     "Model",
     "Replace",

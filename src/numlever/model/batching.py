@@ -15,6 +15,10 @@ MOST_LANES = 4096
 CPU_READ_LANES = 128  # a read has no decoding to amortise, and small batches reuse their memory
 
 
+def weight_bytes(hf: Any) -> int:
+    return sum(parameter.nbytes for parameter in hf.parameters())
+
+
 def bytes_per_lane(config: Any, itemsize: int, tokens: int) -> int:
     """The cache of one run through every layer, and its logits."""
     heads = getattr(config, "num_attention_heads", None) or 1
@@ -40,7 +44,7 @@ def lanes_that_fit(hf: Any, device: torch.device, tokens: int = 0) -> int:
     if device.type == "cuda":
         budget = free_bytes(device) / 2
     else:
-        weights = sum(parameter.nbytes for parameter in hf.parameters())
+        weights = weight_bytes(hf)
         budget = min(max(CPU_BUDGET, 0.8 * weights), free_bytes(device) / 2)
     lanes = int(budget // bytes_per_lane(hf.config.get_text_config(decoder=True), hf.dtype.itemsize, tokens))
     return min(2 ** (max(lanes, 1).bit_length() - 1), MOST_LANES)

@@ -15,7 +15,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTra
 from transformers.utils import cached_file, find_adapter_config_file
 
 from numlever.errors import NumleverError
-from numlever.model.batching import free_bytes, is_out_of_memory
+from numlever.model.batching import free_bytes, is_out_of_memory, weight_bytes
 from numlever.model.checks import self_check
 from numlever.model.model import Model
 from numlever.settings import Settings
@@ -104,7 +104,7 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
 
 def _check_room(name: str, outline: Any, device: torch.device) -> None:
     """Beforehand, as the system would kill the process without a word."""
-    needed = sum(parameter.nbytes for parameter in outline.parameters())
+    needed = weight_bytes(outline)
     if not getattr(outline.config, "quantization_config", None) and needed > (free := free_bytes(device)):
         halve = "--dtype bfloat16, " if outline.dtype == torch.float32 else ""
         raise NumleverError(

@@ -3,7 +3,7 @@
 from numlever.problems.answers import parse_answer
 from numlever.problems.columns import QUANTITIES, Slot
 from numlever.problems.files import problem_in, read_problems
-from numlever.problems.operations import OPERATIONS
+from numlever.problems.operations import OPERATIONS, other_operation
 from numlever.problems.problem import SPLITS, Problem, digit_count, split_of
 from numlever.problems.sampling import draw_problems, interleave, quotas, subsample
 
@@ -16,6 +16,7 @@ __all__ = [
     "digit_count",
     "draw_problems",
     "interleave",
+    "other_operation",
     "parse_answer",
     "problem_in",
     "quotas",

@@ -20,3 +20,8 @@ OPERATIONS = {
     "sub": Operation("-", operator.sub, "the result of {a} minus {b}", "minus", commutes=False, larger_first=True),
     "mul": Operation("*", operator.mul, "the product of {a} and {b}", "times", commutes=True),
 }
+
+
+def other_operation(op: str) -> str:
+    """The one on which to see whether a probe or a repair transfers."""
+    return "sub" if op == "add" else "add"

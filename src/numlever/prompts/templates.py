@@ -35,15 +35,15 @@ _WORDINGS = (
 )
 
 
-def contrast(template: str) -> str:
+def other_template(template: str) -> str:
     """Another template, on which to see whether a probe or a repair transfers."""
     return "spaced" if template in ("question", "numprobe") else "question"
 
 
 def other_wordings(op: str, template: str) -> list[str]:
-    """Many ways to put an operation, none of which is `template` or its contrast."""
+    """Many ways to put an operation, none of which is `template` or its `other_template`."""
     example = Problem(1, 2, op)
-    tested = [fill(each, example)[0] for each in (template, contrast(template))]
+    tested = [fill(each, example)[0] for each in (template, other_template(template))]
     found = (wording.replace("{word}", OPERATIONS[op].word) for wording in _WORDINGS)
     return [wording for wording in found if fill(wording, example)[0] not in tested]
 

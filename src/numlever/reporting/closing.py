@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from numlever.reporting.words import Figure
+from numlever.reporting.words import Headline
 from numlever.runs import Results
 from numlever.settings import DEFAULT_MODEL, METHODS
 
@@ -23,7 +23,7 @@ def in_short(results: Results) -> list[str]:
     return [*_readable(figures), *_levers(figures), *_repaired(figures)]
 
 
-def _readable(figures: dict[str, Figure]) -> Iterator[str]:
+def _readable(figures: dict[str, Headline]) -> Iterator[str]:
     mapped = {name: figures[key] for name in _VARIABLES if (key := f"map.{name}.readable") in figures}
     if not mapped:
         return
@@ -39,27 +39,29 @@ def _readable(figures: dict[str, Figure]) -> Iterator[str]:
     yield f"Can be read: {'; '.join(found) or 'nothing'}." + _rest("Not clearly above chance", doubtful)
 
 
-def _levers(figures: dict[str, Figure]) -> Iterator[str]:
+def _levers(figures: dict[str, Headline]) -> Iterator[str]:
     judged = {name: figures[key] for name in _VARIABLES if (key := f"map.{name}.over_random") in figures}
     found, doubtful = [], []
     for name, gain in judged.items():
         own, random = (figures[f"map.{name}.{arm}"] for arm in ("steerable", "random"))
         if gain["setting"]["lever"]:
-            found.append(f"{_VARIABLES[name]} ({_brief(own)}, against {random['value']:.0%} at random)")
+            effect = {"magnitude": "larger minus smaller ", "correct": "fixes "}.get(name, "") + _brief(own)
+            kept = f", keeping {stay['value']:.0%}" if (stay := figures.get(f"map.{name}.kept")) else ""
+            found.append(f"{_VARIABLES[name]} ({effect}{kept}, against {random['value']:.0%} at random)")
         else:
             doubtful.append(_VARIABLES[name])
     if judged:
         yield f"Levers: {'; '.join(found) or 'none found'}." + _rest("Not shown to be one", doubtful)
 
 
-def _repaired(figures: dict[str, Figure]) -> Iterator[str]:
+def _repaired(figures: dict[str, Headline]) -> Iterator[str]:
     for method in (method for method in METHODS if f"repair.{method}.accuracy" in figures):
         plain, own, shown = (figures[f"repair.{name}.accuracy"]["value"] for name in ("plain", method, "fewshot"))
         name = "calculator, which does its arithmetic outside the model," if method == "calculator" else method
         gain = figures[f"repair.{method}.gain"]
         yield (
             f"Repair: {name} takes accuracy from {plain:.0%} to {own:.0%} (a change of {100 * gain['low']:+.0f} to "
-            f"{100 * gain['high']:+.0f} points); four worked examples give {shown:.0%}."
+            f"{100 * gain['high']:+.0f} points); four more worked examples give {shown:.0%}."
         )
 
 
@@ -70,21 +72,24 @@ def next_command(results: Results) -> str | None:
     """
     if not results.record["model"].get("by_name"):
         return None
-    model = results.record["model"]["name"]
-    if (answers := results.tables.get("repair_answers")) is not None:
+    model, settings = results.record["model"]["name"], results.record["settings"]
+    loading = ["--revision", settings["revision"]] if settings["revision"] else []
+    loading += ["--trust-remote-code"] if settings["trust_remote_code"] else []
+    answers = results.tables.get("repair_answers")
+    if answers is not None and not results.record["problems"]["own_wording"]:
         own = answers[answers["method"].isin(METHODS)]
         was, now = (own[name].eq(own["answer"]).fillna(False).astype(bool) for name in ("clean", "predicted"))
         if not (fixed := own[now & ~was]).empty:
             inside = fixed[fixed["method"] != "calculator"]
             method = (fixed if inside.empty else inside)["method"].mode()[0]
             problem, file = fixed[fixed["method"] == method]["problem"].iloc[0], f"repairs/{method}.safetensors"
-            return shlex.join(["numlever", "ask", problem, "--repair", str(results.folder / file)])
+            return shlex.join(["numlever", "ask", problem, "--repair", str(results.folder / file), *loading])
     if "map" in results.tables:
-        return shlex.join(["numlever", "repair", *([] if model == DEFAULT_MODEL else [model]), "--dry-run"])
+        return shlex.join(["numlever", "repair", *([] if model == DEFAULT_MODEL else [model]), *loading, "--dry-run"])
     return None
 
 
-def _brief(figure: Figure, metric: str | None = None) -> str:
+def _brief(figure: Headline, metric: str | None = None) -> str:
     value = f"{metric} {figure['value']:.2f}" if metric else f"{figure['value']:.0%}"
     return f"{value} at layer {figure['setting']['layer']}"
 

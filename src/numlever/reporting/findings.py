@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from numlever.catalogue import CONTRASTS, TARGETS
 from numlever.reporting.lever_findings import of_map, of_oracle, of_repairs
-from numlever.reporting.words import Figure, number, percent, where
+from numlever.reporting.words import Headline, number, percent, where
 from numlever.runs import Results
 
 PARTS = {"": "", "sub.": "Subtraction: "}
@@ -40,7 +40,7 @@ def findings(results: Results) -> list[str]:
     return sentences
 
 
-def _verdict(gain: Figure) -> str:
+def _verdict(gain: Headline) -> str:
     points = f"{100 * gain['value']:+.1f} points, {100 * gain['low']:+.1f} to {100 * gain['high']:+.1f}"
     if gain["low"] > 0:
         return f"That beats its random control ({points})."
@@ -49,14 +49,14 @@ def _verdict(gain: Figure) -> str:
     return f"That cannot be told from its random control ({points})."
 
 
-def _accuracy(figures: dict[str, Figure]) -> Iterator[str]:
+def _accuracy(figures: dict[str, Headline]) -> Iterator[str]:
     if "eval.accuracy" in figures:
         unparsed = figures["eval.unparsed"]
         tail = f" No answer could be read from {percent(unparsed)}." if unparsed["value"] else ""
         yield f"The model answers {percent(figures['eval.accuracy'])} of the problems correctly.{tail}"
 
 
-def _probes(figures: dict[str, Figure]) -> Iterator[str]:
+def _probes(figures: dict[str, Headline]) -> Iterator[str]:
     targets = dict.fromkeys(name[len("probe.") : name.rindex(".")] for name in figures if name.startswith("probe."))
     for target in targets:
         own = {
@@ -97,7 +97,7 @@ def _probes(figures: dict[str, Figure]) -> Iterator[str]:
             )
 
 
-def _patching(figures: dict[str, Figure]) -> Iterator[str]:
+def _patching(figures: dict[str, Headline]) -> Iterator[str]:
     if effect := figures.get("patch.median_effect"):
         yield (
             f"Of all cells, patching moves the answer most at {where(effect)}: by a median of {number(effect, 2)} "
@@ -106,7 +106,7 @@ def _patching(figures: dict[str, Figure]) -> Iterator[str]:
         )
 
 
-def _resizing(figures: dict[str, Figure]) -> Iterator[str]:
+def _resizing(figures: dict[str, Headline]) -> Iterator[str]:
     leads = {
         "magnitude.": "The magnitude direction",
         "magnitude.paper_": "With the paper's strength, it",
@@ -129,7 +129,7 @@ def _resizing(figures: dict[str, Figure]) -> Iterator[str]:
         yield text
 
 
-def _fixing(figures: dict[str, Figure]) -> Iterator[str]:
+def _fixing(figures: dict[str, Headline]) -> Iterator[str]:
     for name, lead in _METHODS.items():
         if overall := figures.get(f"steer.{name}.accuracy"):
             fixed, kept = (figures.get(f"steer.{name}.{metric}") for metric in ("fixed", "kept"))

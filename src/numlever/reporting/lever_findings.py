@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from numlever.reporting.words import CAUSES, Figure, number, percent, share, where
+from numlever.reporting.words import CAUSES, Headline, number, percent, share, where
 
 _WHOLE = {"magnitude": "The answer's magnitude", "correct": "Correctness"}
 _EFFECTS = {"magnitude": "gives a larger minus smaller of", "correct": "fixes"}
@@ -17,7 +17,7 @@ _REPAIRS = {
 }
 
 
-def of_oracle(figures: dict[str, Figure]) -> Iterator[str]:
+def of_oracle(figures: dict[str, Headline]) -> Iterator[str]:
     exact, formula = (figures.get(f"steer.oracle.alpha_min_{kind}") for kind in ("exact", "formula"))
     if exact and formula:
         yield (
@@ -34,7 +34,7 @@ def of_oracle(figures: dict[str, Figure]) -> Iterator[str]:
         )
 
 
-def of_map(figures: dict[str, Figure]) -> Iterator[str]:
+def of_map(figures: dict[str, Headline]) -> Iterator[str]:
     for name in (*_WHOLE, *_COLUMNS):
         own = {key.rpartition(".")[2]: figure for key, figure in figures.items() if key.startswith(f"map.{name}.")}
         if "readable" not in own:
@@ -63,7 +63,7 @@ def of_map(figures: dict[str, Figure]) -> Iterator[str]:
         yield f"At the first wrong digit of {next(iter(causes.values()))['n']:,} wrong answers: {listed}."
 
 
-def of_repairs(figures: dict[str, Figure]) -> Iterator[str]:
+def of_repairs(figures: dict[str, Headline]) -> Iterator[str]:
     if plain := figures.get("repair.plain.accuracy"):
         yield (
             f"Unrepaired, the model answers {percent(plain)} of the test problems correctly. Limited to digits and "

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-Figure = dict[str, Any]  # an entry of summary.json
+Headline = dict[str, Any]  # an entry of summary.json
 
 CAUSES = {
     "operand_misread": "an operand digit misread",
@@ -29,17 +29,17 @@ def column_name(place: int) -> str:
     return _PLACES[place] if place < len(_PLACES) else f"10^{place}"
 
 
-def share(figure: Figure) -> str:
+def share(figure: Headline) -> str:
     """For a mean of rates, which has no one count."""
     return f"{figure['value']:.1%} ({figure['low']:.1%} to {figure['high']:.1%})"
 
 
-def percent(figure: Figure) -> str:
+def percent(figure: Headline) -> str:
     count = round(figure["value"] * figure["n"])
     return f"{figure['value']:.1%} ({count:,} of {figure['n']:,}; {figure['low']:.1%} to {figure['high']:.1%})"
 
 
-def number(figure: Figure, places: int = 3) -> str:
+def number(figure: Headline, places: int = 3) -> str:
     if figure["low"] is None:
         return f"{figure['value']:.{places}f}"
     if figure["value"] > 0.9995 and figure["value"] < 1:
@@ -47,7 +47,7 @@ def number(figure: Figure, places: int = 3) -> str:
     return f"{figure['value']:.{places}f} ({figure['low']:.{places}f} to {figure['high']:.{places}f})"
 
 
-def where(figure: Figure) -> str:
+def where(figure: Headline) -> str:
     setting = figure["setting"]
     first, width = setting["layer"], setting.get("width", 1)
     text = f"layer {first}" if width == 1 else f"layers {first}–{first + width - 1}"

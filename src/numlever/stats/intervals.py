@@ -67,14 +67,26 @@ def mean_rate(hits: ArrayLike, groups: Sequence[Hashable], rows: Sequence[int]) 
     hits = np.asarray(hits, dtype=bool)
     if not len(hits):
         return UNMEASURED
-    found = mean_over_groups(hits, groups, rows)
+    found = _mean_over_groups(hits, groups, rows)
     assert found.value is not None
-    low, high = _wilson(found.value * len(hits), len(hits))
+    return _widened(found, *_wilson(found.value * len(hits), len(hits)))
+
+
+def mean_difference(first: ArrayLike, second: ArrayLike, groups: Sequence[Hashable], rows: Sequence[int]) -> Estimate:
+    """The same for `first - second`, and never narrower than `paired_difference` for all the cases."""
+    pooled = paired_difference(first, second)
+    if pooled.low is None or pooled.high is None:
+        return UNMEASURED
+    differences = np.asarray(first, dtype=float) - np.asarray(second, dtype=float)
+    return _widened(_mean_over_groups(differences, groups, rows), pooled.low, pooled.high)
+
+
+def _widened(found: Estimate, low: float, high: float) -> Estimate:
     ends = [end for end in (found.low, found.value, found.high) if end is not None]
-    return Estimate(found.value, min(low, *ends), max(high, *ends), len(hits))
+    return replace(found, low=min(low, *ends), high=max(high, *ends))
 
 
-def mean_over_groups(values: ArrayLike, groups: Sequence[Hashable], rows: Sequence[int]) -> Estimate:
+def _mean_over_groups(values: ArrayLike, groups: Sequence[Hashable], rows: Sequence[int]) -> Estimate:
     """The mean of each group's mean, with whole rows resampled."""
     number = {group: index for index, group in enumerate(dict.fromkeys(groups))}
     where = np.unique(rows, return_inverse=True)[1], np.array([number[group] for group in groups], dtype=int)

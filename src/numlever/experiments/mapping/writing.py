@@ -15,7 +15,7 @@ from numlever.experiments.mapping.reading import VARIABLES, Columns, record_by_c
 from numlever.experiments.mapping.verdict import judge
 from numlever.experiments.steps import lab_digit_tokens
 from numlever.levers import Lever
-from numlever.stats import Estimate, mean_over_groups, mean_rate
+from numlever.stats import Estimate, mean_difference, mean_rate
 
 ARMS = ("steerable", "random")
 STRENGTHS = (1.0, 2.0, 4.0)
@@ -101,7 +101,7 @@ def write_columns(lab: Lab, columns: Columns) -> dict[str, Setting]:
     levers = {variable: chosen[variable, "steerable"] for variable in test}
     for variable, cases in test.items():
         own, control = (scores.of(chosen[variable, arm], cases).astype(float) for arm in ARMS)
-        if judge(lab, variable, mean_over_groups(own - control, [c.slot for c in cases], [c.row for c in cases])):
+        if judge(lab, variable, mean_difference(own, control, [c.slot for c in cases], [c.row for c in cases])):
             _save(lab, columns, levers[variable])
     measure_controls(lab, columns, {v: (s.layer, s.strength, test[v]) for v, s in levers.items()})
     return levers

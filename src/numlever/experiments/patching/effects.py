@@ -46,6 +46,8 @@ class _Patched:
 
 def patch(lab: Lab) -> None:
     lab = lab.on(lab.problems, layers=grid_layers(lab.settings.layers, lab.model.n_layers, lab.brief))
+    if len(lab.layers) < lab.model.n_layers:
+        lab.note("patch", f"Only layers {', '.join(map(str, lab.layers))} are patched.")
     pairs = usable_pairs(lab)
     if not pairs:
         text = "Patching could not be measured: no problem has a parsed answer that differs from its donor's."

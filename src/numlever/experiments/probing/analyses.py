@@ -12,9 +12,9 @@ from numlever.experiments.probing.targets import magnitude_target
 from numlever.experiments.work import States
 from numlever.probes.mlp import fit_and_predict
 from numlever.problem_sets import choose_problems
-from numlever.problems import OPERATIONS, digit_count, draw_problems
+from numlever.problems import OPERATIONS, digit_count, draw_problems, other_operation
 from numlever.progress import track
-from numlever.prompts.templates import contrast
+from numlever.prompts.templates import other_template
 from numlever.runs import Arrays, digest
 from numlever.stats import Estimate, mean
 
@@ -127,15 +127,15 @@ def probe_partial_numbers(lab: Lab) -> None:
 
 def measure_transfer(lab: Lab, fits: list[Fit]) -> None:
     """The saved operand probes, unchanged, on another template and on another operation."""
-    settings, ops = lab.settings, {problem.op for problem in lab.problems}
+    settings = lab.settings
     own = [lab.problems[row] for row in lab.rows("test")]
-    other_op = "add" if "sub" in ops else "sub"
+    other_op = other_operation(lab.problems[0].op)
     lengths = sorted({problem.digits for problem in own if problem.digits > 1}) or [2]
     drawn = draw_problems(other_op, lengths, {"test": TRANSFER_ROWS}, settings.seed, settings.split_by)
-    other_template = contrast(settings.template)
+    template = other_template(settings.template)
     unworded = [replace(problem, question=None) for problem in own]
     conditions = {
-        f"template {other_template}": lab.on(unworded, template=other_template),
+        f"template {template}": lab.on(unworded, template=template),
         f"operation {other_op}": lab.on(drawn),
     }
     positions, layers = sorted({fit.position for fit in fits}), sorted({fit.layer for fit in fits})

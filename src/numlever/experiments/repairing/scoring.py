@@ -3,6 +3,7 @@
 import random
 import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,8 +18,8 @@ from numlever.experiments.steps import final_states
 from numlever.experiments.work import Answers
 from numlever.levers import Repair
 from numlever.model import Cell, writing_tokens
-from numlever.problems import Problem, draw_problems
-from numlever.prompts.templates import contrast
+from numlever.problems import Problem, draw_problems, other_operation
+from numlever.prompts.templates import other_template
 from numlever.stats import paired_difference, rate
 
 Plans = dict[str, tuple[Cell, np.ndarray]]  # each rung's edits, and the rows that get them
@@ -38,7 +39,7 @@ def score_ladder(lab: Lab, repairs: list[Repair], oracle: dict[str, float] | Non
     lab.headline("repair.format_given.accuracy", rate(formal))
     by_method = {repair.method: repair for repair in repairs}
     for method, own in right.items():
-        about = {"layers": list(fit.layers), "size": fit.size} if (fit := by_method.get(method)) else {}
+        about = _about(by_method[method]) if method in by_method else {}
         about |= {"oracle": {"told_answer": True}, "calculator": {"calculates_outside": True}}.get(method, {})
         for metric, estimate in fixing_metrics(right["plain"], own).items():
             if method != "plain" or metric == "accuracy":
@@ -46,7 +47,7 @@ def score_ladder(lab: Lab, repairs: list[Repair], oracle: dict[str, float] | Non
         if method != "plain":
             lab.headline(f"repair.{method}.gain", paired_difference(own, right["plain"]))
             lab.headline(f"repair.{method}.fixed_by_format", rate(formal[own & ~right["plain"]]))
-        if method in by_method and "fewshot" in right:
+        if method in by_method:
             lab.headline(f"repair.{method}.over_fewshot", paired_difference(own, right["fewshot"]))
         found = zip(rows, test.problems, answers["plain"].values, answers[method].values, strict=True)
         lab.record(
@@ -61,6 +62,11 @@ def score_ladder(lab: Lab, repairs: list[Repair], oracle: dict[str, float] | Non
         lab.headline("repair.gate.missed", rate(~plans[each.method][1]))
     for condition, other in ({} if lab.brief else _conditions(test)).items():
         _score(lab, condition, other, _plans(other, repairs, oracle))
+
+
+def _about(repair: Repair) -> dict[str, Any]:
+    fitting = {name: value for name, value in repair.settings.items() if name in ("steps", "wordings")}
+    return {"layers": list(repair.layers), "size": repair.size, **fitting}
 
 
 def _plans(lab: Lab, repairs: list[Repair], oracle: dict[str, float] | None) -> Plans:
@@ -139,8 +145,8 @@ def _conditions(test: Lab) -> dict[str, Lab]:
             return []
         return [problem for problem in found if problem.split == "test"]
 
-    template = contrast(settings.template)
-    other_op = "sub" if op == "add" else "add"
+    template = other_template(settings.template)
+    other_op = other_operation(op)
     conditions = {f"{n} digits": test.on(drawn(op, [n])) for n in (lengths[0] - 1, lengths[-1] + 1) if n > 1}
     unworded = [replace(problem, question=None) for problem in test.problems[:count]]
     conditions[f"template {template}"] = test.on(unworded, template=template)

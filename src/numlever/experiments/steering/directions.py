@@ -1,6 +1,6 @@
 """The directions that can be added, each made from the training split alone.
 
-A study gets one object for each, so that no trial of it runs twice.
+Those that several experiments use are made once, so that no trial of them runs twice.
 """
 
 from collections import Counter
