@@ -300,3 +300,13 @@ def test_a_later_part_of_a_study_says_which_problems_it_uses(on_adder):
     findings = on_adder("study", size="full", digits=None, n=30, op="mul", **small).findings
     assert "Patching draws on its own 30 problems, of 4 digits." in findings
     assert "Steering to fix draws on its own 30 problems, of 5 digits." in findings
+
+
+def test_each_length_gets_a_digit_probe_that_equals_a_run_on_that_length_alone(on_adder):
+    short, long = (numlever.data(digits=digits, n=400, split_by="a") for digits in (3, 4))
+    table = on_adder("probe", short + long, target="a").tables["probe_by_length"].query("kind == 'digits, one length'")
+    alone = [on_adder("probe", own, target="a").summary["probe.a.exact"] for own in (short, long)]
+    assert table[["value", "n", "layer"]].to_numpy().tolist() == [
+        [f["value"], f["n"], f["setting"]["layer"]] for f in alone
+    ]
+    assert table["value"].max() > 0

@@ -10,6 +10,7 @@ import torch
 
 import numlever
 from numlever import NumleverError, Problem, Result
+from numlever.experiments.work import pack
 from numlever.runs import UnitStore
 from numlever.runs.tables import frame, read_table, write_table
 
@@ -177,3 +178,9 @@ def test_a_newer_format_is_refused(study, tmp_path):
     (tmp_path / "run.json").write_text(json.dumps(study.record | {"format_version": 2}))
     with pytest.raises(NumleverError, match="Upgrade numlever"):
         numlever.report(tmp_path)
+
+
+def test_one_busy_row_does_not_make_every_unit_small():
+    lanes = np.array([90, *[2] * 100, 500])
+    assert [len(part) for part in pack(np.arange(102), lanes, 64, 100)] == [6, 50, 45, 1]
+    assert [part.tolist() for part in pack(np.arange(7)[::-1], np.ones(7), 6, 100)] == [[6, 5, 4, 3], [2, 1, 0]]

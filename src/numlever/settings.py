@@ -190,7 +190,7 @@ class Settings:
         "Layers in a window of magnitude steering. Default: 6; full: 6,5.",
     )
     search_rows: int | None = _setting(
-        None, "search", _whole(1), int, "The most validation rows in a search. Default: 40; full: all."
+        None, "search", _whole(1), int, "The most validation rows in a search. Default: by size."
     )
 
     method: tuple[str, ...] | None = _setting(

@@ -75,7 +75,7 @@ class _PartCost:
         self.cell = self.answer * (CELL_DEPTH * model.token + model.head)
         self.state_bytes = 4 * model.width * self.layers
         self.count = {split: sum(p.split == split for p in part.problems) for split in SPLITS}
-        self.search = min(self.count["val"], search_rows(self.settings) or self.n)
+        self.search = min(self.count["val"], search_rows(self.settings, part.brief) or self.n)
         self.test = min(self.count["test"], self.settings.test_rows or self.n)
 
     def steps(self) -> Iterator[Step]:
@@ -139,7 +139,7 @@ class _PartCost:
 
     def _map(self) -> Iterator[Step]:
         model, settings, n, layers, test = self.model, self.settings, self.n, self.layers, self.test
-        few, columns = settings.search_rows or writing.SEARCH_DIGITS[settings.size], self.answer - 2
+        few, columns = writing.search_digits(settings, self.part.brief), self.answer - 2
         seconds = n * self.answer * model.token / 2 + layers * (columns + 2) * 2 * self._fit(32)
         yield Step("map: read", n, int(layers * columns), seconds, n * self.answer * self.state_bytes)
         push, cells = 1.3 * model.token / 2 + model.head, 2 * layers * (len(writing.STRENGTHS) + writing.CURVE)

@@ -22,7 +22,7 @@ class Part:
     settings: Settings
     problems: list[Problem]
     prefix: str = ""
-    brief: bool = False  # in a quick study, where patching and repair take their smallest sizes
+    brief: bool = False  # in a quick study, where searches, patching and the repair take their smallest sizes
 
 
 def schedule(command: str, settings: Settings, given: Sequence[Problem] | None) -> list[Part]:

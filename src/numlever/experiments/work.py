@@ -172,13 +172,12 @@ class Work:
 
     def _compute(self, label: str, whole: Unit, rows: np.ndarray | None = None) -> list[tuple[str, np.ndarray]]:
         model, prompts, context = self.model, whole.prompts, self.context
-        lanes = max(int(np.count_nonzero(whole.wanted, axis=0).max(initial=0)), 1)
         row_bytes = 4 * model.d_model * len(whole.at) * len(whole.layers) + 1
-        size = max(min(max(UNIT_ROWS, model.batch // 4), model.batch // lanes, int(UNIT_BYTES // row_bytes)), 1)
+        most_rows = min(max(UNIT_ROWS, model.batch // 4), int(UNIT_BYTES // row_bytes))
         # Sorted, so that the rows of a unit have one length and the longest common beginnings.
         chosen = range(len(prompts)) if rows is None else rows.tolist()
         ordered = np.array(sorted(chosen, key=lambda row: (len(prompts[row]), prompts[row].ids)), dtype=int)
-        parts = np.array_split(ordered, -(-len(ordered) // size)) if len(ordered) else []
+        parts = pack(ordered, np.maximum(np.count_nonzero(whole.wanted, axis=0), 1), most_rows, model.batch)
         shards = [(whole.take(shard).key(context), shard) for shard in parts]
         missing = {key: shard for key, shard in shards if not self.store.has(key)}
         with track(label, sum(map(len, missing.values())), quiet=self.quiet) as advance:
@@ -187,3 +186,19 @@ class Work:
                 advance(len(missing[key]))
         self.batches.update(int(self.store.part(key, "batch")[0]) for key, _ in shards)
         return shards
+
+
+def pack(rows: np.ndarray, lanes: np.ndarray, most_rows: int, most_lanes: int) -> list[np.ndarray]:
+    """Cuts `rows` into runs within both limits, or single rows; as evenly as that many runs allow."""
+
+    def runs(row_limit: int, lane_limit: int) -> list[np.ndarray]:
+        parts, first, totals = [], 0, np.concatenate([[0], np.cumsum(lanes[rows])])
+        while first < len(rows):
+            end = min(int(np.searchsorted(totals, totals[first] + lane_limit, "right")) - 1, first + row_limit)
+            parts.append(rows[first : max(end, first + 1)])
+            first += len(parts[-1])
+        return parts
+
+    fullest = runs(most_rows, most_lanes)
+    even = runs(min(most_rows, -(-len(rows) // len(fullest))), most_lanes) if fullest else []
+    return even if len(even) == len(fullest) else fullest

@@ -50,7 +50,11 @@ def of_map(figures: dict[str, Headline]) -> Iterator[str]:
             effect = _EFFECTS.get(name, "gives the digit that should follow for")
             text += f". Steering it at {where(own['steerable'])} {effect} {share(own['steerable'])}"
             text += f" and keeps {own['kept']['value']:.1%}" if "kept" in own else ""
-            text += f", a random edit {own['random']['value']:.1%}: "
+            text += f", the best random edit {own['random']['value']:.1%}"
+            text += (
+                f" (one of that layer and norm {own['random_matched']['value']:.1%})" if "random_matched" in own else ""
+            )
+            text += ": "
             text += "a lever" if own["over_random"]["setting"]["lever"] else "not shown to be a lever"
             if own["over_random"]["setting"]["lever"] and {"donor", "others_stay"} <= own.keys():
                 text += f". A donor's value works for {own['donor']['value']:.1%}"

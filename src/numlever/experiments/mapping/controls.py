@@ -14,7 +14,7 @@ from numlever.experiments.steps import lab_digit_tokens
 from numlever.problems import QUANTITIES, Slot
 from numlever.stats import rate
 
-CASES = {"quick": 100, "full": 1000}
+CASES = {"brief": 30, "quick": 100, "full": 1000}
 DONORS_TRIED = 2000
 
 
@@ -27,7 +27,7 @@ def measure_controls(lab: Lab, columns: Columns, levers: dict[str, tuple[int, fl
     """
     digits, pushes, plans = lab_digit_tokens(lab) or [], [], {}
     for variable, (layer, strength, cases) in levers.items():
-        cases = cases[: CASES[lab.settings.size]]
+        cases = cases[: CASES["brief" if lab.brief else lab.settings.size]]
         later = [case for case in cases if case.slot.column]
         donated = list(_donations(lab, columns, layer, cases))
         plans[variable] = later, donated

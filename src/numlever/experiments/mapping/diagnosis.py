@@ -16,6 +16,7 @@ from numlever.stats import rate
 
 CAUSES = ("operand_misread", "carry_wrong", "length_wrong", "sum_wrong", "not_a_number", "unprobed")
 RIGHT = "right"
+BRIEF_ROWS = 40  # that the truth is written into
 _BARE_NUMBER = re.compile(r"\d+(?!\d|\s*[-+*×=]|[.,]\d)")
 
 
@@ -41,7 +42,8 @@ def diagnose(lab: Lab, columns: Columns, levers: dict[str, Setting]) -> None:
         if not right:
             for cause, share in shares.items():
                 lab.headline(f"map.cause.{cause}", share)
-    _write_truth(lab, columns, levers, [each for each in found if each.cause != "not_a_number"])
+    numbers = [each for each in found if each.cause != "not_a_number"]
+    _write_truth(lab, columns, levers, numbers[: BRIEF_ROWS if lab.brief else None])
 
 
 def _diagnosis(lab: Lab, columns: Columns, row: int) -> Diagnosis | None:

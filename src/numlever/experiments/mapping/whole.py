@@ -18,6 +18,7 @@ from numlever.experiments.steering.trials import Search, Trial, Trials, best_of,
 from numlever.stats import Estimate, paired_difference, rate
 
 CURVE = 2  # times as many test rows as the search had
+BRIEF_CURVE = 20  # rows
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def _read(lab: Lab, name: str, whole: Whole) -> None:
 
 def _steer(lab: Lab, searches: dict[tuple[str, str], Search]) -> None:
     validation, test = Trials.of(lab, "val"), Trials.of(lab, "test")
-    few, chosen, curves = Trials.of(lab, "test", CURVE * len(validation.rows)), {}, {}
+    few, chosen, curves = Trials.of(lab, "test", BRIEF_CURVE if lab.brief else CURVE * len(validation.rows)), {}, {}
     found = search(validation, list(searches.values()), fixing.COARSE_LAYERS)
     for key, each in searches.items():
         chosen[key] = found[each]

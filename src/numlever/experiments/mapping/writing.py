@@ -15,11 +15,12 @@ from numlever.experiments.mapping.reading import VARIABLES, Columns, record_by_c
 from numlever.experiments.mapping.verdict import judge
 from numlever.experiments.steps import lab_digit_tokens
 from numlever.levers import Lever
+from numlever.settings import Settings
 from numlever.stats import Estimate, mean_difference, mean_rate
 
 ARMS = ("steerable", "random")
 STRENGTHS = (1.0, 2.0, 4.0)
-SEARCH_DIGITS = {"quick": 20, "full": 100}  # for each variable, at every layer and strength
+SEARCH_DIGITS = {"brief": 10, "quick": 20, "full": 100}  # for each variable, at every layer and strength
 FINALISTS = 2  # layers that get a closer look
 CLOSER_LOOK = 4  # times as many digits
 CURVE = 2  # times as many test digits, at every layer
@@ -66,10 +67,14 @@ class _Scores:
         return noise_like(vector, *seed_of(self.lab, case.row, case.slot), 1) if setting.arm == "random" else vector
 
 
+def search_digits(settings: Settings, brief: bool) -> int:
+    return settings.search_rows or SEARCH_DIGITS["brief" if brief else settings.size]
+
+
 def write_columns(lab: Lab, columns: Columns) -> dict[str, Setting]:
     """Returns the setting that validation chose for each variable that could be steered."""
     settings, scores = lab.settings, _Scores(lab, columns, {})
-    few, enough = settings.search_rows or SEARCH_DIGITS[settings.size], TEST_DIGITS[settings.size]
+    few, enough = search_digits(settings, lab.brief), TEST_DIGITS[settings.size]
     val_cases = draw_cases(lab, columns, lab.rows("val", enough))
     test_cases = draw_cases(lab, columns, lab.rows("test", settings.test_rows))
     val, test, chains = {}, {}, {}
@@ -87,6 +92,9 @@ def write_columns(lab: Lab, columns: Columns) -> dict[str, Setting]:
     curves, chosen = _search(scores, val, few)
     wanted = {setting: test[setting.variable][: CURVE * few] for curve in curves.values() for setting in curve}
     wanted |= {setting: test[variable] + chains[variable] for (variable, _), setting in chosen.items()}
+    levers = {variable: chosen[variable, "steerable"] for variable in test}
+    matched = {variable: setting._replace(arm="random") for variable, setting in levers.items()}
+    wanted |= {setting: test[variable] + chains[variable] for variable, setting in matched.items()}
     scores.run("Steering test digits", wanted)
 
     for (variable, arm), best in chosen.items():
@@ -98,8 +106,8 @@ def write_columns(lab: Lab, columns: Columns) -> dict[str, Setting]:
         )
         pairs = [(case.slot, case.row) for case in wanted[best]]
         record_by_column(lab, variable, arm, best.layer, pairs, scores.of(best, wanted[best]))
-    levers = {variable: chosen[variable, "steerable"] for variable in test}
     for variable, cases in test.items():
+        lab.headline(f"map.{variable}.random_matched", scores.estimate(matched[variable], cases))
         own, control = (scores.of(chosen[variable, arm], cases).astype(float) for arm in ARMS)
         if judge(lab, variable, mean_difference(own, control, [c.slot for c in cases], [c.row for c in cases])):
             _save(lab, columns, levers[variable])

@@ -10,7 +10,7 @@ from numlever.experiments.work import Answers, Work
 from numlever.model import Cell, Replace
 from numlever.prompts import Prompt
 
-BRIEF_LAYERS = 4
+BRIEF_LAYERS = 3
 
 
 def grid_layers(given: tuple[int, ...] | None, n_layers: int, brief: bool) -> list[int]:

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from numlever.experiments.lab import Lab, estimate_rows
-from numlever.experiments.probing.fitting import VERSION, Fit, score
+from numlever.experiments.probing.fitting import VERSION, Fit, fit_layer, score
 from numlever.experiments.probing.scan import Reading, comparison_rows, record_probes, scan
 from numlever.experiments.probing.targets import magnitude_target
 from numlever.experiments.work import States
+from numlever.probes import Digits
 from numlever.probes.mlp import fit_and_predict
 from numlever.problem_sets import choose_problems
 from numlever.problems import OPERATIONS, digit_count, draw_problems, other_operation
@@ -45,6 +46,27 @@ def record_by_length(lab: Lab, fit: Fit) -> None:
         own = target.lengths[test] == length
         metrics = target.code.metrics(fit.outputs[own], target.truth[test][own], target.lengths[test][own])
         rows += estimate_rows(metrics, **keys, digits=int(length))
+    lab.record("probe_by_length", rows)
+
+
+def read_each_length(lab: Lab, states: States, pooled: Fit) -> None:
+    """A digit probe of its own for each length. One probe for all must also tell which token holds which place."""
+    whole, rows = pooled.target, []
+    lengths = np.unique(whole.lengths).tolist()
+    values = np.array(whole.values, dtype=object)
+    own = (replace(whole, code=Digits(n), values=np.where(whole.lengths == n, values, None).tolist()) for n in lengths)
+    targets = [target for target in own if not target.fault()]
+    if len(lengths) == 1 or not targets:
+        return
+    layers = []
+    with track(f"Reading {whole.name} at each length", len(lab.layers), quiet=lab.work.quiet) as advance:
+        for layer in lab.layers:
+            layers.append(fit_layer(lab, states, layer, pooled.position, targets))
+            advance(1)
+    for fits in zip(*layers, strict=True):
+        best = max(fits, key=lambda fit: fit.merit)
+        keys = {"target": whole.name, "kind": "digits, one length", "position": best.position, "layer": best.layer}
+        rows += estimate_rows(best.metrics(), **keys, digits=int(whole.lengths[best.target.present][0]))
     lab.record("probe_by_length", rows)
 
 

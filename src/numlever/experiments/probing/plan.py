@@ -61,6 +61,8 @@ def probe(lab: Lab) -> None:
     for target, reading in readings.items():
         if isinstance(target.code, Binary):
             audit(lab, states, reading)
+        elif target.code.kind == "digits":
+            analyses.read_each_length(lab, states, reading.best)
     if set(OPERANDS) <= set(magnitudes) and needs_answers(lab.settings):
         analyses.calculate_from_probes(lab, magnitudes["a"], magnitudes["b"])
     if "mlp" in extras:

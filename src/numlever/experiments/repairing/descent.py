@@ -21,7 +21,7 @@ from numlever.settings import Settings
 VERSION = 1  # raise it whenever a change here could change a stored unit
 BATCH = 16
 STEPS_IN_A_UNIT = 20
-BRIEF_STEPS = 30
+BRIEF_STEPS = 16
 WARM_UP = 0.05  # of the steps
 MOST_PARAMETERS = 0.002  # as a share of the model's
 HIGHEST_RANK = 64

@@ -15,7 +15,7 @@ from numlever.model import Add, Cell
 from numlever.problems import SPLITS
 from numlever.settings import Settings
 
-QUICK_SEARCH_ROWS = 40
+SEARCH_ROWS = {"brief": 24, "quick": 40, "full": None}
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,9 @@ class Trials:
     @classmethod
     def of(cls, lab: Lab, split: str, most: int | None = None) -> "Trials":
         """On all the rows that a search or a test may use, or on the first `most` of them."""
-        rows = lab.rows(split, search_rows(lab.settings) if split == "val" else lab.settings.test_rows)[:most]
+        rows = lab.rows(split, search_rows(lab.settings, lab.brief) if split == "val" else lab.settings.test_rows)[
+            :most
+        ]
         return lab.once((cls, *rows), lambda: cls(lab, rows))
 
     def run(self, label: str, trials: Sequence[Trial]) -> None:
@@ -126,9 +128,9 @@ class Search:
         return [Trial(self.direction, layer, self.width, *each) for each in self.strengths for layer in starts]
 
 
-def search_rows(settings: Settings) -> int | None:
+def search_rows(settings: Settings, brief: bool) -> int | None:
     """The most validation rows in a search."""
-    usual = None if settings.size == "full" else QUICK_SEARCH_ROWS
+    usual = SEARCH_ROWS["brief" if brief else settings.size]
     return settings.search_rows or min(filter(None, (settings.test_rows, usual)), default=None)
 
 

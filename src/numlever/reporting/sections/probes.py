@@ -112,7 +112,8 @@ def _exact(table: pd.DataFrame, tables: Tables) -> Iterator[Figure]:
     yield Figure(
         "Reading an operand exactly",
         "One ten-way probe for each digit, or one that reads it as an angle. A number counts only if every digit is "
-        f"right, and only values that never occur in training are scored: {counted(table)} test problems.",
+        "right. With mixed lengths, one probe serves all; “one length” is a probe and a layer for that length alone. "
+        f"Only values that never occur in training are scored: {counted(table)} test problems.",
         "probes",
         panels,
     )
