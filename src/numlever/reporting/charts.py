@@ -80,7 +80,7 @@ def lines(
         ),
         color=alt.Color(f"{series}:N", scale=alt.Scale(domain=own + greys, range=colours), legend=legend),
     )
-    axis = alt.Axis(format=SHARE) if share else alt.Axis(format="~g", tickCount=5)
+    axis = alt.Axis(format=SHARE) if share else alt.Axis(format=".6~g", tickCount=5)
     y = alt.Y("value:Q", title=y_title, scale=alt.Scale(**limits), axis=axis)
     spread = base.mark_area(opacity=0.14) if table[x].nunique() > 1 else base.mark_rule()
     band = spread.encode(y=alt.Y("low:Q", title=y_title), y2="high:Q")
@@ -138,7 +138,7 @@ def heat(table: pd.DataFrame, title: str, y: str, legend: str, x: str = "layer",
         color=alt.Color(
             "value:Q",
             scale=alt.Scale(**{"scheme": "viridis", "clamp": True, **scale}),
-            legend=alt.Legend(title=legend, orient="bottom", format="~g"),
+            legend=alt.Legend(title=legend, orient="bottom", format=".6~g"),
         ),
         tooltip=_tooltip(table, [y, x]),
     )

@@ -26,7 +26,11 @@ _PLACES = ("units", "tens", "hundreds", "thousands")
 
 
 def column_name(place: int) -> str:
-    return _PLACES[place] if place < len(_PLACES) else f"10^{place}"
+    return (
+        _PLACES[place]
+        if place < len(_PLACES)
+        else "10" + str(place).translate(str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹"))
+    )
 
 
 def share(figure: Headline) -> str:

@@ -97,7 +97,7 @@ def fit_by_descent(lab: Lab, method: str) -> Repair:
         _start(lab, method, len(layers)),
     )
     if lab.brief and not lab.settings.fit_steps:
-        lab.note("repair", f"A quick study fits {method} for {steps} steps; `numlever repair` takes {recipe.steps}.")
+        lab.note("repair", f"A quick study fits {method} for {steps} steps; the repair command takes {recipe.steps}.")
     warm = max(round(WARM_UP * steps), 1)
     rates = [recipe.rate * min((step + 1) / warm, (steps - step) / (steps - warm + 1)) for step in range(steps)]
 

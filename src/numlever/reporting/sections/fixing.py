@@ -48,7 +48,7 @@ def figures(tables: Tables) -> Iterator[Figure]:
         yield Figure(
             "The oracle, by strength",
             "The right token's unembedding row is added to the last block's output at every step. It is told the "
-            "answer, so this is a ceiling and not a repair. Test problems.",
+            f"answer, so this is a ceiling and not a repair. {wrong} wrong and {right} right answers.",
             "fixing",
             [lines(curve, "Oracle (told the answer)", "strength", "metric", "share", share=True, log="x")],
         )
@@ -56,7 +56,7 @@ def figures(tables: Tables) -> Iterator[Figure]:
     yield Figure(
         "The search",
         "What each direction does by layer, on the validation problems. These figures chose the settings above, so "
-        "their peaks are flattered by the choice.",
+        f"their peaks are flattered by the choice. {counted(searched)} answers behind a point.",
         "fixing",
         [panel for name, own in searched.groupby("direction", sort=False) for panel in _by_layer(str(name), own)],
     )

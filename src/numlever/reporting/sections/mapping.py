@@ -67,7 +67,7 @@ def _causes(table: pd.DataFrame) -> Figure:
 
 
 def _truth(table: pd.DataFrame) -> Figure:
-    table = table[table["metric"].isin(["fixed", "kept"])]
+    units = {"that digit right afterwards": ["digit_fixed", "digit_kept"], "whole answer right": ["fixed", "kept"]}
     order = [*CAUSES, "right"]
     table = table.sort_values("cause", key=lambda causes: causes.map(order.index), kind="stable").assign(
         group=lambda t: t["cause"].map(CAUSES | {"right": "was right (share kept)"}),
@@ -80,8 +80,9 @@ def _truth(table: pd.DataFrame) -> Figure:
         f"{counted(table)} answers in a bar.",
         "truth_written",
         [
-            ranges(own, f"True {ROWS[name][0].lower()}", "group", "whole answers right afterwards", series="arm")
+            ranges(own, f"True {ROWS[name][0].lower()}", "group", unit, series="arm")
+            for unit, metrics in units.items()
             for name in ROWS
-            if not (own := table[table["written"] == name]).empty
+            if not (own := table[table["written"].eq(name) & table["metric"].isin(metrics)]).empty
         ],
     )

@@ -7,7 +7,7 @@ import pandas as pd
 from numlever.reporting.charts import Figure, Tables, counted, heat, lines, ranges
 from numlever.reporting.words import column_name
 
-_KINDS = {"formula": "the post's formula", "exact": "exact"}
+_KINDS = {"formula": "By the post's formula", "exact": "Exact"}
 
 
 def figures(tables: Tables) -> Iterator[Figure]:
@@ -21,9 +21,9 @@ def figures(tables: Tables) -> Iterator[Figure]:
         yield Figure(
             "The least strength that flips a wrong step (α_min)",
             "Teacher-forced, on test problems. The post's formula leaves out the final norm and every rival but the "
-            f"first; the exact value is found on the real head. {counted(flips)} wrong steps in a bar.",
+            f"first; the exact value is found on the real head. {counted(flips)} wrong steps in a bar. The scales differ.",
             "flips",
-            [ranges(flips, "Median α_min", "step", "strength", series="kind", share=False)],
+            [ranges(own, str(kind), "step", "median strength", share=False) for kind, own in flips.groupby("kind")],
         )
     if "digit_logits" in tables:
         yield from _before_and_after(tables["digit_logits"].query("method in ('plain', 'oracle')"))

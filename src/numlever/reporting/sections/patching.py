@@ -33,13 +33,18 @@ def figures(tables: Tables) -> Iterator[Figure]:
     if "place_value" in metrics:
         expected = metrics["place_value"].query("layer == @layer")
         measured = grid[grid["layer"].eq(layer) & grid["position"].isin(expected["position"])]
-        names = {"mean_effect": "measured", "place_value": "place value alone"}
-        shown = pd.concat([measured.query("metric == 'mean_effect'"), expected]).replace({"metric": names})
+        names = {
+            "median_effect": "measured, median",
+            "mean_effect": "measured, mean",
+            "place_value": "place value, mean",
+        }
+        shown = pd.concat([measured[measured["metric"].str.endswith("_effect")], expected]).replace({"metric": names})
         yield Figure(
             "Against place value",
-            "If a patch changed only its own digit and the model calculated exactly, the bars would be equal.",
+            "If a patch changed only its own digit and the model calculated exactly, the two means would be equal. "
+            f"A few answers of the wrong length can rule a mean. {counted(expected)} problems.",
             "patch",
-            [ranges(shown, f"Layer {layer}", "position", "mean effect", series="metric", share=False)],
+            [ranges(shown, f"Layer {layer}", "position", "effect", series="metric", share=False)],
         )
     yield Figure(
         f"One problem, digit by digit, at layer {layer}",

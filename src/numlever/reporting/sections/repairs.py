@@ -52,7 +52,7 @@ def figures(tables: Tables) -> Iterator[Figure]:
         )
     if "repair_gate" in tables:
         yield _gate(tables["repair_gate"])
-    if "repair_losses" in tables:
+    if "repair_losses" in tables and tables["repair_losses"]["method"].duplicated().any():
         losses = tables["repair_losses"].assign(low=float("nan"), high=float("nan"))
         how = "Each point is the mean over up to 20 steps. A curve that still falls would gain from more --fit-steps."
         yield Figure(
