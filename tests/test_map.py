@@ -264,3 +264,8 @@ def test_other_tokenizers_skip_what_has_no_meaning_and_run_the_rest(style):
     assert result.summary["steer.oracle.fixed"]["value"] > 0.7
     assert None not in (result.summary[name]["value"] for name in ("probe.a.r2", "repair.constant.accuracy"))
     assert numlever.ask("1234 + 5678", model, **small).summary["edited"]["correct"]
+
+
+def test_a_new_value_that_changes_the_carry_out_contradicts_the_digits_before_it():
+    units = Slot("a_digit", 0)
+    assert [new for new in range(10) if units.keeps_higher_digits(numlever.Problem(21, 36), new)] == [0, 1, 2, 3]

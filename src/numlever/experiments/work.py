@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from numlever.model import Cell, Model, StopRule
+from numlever.model.batching import FEWEST_TOKENS
 from numlever.progress import track
 from numlever.prompts import Prompt
 from numlever.runs import Arrays, UnitStore, digest
@@ -173,7 +174,10 @@ class Work:
     def _compute(self, label: str, whole: Unit, rows: np.ndarray | None = None) -> list[tuple[str, np.ndarray]]:
         model, prompts, context = self.model, whole.prompts, self.context
         row_bytes = 4 * model.d_model * len(whole.at) * len(whole.layers) + 1
-        most_rows = min(max(UNIT_ROWS, model.batch // 4), int(UNIT_BYTES // row_bytes))
+        # Unlike cells, rows share no cache, so a unit takes fewer long ones.
+        tokens = max([FEWEST_TOKENS, *map(len, prompts)])
+        most_rows = max(UNIT_ROWS, model.batch // 4) * FEWEST_TOKENS // tokens
+        most_rows = max(min(most_rows, int(UNIT_BYTES // row_bytes)), 1)
         # Sorted, so that the rows of a unit have one length and the longest common beginnings.
         chosen = range(len(prompts)) if rows is None else rows.tolist()
         ordered = np.array(sorted(chosen, key=lambda row: (len(prompts[row]), prompts[row].ids)), dtype=int)

@@ -38,16 +38,24 @@ class Slot:
 
         None if the answer would then have another length, so that the step would belong to another column.
         """
+        answer = self._answer_if(problem, new)
+        return self._digit(answer) if answer >= 0 and digit_count(answer) == digit_count(problem.answer) else None
+
+    def keeps_higher_digits(self, problem: Problem, new: int) -> bool:
+        """Whether the digits that are written before this column's would still be right if the value were `new`."""
+        above = 10 ** (self.column + 1)
+        return self._answer_if(problem, new) // above == problem.answer // above
+
+    def _answer_if(self, problem: Problem, new: int) -> int:
         old, apply = self.value(problem), OPERATIONS[problem.op].apply
         assert old is not None
         change = (new - old) * 10**self.column
-        answer = {
+        return {
             "a_digit": apply(problem.a + change, problem.b),
             "b_digit": apply(problem.a, problem.b + change),
             "carry": apply(problem.answer, change),
             "answer_digit": problem.answer + change,
         }[self.quantity]
-        return self._digit(answer) if answer >= 0 and digit_count(answer) == digit_count(problem.answer) else None
 
     def is_chained(self, problem: Problem) -> bool:
         """Whether this carry depends on more than the column below: that sums to 9, or its digits cancel."""

@@ -50,7 +50,7 @@ def of_map(figures: dict[str, Headline]) -> Iterator[str]:
             effect = _EFFECTS.get(name, "gives the digit that should follow for")
             text += f". Steering it at {where(own['steerable'])} {effect} {share(own['steerable'])}"
             text += f" and keeps {own['kept']['value']:.1%}" if "kept" in own else ""
-            text += f", the best random edit {own['random']['value']:.1%}"
+            text += f", a random edit with the same search {own['random']['value']:.1%}"
             text += (
                 f" (one of that layer and norm {own['random_matched']['value']:.1%})" if "random_matched" in own else ""
             )

@@ -107,6 +107,8 @@ def write_columns(lab: Lab, columns: Columns) -> dict[str, Setting]:
         pairs = [(case.slot, case.row) for case in wanted[best]]
         record_by_column(lab, variable, arm, best.layer, pairs, scores.of(best, wanted[best]))
     for variable, cases in test.items():
+        consistent = [case for case in cases if case.slot.keeps_higher_digits(lab.problems[case.row], case.new)]
+        lab.headline(f"map.{variable}.steerable_consistent", scores.estimate(levers[variable], consistent))
         lab.headline(f"map.{variable}.random_matched", scores.estimate(matched[variable], cases))
         own, control = (scores.of(chosen[variable, arm], cases).astype(float) for arm in ARMS)
         if judge(lab, variable, mean_difference(own, control, [c.slot for c in cases], [c.row for c in cases])):
