@@ -43,7 +43,7 @@ def diagnose(lab: Lab, columns: Columns, levers: dict[str, Setting]) -> None:
             for cause, share in shares.items():
                 lab.headline(f"map.cause.{cause}", share)
     numbers = [each for each in found if each.cause != "not_a_number"]
-    _write_truth(lab, columns, levers, numbers[: BRIEF_ROWS if lab.brief else None])
+    _write_truth(lab, columns, levers, numbers[: BRIEF_ROWS if lab.brief and not lab.settings.n else None])
 
 
 def _diagnosis(lab: Lab, columns: Columns, row: int) -> Diagnosis | None:
