@@ -59,6 +59,8 @@ def of_map(figures: dict[str, Headline]) -> Iterator[str]:
             if own["over_random"]["setting"]["lever"] and {"donor", "others_stay"} <= own.keys():
                 text += f". A donor's value works for {own['donor']['value']:.1%}"
                 text += f", and later digits stay for {own['others_stay']['value']:.1%}"
+                if (copied := own.get("donor_copied")) and copied["value"] > own["donor"]["value"]:
+                    text += f". The donor's answer is copied more often ({copied['value']:.1%}), so it is not specific"
         yield text + "."
     if causes := {
         words: figures[f"map.cause.{name}"] for name, words in CAUSES.items() if f"map.cause.{name}" in figures

@@ -53,8 +53,8 @@ def read_each_length(lab: Lab, states: States, pooled: Fit) -> None:
     """A digit probe of its own for each length. One probe for all must also tell which token holds which place."""
     whole, rows = pooled.target, []
     lengths = np.unique(whole.lengths).tolist()
-    values = np.array(whole.values, dtype=object)
-    own = (replace(whole, code=Digits(n), values=np.where(whole.lengths == n, values, None).tolist()) for n in lengths)
+    pairs = list(zip(whole.values, whole.lengths, strict=True))
+    own = (replace(whole, code=Digits(n), values=[v if length == n else None for v, length in pairs]) for n in lengths)
     targets = [target for target in own if not target.fault()]
     if len(lengths) == 1 or not targets:
         return
