@@ -298,8 +298,8 @@ def test_answers_that_cannot_fit_the_token_limit_are_explained(on_adder):
 def test_a_later_part_of_a_study_says_which_problems_it_uses(on_adder):
     small = {"direction": "oracle", "analysis": "none", "experiments": "patch,steer"}
     findings = on_adder("study", size="full", digits=None, n=30, op="mul", **small).findings
-    assert "Patching draws on its own 30 problems, of 4 digits." in findings
-    assert "Steering to fix draws on its own 30 problems, of 5 digits." in findings
+    assert "Patching draws its own problems, of 4 digits." in findings
+    assert "Steering to fix draws its own problems, of 5 digits." in findings
 
 
 def test_each_length_gets_a_digit_probe_that_equals_a_run_on_that_length_alone(on_adder):

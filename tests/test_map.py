@@ -144,7 +144,8 @@ def test_the_saved_lever_is_the_difference_of_means_and_steers_as_the_map_says(s
     assert np.mean(hits) > 0.6
 
 
-def test_the_diagnosis_finds_each_first_wrong_digit_and_the_truth_is_written_there(study, adder, words):
+def test_the_diagnosis_finds_each_first_wrong_digit_and_the_truth_is_written_there(on_adder, adder, words):
+    study = on_adder("map")
     found = study.tables["diagnoses"].query("not right").merge(study.tables["answers"], on="row")
     assert len(found) == (~study.tables["answers"].query("split == 'test'")["correct"]).sum()
     for row in found.itertuples():

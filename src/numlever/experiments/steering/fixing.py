@@ -78,8 +78,11 @@ def steer_to_fix(lab: Lab, names: Sequence[str]) -> None:
 def _searches(lab: Lab, name: str, names: Sequence[str], control: Direction) -> dict[Arm, Search]:
     size, merit = lab.settings.size, fixed_then_kept
     if name == "oracle":
-        falling = strengths(lab, ORACLE[size], ORACLE_RELATIVE)[::-1]  # a ceiling, so ties go to the greatest
         own, noise = directions.oracle(lab)
+        scales, top = Trials.of(lab, "val").scales, own.layers[0]
+        tried = strengths(lab, ORACLE[size], ORACLE_RELATIVE)
+        sizes = {each: scales.size(Trial(own, top, 1, *each), top) for each in tried}
+        falling = tuple(sorted(sizes, key=lambda each: -sizes[each]))  # a ceiling, so ties go to the greatest
         return {(name, "direction"): Search(own, falling, merit), (name, "random"): Search(noise, falling, merit)}
     tried = strengths(lab, (), RELATIVE[size])  # the post gives these no absolute strength
     if not tried:
