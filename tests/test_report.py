@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import numlever
+from numlever.reporting.charts import heat
 
 HOSTILE = "</script><img src=x onerror=alert(1)>"
 
@@ -42,6 +43,11 @@ def test_every_chart_of_a_full_study_draws(browser, full_study):
     assert "".join(page.locator("#explorer-tokens span").all_inner_texts()) == shown
     assert page.locator("#findings li").all_inner_texts() == full_study.findings
     assert page.locator("section").count() == 12
+
+
+def test_an_error_that_rounds_to_zero_stays_on_a_logarithmic_scale():
+    table = pd.DataFrame({"layer": [0, 1], "position": "last", "value": [1e-14, 0.3]})
+    assert [row["value"] for row in heat(table, "", "position", "", type="log")["data"]["values"]] == [1e-8, 0.3]
 
 
 def test_a_narrow_screen(browser, study):

@@ -17,6 +17,7 @@ GREYS = ("#666666", "#999999", "#333333")
 DASHES = ([5, 3], [1.5, 2.5], [8, 2, 2, 2])
 SHARE = ".0%"
 HEIGHT = 210
+LOG_FLOOR = 1e-8  # a chart keeps nine decimals, and a logarithmic scale has no 0
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def lines(
     """`value` against `x`, with its interval as a band. `log` names the logarithmic axes; values under
     `floor` are drawn at it."""
     table = table.dropna(subset="value")
-    table = table[table["value"] > 0] if "y" in log else table
+    table = table.assign(value=table["value"].clip(lower=LOG_FLOOR)) if "y" in log else table
     names = list(dict.fromkeys(table[series]))
     own, greys = [n for n in names if n not in controls], [n for n in names if n in controls]
     colours = [COLOURS[i % len(COLOURS)] for i in range(len(own))] + list(GREYS[: len(greys)])
@@ -88,7 +89,7 @@ def lines(
     dash = alt.StrokeDash(f"{series}:N", scale=alt.Scale(domain=own + greys, range=dashes), legend=legend)
     line = base.mark_line(strokeWidth=1.8).encode(y=y, strokeDash=dash)
     dots = base.mark_circle(size=14, opacity=1).encode(y=y, tooltip=_tooltip(table, [series, x]))
-    has_band = (table["low"] > 0).any() if "y" in log else table["low"].notna().any()
+    has_band = (table["low"] > LOG_FLOOR).any() if "y" in log else table["low"].notna().any()
     return _finish(alt.layer(line, *([band] if has_band else []), dots), title)
 
 
@@ -130,7 +131,7 @@ def heat(table: pd.DataFrame, title: str, y: str, legend: str, x: str = "layer",
     """`value` by `x` and `y`, in the table's order."""
     order = list(dict.fromkeys(table[y]))
     table = table.dropna(subset="value")
-    table = table[table["value"] > 0] if scale.get("type") == "log" else table
+    table = table.assign(value=table["value"].clip(lower=LOG_FLOOR)) if scale.get("type") == "log" else table
     chart = chart_of(table, [x, y]).mark_rect()
     chart = chart.encode(
         x=alt.X(f"{x}:O", axis=alt.Axis(labelAngle=0, labelOverlap="parity", labelSeparation=4)),

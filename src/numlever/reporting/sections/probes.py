@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from numlever.catalogue import TARGETS
-from numlever.reporting.charts import Figure, Spec, Tables, counted, heat, lines, ranges, scatter
+from numlever.reporting.charts import LOG_FLOOR, Figure, Spec, Tables, counted, heat, lines, ranges, scatter
 
 _METRICS = {
     "pearson": "Pearson correlation",
@@ -154,7 +154,7 @@ def _positions(probes: pd.DataFrame) -> Iterator[Figure]:
             scale: dict[str, Any] = {
                 "type": "log",
                 "reverse": True,
-                "domain": [probe["value"].min(), control["value"].max()],
+                "domain": [max(probe["value"].min(), LOG_FLOOR), control["value"].max()],
             }
             gap = probe[["layer", "position"]].assign(value=control["value"] - probe["value"])
             panels = [
