@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import numlever
-from numlever.reporting.charts import heat
+from numlever.reporting.charts import heat, lines
 
 HOSTILE = "</script><img src=x onerror=alert(1)>"
 
@@ -48,6 +48,12 @@ def test_every_chart_of_a_full_study_draws(browser, full_study):
 def test_an_error_that_rounds_to_zero_stays_on_a_logarithmic_scale():
     table = pd.DataFrame({"layer": [0, 1], "position": "last", "value": [1e-14, 0.3]})
     assert [row["value"] for row in heat(table, "", "position", "", type="log")["data"]["values"]] == [1e-8, 0.3]
+
+
+def test_a_run_keeps_its_colour_where_another_is_missing():
+    runs = pd.Categorical(["second"], ["first", "second"])
+    spec = lines(pd.DataFrame({"run": runs, "x": 0, "value": 1, "low": 0, "high": 2}), "", "x", "run", "")
+    assert spec["layer"][0]["encoding"]["color"]["scale"]["domain"] == ["first", "second"]
 
 
 def test_a_narrow_screen(browser, study):

@@ -62,7 +62,9 @@ def lines(
     `floor` are drawn at it."""
     table = table.dropna(subset="value")
     table = table.assign(value=table["value"].clip(lower=LOG_FLOOR)) if "y" in log else table
-    names = list(dict.fromkeys(table[series]))
+    # A categorical series keeps its colour in a panel that lacks some of the others.
+    is_fixed = isinstance(table[series].dtype, pd.CategoricalDtype)
+    names = list(table[series].cat.categories if is_fixed else dict.fromkeys(table[series]))
     own, greys = [n for n in names if n not in controls], [n for n in names if n in controls]
     colours = [COLOURS[i % len(COLOURS)] for i in range(len(own))] + list(GREYS[: len(greys)])
     dashes = [[1, 0]] * len(own) + list(DASHES[: len(greys)])

@@ -48,7 +48,9 @@ def joined(runs: Sequence[Results], table: str) -> pd.DataFrame:
         for name, run in zip(run_names(runs), runs, strict=True)
         if table in run.tables
     ]
-    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+    if not parts:
+        return pd.DataFrame()
+    return pd.concat(parts, ignore_index=True).astype({"run": pd.CategoricalDtype(run_names(runs))})
 
 
 def comparison_sections(runs: Sequence[Results]) -> Iterator[Section]:
