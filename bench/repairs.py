@@ -1,15 +1,16 @@
 """Times each repair, and fits a PEFT LoRA of the same size for the same time. Run nothing else meanwhile.
 
-Usage: python -m bench.repairs [--method lowrank] [--fit-steps N]
+Usage: python -m bench.repairs [--method lowrank lora] [--fit-steps N] [--keep DIR]
 """
 
 import argparse
 import itertools
+import shutil
 import statistics
 import tempfile
 import time
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -21,48 +22,61 @@ from bench.timing import timed
 from numlever import Repair
 from numlever.experiments import repairing
 from numlever.experiments.lab import Lab
-from numlever.experiments.repairing.descent import BATCH, WARM_UP
-from numlever.experiments.repairing.material import training_batch
+from numlever.experiments.repairing.descent import fitting_batch, starting_edit
 from numlever.experiments.schedule import schedule
-from numlever.experiments.steering.directions import closing_token
 from numlever.experiments.work import Work
 from numlever.model import Model, load_model
 from numlever.model.gradients import answer_loss
 from numlever.model.identity import describe
+from numlever.model.rounding import fastest_fitting
 from numlever.reporting.words import percent
 from numlever.runs import Results, UnitStore
 from numlever.settings import DEFAULT_MODEL, METHODS, Settings
+from numlever.stats import rate
 
+CHECKED_ROWS = 100  # under plain generate
 LORA_RATE = 1e-3
+WARM_UP = 0.05  # of the time
 LORA_TARGETS = ["q_proj", "v_proj"]  # PEFT's own choice for Llama
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.repairs", description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--method", nargs="+", default=METHODS, choices=METHODS)
+    parser.add_argument("--method", nargs="+", default=[*METHODS, "lora"], choices=[*METHODS, "lora"])
+    parser.add_argument("--keep", type=Path, help="copies the fits there, for `numlever repair --out` to score")
+    parser.add_argument("--lora-minutes", type=float, help="by default, as long as lowrank took")
     for name in ("fit-steps", "n", "digits", "rank"):
         parser.add_argument(f"--{name}", type=int)
     parser.add_argument("--template")
     options = vars(parser.parse_args(arguments))
-    name, methods, settings = options.pop("model"), options.pop("method"), Settings(**options)
+    name, methods, keep, minutes = (options.pop(each) for each in ("model", "method", "keep", "lora_minutes"))
+    if "lora" in methods and "lowrank" not in methods and not minutes:
+        parser.error("lora needs lowrank's time: add lowrank, or give --lora-minutes")
+    settings = Settings(**options)
     model = load_model(name, None, settings)
-    for method in methods:
+    for method in sorted(methods, key="lora".__eq__):
         with tempfile.TemporaryDirectory() as folder:
             lab = _lab(model, settings, Path(folder))
+            if method == "lora":
+                _compare_lora(lab, 60 * minutes)
+                continue
             seconds, repair = timed(_fit_and_save, lab, method)
             print(f"{method}: {repair.size:,} numbers, fitted and saved in {seconds / 60:.1f} min", flush=True)
+            if keep:
+                shutil.copytree(folder, keep / "units", dirs_exist_ok=True)
             if method != "calculator":
                 print(f"  attached, generation takes {_overhead(lab, repair):+.1%} more time")
                 with repair.attach(model.network.hf):
-                    print(f"  accuracy under plain generate {_accuracy(lab, model.network.hf):.1%}", flush=True)
+                    print(f"  accuracy under plain generate {percent(_accuracy(lab, model.network.hf))}", flush=True)
             if method == "lowrank":
-                _compare_lora(lab, load_model(name, None, settings), repair.size, seconds)
+                minutes = minutes or seconds / 60
 
 
 def _lab(model: Model, settings: Settings, folder: Path) -> Lab:
-    results = Results(folder, {"model": describe(model.network.hf) | {"layers": model.n_layers}})
-    work = Work(model, model.stop_rule(), UnitStore(folder), "bench", quiet=True)
+    about = describe(model.network.hf) | {"layers": model.n_layers}
+    results = Results(folder, {"model": about})
+    work = Work(model, model.stop_rule(), UnitStore(folder), about["fingerprint"], quiet=True)
     return Lab(work, results, settings, schedule("repair", settings, None)[0].problems, print, generated=True)
 
 
@@ -82,7 +96,7 @@ def _generate(lab: Lab, hf: Any, rows: list[int], **options: Any) -> list[list[i
 def _overhead(lab: Lab, repair: Repair) -> float:
     """The median over alternating pairs, for one prompt on which the gate is on."""
     hf, ratios = lab.model.network.hf, []
-    for _ in range(15):
+    for _ in range(11):
         pair = []
         for edits in (nullcontext(), repair.attach(hf)):
             with edits:
@@ -93,22 +107,23 @@ def _overhead(lab: Lab, repair: Repair) -> float:
     return statistics.median(ratios) - 1
 
 
-def _accuracy(lab: Lab, hf: Any) -> float:
-    stop, right = lab.work.stop, 0
-    rows = sorted(lab.rows("test"), key=lambda row: len(lab.prompts[row]))
+def _accuracy(lab: Lab, hf: Any) -> dict[str, Any]:
+    stop, right = lab.work.stop, []
+    rows = sorted(lab.rows("test", CHECKED_ROWS), key=lambda row: len(lab.prompts[row]))
     for _, group in itertools.groupby(rows, key=lambda row: len(lab.prompts[row])):
-        own = list(group)
-        for block in (own[first : first + 100] for first in range(0, len(own), 100)):
-            room = max(len(lab.prompts[row].answer_ids) for row in block) + 2
-            for row, tokens in zip(block, _generate(lab, hf, block, max_new_tokens=room), strict=True):
-                end = next((k for k in range(1, room) if stop.done(tokens[:k])), room)
-                right += stop.answer(tokens[:end]) == lab.problems[row].answer
-    return right / len(rows)
+        block = list(group)
+        room = max(len(lab.prompts[row].answer_ids) for row in block) + 2
+        for row, tokens in zip(block, _generate(lab, hf, block, max_new_tokens=room), strict=True):
+            end = next((k for k in range(1, room) if stop.done(tokens[:k])), room)
+            right.append(stop.answer(tokens[:end]) == lab.problems[row].answer)
+    return asdict(rate(right))
 
 
-def _compare_lora(lab: Lab, fresh: Model, size: int, seconds: float) -> None:
-    """The same problems, loss, batch and shape of schedule. It is always on: it has no gate."""
-    hf, closing = fresh.network.hf, closing_token(repairing.fitting_lab(lab))
+def _compare_lora(lab: Lab, seconds: float) -> None:
+    """The same problems, loss, batch and kernels, with Adam. It has no gate, and it changes the model."""
+    fresh, size = lab.model, sum(array.size for array in starting_edit(lab, "lowrank").values())
+    hf, fitting, kernels = fresh.network.hf, repairing.fitting_lab(lab), fastest_fitting(fresh.network.device)
+    fitting_batch(fitting, "lowrank", 0)  # finds the closing token before the clock starts
     each_rank = sum(sum(m.weight.shape) for name, m in hf.named_modules() if name.rpartition(".")[2] in LORA_TARGETS)
     rank = max(round(size / each_rank), 1)
     torch.manual_seed(0)
@@ -118,10 +133,11 @@ def _compare_lora(lab: Lab, fresh: Model, size: int, seconds: float) -> None:
     for step in itertools.count():
         if (spent := (time.perf_counter() - began) / seconds) >= 1:
             break
-        prompts = lab.wording.prompts(training_batch(lab, BATCH, f"lowrank {step}"), fresh.tokenizer)
         optimizer.param_groups[0]["lr"] = LORA_RATE * min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP))
         optimizer.zero_grad()
-        answer_loss(fresh, [replace(p, answer_ids=(*p.answer_ids, closing)) for p in prompts], ()).backward()
+        with kernels:
+            loss = answer_loss(fresh, fitting_batch(fitting, "lowrank", step), ())
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
     test = [lab.problems[row] for row in lab.rows("test")]

@@ -1,11 +1,10 @@
 """The loss of right answers under edits, with gradients for the edits' tensors and for nothing else."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from transformers import Cache
@@ -15,6 +14,8 @@ from numlever.model.edits import Cell
 from numlever.model.engines import SharingEngine
 from numlever.model.model import Model
 from numlever.prompts import Prompt
+
+Watch = Callable[[int, Tensor, Tensor], None]  # a layer, and the states that enter and leave its edit
 
 
 @contextmanager
@@ -31,7 +32,7 @@ def frozen(model: Model) -> Iterator[None]:
             weight.requires_grad_(True)
 
 
-def answer_loss(model: Model, prompts: Sequence[Prompt], edits: Cell) -> Tensor:
+def answer_loss(model: Model, prompts: Sequence[Prompt], edits: Cell, watch: Watch | None = None) -> Tensor:
     """The mean cross-entropy of every `answer_ids` token, teacher-forced. Each edit is the same for all rows.
 
     Rows are padded on the right, where a causal model never looks. The beginning that they share runs once, and
@@ -46,6 +47,8 @@ def answer_loss(model: Model, prompts: Sequence[Prompt], edits: Cell) -> Tensor:
     untouched = min([int(last.min()), *(int(span[:, 0].min()) for span in spans.values())])
     can_split = model.engine is SharingEngine and all(edit.at in ("all", "answer") for edit in edits)
     cuts = sorted({0, width, *((shared, untouched) if can_split else ())})
+    owners = torch.tensor([row for row, prompt in enumerate(prompts) for _ in prompt.answer_ids])
+    places = torch.tensor([len(prompt) - 1 + step for prompt in prompts for step in range(len(prompt.answer_ids))])
     found: dict[str, Any] = {}
 
     def before(layer: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -53,40 +56,34 @@ def answer_loss(model: Model, prompts: Sequence[Prompt], edits: Cell) -> Tensor:
         return args, kwargs
 
     def after(layer: int, hidden: Tensor) -> Tensor:
-        places, rows = torch.arange(start, end), torch.arange(len(hidden))
+        tokens, rows = torch.arange(start, end), torch.arange(len(hidden))
         for edit in (edit for edit in edits if edit.layer == layer):
-            where = (places >= spans[edit][rows, :1]) & (places < spans[edit][rows, 1:])
+            where = (tokens >= spans[edit][rows, :1]) & (tokens < spans[edit][rows, 1:])
             if where.any():
-                steps = (places - last[rows, None]).flatten()
-                changed = edit.change(hidden.flatten(0, 1).float(), rows.repeat_interleave(end - start), steps)
+                steps = (tokens - last[rows, None]).flatten()
+                states = hidden.flatten(0, 1).float()
+                changed = edit.change(states, rows.repeat_interleave(end - start), steps)
+                if watch:
+                    watch(layer, states, changed)
                 hidden = torch.where(
                     where[..., None].to(hidden.device), changed.view_as(hidden).to(hidden.dtype), hidden
                 )
-        found["final"] = hidden
-        return hidden
+        # The model's own forward takes the answers' states through its head, each as a row of one token.
+        return hidden[owners, places - start, None] if layer == top and end == width else hidden
 
+    held = 0  # rows in the cache
     for start, end in pairwise(cuts):
         count = 1 if can_split and end <= shared else len(prompts)
-        if start and count > len(found["final"]):
+        if start and count > held:
             found["cache"].reorder_cache(torch.zeros(count, dtype=torch.long))
         cache = {str(model.network.cache_argument): found["cache"]} if start else {}
-        model.network.forward(ids[:count, start:end], after, before, top, use_cache=len(cuts) > 2, **cache)
-    rows = np.repeat(np.arange(len(prompts)), [len(prompt.answer_ids) for prompt in prompts])
-    places = [len(prompt) - 1 - cuts[-2] + step for prompt in prompts for step in range(len(prompt.answer_ids))]
-    logits = _head(model, found["final"][rows, places])
+        held, stop_after = count, None if end == width else top
+        logits = model.network.forward(
+            ids[:count, start:end], after, before, stop_after, use_cache=len(cuts) > 2, **cache
+        )
+    assert logits is not None
     wanted = torch.tensor([token for prompt in prompts for token in prompt.answer_ids], device=logits.device)
     return torch.nn.functional.cross_entropy(logits.float(), wanted)
-
-
-def _head(model: Model, states: Tensor) -> Tensor:
-    """As in `Model.unembed`, the model's own forward resumes after the last block."""
-    ids = torch.zeros(1 if model.engine is SharingEngine else len(states), 1, dtype=torch.long)
-    top = model.n_layers - 1
-    logits = model.network.forward(
-        ids, lambda layer, hidden: states[:, None] if layer == top else hidden, use_cache=False
-    )
-    assert logits is not None
-    return logits
 
 
 def text_loss(model: Model, ids: Sequence[int], prompt_length: int, edits: Cell, gate: Gate | None) -> float:

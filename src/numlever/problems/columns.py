@@ -62,7 +62,8 @@ class Slot:
         if self.quantity != "carry" or self.column < 2:
             return False
         a, b = (number // 10 ** (self.column - 1) % 10 for number in (problem.a, problem.b))
-        return a + b == 9 if problem.op == "add" else a == b
+        passes_on = OPERATIONS[problem.op].passes_on
+        return passes_on is not None and passes_on(a) == b
 
     def _digit(self, number: int) -> int:
         return number // 10**self.column % 10

@@ -111,5 +111,5 @@ def _write_truth(lab: Lab, columns: Columns, levers: dict[str, Setting], found: 
     for (cause, variable, arm), outcomes in groups.items():
         names = ("digit_kept", "kept") if cause == RIGHT else ("digit_fixed", "fixed")
         metrics = dict(zip(names, map(rate, zip(*outcomes, strict=True)), strict=True))
-        rows += estimate_rows(metrics, cause=cause, written=variable, arm=arm, told_truth=True)
+        rows += estimate_rows(metrics, cause=cause, written=variable, arm=arm, told_answer=True)
     lab.record("truth_written", rows)

@@ -8,114 +8,130 @@ import torch
 from numlever.errors import NumleverError
 from numlever.experiments.lab import Lab
 from numlever.experiments.repairing.material import layer_at, training_batch
+from numlever.experiments.repairing.optimizer import LayerOptimizer, with_momentum
 from numlever.experiments.steering.directions import closing_token
 from numlever.levers import Repair
 from numlever.levers.repair import fitted_edits
 from numlever.model import Model, StopRule
 from numlever.model.gradients import answer_loss, frozen
+from numlever.model.rounding import fastest_fitting
 from numlever.progress import track
 from numlever.prompts import Prompt
 from numlever.runs import Arrays, digest
 from numlever.settings import Settings
 
-VERSION = 1  # raise it whenever a change here could change a stored unit
+VERSION = 2  # raise it whenever a change here could change a stored unit
 BATCH = 16
-STEPS_IN_A_UNIT = 20
-BRIEF_STEPS = 16
-WARM_UP = 0.05  # of the steps
+STEPS_IN_A_UNIT = 40
+STEPS_IN_A_POINT = 20  # of the loss curve
+BRIEF_STEPS = 10
+WARM_UP = 5  # steps
+COOL_DOWN = 0.8  # of the steps
 MOST_PARAMETERS = 0.002  # as a share of the model's
 HIGHEST_RANK = 64
-MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 @dataclass(frozen=True)
 class Recipe:
     depths: tuple[float, ...]
     steps: int
-    rate: float  # in units of the layer's root-mean-square state
+    rates: dict[str, float]  # for each parameter: the size of a step, in units of the layer's root-mean-square state
+    chained: float = 0  # see `training_batch`
 
 
 RECIPES = {
-    "vector": Recipe((20 / 32,), 70, 0.03),
-    "constant": Recipe((20 / 32,), 60, 0.03),
-    "lowrank": Recipe(tuple(layer / 32 for layer in (8, 11, 14, 17, 20, 22, 24, 26)), 800, 1e-3),
+    "vector": Recipe((20 / 32,), 150, {"shift": 2.0}),
+    "constant": Recipe((20 / 32,), 100, {"shift": 1.5}),
+    "lowrank": Recipe(
+        tuple(layer / 32 for layer in (8, 11, 14, 17, 20, 22, 24, 26)),
+        600,
+        {"shift": 0.015, "down": 0.004, "up": 0.005},
+        chained=0.15,
+    ),
 }
 
 
 @dataclass(frozen=True)
 class Stint:
-    """Some steps of Adam: a pure function of the model and of the state that it starts from."""
+    """Some steps of the fit: a pure function of the model and of the state that it starts from."""
 
     method: str
     layers: tuple[int, ...]
     units: np.ndarray  # (layers,)
-    state: Arrays  # the parameters, and Adam's moments for each
-    done: int  # steps before these
+    state: Arrays  # the parameters, and the momentum of each
     batches: list[list[Prompt]]
-    rates: list[float]
+    rates: list[dict[str, float]]
 
     def key(self, context: str) -> str:
         rows = [[(p.ids, p.answer_ids) for p in batch] for batch in self.batches]
-        own = self.method, self.layers, self.units, self.state, self.done, rows, self.rates
-        return digest("descent", VERSION, context, own)
+        return digest("descent", VERSION, context, (self.method, self.layers, self.units, self.state, rows, self.rates))
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:
-        device, names = model.network.device, [name for name in self.state if "." not in name]
-        parameters = {name: torch.tensor(self.state[name], device=device, requires_grad=True) for name in sorted(names)}
-        optimizer, losses = torch.optim.Adam(parameters.values()), []
-        for name, parameter in parameters.items():
-            moments = {moment: torch.tensor(self.state[f"{name}.{moment}"], device=device) for moment in MOMENTS}
-            optimizer.state[parameter] = {"step": torch.tensor(float(self.done)), **moments}
+        state = {name: torch.tensor(array, device=model.network.device) for name, array in self.state.items()}
+        parameters = {name: state[name].requires_grad_() for name in self.rates[0]}
+        optimizers = {layer: LayerOptimizer(float(unit)) for layer, unit in zip(self.layers, self.units, strict=True)}
+        kernels, losses = fastest_fitting(model.network.device), []
         with frozen(model):
-            for batch, rate in zip(self.batches, self.rates, strict=True):
-                edits = fitted_edits(self.method, self.layers, on_raw_states(parameters, self.units))
-                loss = answer_loss(model, batch, edits)
-                optimizer.zero_grad()
+            for batch, rates in zip(self.batches, self.rates, strict=True):
+                edits = fitted_edits(self.method, self.layers, parameters)
+                with kernels:
+                    loss = answer_loss(model, batch, edits, lambda layer, *states: optimizers[layer].watch(*states))
                 loss.backward()
-                if not torch.nn.utils.clip_grad_norm_(parameters.values(), 1.0).isfinite():
-                    raise NumleverError("Fitting gave NaN or infinity. Use --dtype float32 or bfloat16.")
-                optimizer.param_groups[0]["lr"] = rate
-                optimizer.step()
                 losses.append(loss.item())
-        found = parameters | {f"{n}.{m}": optimizer.state[p][m] for n, p in parameters.items() for m in MOMENTS}
-        return {name: each.detach().cpu().numpy() for name, each in found.items()} | {"losses": np.array(losses)}
+                _step(state, rates, list(optimizers.values()))
+        return {name: each.detach().cpu().numpy() for name, each in state.items()} | {"losses": np.array(losses)}
 
 
-def on_raw_states(parameters: dict[str, torch.Tensor], units: np.ndarray) -> dict[str, torch.Tensor]:
-    """The parameters read and write in each layer's own unit, so that one rate serves all."""
-    unit = torch.tensor(units).to(parameters["shift"])[:, None]
-    factors = {"shift": unit, "down": 1 / unit[..., None], "up": unit[..., None]}
-    return {name: parameter * factors[name] for name, parameter in parameters.items()}
+@torch.no_grad()
+def _step(state: dict[str, torch.Tensor], rates: dict[str, float], optimizers: list[LayerOptimizer]) -> None:
+    gradients = {name: state[name].grad for name in rates}
+    if not all(gradient is not None and gradient.isfinite().all() for gradient in gradients.values()):
+        raise NumleverError("Fitting gave NaN or infinity. Use --dtype float32 or bfloat16.")
+    for optimizer in optimizers:
+        optimizer.observe()
+    noise = state.pop("noise", None)
+    for name, gradient in gradients.items():
+        assert gradient is not None
+        ahead, state[name].grad = with_momentum(gradient, state[f"{name}.momentum"]), None
+        for index, optimizer in enumerate(optimizers):
+            change = rates[name] * optimizer.step(name, ahead[index])
+            if name == "down" and noise is not None:  # only now is it known what the states look like
+                change = optimizer.first_down(noise[index])
+            state[name][index] += change.to(state[name].device)
+
+
+def pace(step: int, steps: int) -> float:
+    """The share of the full rate: up, level, and linearly down."""
+    return min((step + 1) / min(WARM_UP, max(steps / 5, 1)), 1, (steps - step) / (COOL_DOWN * steps + 1))
+
+
+def fitting_batch(lab: Lab, method: str, step: int) -> list[Prompt]:
+    """Each answer ends with the token that closes it."""
+    problems, closing = training_batch(lab, BATCH, f"{method} {step}", RECIPES[method].chained), closing_token(lab)
+    prompts = lab.wording.prompts(problems, lab.model.tokenizer)
+    return [replace(prompt, answer_ids=(*prompt.answer_ids, closing)) for prompt in prompts]
 
 
 def fit_by_descent(lab: Lab, method: str) -> Repair:
-    recipe, closing = RECIPES[method], closing_token(lab)
-    layers = tuple(dict.fromkeys(layer_at(lab, depth) for depth in recipe.depths))
-    steps, units, state = (
-        steps_for(method, lab.settings, lab.brief),
-        _units(lab, layers),
-        _start(lab, method, len(layers)),
-    )
+    recipe, steps = RECIPES[method], steps_for(method, lab.settings, lab.brief)
+    layers = _layers(lab, method)
+    units, state, losses = _units(lab, layers), _first_state(lab, method), []
     if lab.brief and not lab.settings.fit_steps:
         lab.note("repair", f"A quick study fits {method} for {steps} steps; the repair command takes {recipe.steps}.")
-    warm = max(round(WARM_UP * steps), 1)
-    rates = [recipe.rate * min((step + 1) / warm, (steps - step) / (steps - warm + 1)) for step in range(steps)]
-
-    def batch(step: int) -> list[Prompt]:
-        prompts = lab.wording.prompts(training_batch(lab, BATCH, f"{method} {step}"), lab.model.tokenizer)
-        return [replace(prompt, answer_ids=(*prompt.answer_ids, closing)) for prompt in prompts]
-
     with track(f"Fitting {method}", steps, quiet=lab.work.quiet) as advance:
         for first in range(0, steps, STEPS_IN_A_UNIT):
-            own = rates[first : first + STEPS_IN_A_UNIT]
-            batches = [batch(step) for step in range(first, first + len(own))]
-            state = lab.work.get(Stint(method, layers, units, state, first, batches, own))
-            loss = float(state.pop("losses").mean())
-            lab.record("repair_losses", [{"method": method, "problems": BATCH * (first + len(own)), "value": loss}])
+            own = range(first, min(first + STEPS_IN_A_UNIT, steps))
+            rates = [{name: rate * pace(step, steps) for name, rate in recipe.rates.items()} for step in own]
+            batches = [fitting_batch(lab, method, step) for step in own]
+            state = lab.work.get(Stint(method, layers, units, state, batches, rates))
+            losses += state.pop("losses").tolist()
             advance(len(own))
-    raw = on_raw_states({name: torch.tensor(array) for name, array in state.items() if "." not in name}, units)
+    for first in range(0, steps, STEPS_IN_A_POINT):
+        point = losses[first : first + STEPS_IN_A_POINT]
+        row = {"method": method, "problems": BATCH * (first + len(point)), "value": float(np.mean(point))}
+        lab.record("repair_losses", [row])
     settings = {"steps": steps, "wordings": lab.settings.wordings}
-    return Repair(method, layers, {name: tensor.numpy() for name, tensor in raw.items()}, settings, **lab.origin)
+    return Repair(method, layers, {name: state[name] for name in recipe.rates}, settings, **lab.origin)
 
 
 def steps_for(method: str, settings: Settings, brief: bool) -> int:
@@ -128,16 +144,27 @@ def rank_for(hf_parameters: int, width: int, layers: int) -> int:
     return max(min(int(left // (2 * layers * width)), HIGHEST_RANK), 1)
 
 
-def _start(lab: Lab, method: str, layers: int) -> Arrays:
-    """An edit that does nothing yet."""
-    width = lab.model.d_model
-    start = {"shift": np.zeros((layers, width))}
+def _layers(lab: Lab, method: str) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(layer_at(lab, depth) for depth in RECIPES[method].depths))
+
+
+def starting_edit(lab: Lab, method: str) -> Arrays:
+    """One that does nothing yet."""
+    width, layers = lab.model.d_model, len(_layers(lab, method))
+    shapes: dict[str, tuple[int, ...]] = {"shift": (layers, width)}
     if method == "lowrank":
         rank = lab.settings.rank or rank_for(sum(p.numel() for p in lab.model.network.hf.parameters()), width, layers)
-        down = np.random.default_rng(lab.settings.seed).standard_normal((layers, width, rank)) / width**0.5
-        start |= {"down": down, "up": np.zeros((layers, rank, width))}
-    start |= {f"{name}.{moment}": np.zeros_like(array) for name, array in start.items() for moment in MOMENTS}
-    return {name: array.astype(np.float32) for name, array in start.items()}
+        shapes |= {"down": (layers, width, rank), "up": (layers, rank, width)}
+    return {name: np.zeros(shape, dtype=np.float32) for name, shape in shapes.items()}
+
+
+def _first_state(lab: Lab, method: str) -> Arrays:
+    state = starting_edit(lab, method)
+    state |= {f"{name}.momentum": np.zeros_like(array) for name, array in state.items()}
+    if "down" in state:
+        noise = np.random.default_rng(lab.settings.seed).standard_normal(state["down"].shape, dtype=np.float32)
+        state["noise"] = noise / lab.model.d_model**0.5
+    return state
 
 
 def _units(lab: Lab, layers: tuple[int, ...]) -> np.ndarray:
