@@ -120,7 +120,7 @@ def _accuracy(lab: Lab, hf: Any) -> dict[str, Any]:
 
 
 def _compare_lora(lab: Lab, seconds: float) -> None:
-    """The same problems, loss, batch and kernels, with Adam. It has no gate, and it changes the model."""
+    """The same problems, losses, batch and kernels, with Adam. It has no gate, and it changes the model."""
     fresh, size = lab.model, sum(array.size for array in starting_edit(lab, "lowrank").values())
     hf, fitting, kernels = fresh.network.hf, repairing.fitting_lab(lab), fastest_fitting(fresh.network.device)
     fitting_batch(fitting, "lowrank", 0)  # finds the closing token before the clock starts
@@ -129,15 +129,17 @@ def _compare_lora(lab: Lab, seconds: float) -> None:
     torch.manual_seed(0)
     adapted = peft.get_peft_model(hf, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=LORA_TARGETS))
     weights = [weight for weight in adapted.parameters() if weight.requires_grad]
+    memory: dict[str, torch.Tensor] = {}
     optimizer, began = torch.optim.Adam(weights), time.perf_counter()
     for step in itertools.count():
         if (spent := (time.perf_counter() - began) / seconds) >= 1:
             break
         optimizer.param_groups[0]["lr"] = LORA_RATE * min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP))
         optimizer.zero_grad()
+        batch = fitting_batch(fitting, "lowrank", step)
         with kernels:
-            loss = answer_loss(fresh, fitting_batch(fitting, "lowrank", step), ())
-        loss.backward()
+            loss, states = answer_loss(fresh, batch.prompts, ())
+        (loss + batch.coaching(states, memory)).backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
     test = [lab.problems[row] for row in lab.rows("test")]

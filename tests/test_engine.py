@@ -392,7 +392,7 @@ def test_the_loss_and_its_gradients_equal_a_plain_loop(model, method):
     own = {name: (0.1 * vectors(*shape)).requires_grad_() for name, shape in shapes.items()}
     used = list(own.values()) if method == "lowrank" else [own["shift"]]
     with frozen(model):
-        loss = answer_loss(model, prompts, fitted_edits(method, (0, 2), own))
+        loss, _ = answer_loss(model, prompts, fitted_edits(method, (0, 2), own))
         found = torch.autograd.grad(loss, used)
     assert all(weight.requires_grad and weight.grad is None for weight in hf.parameters())
 

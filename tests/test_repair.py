@@ -115,9 +115,9 @@ def test_the_calculator_uses_what_it_reads_and_not_the_true_operands(repaired, a
 def test_fitting_sees_only_training_problems_and_never_the_tested_wording(on_adder, words, monkeypatch, own_file):
     fed, loss = [], descent.answer_loss
 
-    def spying(model, prompts, edits):
+    def spying(model, prompts, *rest):
         fed.extend(prompts)
-        return loss(model, prompts, edits)
+        return loss(model, prompts, *rest)
 
     monkeypatch.setattr(descent, "answer_loss", spying)
     splits = ["train", "val", "test"] * 10
@@ -135,13 +135,25 @@ def test_fitting_sees_only_training_problems_and_never_the_tested_wording(on_add
     assert fill("question", Problem(1, 2)) not in [fill(w, Problem(1, 2)) for w in other_wordings("add", "numprobe")]
 
 
-def test_fitting_in_stored_stints_equals_one_unbroken_fit(on_adder, monkeypatch):
-    def fitted(steps_in_a_unit):
-        monkeypatch.setattr(descent, "STEPS_IN_A_UNIT", steps_in_a_unit)
-        result = on_adder("repair", n=50, method="constant", fit_steps=6, out=f"run{steps_in_a_unit}")
-        return load(result, "constant").arrays["shift"]
+def test_a_fit_that_is_stopped_goes_on_to_the_same_repair(on_adder, monkeypatch):
+    monkeypatch.setattr(descent, "STEPS_IN_A_UNIT", 2)
+    sizes, loss, calls = {"n": 50, "method": "lowrank", "fit_steps": 6, "rank": 4}, descent.answer_loss, []
+    unbroken = load(on_adder("repair", out="unbroken", **sizes), "lowrank")
 
-    np.testing.assert_array_equal(fitted(2), fitted(6))
+    def stopping(*arguments):
+        calls.append(1)
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+        return loss(*arguments)
+
+    monkeypatch.setattr(descent, "answer_loss", stopping)
+    with pytest.raises(KeyboardInterrupt):
+        on_adder("repair", **sizes)
+    resumed = load(on_adder("repair", **sizes), "lowrank")
+    assert len(calls) == 4 + 4  # the first two steps were kept
+    assert np.abs(unbroken.arrays["up"]).max() > 0
+    for name, array in unbroken.arrays.items():
+        np.testing.assert_array_equal(resumed.arrays[name], array)
 
 
 def test_the_default_rank_keeps_within_its_share_of_the_model():
@@ -181,4 +193,4 @@ def test_what_gguf_cannot_express_is_refused(repaired, method, cause, tmp_path):
 def test_a_quick_study_says_that_its_fit_is_short_and_needs_no_top_layer(on_adder):
     result = on_adder("study", experiments="repair", method="constant", layers="0-2", n=60)
     assert result.summary["repair.constant.accuracy"]["setting"]["steps"] == 16
-    assert "A quick study fits constant for 16 steps; the repair command takes 60." in result.findings
+    assert "A quick study fits constant for 16 steps; the repair command takes 100." in result.findings

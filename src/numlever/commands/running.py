@@ -19,9 +19,10 @@ from numlever.experiments import cluster, mapping, probing, steering
 from numlever.experiments.cost import Estimator
 from numlever.experiments.evaluation import evaluate
 from numlever.experiments.lab import Lab
+from numlever.experiments.mapping.whole import plan_whole_answers
 from numlever.experiments.patching import grid_positions, patch
 from numlever.experiments.probing.targets import function_values
-from numlever.experiments.repairing import repair
+from numlever.experiments.repairing import plan_repair, repair
 from numlever.experiments.schedule import Part, schedule
 from numlever.experiments.steering.resizing import window_widths
 from numlever.experiments.work import Mapper, Work
@@ -49,6 +50,8 @@ STATES: dict[str, Callable[[Lab], list[str]]] = {
     "map": mapping.positions,
     "repair": lambda lab: ["last"],
 }
+# Steps that can say beforehand what they will generate, so that steering's pass over the test problems serves all.
+PLANS: dict[str, Callable[[Lab], None]] = {"map": plan_whole_answers, "repair": plan_repair}
 
 
 class Job:
@@ -117,6 +120,8 @@ class Job:
             note_own_problems(lab, part.steps[0])
         lab.also_read([position for step in part.steps if step in STATES for position in STATES[step](lab)])
         for step in part.steps:
+            for later in (name for name in part.steps if name in PLANS and step == "steer"):
+                PLANS[later](lab)
             if self.target:
                 probing.probe_function(lab, *self.target)
             else:

@@ -157,7 +157,8 @@ class _PartCost:
             rows = descent.BATCH * descent.steps_for(name, self.settings, brief)
             back = (1 - min(descent.RECIPES[name].depths)) * (self.cell if name == "vector" else self.clean)
             yield Step(f"repair: fit {name}", rows, 1, rows * (self.clean + back) * 1.2)
-        reads = calculator.ROWS * ("calculator" in methods) + gate.ROWS * bool(set(methods) & set(gate.GATED))
+        gated = bool(set(methods) & set(gate.GATED))
+        reads = calculator.ROWS * ("calculator" in methods) + round(gate.ROWS * gate.share_of_rows(brief)) * gated
         seconds = reads * self.prompt * material.GATE_DEPTH * 1.5
         yield Step("repair: probes and gate", reads, 1, seconds, reads * self.state_bytes / 2)
         rows = self.test + (0 if brief else 5 * min(self.test, scoring.OTHER_ROWS[self.settings.size]))

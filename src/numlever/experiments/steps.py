@@ -23,7 +23,7 @@ def final_states(lab: Lab, rows: Sequence[int], cell: Cell = ()) -> list[torch.T
     if not cell and lab.holds(positions):
         states, keep = lab.states(positions), np.isin(np.arange(len(lab.prompts)), rows)
     else:
-        order, keep = list(rows), np.ones(len(rows), dtype=bool)
+        order, keep = list(rows), None
         states = lab.work.read("Reading answer steps", [lab.prompts[row] for row in rows], positions, [top], cell)
     found = torch.from_numpy(np.stack([states.gather(top, position, keep) for position in positions], axis=1))
     own = dict(zip(order, found, strict=True))

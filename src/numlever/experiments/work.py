@@ -49,7 +49,7 @@ class Unit:
 
     def key(self, context: str) -> str:
         rows = [(p.ids, p.answer_ids, p.a, p.b) for p in self.prompts]
-        edits = [[edit.digest for edit in cell] for cell in self.cells]
+        edits = [_name(cell) for cell in self.cells]
         return digest(context, rows, edits, self.wanted, list(self.at), list(self.layers), self.resumes)
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:
@@ -91,14 +91,15 @@ class States:
     at: Sequence[str]
     layers: Sequence[int]
 
-    def chunks(self, layer: int, position: str, keep: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Pairs of row numbers and their states (rows, d_model), for the rows where `keep` is true."""
+    def chunks(self, layer: int, position: str, keep: np.ndarray | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Pairs of row numbers and their states (rows, d_model), for the rows where `keep` is true, or for all."""
         index = self.layers.index(layer), self.at.index(position)
         for key, rows in self.shards:
-            if keep[rows].any():
-                yield rows[keep[rows]], self.store.part(key, "states", *index)[keep[rows]]
+            own = slice(None) if keep is None else keep[rows]
+            if len(rows[own]):
+                yield rows[own], self.store.part(key, "states", *index)[own]
 
-    def gather(self, layer: int, position: str, keep: np.ndarray) -> np.ndarray:
+    def gather(self, layer: int, position: str, keep: np.ndarray | None = None) -> np.ndarray:
         """All those states at once, in the order of their rows."""
         rows, states = zip(*self.chunks(layer, position, keep), strict=True)
         return np.concatenate(states)[np.argsort(np.concatenate(rows))]
@@ -115,11 +116,30 @@ class Work:
     device: str | None = None  # the kind that the cluster computes on
     batches: set[int] = field(default_factory=set)  # those that the units ran with; less if memory ran out
     _parsed: dict[tuple[int, ...], tuple[tuple[int, ...], str, int | None]] = field(default_factory=dict)
+    _expected: dict[tuple[Prompt, ...], list[Cell]] = field(default_factory=dict)
+    _pooled: dict[tuple[Prompt, ...], dict[tuple[str, ...], Answers]] = field(default_factory=dict)
+
+    def expect(self, prompts: Sequence[Prompt], cells: Sequence[Cell]) -> None:
+        """Has these cells join the next `generate` on the same prompts, which then run once for both."""
+        self._expected.setdefault(tuple(prompts), []).extend(cells)
 
     def generate(
         self, label: str, prompts: Sequence[Prompt], cells: Sequence[Cell], wanted: np.ndarray | None = None
     ) -> list[Answers]:
-        """The answers under each cell. A unit holds all the cells for a few rows, which share their work."""
+        """The answers under each cell, for at least the `wanted` (cells, rows). They all come from one pass, so that
+        16-bit rounding treats the arms of a comparison alike."""
+        rows = tuple(prompts)
+        if rows in self._expected:
+            pool = {_name(cell): cell for cell in (*cells, *self._expected.pop(rows))}
+            self._pooled[rows] = dict(zip(pool, self._generate(label, rows, list(pool.values()), None), strict=True))
+        if rows in self._pooled and all(_name(cell) in self._pooled[rows] for cell in cells):
+            return [self._pooled[rows][_name(cell)] for cell in cells]
+        return self._generate(label, prompts, cells, wanted)
+
+    def _generate(
+        self, label: str, prompts: Sequence[Prompt], cells: Sequence[Cell], wanted: np.ndarray | None
+    ) -> list[Answers]:
+        """A unit holds all the cells for a few rows, which share their work."""
         wanted = np.ones((len(cells), len(prompts)), dtype=bool) if wanted is None else wanted
         return self.answers(self._compute(label, Unit(list(prompts), list(cells), wanted, (), ())), len(cells))
 
@@ -190,6 +210,10 @@ class Work:
                 advance(len(missing[key]))
         self.batches.update(int(self.store.part(key, "batch")[0]) for key, _ in shards)
         return shards
+
+
+def _name(cell: Cell) -> tuple[str, ...]:
+    return tuple(edit.digest for edit in cell)
 
 
 def pack(rows: np.ndarray, lanes: np.ndarray, most_rows: int, most_lanes: int) -> list[np.ndarray]:

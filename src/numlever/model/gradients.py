@@ -32,8 +32,11 @@ def frozen(model: Model) -> Iterator[None]:
             weight.requires_grad_(True)
 
 
-def answer_loss(model: Model, prompts: Sequence[Prompt], edits: Cell, watch: Watch | None = None) -> Tensor:
-    """The mean cross-entropy of every `answer_ids` token, teacher-forced. Each edit is the same for all rows.
+def answer_loss(
+    model: Model, prompts: Sequence[Prompt], edits: Cell, watch: Watch | None = None
+) -> tuple[Tensor, dict[int, Tensor]]:
+    """The mean cross-entropy of every `answer_ids` token, teacher-forced; and each layer's states that predict those
+    tokens (tokens, d_model). Each edit is the same for all rows.
 
     Rows are padded on the right, where a causal model never looks. The beginning that they share runs once, and
     the tokens before the first edit run in a pass of their own, which no gradient enters.
@@ -50,6 +53,7 @@ def answer_loss(model: Model, prompts: Sequence[Prompt], edits: Cell, watch: Wat
     owners = torch.tensor([row for row, prompt in enumerate(prompts) for _ in prompt.answer_ids])
     places = torch.tensor([len(prompt) - 1 + step for prompt in prompts for step in range(len(prompt.answer_ids))])
     found: dict[str, Any] = {}
+    predicting: dict[int, Tensor] = {}
 
     def before(layer: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         found["cache"] = next((value for value in (*args, *kwargs.values()) if isinstance(value, Cache)), None)
@@ -68,8 +72,11 @@ def answer_loss(model: Model, prompts: Sequence[Prompt], edits: Cell, watch: Wat
                 hidden = torch.where(
                     where[..., None].to(hidden.device), changed.view_as(hidden).to(hidden.dtype), hidden
                 )
-        # The model's own forward takes the answers' states through its head, each as a row of one token.
-        return hidden[owners, places - start, None] if layer == top and end == width else hidden
+        if end < width:
+            return hidden
+        predicting[layer] = hidden[owners, places - start]
+        # The model's own forward takes these states through its head, each as a row of one token.
+        return predicting[top][:, None] if layer == top else hidden
 
     held = 0  # rows in the cache
     for start, end in pairwise(cuts):
@@ -83,7 +90,7 @@ def answer_loss(model: Model, prompts: Sequence[Prompt], edits: Cell, watch: Wat
         )
     assert logits is not None
     wanted = torch.tensor([token for prompt in prompts for token in prompt.answer_ids], device=logits.device)
-    return torch.nn.functional.cross_entropy(logits.float(), wanted)
+    return torch.nn.functional.cross_entropy(logits.float(), wanted), predicting
 
 
 def text_loss(model: Model, ids: Sequence[int], prompt_length: int, edits: Cell, gate: Gate | None) -> float:

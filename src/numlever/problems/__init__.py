@@ -5,7 +5,7 @@ from numlever.problems.columns import QUANTITIES, Slot
 from numlever.problems.files import problem_in, read_problems
 from numlever.problems.operations import OPERATIONS, other_operation
 from numlever.problems.problem import SPLITS, Problem, digit_count, split_of
-from numlever.problems.sampling import draw_problems, interleave, quotas, subsample
+from numlever.problems.sampling import draw_problems, evenly_spread, interleave, quotas, subsample
 
 __all__ = [
     "OPERATIONS",
@@ -15,6 +15,7 @@ __all__ = [
     "Slot",
     "digit_count",
     "draw_problems",
+    "evenly_spread",
     "interleave",
     "other_operation",
     "parse_answer",

@@ -85,5 +85,10 @@ def subsample(problems: Sequence[Problem], n: int, seed: int = 0) -> list[Proble
         raise NumleverError(f"--n is {n:,}, but there are only {len(problems):,} problems. Lower or omit it.")
     rng = random.Random(seed)
     order = sorted(range(len(problems)), key=lambda i: (problems[i].split, problems[i].digits, rng.random()))
-    evenly_spaced = (order[(2 * k + 1) * len(order) // (2 * n)] for k in range(n))
-    return [problems[i] for i in sorted(evenly_spaced)]
+    return [problems[i] for i in sorted(evenly_spread(order, n))]
+
+
+def evenly_spread(numbers: Sequence[int], most: int) -> list[int]:
+    """The middle one of each of `most` equal stretches, or all if there are no more than that."""
+    count = min(most, len(numbers))
+    return [numbers[(2 * k + 1) * len(numbers) // (2 * count)] for k in range(count)]

@@ -1,6 +1,7 @@
 """The map's two variables that belong to the whole answer: its magnitude, and whether it is right."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -42,15 +43,31 @@ WHOLE = {
 }
 
 
+def _searches(lab: Lab, name: str) -> dict[tuple[str, str], Search]:
+    require_splits(lab)
+    whole, strengths = WHOLE[name], tuple((value, "relative") for value in fixing.RELATIVE[lab.settings.size])
+    if fault := named_target(lab, whole.target).fault():
+        raise Unavailable(fault)
+    arms = {"steerable": whole.direction(lab), "random": directions.random(lab)}
+    return {(name, arm): Search(direction, strengths, whole.merit) for arm, direction in arms.items()}
+
+
+def plan_whole_answers(lab: Lab) -> None:
+    """Searches early, so that the chosen settings share an earlier step's pass over the test problems."""
+    searches: list[Search] = []
+    for name in WHOLE:
+        with suppress(Unavailable):  # the map says why when its turn comes
+            searches += _searches(lab, name).values()
+    if searches:
+        Trials.of(lab, "test").expect(list(search(Trials.of(lab, "val"), searches, fixing.COARSE_LAYERS).values()))
+
+
 def map_whole_answers(lab: Lab) -> None:
     searches: dict[tuple[str, str], Search] = {}
-    strengths = tuple((value, "relative") for value in fixing.RELATIVE[lab.settings.size])
     for name, whole in WHOLE.items():
         try:
-            require_splits(lab)
+            searches |= _searches(lab, name)
             _read(lab, name, whole)
-            searches[name, "steerable"] = Search(whole.direction(lab), strengths, whole.merit)
-            searches[name, "random"] = Search(directions.random(lab), strengths, whole.merit)
         except Unavailable as reason:
             figures = [f"map.{name}.{arm}" for arm in ("readable", "steerable", "random")]
             subject = "Correctness" if name == "correct" else "Magnitude"
@@ -61,8 +78,6 @@ def map_whole_answers(lab: Lab) -> None:
 
 def _read(lab: Lab, name: str, whole: Whole) -> None:
     target, states = named_target(lab, whole.target), lab.states(["last"])
-    if fault := target.fault():
-        raise Unavailable(fault)
     targets = [target, target.control(lab.settings.seed)]
     layers = [fit_layer(lab, states, layer, "last", targets) for layer in lab.layers]
     for arm, fits in zip(("readable", "shuffled"), zip(*layers, strict=True), strict=True):

@@ -8,6 +8,7 @@ import torch
 from numlever.errors import NumleverError
 from numlever.experiments.work import Answers, Work
 from numlever.model import Cell, Replace
+from numlever.problems import evenly_spread
 from numlever.prompts import Prompt
 
 BRIEF_LAYERS = 3
@@ -15,9 +16,7 @@ BRIEF_LAYERS = 3
 
 def grid_layers(given: tuple[int, ...] | None, n_layers: int, brief: bool) -> list[int]:
     """The user's, or else all; in a quick study, a few that are evenly spread."""
-    if given or not brief or n_layers <= BRIEF_LAYERS:
-        return list(given or range(n_layers))
-    return [(2 * k + 1) * n_layers // (2 * BRIEF_LAYERS) for k in range(BRIEF_LAYERS)]
+    return list(given or evenly_spread(range(n_layers), BRIEF_LAYERS if brief else n_layers))
 
 
 def grid_positions(at: tuple[str, ...] | None, prompts: list[Prompt]) -> list[str]:
@@ -68,5 +67,5 @@ def _donor_states(
         rows = [row for row, own in enumerate(having) if own == names]
         states = work.read("Reading donors", [donors[row] for row in rows], names, layers)
         for layer, name in product(layers, names):
-            values[layer, name][rows] = torch.from_numpy(states.gather(layer, name, np.ones(len(rows), dtype=bool)))
+            values[layer, name][rows] = torch.from_numpy(states.gather(layer, name))
     return values

@@ -1,34 +1,61 @@
 """Fitting edits that fix answers without being told them, and scoring each against what it may know."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from numlever.experiments.lab import Lab
 from numlever.experiments.repairing.calculator import fit_calculator, oracle_setting
-from numlever.experiments.repairing.descent import fit_by_descent
+from numlever.experiments.repairing.descent import BRIEF_STEPS, RECIPES, fit_by_descent
 from numlever.experiments.repairing.gate import GATED, fit_gate, measure_side_effects
-from numlever.experiments.repairing.scoring import score_ladder
+from numlever.experiments.repairing.scoring import expect_ladder, score_ladder
 from numlever.experiments.steering.directions import Unavailable
 from numlever.experiments.steering.trials import require_splits
 from numlever.levers import Repair
 from numlever.settings import METHODS
 
 
+@dataclass
+class Ladder:
+    repairs: list[Repair] = field(default_factory=list)
+    oracle: dict[str, float] | None = None
+    missing: dict[str, str] = field(default_factory=dict)  # the methods that could not be fitted, and why
+
+
+def plan_repair(lab: Lab) -> None:
+    """Fits early, so that the repairs share an earlier step's pass over the test problems."""
+    ladder = lab.once(Ladder, lambda: _fit_ladder(lab))
+    if ladder.repairs:
+        expect_ladder(lab, ladder.repairs, ladder.oracle)
+
+
 def repair(lab: Lab) -> None:
-    methods, repairs, oracle, fitting = lab.settings.method or METHODS, [], None, fitting_lab(lab)
-    for method in ("oracle", *methods):
+    ladder = lab.once(Ladder, lambda: _fit_ladder(lab))
+    for method, reason in ladder.missing.items():
+        figures = [f"repair.{method}.{metric}" for metric in ("accuracy", "fixed", "kept")]
+        lab.unmeasured("repair", f"The {method} repair could not be fitted: {reason}.", figures)
+    for method in (each.method for each in ladder.repairs if each.method in RECIPES):
+        if lab.brief and not lab.settings.fit_steps:
+            usual = RECIPES[method].steps
+            lab.note(
+                "repair", f"A quick study fits {method} for {BRIEF_STEPS} steps; the repair command takes {usual}."
+            )
+    if ladder.repairs:
+        score_ladder(lab, ladder.repairs, ladder.oracle)
+        measure_side_effects(lab, [each for each in ladder.repairs if each.method != "calculator"])
+
+
+def _fit_ladder(lab: Lab) -> Ladder:
+    ladder, fitting = Ladder(), fitting_lab(lab)
+    for method in ("oracle", *(lab.settings.method or METHODS)):
         try:
             require_splits(lab)
             if method == "oracle":
-                oracle = oracle_setting(fitting)
+                ladder.oracle = oracle_setting(fitting)
             else:
-                repairs.append(fit(fitting, method))
-                repairs[-1].save(lab.results.folder / "repairs" / f"{method}.safetensors")
+                ladder.repairs.append(fit(fitting, method))
+                ladder.repairs[-1].save(lab.results.folder / "repairs" / f"{method}.safetensors")
         except Unavailable as reason:
-            figures = [f"repair.{method}.{metric}" for metric in ("accuracy", "fixed", "kept")]
-            lab.unmeasured("repair", f"The {method} repair could not be fitted: {reason}.", figures)
-    if repairs:
-        score_ladder(lab, repairs, oracle)
-        measure_side_effects(lab, [each for each in repairs if each.method != "calculator"])
+            ladder.missing[method] = str(reason)
+    return ladder
 
 
 def fitting_lab(lab: Lab) -> Lab:

@@ -7,26 +7,29 @@ import torch
 
 from numlever.errors import NumleverError
 from numlever.experiments.lab import Lab
+from numlever.experiments.repairing.coaching import coaching_loss, wanted_digits
 from numlever.experiments.repairing.material import layer_at, training_batch
 from numlever.experiments.repairing.optimizer import LayerOptimizer, with_momentum
 from numlever.experiments.steering.directions import closing_token
+from numlever.experiments.steps import lab_digit_tokens
 from numlever.levers import Repair
 from numlever.levers.repair import fitted_edits
 from numlever.model import Model, StopRule
 from numlever.model.gradients import answer_loss, frozen
 from numlever.model.rounding import fastest_fitting
+from numlever.problems import OPERATIONS
 from numlever.progress import track
 from numlever.prompts import Prompt
 from numlever.runs import Arrays, digest
 from numlever.settings import Settings
 
-VERSION = 2  # raise it whenever a change here could change a stored unit
+VERSION = 3  # raise it whenever a change here could change a stored unit
 BATCH = 16
-STEPS_IN_A_UNIT = 40
+STEPS_IN_A_UNIT = 50
 STEPS_IN_A_POINT = 20  # of the loss curve
-BRIEF_STEPS = 10
+BRIEF_STEPS = 16
 WARM_UP = 5  # steps
-COOL_DOWN = 0.8  # of the steps
+COOL_DOWN = 0.95  # of the steps
 MOST_PARAMETERS = 0.002  # as a share of the model's
 HIGHEST_RANK = 64
 
@@ -37,6 +40,7 @@ class Recipe:
     steps: int
     rates: dict[str, float]  # for each parameter: the size of a step, in units of the layer's root-mean-square state
     chained: float = 0  # see `training_batch`
+    coached_depth: float | None = None  # see `coaching`
 
 
 RECIPES = {
@@ -45,10 +49,20 @@ RECIPES = {
     "lowrank": Recipe(
         tuple(layer / 32 for layer in (8, 11, 14, 17, 20, 22, 24, 26)),
         600,
-        {"shift": 0.015, "down": 0.004, "up": 0.005},
-        chained=0.15,
+        {"shift": 0.05, "down": 0.012, "up": 0.015},
+        chained=0.1,
+        coached_depth=24 / 32,
     ),
 }
+
+
+@dataclass(frozen=True)
+class Batch:
+    prompts: list[Prompt]  # each answer ends with the token that closes it
+    coached: tuple[int, np.ndarray] | None  # a layer, and the digits that should be readable there
+
+    def coaching(self, states: dict[int, torch.Tensor], memory: dict[str, torch.Tensor]) -> torch.Tensor | float:
+        return coaching_loss(states[self.coached[0]], self.coached[1], memory) if self.coached else 0.0
 
 
 @dataclass(frozen=True)
@@ -58,12 +72,12 @@ class Stint:
     method: str
     layers: tuple[int, ...]
     units: np.ndarray  # (layers,)
-    state: Arrays  # the parameters, and the momentum of each
-    batches: list[list[Prompt]]
+    state: Arrays  # the parameters, the momentum of each, and coaching's memory
+    batches: list[Batch]
     rates: list[dict[str, float]]
 
     def key(self, context: str) -> str:
-        rows = [[(p.ids, p.answer_ids) for p in batch] for batch in self.batches]
+        rows = [([(p.ids, p.answer_ids) for p in batch.prompts], batch.coached) for batch in self.batches]
         return digest("descent", VERSION, context, (self.method, self.layers, self.units, self.state, rows, self.rates))
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:
@@ -75,8 +89,8 @@ class Stint:
             for batch, rates in zip(self.batches, self.rates, strict=True):
                 edits = fitted_edits(self.method, self.layers, parameters)
                 with kernels:
-                    loss = answer_loss(model, batch, edits, lambda layer, *states: optimizers[layer].watch(*states))
-                loss.backward()
+                    loss, states = answer_loss(model, batch.prompts, edits, lambda k, *own: optimizers[k].watch(*own))
+                (loss + batch.coaching(states, state)).backward()
                 losses.append(loss.item())
                 _step(state, rates, list(optimizers.values()))
         return {name: each.detach().cpu().numpy() for name, each in state.items()} | {"losses": np.array(losses)}
@@ -105,19 +119,20 @@ def pace(step: int, steps: int) -> float:
     return min((step + 1) / min(WARM_UP, max(steps / 5, 1)), 1, (steps - step) / (COOL_DOWN * steps + 1))
 
 
-def fitting_batch(lab: Lab, method: str, step: int) -> list[Prompt]:
-    """Each answer ends with the token that closes it."""
-    problems, closing = training_batch(lab, BATCH, f"{method} {step}", RECIPES[method].chained), closing_token(lab)
-    prompts = lab.wording.prompts(problems, lab.model.tokenizer)
-    return [replace(prompt, answer_ids=(*prompt.answer_ids, closing)) for prompt in prompts]
+def fitting_batch(lab: Lab, method: str, step: int) -> Batch:
+    recipe, closing = RECIPES[method], lab.once(closing_token, lambda: closing_token(lab))
+    problems = training_batch(lab, BATCH, f"{method} {step}", recipe.chained)
+    prompts, coached = lab.wording.prompts(problems, lab.model.tokenizer), None
+    in_columns = all(OPERATIONS[p.op].passes_on and min(p.a, p.b, p.answer) >= 0 for p in problems)
+    if recipe.coached_depth and in_columns and lab_digit_tokens(lab):
+        coached = layer_at(lab, recipe.coached_depth), wanted_digits(problems)
+    return Batch([replace(prompt, answer_ids=(*prompt.answer_ids, closing)) for prompt in prompts], coached)
 
 
 def fit_by_descent(lab: Lab, method: str) -> Repair:
     recipe, steps = RECIPES[method], steps_for(method, lab.settings, lab.brief)
     layers = _layers(lab, method)
     units, state, losses = _units(lab, layers), _first_state(lab, method), []
-    if lab.brief and not lab.settings.fit_steps:
-        lab.note("repair", f"A quick study fits {method} for {steps} steps; the repair command takes {recipe.steps}.")
     with track(f"Fitting {method}", steps, quiet=lab.work.quiet) as advance:
         for first in range(0, steps, STEPS_IN_A_UNIT):
             own = range(first, min(first + STEPS_IN_A_UNIT, steps))
@@ -171,6 +186,6 @@ def _units(lab: Lab, layers: tuple[int, ...]) -> np.ndarray:
     """Each layer's median root-mean-square state, over the operands and the last token of a few prompts."""
     prompts = lab.wording.prompts(training_batch(lab, BATCH, "units"), lab.model.tokenizer)
     at = ["a.last", "b.last", "last"]
-    states, rows = lab.work.read("Reading states", prompts, at, layers), np.ones(len(prompts), dtype=bool)
-    found = np.array([[states.gather(layer, position, rows) for position in at] for layer in layers])
+    states = lab.work.read("Reading states", prompts, at, layers)
+    found = np.array([[states.gather(layer, position) for position in at] for layer in layers])
     return np.median(np.sqrt((found**2).mean(axis=-1)), axis=(1, 2))

@@ -20,7 +20,7 @@ from numlever.stats.intervals import bootstrap
 
 GATED = ("vector", "lowrank")
 EACH_KIND = {"fit": 120, "choose": 30, "test": 100}
-BRIEF_TEST = 25  # of each kind
+BRIEF_SHARE = 1 / 3  # of all these, in a quick study
 CALCULATIONS = {"fit": 240, "choose": 60}
 ROWS = len(FITTED) * sum(EACH_KIND.values()) + len(UNSEEN) * EACH_KIND["test"] + 2 * sum(CALCULATIONS.values())
 IN_A_WORDING = 4
@@ -44,15 +44,23 @@ def fit_gate(lab: Lab) -> tuple[int, np.ndarray]:
 
 def _examples(lab: Lab, layer: int, purpose: str) -> tuple[np.ndarray, np.ndarray]:
     """States, and whether the gate should fire. The same wording with another operation should not."""
-    batches = range(CALCULATIONS[purpose] // IN_A_WORDING)
+    batches = range(round(CALCULATIONS[purpose] * share_of_rows(lab.brief)) // IN_A_WORDING)
     own = [problem for k in batches for problem in training_batch(lab, IN_A_WORDING, f"gate {purpose} {k}")]
     rivals = [op for op in OPERATIONS if op not in {problem.op for problem in lab.problems}]
     others = [replace(p, op=rivals[k % len(rivals)]) for k, p in enumerate(own[: len(own) // 2]) if rivals]
     wanted = lab.wording.prompts(own, lab.model.tokenizer)
     seen = {prompt.ids for prompt in wanted}  # a template may not show its operation
     unwanted = [prompt for prompt in lab.wording.prompts(others, lab.model.tokenizer) if prompt.ids not in seen]
-    unwanted += _prompts(lab, other_prompts(FITTED, EACH_KIND[purpose], f"{lab.settings.seed} {purpose}"))
+    unwanted += _prompts(lab, _other_texts(lab, FITTED, purpose))
     return _states(lab, wanted + unwanted, layer), np.arange(len(wanted + unwanted)) < len(wanted)
+
+
+def share_of_rows(brief: bool) -> float:
+    return BRIEF_SHARE if brief else 1
+
+
+def _other_texts(lab: Lab, kinds: dict[str, tuple[str, ...]], purpose: str) -> dict[str, str]:
+    return other_prompts(kinds, round(EACH_KIND[purpose] * share_of_rows(lab.brief)), f"{lab.settings.seed} {purpose}")
 
 
 def _prompts(lab: Lab, texts: dict[str, str]) -> list[Prompt]:
@@ -60,20 +68,15 @@ def _prompts(lab: Lab, texts: dict[str, str]) -> list[Prompt]:
 
 
 def _states(lab: Lab, prompts: list[Prompt], layer: int) -> np.ndarray:
-    states = lab.work.read("Reading for the gate", prompts, ["last"], [layer])
-    return states.gather(layer, "last", np.ones(len(prompts), dtype=bool))
+    return lab.work.read("Reading for the gate", prompts, ["last"], [layer]).gather(layer, "last")
 
 
 def measure_side_effects(lab: Lab, repairs: list[Repair]) -> None:
     """A prompt on which the gate stays off continues exactly as before, so each firing counts as a change."""
     gate = next((repair.gate for repair in repairs if repair.gate), None)
     if gate:
-        seed = lab.settings.seed
-        met = {
-            text for purpose in CALCULATIONS for text in other_prompts(FITTED, EACH_KIND[purpose], f"{seed} {purpose}")
-        }
-        texts = other_prompts(FITTED | UNSEEN, BRIEF_TEST if lab.brief else EACH_KIND["test"], f"{seed} test")
-        texts = {text: kind for text, kind in texts.items() if text not in met}
+        met = {text for purpose in CALCULATIONS for text in _other_texts(lab, FITTED, purpose)}
+        texts = {text: kind for text, kind in _other_texts(lab, FITTED | UNSEEN, "test").items() if text not in met}
         fired = gate.fires(torch.from_numpy(_states(lab, _prompts(lab, texts), gate.layer))).numpy()
         kinds = np.array(list(texts.values()))
         for kind in dict.fromkeys(texts.values()):

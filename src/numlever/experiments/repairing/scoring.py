@@ -28,6 +28,11 @@ SHOTS = 4
 OTHER_ROWS = {"quick": 100, "full": 500}
 
 
+def expect_ladder(lab: Lab, repairs: list[Repair], oracle: dict[str, float] | None) -> None:
+    test = lab.on([lab.problems[row] for row in lab.rows("test", lab.settings.test_rows)])
+    lab.work.expect(test.prompts, [cell for cell, _ in _plans(test, repairs, oracle).values()])
+
+
 def score_ladder(lab: Lab, repairs: list[Repair], oracle: dict[str, float] | None) -> None:
     rows = lab.rows("test", lab.settings.test_rows)
     test = lab.on([lab.problems[row] for row in rows])
@@ -73,7 +78,7 @@ def _plans(lab: Lab, repairs: list[Repair], oracle: dict[str, float] | None) -> 
     everything = np.ones(len(lab.problems), dtype=bool)
 
     def read(position: str, layer: int) -> np.ndarray:
-        return lab.work.read("Reading states", lab.prompts, [position], [layer]).gather(layer, position, everything)
+        return lab.work.read("Reading states", lab.prompts, [position], [layer]).gather(layer, position)
 
     plans: Plans = {"plain": ((), everything)}
     plans |= {repair.method: repair.plan(lab.model, lab.problems, lab.wording, read) for repair in repairs}

@@ -12,7 +12,7 @@ from numlever.experiments.steering.directions import Direction, Unavailable, mag
 from numlever.experiments.steering.outcomes import Outcome
 from numlever.levers import Lever
 from numlever.model import Add, Cell
-from numlever.problems import SPLITS
+from numlever.problems import SPLITS, evenly_spread
 from numlever.settings import Settings
 
 SEARCH_ROWS = {"brief": 24, "quick": 40, "full": None}
@@ -71,23 +71,24 @@ class Trials:
 
     def __init__(self, lab: Lab, rows: list[int]) -> None:
         self.lab, self.rows, self.scales = lab, rows, lab.once(Scales, lambda: Scales(lab))
-        self.split = lab.problems[rows[0]].split
+        self.split, self.prompts = lab.problems[rows[0]].split, [lab.prompts[row] for row in rows]
         self.outcomes: dict[Trial, Outcome] = {}
 
     @classmethod
     def of(cls, lab: Lab, split: str, most: int | None = None) -> "Trials":
         """On all the rows that a search or a test may use, or on the first `most` of them."""
-        rows = lab.rows(split, search_rows(lab.settings, lab.brief) if split == "val" else lab.settings.test_rows)[
-            :most
-        ]
+        cap = search_rows(lab.settings, lab.brief) if split == "val" else lab.settings.test_rows
+        rows = lab.rows(split, cap)[:most]
         return lab.once((cls, *rows), lambda: cls(lab, rows))
+
+    def expect(self, trials: Sequence[Trial]) -> None:
+        self.lab.work.expect(self.prompts, [self.cell(trial) for trial in trials])
 
     def run(self, label: str, trials: Sequence[Trial]) -> None:
         new = [trial for trial in dict.fromkeys(trials) if trial not in self.outcomes]
         if new:
-            prompts = [self.lab.prompts[row] for row in self.rows]
             truth = [self.lab.problems[row].answer for row in self.rows]
-            clean, *edited = self.lab.work.generate(label, prompts, [(), *map(self.cell, new)])
+            clean, *edited = self.lab.work.generate(label, self.prompts, [(), *map(self.cell, new)])
             self.outcomes |= {t: Outcome(answers, clean, truth) for t, answers in zip(new, edited, strict=True)}
 
     def answer_rows(self, trial: Trial, **keys: Any) -> list[dict[str, Any]]:
@@ -136,9 +137,7 @@ def search_rows(settings: Settings, brief: bool) -> int | None:
 
 def coarse(lab: Lab, starts: list[int], most: int) -> list[int]:
     """Evenly spread starts for a quick search; all of them at full size, or if the user chose the layers."""
-    if lab.settings.size == "full" or lab.settings.layers or len(starts) <= most:
-        return starts
-    return [starts[(2 * k + 1) * len(starts) // (2 * most)] for k in range(most)]
+    return starts if lab.settings.size == "full" or lab.settings.layers else evenly_spread(starts, most)
 
 
 def best_of(trials: Trials, candidates: Sequence[Trial], merit: Callable[[Outcome], float]) -> Trial:

@@ -1,0 +1,100 @@
+"""The optimizer, the rounded products and the training problems that repairs are fitted with."""
+
+import random
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import scipy.linalg
+import torch
+from sklearn.linear_model import Ridge
+
+from numlever import Problem
+from numlever.experiments.repairing import coaching
+from numlever.experiments.repairing.material import _another
+from numlever.experiments.repairing.optimizer import LayerOptimizer, Whitener, levelled
+from numlever.model.rounding import RoundedLinears
+from numlever.problems import Slot
+
+
+def normal(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+
+
+def test_a_step_is_the_polar_factor_between_two_inverse_roots():
+    rows, gradient = normal(300, 12) * torch.logspace(-1, 1, 12), normal(12, 3, seed=1)
+    whitener = Whitener()
+    whitener.update(rows, torch.tensor(0.5))
+    root = np.linalg.inv(scipy.linalg.sqrtm((rows.T @ rows).double().numpy() / (300 * 0.5) + np.eye(12)))
+    expected = root @ scipy.linalg.polar(root @ gradient.numpy())[0]
+    np.testing.assert_allclose(whitener.step(gradient), expected, atol=1e-3)
+    assert np.abs(levelled(gradient).numpy() - expected).max() > 0.1
+
+
+def test_no_gradient_gives_no_step():
+    assert not levelled(torch.zeros(8, 2)).any()
+
+
+def test_a_huge_first_state_is_read_no_louder_than_the_others():
+    states, optimizer = normal(400, 64), LayerOptimizer(1.0)
+    states[0] *= 25
+    edited = states.clone().requires_grad_() + 0
+    optimizer.watch(states, edited)
+    (edited * normal(400, 64, seed=1)).sum().backward()
+    optimizer.observe()
+    noise = normal(64, 32, seed=2) / 8
+    plain, whitened = ((states @ down).norm(dim=1) for down in (noise, optimizer.first_down(noise)))
+    assert whitened[0] / whitened.median() < 5 < 15 < plain[0] / plain.median()
+
+
+def test_rounded_products_and_their_gradients_are_close_despite_outliers():
+    torch.manual_seed(0)
+    layer, rows = torch.nn.Linear(512, 384).requires_grad_(False), normal(2, 20, 512)
+    rows[..., 7] *= 40
+    layer.weight[:, 7] /= 40
+
+    def found(kernels):
+        own = rows.clone().requires_grad_()
+        with kernels:
+            product = layer(own)
+        return product.detach(), *torch.autograd.grad((product * normal(2, 20, 384, seed=1)).sum(), own)
+
+    for rounded, exact in zip(found(RoundedLinears()), found(nullcontext()), strict=True):
+        assert 0 < (rounded - exact).norm() / exact.norm() < 0.03
+
+
+def test_weights_that_are_being_fitted_are_not_rounded():
+    layer, rows = torch.nn.Linear(512, 384), normal(4, 512)
+    with RoundedLinears():
+        product = layer(rows)
+    assert torch.equal(product, layer(rows))
+
+
+@pytest.mark.parametrize("op", ["add", "sub"])
+def test_chained_training_problems_pass_more_carries_on(op):
+    def share(chained):
+        rng = random.Random(0)
+        problems = [_another(Problem(54321, 12345, op), "problem", chained, rng) for _ in range(400)]
+        assert {(p.split, len(str(p.a)), len(str(p.b)), p.answer > 0) for p in problems} == {("train", 5, 5, True)}
+        return np.mean([Slot("carry", column).is_chained(p) for p in problems for column in (2, 3, 4)])
+
+    assert (share(0), share(0.5)) == pytest.approx((0.1, 0.55), abs=0.04)
+
+
+def test_each_step_is_coached_on_its_own_column_and_the_next_two():
+    wanted = coaching.wanted_digits([Problem(9876, 543)]).reshape(-1, 3, 2, 10)  # 10419, and a closing step
+    named = [[tuple(column.argmax(axis=1)) for column in step if column.any()] for step in wanted[:-1]]
+    columns = [(9, 0), (8, 5), (7, 4), (6, 3)]
+    assert named == [columns[:3], columns[:3], columns[1:], columns[2:], columns[3:]]
+    assert np.isnan(wanted[-1]).all()
+
+
+def test_coaching_judges_a_batch_by_a_ridge_reader_of_the_one_before():
+    states = torch.nn.functional.normalize(normal(1800, 16), dim=1) * 4
+    wanted, memory = (states @ normal(16, 3, seed=1) + 0.1 * normal(1800, 3, seed=2)).numpy(), {}
+    assert coaching.coaching_loss(states[:900], wanted[:900], memory) == 0
+    reader = Ridge(coaching.PENALTY, fit_intercept=False).fit(states[:900], wanted[:900])
+    error = ((reader.predict(states[900:]) - wanted[900:]) ** 2).sum(axis=1).mean()
+    found = coaching.coaching_loss(states[900:], wanted[900:], memory)
+    assert float(found) == pytest.approx(coaching.WEIGHT * error, rel=1e-3)
+    assert coaching.coaching_loss(states[:900], wanted[900:], memory) > 100 * found
