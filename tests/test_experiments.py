@@ -12,8 +12,14 @@ import numlever
 from numlever import Problem
 from numlever.catalogue.directions import CONTRASTS, Contrast, first_component
 from numlever.experiments.evaluation import outcome
+from numlever.experiments.patching import donor_of, patch_grid
 from numlever.experiments.steering import directions
+from numlever.experiments.work import Work
+from numlever.model import Add, load_model
 from numlever.model.engines import PlainEngine
+from numlever.prompts import Wording
+from numlever.runs import UnitStore
+from numlever.settings import Settings
 
 
 def answer_of(adder, words, prompt, change=None):
@@ -224,13 +230,6 @@ def test_the_default_grid_has_32_rows_and_the_tokens_around_a(on_adder):
 
 
 def test_patches_line_up_by_name_when_the_donor_has_other_tokens(tmp_path):
-    from numlever.experiments.patching import donor_of, patch_grid
-    from numlever.experiments.work import Work
-    from numlever.model import load_model
-    from numlever.prompts import Wording
-    from numlever.runs import UnitStore
-    from numlever.settings import Settings
-
     words = tiny.tokenizer("irregular")
     hf = tiny.random_model("gpt2", len(words))
     model, problems = load_model(hf, words, Settings()), [Problem(123, 45), Problem(7, 45)]
@@ -310,3 +309,17 @@ def test_each_length_gets_a_digit_probe_that_equals_a_run_on_that_length_alone(o
         [f["value"], f["n"], f["setting"]["layer"]] for f in alone
     ]
     assert table["value"].max() > 0
+
+
+def test_expected_cells_share_one_pass_and_get_the_answers_of_their_own(adder, words, tmp_path):
+    model = load_model(adder, words, Settings())
+    prompts = Wording("bare").prompts(numlever.data(digits=2, n=30), words)
+    pushes = 3 * torch.randn(3, model.d_model, generator=torch.Generator().manual_seed(0))
+    first, second, third = ((Add(1, "answer", push),) for push in pushes)
+    pooled, apart = (Work(model, model.stop_rule(6), UnitStore(tmp_path / name), "", quiet=True) for name in "ab")
+    pooled.expect(prompts, [second])
+    for cell, passes in ((first, 1), (second, 1), (third, 2)):
+        clean, edited = pooled.generate("", prompts, [(), cell])
+        assert [clean, edited] == apart.generate("", prompts, [(), cell])
+        assert edited != clean
+        assert len(list((tmp_path / "a").iterdir())) == passes

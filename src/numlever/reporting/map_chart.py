@@ -75,7 +75,10 @@ def _panel(table: pd.DataFrame, unit: str, layers: list[int], is_bottom: bool, i
         label="format(datum.value, '.2f') + ' at ' + datum.layer"
     )
     middle = sum(layers) / 2
-    place: dict[str, Any] = {
+    label: dict[str, Any] = {
+        "dy": -9,
+        "fontSize": 11,
+        "fontWeight": 600,
         "align": alt.expr(f"datum.layer > {middle} ? 'right' : 'left'"),
         "dx": alt.expr(f"datum.layer > {middle} ? -7 : 7"),
     }
@@ -84,5 +87,6 @@ def _panel(table: pd.DataFrame, unit: str, layers: list[int], is_bottom: bool, i
         base.mark_line(strokeWidth=1.7).encode(y=y, strokeDash=dash),
         own.mark_circle(size=11, opacity=1).encode(y=y, tooltip=tooltip),
         best.mark_circle(size=60, opacity=1).encode(y=y, tooltip=tooltip),
-        best.mark_text(dy=-7, fontSize=11, fontWeight=600, **place).encode(y=y, text="label:N"),
+        best.mark_text(stroke="white", strokeWidth=3.5, strokeJoin="round", **label).encode(y=y, text="label:N"),
+        best.mark_text(**label).encode(y=y, text="label:N"),
     ).properties(width=WIDTH, height=HEIGHT)
