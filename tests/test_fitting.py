@@ -71,14 +71,14 @@ def test_weights_that_are_being_fitted_are_not_rounded():
 
 
 @pytest.mark.parametrize("op", ["add", "sub"])
-def test_chained_training_problems_pass_more_carries_on(op):
-    def share(chained):
+def test_close_training_problems_pass_more_carries_on(op):
+    def share(close):
         rng = random.Random(0)
-        problems = [_another(Problem(54321, 12345, op), "problem", chained, rng) for _ in range(400)]
+        problems = [_another(Problem(54321, 12345, op), "problem", close, rng) for _ in range(400)]
         assert {(p.split, len(str(p.a)), len(str(p.b)), p.answer > 0) for p in problems} == {("train", 5, 5, True)}
         return np.mean([Slot("carry", column).is_chained(p) for p in problems for column in (2, 3, 4)])
 
-    assert (share(0), share(0.5)) == pytest.approx((0.1, 0.55), abs=0.04)
+    assert (share(0), share(0.5)) == pytest.approx((0.1, 0.26), abs=0.04)
 
 
 def test_each_step_is_coached_on_its_own_column_and_the_next_two():

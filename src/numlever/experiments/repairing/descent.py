@@ -32,14 +32,17 @@ WARM_UP = 5  # steps
 COOL_DOWN = 0.95  # of the steps
 MOST_PARAMETERS = 0.002  # as a share of the model's
 HIGHEST_RANK = 64
+PARAMETERS = ("shift", "down", "up")
 
 
 @dataclass(frozen=True)
 class Recipe:
     depths: tuple[float, ...]
     steps: int
-    rates: dict[str, float]  # for each parameter: the size of a step, in units of the layer's root-mean-square state
-    chained: float = 0  # see `training_batch`
+    # The size of each parameter's step, in units of the layer's root-mean-square state; and the share by which
+    # `down` and `up` decay in a step, so that their random start and the noise of early steps fade.
+    rates: dict[str, float]
+    close: float = 0  # see `training_batch`
     coached_depth: float | None = None  # see `coaching`
 
 
@@ -48,9 +51,9 @@ RECIPES = {
     "constant": Recipe((20 / 32,), 100, {"shift": 1.5}),
     "lowrank": Recipe(
         tuple(layer / 32 for layer in (8, 11, 14, 17, 20, 22, 24, 26)),
-        600,
-        {"shift": 0.05, "down": 0.012, "up": 0.015},
-        chained=0.1,
+        700,
+        {"shift": 0.05, "down": 0.012, "up": 0.012, "decay": 0.006},
+        close=0.45,
         coached_depth=24 / 32,
     ),
 }
@@ -82,7 +85,7 @@ class Stint:
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:
         state = {name: torch.tensor(array, device=model.network.device) for name, array in self.state.items()}
-        parameters = {name: state[name].requires_grad_() for name in self.rates[0]}
+        parameters = {name: state[name].requires_grad_() for name in PARAMETERS if name in state}
         optimizers = {layer: LayerOptimizer(float(unit)) for layer, unit in zip(self.layers, self.units, strict=True)}
         kernels, losses = fastest_fitting(model.network.device), []
         with frozen(model):
@@ -98,7 +101,7 @@ class Stint:
 
 @torch.no_grad()
 def _step(state: dict[str, torch.Tensor], rates: dict[str, float], optimizers: list[LayerOptimizer]) -> None:
-    gradients = {name: state[name].grad for name in rates}
+    gradients = {name: state[name].grad for name in PARAMETERS if name in state}
     if not all(gradient is not None and gradient.isfinite().all() for gradient in gradients.values()):
         raise NumleverError("Fitting gave NaN or infinity. Use --dtype float32 or bfloat16.")
     for optimizer in optimizers:
@@ -107,6 +110,8 @@ def _step(state: dict[str, torch.Tensor], rates: dict[str, float], optimizers: l
     for name, gradient in gradients.items():
         assert gradient is not None
         ahead, state[name].grad = with_momentum(gradient, state[f"{name}.momentum"]), None
+        if name != "shift":
+            state[name] *= 1 - rates["decay"]
         for index, optimizer in enumerate(optimizers):
             change = rates[name] * optimizer.step(name, ahead[index])
             if name == "down" and noise is not None:  # only now is it known what the states look like
@@ -114,14 +119,14 @@ def _step(state: dict[str, torch.Tensor], rates: dict[str, float], optimizers: l
             state[name][index] += change.to(state[name].device)
 
 
-def pace(step: int, steps: int) -> float:
+def _pace(step: int, steps: int) -> float:
     """The share of the full rate: up, level, and linearly down."""
     return min((step + 1) / min(WARM_UP, max(steps / 5, 1)), 1, (steps - step) / (COOL_DOWN * steps + 1))
 
 
 def fitting_batch(lab: Lab, method: str, step: int) -> Batch:
     recipe, closing = RECIPES[method], lab.once(closing_token, lambda: closing_token(lab))
-    problems = training_batch(lab, BATCH, f"{method} {step}", recipe.chained)
+    problems = training_batch(lab, BATCH, f"{method} {step}", recipe.close)
     prompts, coached = lab.wording.prompts(problems, lab.model.tokenizer), None
     in_columns = all(OPERATIONS[p.op].passes_on and min(p.a, p.b, p.answer) >= 0 for p in problems)
     if recipe.coached_depth and in_columns and lab_digit_tokens(lab):
@@ -136,7 +141,7 @@ def fit_by_descent(lab: Lab, method: str) -> Repair:
     with track(f"Fitting {method}", steps, quiet=lab.work.quiet) as advance:
         for first in range(0, steps, STEPS_IN_A_UNIT):
             own = range(first, min(first + STEPS_IN_A_UNIT, steps))
-            rates = [{name: rate * pace(step, steps) for name, rate in recipe.rates.items()} for step in own]
+            rates = [{name: rate * _pace(step, steps) for name, rate in recipe.rates.items()} for step in own]
             batches = [fitting_batch(lab, method, step) for step in own]
             state = lab.work.get(Stint(method, layers, units, state, batches, rates))
             losses += state.pop("losses").tolist()
@@ -146,7 +151,7 @@ def fit_by_descent(lab: Lab, method: str) -> Repair:
         row = {"method": method, "problems": BATCH * (first + len(point)), "value": float(np.mean(point))}
         lab.record("repair_losses", [row])
     settings = {"steps": steps, "wordings": lab.settings.wordings}
-    return Repair(method, layers, {name: state[name] for name in recipe.rates}, settings, **lab.origin)
+    return Repair(method, layers, {name: state[name] for name in PARAMETERS if name in state}, settings, **lab.origin)
 
 
 def steps_for(method: str, settings: Settings, brief: bool) -> int:
