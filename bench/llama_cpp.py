@@ -54,7 +54,8 @@ class Server:
 
     def _complete(self, prompts: Sequence[Prompt], **options: Any) -> list[dict[str, Any]]:
         body = {"prompt": [prompt.ids for prompt in prompts], "samplers": ["top_k"], "top_k": 1, **options}
-        return sorted(self._ask("/completion", body), key=lambda each: each["index"])
+        found = self._ask("/completion", body)
+        return sorted(found, key=lambda each: each["index"]) if isinstance(found, list) else [found]
 
     def log_probabilities(self, prompts: Sequence[Prompt], vocabulary: int) -> np.ndarray:
         """Of the next token (prompts, vocabulary); NaN for those that the server does not report."""

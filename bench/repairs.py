@@ -122,7 +122,7 @@ def _accuracy(lab: Lab, hf: Any) -> dict[str, Any]:
 def _compare_lora(lab: Lab, seconds: float) -> None:
     """The same problems, losses, batch and kernels, with Adam. It has no gate, and it changes the model."""
     fresh, size = lab.model, sum(array.size for array in starting_edit(lab, "lowrank").values())
-    hf, fitting, kernels = fresh.network.hf, repairing.fitting_lab(lab), fastest_fitting(fresh.network.device)
+    hf, fitting, kernels = fresh.network.hf, repairing.fitting_lab(lab), fastest_fitting(fresh.network.hf)
     fitting_batch(fitting, "lowrank", 0)  # finds the closing token before the clock starts
     each_rank = sum(sum(m.weight.shape) for name, m in hf.named_modules() if name.rpartition(".")[2] in LORA_TARGETS)
     rank = max(round(size / each_rank), 1)

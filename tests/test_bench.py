@@ -15,9 +15,8 @@ def test_the_benchmark_runs_and_plain_hooks_give_numlevers_answers():
 
 
 def test_the_repair_benchmark_gives_lora_the_same_size(adder_folder, capsys):
-    repairs(
-        f"--model {adder_folder} --method lowrank --template bare --digits 2 --n 100 --rank 8 --fit-steps 3".split()
-    )
+    options = "--method lowrank lora --template bare --digits 2 --n 100 --rank 8 --fit-steps 3"
+    repairs(["--model", str(adder_folder), *options.split()])
     ours, theirs = (int(size.replace(",", "")) for size in re.findall(r"([\d,]+) numbers", capsys.readouterr().out))
     assert abs(theirs - ours) <= 4 * 4 * 64 / 2  # half of one rank
 

@@ -1,5 +1,8 @@
 """The experiments on a model that adds imperfectly, recomputed with the reference loop."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +17,7 @@ from numlever.catalogue.directions import CONTRASTS, Contrast, first_component
 from numlever.experiments.evaluation import outcome
 from numlever.experiments.patching import donor_of, patch_grid
 from numlever.experiments.steering import directions
+from numlever.experiments.steering.trials import Search, search
 from numlever.experiments.work import Work
 from numlever.model import Add, load_model
 from numlever.model.engines import PlainEngine
@@ -323,3 +327,17 @@ def test_expected_cells_share_one_pass_and_get_the_answers_of_their_own(adder, w
         assert [clean, edited] == apart.generate("", prompts, [(), cell])
         assert edited != clean
         assert len(list((tmp_path / "a").iterdir())) == passes
+
+
+def test_a_search_chooses_only_among_its_own_trials():
+    direction = directions.Direction("any", range(16), None)
+
+    def run(label, trials):
+        shared.outcomes |= {trial: trial.layer for trial in trials}
+
+    lab = SimpleNamespace(settings=Settings())
+    shared = SimpleNamespace(lab=lab, outcomes={}, searched={}, run=run)
+    falling = Search(direction, ((1.0, "absolute"),), lambda layer: -layer)
+    peaked = replace(falling, merit=lambda layer: {0: 9, 14: 1}.get(layer, 0))
+    assert search(shared, [falling], 4)[falling].layer == 0
+    assert search(shared, [peaked], 4)[peaked].layer == 14  # its coarse grid and its neighbours never reach 0

@@ -71,10 +71,10 @@ def test_weights_that_are_being_fitted_are_not_rounded():
 
 
 @pytest.mark.parametrize("op", ["add", "sub"])
-def test_close_training_problems_pass_more_carries_on(op):
-    def share(close):
+def test_hard_training_problems_pass_more_carries_on(op):
+    def share(hardness):
         rng = random.Random(0)
-        problems = [_another(Problem(54321, 12345, op), "problem", close, rng) for _ in range(400)]
+        problems = [_another(Problem(54321, 12345, op), "problem", hardness, rng) for _ in range(400)]
         assert {(p.split, len(str(p.a)), len(str(p.b)), p.answer > 0) for p in problems} == {("train", 5, 5, True)}
         return np.mean([Slot("carry", column).is_chained(p) for p in problems for column in (2, 3, 4)])
 
@@ -87,6 +87,8 @@ def test_each_step_is_coached_on_its_own_column_and_the_next_two():
     columns = [(9, 0), (8, 5), (7, 4), (6, 3)]
     assert named == [columns[:3], columns[:3], columns[1:], columns[2:], columns[3:]]
     assert np.isnan(wanted[-1]).all()
+    others = coaching.wanted_digits([Problem(12, 34, "mul"), Problem(12, 34, "sub")])  # 408, -22
+    assert np.isnan(others).all(axis=1).tolist() == [True] * 8
 
 
 def test_coaching_judges_a_batch_by_a_ridge_reader_of_the_one_before():

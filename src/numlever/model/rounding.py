@@ -19,10 +19,11 @@ _ROTATION = torch.tensor(hadamard(BLOCK) / BLOCK**0.5, dtype=torch.float32)
 Rounded = tuple[Tensor, Tensor]  # integers, and each row's step
 
 
-def fastest_fitting(device: torch.device) -> AbstractContextManager[Any]:
+def fastest_fitting(hf: torch.nn.Module) -> AbstractContextManager[Any]:
     """Rounding pays only with the processor's 8-bit dot product, which is over three times as fast as float32."""
     has_dot_product = getattr(torch.cpu, "_is_vnni_supported", bool)
-    return RoundedLinears() if device.type == "cpu" and has_dot_product() else nullcontext()
+    in_memory = all(weight.is_cpu for weight in hf.parameters())  # an offloaded weight is a new one in each pass
+    return RoundedLinears() if in_memory and has_dot_product() else nullcontext()
 
 
 def _rotated(rows: Tensor) -> Tensor:

@@ -96,8 +96,11 @@ def _steer(lab: Lab, searches: dict[tuple[str, str], Search]) -> None:
     found = search(validation, list(searches.values()), fixing.COARSE_LAYERS)
     for key, each in searches.items():
         chosen[key] = found[each]
-        tried = {trial.layer for trial in each.trials(each.starts) if trial in validation.outcomes}
-        curves[key] = {layer: best_of(validation, each.trials([layer]), each.merit) for layer in tried}
+        tried = validation.searched[each]
+        curves[key] = {
+            layer: best_of(validation, [trial for trial in tried if trial.layer == layer], each.merit)
+            for layer in sorted({trial.layer for trial in tried})
+        }
         curves[key][chosen[key].layer] = chosen[key]
     test.run("Steering test problems", list(chosen.values()))
     others = (trial for key in curves for _, trial in sorted(curves[key].items()) if trial != chosen[key])

@@ -17,7 +17,6 @@ from numlever.levers.repair import fitted_edits
 from numlever.model import Model, StopRule
 from numlever.model.gradients import answer_loss, frozen
 from numlever.model.rounding import fastest_fitting
-from numlever.problems import OPERATIONS
 from numlever.progress import track
 from numlever.prompts import Prompt
 from numlever.runs import Arrays, digest
@@ -42,7 +41,7 @@ class Recipe:
     # The size of each parameter's step, in units of the layer's root-mean-square state; and the share by which
     # `down` and `up` decay in a step, so that their random start and the noise of early steps fade.
     rates: dict[str, float]
-    close: float = 0  # see `training_batch`
+    hardness: float = 0  # see `training_batch`
     coached_depth: float | None = None  # see `coaching`
 
 
@@ -53,7 +52,7 @@ RECIPES = {
         tuple(layer / 32 for layer in (8, 11, 14, 17, 20, 22, 24, 26)),
         700,
         {"shift": 0.05, "down": 0.012, "up": 0.012, "decay": 0.006},
-        close=0.45,
+        hardness=0.45,
         coached_depth=24 / 32,
     ),
 }
@@ -87,7 +86,7 @@ class Stint:
         state = {name: torch.tensor(array, device=model.network.device) for name, array in self.state.items()}
         parameters = {name: state[name].requires_grad_() for name in PARAMETERS if name in state}
         optimizers = {layer: LayerOptimizer(float(unit)) for layer, unit in zip(self.layers, self.units, strict=True)}
-        kernels, losses = fastest_fitting(model.network.device), []
+        kernels, losses = fastest_fitting(model.network.hf), []
         with frozen(model):
             for batch, rates in zip(self.batches, self.rates, strict=True):
                 edits = fitted_edits(self.method, self.layers, parameters)
@@ -126,10 +125,9 @@ def _pace(step: int, steps: int) -> float:
 
 def fitting_batch(lab: Lab, method: str, step: int) -> Batch:
     recipe, closing = RECIPES[method], lab.once(closing_token, lambda: closing_token(lab))
-    problems = training_batch(lab, BATCH, f"{method} {step}", recipe.close)
+    problems = training_batch(lab, BATCH, f"{method} {step}", recipe.hardness)
     prompts, coached = lab.wording.prompts(problems, lab.model.tokenizer), None
-    in_columns = all(OPERATIONS[p.op].passes_on and min(p.a, p.b, p.answer) >= 0 for p in problems)
-    if recipe.coached_depth and in_columns and lab_digit_tokens(lab):
+    if recipe.coached_depth and lab_digit_tokens(lab):
         coached = layer_at(lab, recipe.coached_depth), wanted_digits(problems)
     return Batch([replace(prompt, answer_ids=(*prompt.answer_ids, closing)) for prompt in prompts], coached)
 

@@ -18,15 +18,16 @@ def layer_at(lab: Lab, depth: float) -> int:
     return min(lab.layers, key=lambda layer: abs(layer - depth * lab.model.n_layers))
 
 
-def training_batch(lab: Lab, size: int, seed: str, close: float = 0) -> list[Problem]:
+def training_batch(lab: Lab, size: int, seed: str, hardness: float = 0) -> list[Problem]:
     """Fresh problems like the run's own, in one wording. A user's problems are drawn from instead.
 
-    Longer ones come more often. A share `close` of the columns is put on the brink of a carry.
+    With any `hardness`, longer ones come more often, and that share of the columns is put on the brink of a carry.
     """
     rng, train = random.Random(f"{lab.settings.seed} {seed}"), lab.once(training_batch, lambda: lab.rows("train"))
-    batch = [lab.problems[row] for row in rng.choices(train, [lab.problems[row].digits for row in train], k=size)]
+    weights = [lab.problems[row].digits if hardness else 1 for row in train]
+    batch = [lab.problems[row] for row in rng.choices(train, weights, k=size)]
     if lab.generated:
-        batch = [_another(problem, lab.settings.split_by, close, rng) for problem in batch]
+        batch = [_another(problem, lab.settings.split_by, hardness, rng) for problem in batch]
     if lab.settings.wordings == "same":
         return batch
     draw = rng.random()
@@ -34,12 +35,12 @@ def training_batch(lab: Lab, size: int, seed: str, close: float = 0) -> list[Pro
     return [replace(p, question=options[p.op][int(draw * len(options[p.op]))]) for p in batch]
 
 
-def _another(like: Problem, split_by: str, close: float, rng: random.Random) -> Problem:
+def _another(like: Problem, split_by: str, hardness: float, rng: random.Random) -> Problem:
     passes_on = OPERATIONS[like.op].passes_on
     for _ in range(TRIES):
         a, b = (rng.randrange(10 ** (like.digits - 1), 10**like.digits) for _ in "ab")
         for place in (10**column for column in range(like.digits)):
-            if passes_on and rng.random() < close:
+            if passes_on and rng.random() < hardness:
                 digit = passes_on(a // place % 10) + rng.choice(BRINK)
                 if digit in range(1 if b < 10 * place else 0, 10):
                     b += (digit - b // place % 10) * place

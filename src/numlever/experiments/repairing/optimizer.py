@@ -27,7 +27,7 @@ class Whitener:
         latest = rows.T @ (rows / (len(rows) * damping))
         self.moment = latest if self.moment is None else self.moment.lerp_(latest, 1 / self.weight)
         if self.updates < REFRESH or self.updates % REFRESH == 0:
-            self.factor = torch.linalg.cholesky_ex(self.moment + torch.eye(len(latest), device=rows.device)).L
+            self.factor = torch.linalg.cholesky(self.moment + torch.eye(len(latest), device=rows.device))
         self.updates += 1
 
     def unwhitened(self, columns: Tensor) -> Tensor:

@@ -51,7 +51,7 @@ def steer_to_fix(lab: Lab, names: Sequence[str]) -> None:
     test.run("Steering test problems", [trial for trials in tested.values() for trial in trials])
 
     for arm, each in searches.items():
-        _record(validation, arm, [t for t in each.trials(each.starts) if t in validation.outcomes], chosen[arm])
+        _record(validation, arm, validation.searched[each], chosen[arm])
     for arm, trials in tested.items():
         _record(test, arm, trials, chosen[arm])
         lab.record("fixing_answers", test.answer_rows(chosen[arm], direction=arm[0], arm=arm[1]))

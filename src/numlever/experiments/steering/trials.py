@@ -73,6 +73,7 @@ class Trials:
         self.lab, self.rows, self.scales = lab, rows, lab.once(Scales, lambda: Scales(lab))
         self.split, self.prompts = lab.problems[rows[0]].split, [lab.prompts[row] for row in rows]
         self.outcomes: dict[Trial, Outcome] = {}
+        self.searched: dict[Search, list[Trial]] = {}  # each search's own trials, whatever others have run
 
     @classmethod
     def of(cls, lab: Lab, split: str, most: int | None = None) -> "Trials":
@@ -148,13 +149,13 @@ def search(trials: Trials, searches: Sequence[Search], most_starts: int) -> dict
     """Every strength on a coarse set of layers, then the best strength halfway to the best one's neighbours."""
     grids = {each: coarse(trials.lab, each.starts, most_starts) for each in searches}
     trials.run("Searching layers and strengths", [t for each in searches for t in each.trials(grids[each])])
-    finer = []
     for each, grid in grids.items():
         best = best_of(trials, each.trials(grid), each.merit)
         reach = round(len(each.starts) / len(grid) / 2)
-        finer += [replace(best, layer=start) for start in each.starts if abs(start - best.layer) == reach]
-    trials.run("Searching nearby layers", finer)
-    return {each: best_of(trials, each.trials(each.starts), each.merit) for each in searches}
+        finer = [replace(best, layer=start) for start in each.starts if abs(start - best.layer) == reach]
+        trials.searched[each] = [trial for trial in each.trials(each.starts) if trial.layer in grid or trial in finer]
+    trials.run("Searching nearby layers", [trial for each in searches for trial in trials.searched[each]])
+    return {each: best_of(trials, trials.searched[each], each.merit) for each in searches}
 
 
 def strengths(lab: Lab, absolute: Sequence[float], relative: Sequence[float]) -> tuple[tuple[float, str], ...]:
