@@ -8,6 +8,7 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/numlever study
+	@echo "To have numlever on your PATH, run: source $(BIN)/activate"
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile

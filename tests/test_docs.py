@@ -45,6 +45,26 @@ def test_the_tutorial_runs_from_top_to_bottom(adder_folder):
     assert Path("figures/01-readable-beside-steerable.pdf").is_file()
 
 
+def test_the_readmes_commands_run(adder_folder):
+    Path("mine.csv").write_text("a,b\n12,30\n45,38\n")
+    for line in snippets("../README.md", "sh")[1].replace("gpt2", "").splitlines():
+        _, command, *rest = shlex.split(line, comments=True)
+        model = {"ask": ["--model", adder_folder], "study": [adder_folder, "--n", 100]}.get(command, [adder_folder])
+        done = run(command, *model, "--max-tokens", 7, *rest)
+        assert done.exit_code == 0, (line, done.stderr)
+
+
+def test_the_repair_pages_commands_run(repaired, adder_folder):
+    shutil.copytree(repaired.folder / "repairs", "runs/fix/repairs")
+    for line in snippets("repair.md", "sh")[0].splitlines():
+        _, command, *rest = shlex.split(line)
+        done = run(command, *rest, *(["--model", adder_folder] if command == "ask" else []))
+        assert done.exit_code == 0, (line, done.stderr)
+    assert Path("constant.gguf").is_file()
+    assert json.loads(run("export", "runs/fix/repairs/constant.safetensors", "--dry-run", "--json").stdout)["work"]
+    assert run("export", "runs/fix/repairs/vector.safetensors", "--dry-run").exit_code == 2
+
+
 def test_the_notebook_runs_and_its_results_draw_themselves(adder_folder):
     names, shown = {}, []
     for cell in json.loads((ROOT / "examples/tour.ipynb").read_text())["cells"]:
@@ -76,11 +96,12 @@ import numlever
 small = dict(model={str(adder_folder)!r}, template="bare", digits=2, n=200, max_tokens=5, progress=False)
 print(numlever.study(experiments="probe,steer", target="carries", direction="typical", **small))
 print(all(row.a ^ row.b == row.answer for row in numlever.map(op="xor", **small).tables["answers"].itertuples()))
+print(numlever.ask("12 ⊕ 5", small["model"], max_tokens=3).summary["answer"])
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "The number of carries reads with accuracy" in printed.stdout, printed.stderr
     assert re.search("The mean state of right answers at layer .* its random control", printed.stdout)
-    assert printed.stdout.endswith("True\n")
+    assert printed.stdout.endswith("True\n9\n")
 
 
 def test_every_flag_and_table_is_in_the_manual(full_study):

@@ -47,7 +47,7 @@ def test_accuracy_and_digit_errors(study, adder, words):
     assert 0.2 < figure["value"] == answers["correct"].mean() < 0.9
     assert figure["n"] == len(answers)
     aligned = answers[answers["predicted"].astype(str).str.len() == answers["answer"].astype(str).str.len()].dropna()
-    errors = study.tables["digit_errors"].set_index(["place", "metric"])["value"]
+    errors = study.tables["digit_errors"].set_index(["column", "metric"])["value"]
     units = aligned["predicted"] % 10 != aligned["answer"] % 10
     assert errors[0, "wrong"] == pytest.approx(units.mean())
     assert errors[0, "first_wrong"] == pytest.approx(

@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import fields
+from pathlib import Path
 
 import pytest
 import typer
@@ -44,6 +45,20 @@ def test_the_public_names():
     for name, members in MEMBERS.items():
         kind = getattr(numlever, name)
         assert set(members.split()) <= {*dir(kind), *(each.name for each in fields(kind))}
+
+
+def test_the_first_formats_figures_tables_and_columns_are_still_made(study, repaired):
+    first = numlever.Result.load(Path(__file__).parent / "stored/version1/run")
+    assert first.summary.keys() <= study.summary.keys() | repaired.summary.keys()
+    for name, table in first.tables.items():
+        assert set(table) <= set((repaired.tables | study.tables)[name]), name
+
+
+def test_one_thing_has_one_name_in_every_table(full_study):
+    columns = {column for table in full_study.tables.values() for column in table}
+    synonyms = {"plain": "clean", "column": "place", "position": "at", "told_answer": "told_truth", "layer": "block"}
+    assert synonyms.keys() <= columns
+    assert not columns & set(synonyms.values())
 
 
 @pytest.mark.parametrize("command", FLAGS)

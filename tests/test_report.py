@@ -9,6 +9,9 @@ from playwright.sync_api import sync_playwright
 
 import numlever
 from numlever.reporting.charts import heat, lines
+from numlever.reporting.comparison import differences
+from numlever.reporting.explorer import explorer_data
+from numlever.runs import Results
 
 HOSTILE = "</script><img src=x onerror=alert(1)>"
 
@@ -43,6 +46,7 @@ def test_every_chart_of_a_full_study_draws(browser, full_study):
     assert "".join(page.locator("#explorer-tokens span").all_inner_texts()) == shown
     assert page.locator("#findings li").all_inner_texts() == full_study.findings
     assert page.locator("section").count() == 12
+    assert full_study.report.stat().st_size < 10e6
 
 
 def test_an_error_that_rounds_to_zero_stays_on_a_logarithmic_scale():
@@ -57,14 +61,40 @@ def test_a_run_keeps_its_colour_where_another_is_missing():
 
 
 def test_a_narrow_screen(browser, study):
-    assert opened(browser, study.report, width=380).locator("section").count() == 7
+    page = opened(browser, study.report, width=380)
+    assert page.locator("section").count() == 7
+    assert page.locator(".wide svg.marks").bounding_box()["width"] > 600  # the map scrolls, and stays legible
+
+
+def test_print_keeps_the_charts_within_the_page_and_drops_the_controls(browser, study):
+    page = opened(browser, study.report, width=680)
+    page.emulate_media(media="print")
+    assert not page.locator("button:visible, select:visible").count()
+    boxes = [chart.bounding_box() for chart in page.locator(".panel svg.marks").all()]
+    assert all(box["width"] > 0 and box["x"] + box["width"] <= 680 for box in boxes)
+
+
+def test_the_explorer_offers_no_edit_that_was_scored_on_other_problems(study):
+    assert "vector" in explorer_data(study.tables)["methods"]
+    tables = {name: table for name, table in study.tables.items() if name != "digit_logits"}
+    data = explorer_data(tables | {"repair_answers": tables["repair_answers"].assign(problem="1 + 1")})
+    assert (list(data["methods"]), data["absent"]) == (["meandiff", "oracle", "random"], ["vector"])
+
+
+def test_a_comparison_warns_of_what_the_settings_came_to(study, on_adder):
+    probed = on_adder("probe", target="a", at="last", n=100)
+    warnings = " ".join(differences([Results.load(each.folder) for each in (study, probed)]))
+    assert f"differ in where a is read: a.last in {study.folder.name}; last in {probed.folder.name}." in warnings
+    assert "differ in command" in warnings
+    assert "differ in problems: 400 train, 100 validation and 200 test in" in warnings
+    assert "digits" not in warnings
 
 
 def test_the_explorer_filters_by_what_an_edit_did(browser, study):
     page = opened(browser, study.report)
     rows = study.tables["fixing_answers"].query("direction == 'meandiff' and arm == 'direction'")
     rows = rows[rows["row"].isin(study.tables["tokens"]["row"])]
-    was, now = (rows[name].eq(rows["answer"]).fillna(False) for name in ("clean", "predicted"))
+    was, now = (rows[name].eq(rows["answer"]).fillna(False) for name in ("plain", "predicted"))
     for kind, own in (("wrong", rows[~was]), ("fixed", rows[now & ~was]), ("broken", rows[was & ~now]), ("all", rows)):
         page.select_option("#explorer-filter", kind)
         assert page.locator("#explorer-problem option").all_inner_texts() == [

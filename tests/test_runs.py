@@ -131,8 +131,8 @@ def test_in_16_bits_both_arms_share_a_batch_and_strength_zero_shows_the_noise(ad
     result = numlever.steer(adder_folder, dtype="bfloat16", direction="meandiff", **options)
     assert result.record["dtype"] == "bfloat16"
     zero = result.tables["fixing_answers"].query("arm == 'zero'").fillna(-1)
-    assert result.summary["steer.meandiff.zero_kept"]["n"] == (zero["clean"] == zero["answer"]).sum()
-    assert (zero["clean"] == zero["predicted"]).mean() > 0.9
+    assert result.summary["steer.meandiff.zero_kept"]["n"] == (zero["plain"] == zero["answer"]).sum()
+    assert (zero["plain"] == zero["predicted"]).mean() > 0.9
 
 
 def test_large_states_survive_storage(tmp_path):

@@ -110,14 +110,18 @@ class Settings:
     data: str | None = _setting(None, "problems", _text, str, "A file of problems: CSV, JSON, Parquet or text.")
     op: str = _setting("add", "problems", _choice(*OPERATIONS), str, f"The operation: {', '.join(OPERATIONS)}.")
     digits: tuple[int, ...] | None = _setting(
-        None, "problems", _ranges(1, MOST_DIGITS), str, "Operand lengths, as 5 or 2-10. Default: 5; patch: 4."
+        None,
+        "problems",
+        _ranges(1, MOST_DIGITS),
+        str,
+        "Operand lengths, as 5 or 2-10. Default: 5; patch: 4; full: 2-10.",
     )
     n: int | None = _setting(
         None,
         "problems",
         _whole(1),
         int,
-        "Problems in all, split 80/10/10. Default: 700, with 200 for testing.",
+        "Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.",
     )
     split_by: str = _setting(
         "problem", "problems", _choice("problem", "a", "b"), str,
@@ -142,7 +146,11 @@ class Settings:
     trust_remote_code: bool = _setting(False, "model", _switch, bool, "Run code that comes with the model.")
 
     layers: tuple[int, ...] | None = _setting(
-        None, "layers", _ranges(0, 9999), str, "Layers to use, as 4 or 0-7,20. Default: all."
+        None,
+        "layers",
+        _ranges(0, 9999),
+        str,
+        "Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some.",
     )
     at: tuple[str, ...] | None = _setting(
         None, "positions", _list(_text), str, "Named positions, as a.last,last; or all."
@@ -170,7 +178,7 @@ class Settings:
 
     direction: tuple[str, ...] | None = _setting(
         None, "steering", _list(_choice(*DIRECTIONS)), str,
-        f"From {','.join(DIRECTIONS)}. Default: meandiff,oracle,random.",
+        f"From {','.join(DIRECTIONS)}. Default: meandiff,oracle,random; full: all.",
     )  # fmt: skip
     strength: tuple[float, ...] | None = _setting(
         None, "steering", _strengths, str, "Absolute strengths to try, as 2,10; or none."

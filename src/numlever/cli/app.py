@@ -4,6 +4,7 @@ import io
 import json
 import os
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,7 +35,7 @@ _RUNNING = {
     "probe": ("What can be read, at which layer and position?", "--target a --n 4000 --split-by a"),
     "patch": ("Which states does the answer depend on?", "--layers 0,8,16,24,31"),
     "steer": ("What does adding a direction do?", "--direction magnitude,null,random --digits 4"),
-    "map": ("Which readable features are levers, and at which layer?", "--n 2000"),
+    "map": ("Which readable features are levers, and at which layer?", "--n 4000"),
     "repair": ("Fit and score edits that fix answers.", "--method vector,calculator"),
 }
 
@@ -86,13 +87,13 @@ def _inspect(model: Model = DEFAULT_MODEL, dry_run: DryRun = False, as_json: Jso
 def _data(
     file: Annotated[Path | None, typer.Argument(help="CSV, JSON, Parquet or text. Default: generated.")] = None,
     dry_run: DryRun = False,
-    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
     **settings: Any,
 ) -> None:
     with _polite_exit():
         problems = numlever.data(file, **settings)
         if dry_run:
-            _say(f"{len(problems):,} problems would be printed. That takes seconds, little memory and no disk.")
+            _foretell(f"{len(problems):,} problems would be printed", "no", as_json)
             return
         from numlever.prompts.templates import question_of
 
@@ -132,7 +133,9 @@ def _export(
 ) -> None:
     with _polite_exit():
         if dry_run:
-            _say(f"{file} would be written as {to}. That takes seconds, little memory and a few kB of disk.")
+            with tempfile.TemporaryDirectory() as folder:  # only trying shows whether GGUF can express it
+                numlever.export(file, to=to, out=Path(folder, "try.gguf"), column=column, value=value, scale=scale)
+            _foretell(f"{file} would be written as {to}", "a few kB of", as_json)
             return
         path = numlever.export(file, to=to, out=out, column=column, value=value, scale=scale)
         print(json.dumps({"file": str(path)}) if as_json else printable(f"Wrote {path}. Use: --control-vector {path}"))
@@ -153,7 +156,7 @@ def _report(
     with _polite_exit():
         if dry_run:
             tables = sum(len(numlever.Result.load(run).tables) for run in runs)
-            _say(f"{tables} tables would be drawn. That takes seconds, little memory and a few MB of disk.")
+            _foretell(f"{tables} tables would be drawn", "a few MB of", as_json)
         elif as_json:
             print(json.dumps({"report": str(numlever.report(*runs, out=out, figures=figures))}))
         else:
@@ -171,6 +174,11 @@ _register("data", with_settings("data", _data), "The problems as read, one JSON 
 _register("ask", with_settings("ask", _ask), "One problem, digit by digit, plain and edited.", "'12345 + 67890'")
 _register("export", _export, "A lever or a repair, for other tools.", "runs/fix/repairs/constant.safetensors --to gguf")
 _register("report", _report, "Draw a report again, or compare several runs.", "runs/first runs/second")
+
+
+def _foretell(work: str, disk: str, as_json: bool) -> None:
+    """The dry run of a command that loads no model."""
+    _say(json.dumps({"work": work}) if as_json else f"{work}. That takes seconds, little memory and {disk} disk.")
 
 
 def _say(text: str, *, aside: bool = False) -> None:

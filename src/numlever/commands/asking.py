@@ -10,8 +10,7 @@ from numlever.commands.result import Result
 from numlever.experiments.steering.flipping import flip_strengths
 from numlever.experiments.steps import digit_tokens, step_positions
 from numlever.levers import Lever, Repair
-from numlever.model import Cell, Model, load_outline, writing_tokens
-from numlever.model.batching import weight_bytes
+from numlever.model import Cell, Model, writing_tokens
 from numlever.model.identity import require_same_model
 from numlever.problems import Problem
 from numlever.prompts import Prompt, Wording
@@ -66,13 +65,6 @@ def ask_model(
         lines.append(f"{name.capitalize() + ' answer:':<15}{stop.text(tokens)!r} ({verdict})")
     summary["steps"] = tables["steps"].astype(object).where(tables["steps"].notna(), None).to_dict("records")
     return Result(lines, summary, tables)
-
-
-def estimate_asking(source: Any, tokenizer: Any, settings: Settings, problem: Problem) -> Result:
-    hf = load_outline(source, tokenizer, settings)[0]
-    weights = weight_bytes(hf)
-    line = f"{problem} would run four times. That takes seconds, {weights / 1e9:.1f} GB of memory and no disk."
-    return Result([line], {"memory_bytes": weights}, {})
 
 
 def _final_states(model: Model, prompt: Prompt, cell: Cell) -> torch.Tensor:

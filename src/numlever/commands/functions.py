@@ -115,7 +115,8 @@ def ask(
         raise NumleverError("--repair, --lever and the oracle's --strength are different edits. Give one of them.")
     if lever is None and (column, value, scale) != (None, None, None):
         raise NumleverError("--column, --value and --scale describe a lever. Add --lever FILE.")
-    from numlever.commands.asking import ask_model, estimate_asking
+    from numlever.commands.asking import ask_model
+    from numlever.commands.estimates import estimate_of_asking
     from numlever.levers import Lever, Repair
     from numlever.model import load_model
 
@@ -127,7 +128,7 @@ def ask(
     chosen = Settings.for_saved(edit.prompt if edit else {}, settings)
     source = model if model is not None else edit.model["name"] if edit else DEFAULT_MODEL
     if dry_run:
-        return estimate_asking(source, tokenizer, chosen, problem)
+        return estimate_of_asking(source, tokenizer, chosen, problem)
     return ask_model(load_model(source, tokenizer, chosen), chosen, problem, edit, strength)
 
 

@@ -1,4 +1,4 @@
-"""What run.json says about a run, and what a reader of its figures must be told."""
+"""What run.json says about a run."""
 
 import platform
 from dataclasses import asdict
@@ -7,12 +7,9 @@ from typing import Any
 
 import torch
 
-from numlever.experiments import steering
-from numlever.experiments.lab import Lab
 from numlever.experiments.schedule import Part
 from numlever.model import Model
-from numlever.model.identity import describe, is_opaque
-from numlever.model.loading import differs_from_file
+from numlever.model.identity import describe
 from numlever.problems import SPLITS, Problem
 from numlever.runs import digest
 from numlever.settings import Settings, settings_of
@@ -23,15 +20,6 @@ Function = tuple[str, list[Any], str]  # a user's probe target: its name, its va
 LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy")
 # These say where the model and problems come from, and where the work is done. What they turn out to be is compared.
 _ROUTES = ("data", "device", "dtype", "revision", "trust_remote_code", "ray", "workers")
-_TOPICS = {
-    "eval": "Evaluation",
-    "patch": "Patching",
-    "resize": "Magnitude steering",
-    "steer": "Steering to fix",
-    "map": "The map",
-    "repair": "Repair",
-    "probe": "Probing",
-}
 
 
 def make_record(
@@ -74,23 +62,3 @@ def sizes(problems: list[Problem]) -> dict[str, Any]:
         "own_wording": any(problem.question for problem in problems),
         **{split: sum(problem.split == split for problem in problems) for split in SPLITS},
     }
-
-
-def note_own_problems(lab: Lab, step: str) -> None:
-    """Says so when a later part of a study does not use the problems in the report's heading."""
-    topic = "resize" if step == "steer" and steering.directions_of(lab.settings)[1] else step
-    lengths = ", ".join(map(str, sizes(lab.problems)["digits"]))
-    lab.note(topic, f"{_TOPICS[topic]} draws its own problems, of {lengths} digits.")
-
-
-def note_doubts(lab: Lab) -> None:
-    model = lab.model
-    if model.checks["engine"].startswith("plain"):
-        lab.note("model", f"The engine is {model.checks['engine']}.")
-    if is_opaque(model.network.hf):
-        lab.note("model", "The model has hooks of its own or offloaded weights, so no stored work is reused.")
-    if cut := sum(len(prompt.answer_ids) >= lab.settings.max_tokens for prompt in lab.prompts):
-        lab.note("eval", f"{cut:,} right answers cannot be written and ended within the limit. Raise --max-tokens.")
-    texts = [lab.wording.text(problem, model.tokenizer)[0] + str(problem.answer) for problem in lab.problems[:100]]
-    if differs_from_file(model.tokenizer, texts):
-        lab.note("model", "The loaded tokenizer, which is used, splits these prompts unlike its tokenizer.json.")

@@ -3,16 +3,15 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from numlever.commands.arguments import Request
-from numlever.commands.record import Function, make_record, note_doubts, note_own_problems, sizes
+from numlever.commands.estimates import estimate_of_run
+from numlever.commands.record import Function, make_record, sizes
 from numlever.commands.result import Result
 from numlever.errors import NumleverError
 from numlever.experiments import cluster, mapping, probing, steering
@@ -20,6 +19,7 @@ from numlever.experiments.cost import Estimator
 from numlever.experiments.evaluation import evaluate
 from numlever.experiments.lab import Lab
 from numlever.experiments.mapping.whole import plan_whole_answers
+from numlever.experiments.notes import note_doubts, note_own_problems
 from numlever.experiments.patching import grid_positions, patch
 from numlever.experiments.probing.targets import function_values
 from numlever.experiments.repairing import plan_repair, repair
@@ -29,7 +29,6 @@ from numlever.experiments.work import Mapper, Work
 from numlever.model import Model, load_model, load_outline
 from numlever.model.model import check_layers
 from numlever.problems import Problem
-from numlever.progress import duration
 from numlever.prompts import Wording
 from numlever.reporting.findings import findings
 from numlever.reporting.page import write_report
@@ -132,22 +131,7 @@ class Job:
         estimator = Estimator(*load_outline(source, tokenizer, self.settings))
         longest = self._check(estimator.n_layers, estimator.tokenizer)
         steps = [step for part in self.parts for step in estimator.steps(part)]
-        totals = {
-            "seconds": sum(step.seconds for step in steps),
-            "memory_bytes": estimator.memory_bytes(longest),
-            "disk_bytes": sum(step.disk_bytes for step in steps),
-        }
-        lines = [f"{'step':<28}{'rows':>8}{'cells':>8}{'time':>10}{'disk':>10}"]
-        lines += [
-            f"{s.step:<28}{s.rows:>8,}{s.cells:>8,}{duration(s.seconds):>10}{s.disk_bytes / 1e9:>7.2f} GB"
-            for s in steps
-        ]
-        lines.append(
-            f"Estimate, with nothing stored: about {duration(totals['seconds'])}, "
-            f"at most {totals['memory_bytes'] / 1e9:.1f} GB of memory and {totals['disk_bytes'] / 1e9:.2f} GB of disk. "
-            "Nothing was run or written."
-        )
-        return Result([*self.request.skipped, *lines], totals, {"work": pd.DataFrame(map(asdict, steps))})
+        return estimate_of_run(steps, estimator.memory_bytes(longest), self.request.skipped)
 
     def _check(self, n_layers: int, tokenizer: Any) -> int:
         """Finds mistakes in layers, prompts and positions before a folder is made.

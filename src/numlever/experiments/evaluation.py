@@ -52,7 +52,7 @@ def evaluate(lab: Lab) -> None:
             above_right = [value[place + 1 :] == answer[place + 1 :] for value, answer in having]
             first = [here and above for here, above in zip(wrong, above_right, strict=True)]
             places += estimate_rows(
-                {"wrong": rate(wrong), "first_wrong": rate(first)}, op=op, digits=digits, place=place
+                {"wrong": rate(wrong), "first_wrong": rate(first)}, op=op, digits=digits, column=place
             )
     lab.record("outcomes", outcomes)
     lab.record("digit_errors", places)

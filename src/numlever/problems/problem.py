@@ -73,7 +73,7 @@ class Problem:
 
         None unless this is a sum or difference with no negative number in it.
         """
-        if self.op not in ("add", "sub") or min(self.a, self.b, self.answer) < 0:
+        if not OPERATIONS[self.op].passes_on or min(self.a, self.b, self.answer) < 0:
             return None
         apply = OPERATIONS[self.op].apply
         places = (10**column for column in range(self.digits + 1))

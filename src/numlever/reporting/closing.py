@@ -3,17 +3,11 @@
 import shlex
 from collections.abc import Iterator
 
-from numlever.reporting.words import Headline
+from numlever.reporting.words import VARIABLES, Headline, copies_donor
 from numlever.runs import Results
+from numlever.runs.tables import fixed_rows
 from numlever.settings import DEFAULT_MODEL, METHODS
 
-_VARIABLES = {
-    "operand_digit": "an operand's digit",
-    "carry": "the carry",
-    "answer_digit": "the answer's digit",
-    "magnitude": "the answer's size",
-    "correct": "whether it will be right",
-}
 _CHANCE_MARGIN = 0.05  # how far the whole interval must lie above chance and shuffled labels
 
 
@@ -24,7 +18,7 @@ def in_short(results: Results) -> list[str]:
 
 
 def _readable(figures: dict[str, Headline]) -> Iterator[str]:
-    mapped = {name: figures[key] for name in _VARIABLES if (key := f"map.{name}.readable") in figures}
+    mapped = {name: figures[key] for name in VARIABLES if (key := f"map.{name}.readable") in figures}
     if not mapped:
         return
     exact = figures.get("probe.a.exact")
@@ -33,25 +27,33 @@ def _readable(figures: dict[str, Headline]) -> Iterator[str]:
     for name, figure in mapped.items():
         baseline = max(figures.get(f"map.{name}.{arm}", {"value": 0})["value"] for arm in ("chance", "shuffled"))
         if (figure["low"] or 0) > baseline + _CHANCE_MARGIN:
-            found.append(f"{_VARIABLES[name]} ({_brief(figure, {'magnitude': 'R²', 'correct': 'AUC'}.get(name))})")
+            found.append(f"{VARIABLES[name]} ({_brief(figure, {'magnitude': 'R²', 'correct': 'AUC'}.get(name))})")
         else:
-            doubtful.append(_VARIABLES[name])
+            doubtful.append(VARIABLES[name])
     yield f"Can be read: {'; '.join(found) or 'nothing'}." + _rest("Not clearly above chance", doubtful)
 
 
 def _levers(figures: dict[str, Headline]) -> Iterator[str]:
-    judged = {name: figures[key] for name in _VARIABLES if (key := f"map.{name}.over_random") in figures}
+    judged = {name: figures[key] for name in VARIABLES if (key := f"map.{name}.over_random") in figures}
     found, doubtful = [], []
     for name, gain in judged.items():
         own, random = (figures[f"map.{name}.{arm}"] for arm in ("steerable", "random"))
         if gain["setting"]["lever"]:
             effect = {"magnitude": "larger minus smaller ", "correct": "fixes "}.get(name, "") + _brief(own)
             kept = f", keeping {stay['value']:.0%}" if (stay := figures.get(f"map.{name}.kept")) else ""
-            found.append(f"{_VARIABLES[name]} ({effect}{kept}, against {random['value']:.0%} at random)")
+            found.append(
+                f"{VARIABLES[name]} ({effect}{kept}, against {random['value']:.0%} at random{_caveat(figures, name)})"
+            )
         else:
-            doubtful.append(_VARIABLES[name])
+            doubtful.append(VARIABLES[name])
     if judged:
         yield f"Levers: {'; '.join(found) or 'none found'}." + _rest("Not shown to be one", doubtful)
+
+
+def _caveat(figures: dict[str, Headline], name: str) -> str:
+    if figures.get(f"map.{name}.restated", {"value": 0})["value"] > 0.5:
+        return ", mostly by making the model restate the problem"
+    return ", but it fails the donor control" if copies_donor(figures, name) else ""
 
 
 def _repaired(figures: dict[str, Headline]) -> Iterator[str]:
@@ -77,9 +79,8 @@ def next_command(results: Results) -> str | None:
     loading += ["--trust-remote-code"] if settings["trust_remote_code"] else []
     answers = results.tables.get("repair_answers")
     if answers is not None and not results.record["problems"]["own_wording"]:
-        own = answers[answers["method"].isin(METHODS)]
-        was, now = (own[name].eq(own["answer"]).fillna(False).astype(bool) for name in ("clean", "predicted"))
-        if not (fixed := own[now & ~was]).empty:
+        fixed = fixed_rows(answers[answers["method"].isin(METHODS)])
+        if not fixed.empty:
             inside = fixed[fixed["method"] != "calculator"]
             method = (fixed if inside.empty else inside)["method"].mode()[0]
             problem, file = fixed[fixed["method"] == method]["problem"].iloc[0], f"repairs/{method}.safetensors"

@@ -1,14 +1,18 @@
 """Several runs side by side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 
-from numlever.reporting.charts import Figure, Section, labelled_points, lines
+from numlever.reporting.charts import Figure, Section, Tables, counted, labelled_points, lines
 from numlever.reporting.map_chart import FLOOR, ROWS
 from numlever.reporting.sections.probes import metric_lines
 from numlever.reporting.words import number
 from numlever.runs import Results
+
+_NOT_COMPARED = ("revision", "ray", "workers", "n", "at")
+_DEPTH = "Depth runs from the first block (0) to the last (1). Each run's own report has the controls."
 
 
 def run_names(runs: Sequence[Results]) -> list[str]:
@@ -24,21 +28,46 @@ def run_names(runs: Sequence[Results]) -> list[str]:
 
 def differences(runs: Sequence[Results]) -> list[str]:
     """Warnings about what differs beside the model."""
-    records = [
-        run.record["settings"] | {"dtype": run.record["dtype"], "problems": run.record["problems"]} for run in runs
+    records = dict(zip(run_names(runs), map(_conditions, runs), strict=True))
+    found = []
+    for name in dict.fromkeys(name for record in records.values() for name in record):
+        values = {run: _in_words(record[name]) for run, record in records.items() if name in record}
+        if len(set(values.values())) > 1:
+            found.append(f"The runs differ in {name}: {'; '.join(f'{v} in {run}' for run, v in values.items())}.")
+    return found
+
+
+def _conditions(run: Results) -> dict[str, Any]:
+    """A run's settings; and where one has a default that varies, what it came to."""
+    record, problems = run.record, run.record["problems"]
+    found = {name: value for name, value in record["settings"].items() if name not in _NOT_COMPARED}
+    found |= {
+        "command": record["command"],
+        "dtype": record["dtype"],
+        "op": problems["ops"],
+        "digits": problems["digits"],
+    }
+    found |= {"problems": "{train:,} train, {val:,} validation and {test:,} test".format(**problems)}
+    if (probes := run.tables.get("probes")) is not None:
+        home = probes[probes["home"]].groupby("target")["position"].first()
+        found |= {f"where {target} is read": position for target, position in home.items()}
+    return found
+
+
+def _in_words(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(str, value)) or "none"
+    return "the default" if value is None else str(value)
+
+
+def tables_of(runs: Sequence[Results], names: Iterable[str]) -> Tables:
+    """Each of these tables for all the runs, and their headline figures as one more."""
+    headlines = [
+        {"run": label, "figure": name} | {key: figure[key] for key in ("value", "low", "high", "n")}
+        for label, run in zip(run_names(runs), runs, strict=True)
+        for name, figure in run.summary.items()
     ]
-    shared = [
-        name
-        for name in records[0]
-        if name not in ("revision", "ray", "workers") and all(name in record for record in records)
-    ]
-    return [
-        f"The runs differ in {name}: "
-        + "; ".join(f"{record[name]} in {run}" for record, run in zip(records, run_names(runs), strict=True))
-        + "."
-        for name in shared
-        if any(record[name] != records[0][name] for record in records)
-    ]
+    return {name: joined(runs, name) for name in names} | {"headlines": pd.DataFrame(headlines)}
 
 
 def joined(runs: Sequence[Results], table: str) -> pd.DataFrame:
@@ -61,7 +90,14 @@ def comparison_sections(runs: Sequence[Results]) -> Iterator[Section]:
             lines(own, str(op), "digits", "run", "accuracy", share=True)
             for op, own in outcomes[outcomes["metric"] == "right"].groupby("op")
         ]
-        figures.append(Figure("Accuracy by length", "All of each run's problems count.", "outcomes", panels))
+        figures.append(
+            Figure(
+                "Accuracy by length",
+                f"All of each run's problems count: {counted(outcomes)} in a point.",
+                "outcomes",
+                panels,
+            )
+        )
     if not (probes := joined(runs, "probes")).empty:
         probes = probes[probes["home"] & probes["arm"].eq("probe") & probes["kind"].ne("circular")]
         probes = probes[probes["metric"].isin(["r2_within_length", "aacc", "exact", "auc", "accuracy"])]
@@ -69,8 +105,9 @@ def comparison_sections(runs: Sequence[Results]) -> Iterator[Section]:
             metric_lines(own.assign(depth=own["layer"] / own["top"]), str(metric), str(target), "depth", "run")
             for (target, metric), own in probes.groupby(["target", "metric"], sort=False)
         ]
-        how = "Depth runs from the first block (0) to the last (1). Each run's own report has the controls."
-        figures.append(Figure("Probes by relative depth", how, "probes", panels))
+        figures.append(
+            Figure("Probes by relative depth", f"{_DEPTH} {counted(probes)} test problems.", "probes", panels)
+        )
     figures += _quality_against_accuracy(named)
     figures += _levers(runs)
     yield Section("Across the runs", figures)
@@ -85,7 +122,6 @@ def comparison_sections(runs: Sequence[Results]) -> Iterator[Section]:
 
 
 def _levers(runs: Sequence[Results]) -> Iterator[Figure]:
-    how = "Depth runs from the first block (0) to the last (1). Each run's own report has the controls."
     if not (table := joined(runs, "map")).empty:
         table = table[table["metric"].isin(["readable", "steerable"])].assign(depth=lambda t: t["layer"] / t["top"])
         panels = [
@@ -94,14 +130,14 @@ def _levers(runs: Sequence[Results]) -> Iterator[Figure]:
             for arm, unit in zip(("readable", "steerable"), units, strict=True)
             if (own := table[table["variable"].eq(name) & table["metric"].eq(arm)])["value"].notna().any()
         ]
-        yield Figure("The map by relative depth", how, "map", panels)
+        yield Figure("The map by relative depth", f"{_DEPTH} {counted(table)} test cases in a point.", "map", panels)
     if not (table := joined(runs, "patch")).empty:
         table = table[table["metric"] == "median_effect"].assign(depth=lambda t: t["layer"] / t["top"])
         panels = [
             lines(own, str(position), "depth", "run", "median effect")
             for position, own in table.dropna(subset="value").groupby("position", sort=False)
         ]
-        yield Figure("Patching by relative depth", how, "patch", panels)
+        yield Figure("Patching by relative depth", f"{_DEPTH} {counted(table)} problems.", "patch", panels)
 
 
 def _quality_against_accuracy(named: dict[str, Results]) -> Iterator[Figure]:

@@ -6,6 +6,7 @@ import pandas as pd
 
 from numlever.problems import Problem
 from numlever.reporting.charts import Tables
+from numlever.settings import METHODS
 
 _LABELS = {"oracle": "oracle (told the answer)", "calculator": "calculator (outside the model)"}
 
@@ -19,7 +20,7 @@ def explorer_data(tables: Tables) -> dict[str, Any] | None:
     if "fixing_answers" in tables:
         edited.append(tables["fixing_answers"].query("arm == 'direction'").rename(columns={"direction": "method"}))
     answers = pd.concat(edited).query("method != 'plain'")
-    logits = tables.get("digit_logits")
+    logits, every = tables.get("digit_logits"), dict.fromkeys(answers["method"])
     if logits is not None:
         answers = answers[answers["method"].isin(set(logits["method"]))]
     problems = []
@@ -32,18 +33,20 @@ def explorer_data(tables: Tables) -> dict[str, Any] | None:
             "title": f"{first['problem']} = {first['answer']}",
             "tokens": tokens[["text", "part"]].to_numpy().tolist(),
             "plain": {
-                "text": "unparsed" if pd.isna(first["clean"]) else str(first["clean"]),
-                "right": _same(first["clean"], first["answer"]),
+                "text": "unparsed" if pd.isna(first["plain"]) else str(first["plain"]),
+                "right": _same(first["plain"], first["answer"]),
             },
             "edits": {e.method: {"text": e.text, "right": _same(e.predicted, e.answer)} for e in own.itertuples()},
             "readings": _readings(tables, row, first["problem"]),
         }
         problems.append(problem | _logits(logits, row))
-    return (
-        {"methods": {name: _LABELS.get(name, name) for name in answers["method"]}, "problems": problems}
-        if problems
-        else None
-    )
+    # The parts of a full study draw their own problems.
+    methods = {name: _LABELS.get(name, name) for name in every if all(name in each["edits"] for each in problems)}
+    if not problems or not methods:
+        return None
+    absent = [name for name in every if name in METHODS and name not in methods]
+    absent += ["the probes"] if "probe_predictions" in tables and not any(p["readings"] for p in problems) else []
+    return {"methods": methods, "problems": problems, "absent": absent}
 
 
 def _same(value: Any, answer: Any) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from numlever.catalogue import CONTRASTS, TARGETS
 from numlever.reporting.lever_findings import of_map, of_oracle, of_repairs
-from numlever.reporting.words import Headline, number, percent, where
+from numlever.reporting.words import Headline, doubt, number, percent, restating, verdict, where
 from numlever.runs import Results
 
 PARTS = {"": "", "sub.": "Subtraction: "}
@@ -14,6 +14,7 @@ _METHODS = {name: contrast.title for name, contrast in CONTRASTS.items()} | {
     "oracle": "The oracle, which is told the answer,",
     "random": "A random direction",
 }
+_RIVALS = {"length_only": "digit count alone", "control": "the control", "operands_only": "the problem alone"}
 
 
 def findings(results: Results) -> list[str]:
@@ -40,15 +41,6 @@ def findings(results: Results) -> list[str]:
     return sentences
 
 
-def _verdict(gain: Headline) -> str:
-    points = f"{100 * gain['value']:+.1f} points, {100 * gain['low']:+.1f} to {100 * gain['high']:+.1f}"
-    if gain["low"] > 0:
-        return f"That beats its random control ({points})."
-    if gain["high"] < 0:
-        return f"That is worse than its random control ({points})."
-    return f"That cannot be told from its random control ({points})."
-
-
 def _accuracy(figures: dict[str, Headline]) -> Iterator[str]:
     if "eval.accuracy" in figures:
         unparsed = figures["eval.unparsed"]
@@ -69,6 +61,7 @@ def _probes(figures: dict[str, Headline]) -> Iterator[str]:
                 text += f"; within one length {own['r2_within_length']['value']:.3f}"
             text += f"; digit count alone gives {own['r2_length_only']['value']:.3f}"
             text += f", the control {own['r2_control']['value']:.3f}." if "r2_control" in own else "."
+            text += doubt(own["r2"], {"the mean": 0} | _rivals(own, "r2"))
             if "aacc" in own:
                 text += f" {percent(own['aacc'])} are within 1%."
             if own.get("seen_in_training", {}).get("value"):
@@ -84,25 +77,25 @@ def _probes(figures: dict[str, Headline]) -> Iterator[str]:
                 f"{subject} reads with accuracy {percent(own['accuracy'])} at {where(own['accuracy'])}; digit count "
                 f"alone gives {own['accuracy_length_only']['value']:.1%}, shuffled labels "
                 f"{own['accuracy_control']['value']:.1%}."
-            )
+            ) + doubt(own["accuracy"], _rivals(own, "accuracy"))
         if "auc" in own:
-            baseline = max(0.5, own["auc_length_only"]["value"])
-            rival = "chance" if baseline == 0.5 else f"the {baseline:.2f} of digit count alone"
-            chance = f" That cannot be told from {rival}." if (own["auc"]["low"] or 0) <= baseline else ""
             yield (
-                f"{subject} reads with held-out AUC {number(own['auc'], 2)} at "
-                f"{where(own['auc'])}.{chance} The problem alone gives {number(own['auc_operands_only'], 2)}, "
-                f"shuffled labels {own['auc_control']['value']:.2f}, and scoring in-sample "
-                f"{own['auc_in_sample']['value']:.2f}."
-            )
+                f"{subject} reads with held-out AUC {number(own['auc'], 2)} at {where(own['auc'])}. The problem alone "
+                f"gives {number(own['auc_operands_only'], 2)}, shuffled labels {own['auc_control']['value']:.2f}, and "
+                f"scoring in-sample {own['auc_in_sample']['value']:.2f}."
+            ) + doubt(own["auc"], {"chance": 0.5} | _rivals(own, "auc"))
+
+
+def _rivals(own: dict[str, Headline], metric: str) -> dict[str, float]:
+    return {words: own[name]["value"] for arm, words in _RIVALS.items() if (name := f"{metric}_{arm}") in own}
 
 
 def _patching(figures: dict[str, Headline]) -> Iterator[str]:
     if effect := figures.get("patch.median_effect"):
         yield (
-            f"Of all cells, patching moves the answer most at {where(effect)}: by a median of {number(effect, 2)} "
-            f"times the distance to the donor's answer, over {effect['n']:,} problems. The mean there is "
-            f"{number(figures['patch.effect'], 2)}."
+            f"Of the layers and positions that were patched, {where(effect)} moves the answer most: by a median of "
+            f"{number(effect, 2)} times the distance to the donor's answer, over {effect['n']:,} problems. The "
+            f"mean there is {number(figures['patch.mean_effect'], 2)}."
         )
 
 
@@ -125,7 +118,7 @@ def _resizing(figures: dict[str, Headline]) -> Iterator[str]:
         if on_target := figures.get(f"steer.{key}on_target"):
             text += f" {on_target['value']:.1%} of answers about double."
         if gain := figures.get(f"steer.{key}net_over_random"):
-            text += " " + _verdict(gain).replace("That", "Its larger minus smaller", 1)
+            text += f" Its larger minus smaller {verdict(gain, 'its random control')}."
         yield text
 
 
@@ -137,5 +130,5 @@ def _fixing(figures: dict[str, Headline]) -> Iterator[str]:
             text += f"fixes {percent(fixed)} of wrong answers" if fixed else "has no wrong answer to fix"
             text += f" and keeps {percent(kept)} of right ones." if kept else " and has no right answer to keep."
             if gain := figures.get(f"steer.{name}.fixed_over_random"):
-                text += " " + _verdict(gain)
-            yield text
+                text += f" That {verdict(gain, 'its random control')}."
+            yield text + restating(figures.get(f"steer.{name}.restated"))

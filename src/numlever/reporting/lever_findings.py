@@ -2,11 +2,24 @@
 
 from collections.abc import Iterator
 
-from numlever.reporting.words import CAUSES, Headline, number, percent, share, where
+from numlever.reporting.words import (
+    CAUSES,
+    VARIABLES,
+    Headline,
+    copies_donor,
+    doubt,
+    number,
+    percent,
+    points,
+    restating,
+    share,
+    verdict,
+    where,
+)
 
-_WHOLE = {"magnitude": "The answer's magnitude", "correct": "Correctness"}
+_METRICS = {"magnitude": "within-length R²", "correct": "AUC"}
 _EFFECTS = {"magnitude": "gives a larger minus smaller of", "correct": "fixes"}
-_COLUMNS = {"operand_digit": "An operand's digit", "carry": "The carry", "answer_digit": "The answer's digit"}
+_RIVALS = {"chance": "chance", "shuffled": "shuffled labels"}
 _REPAIRS = {
     "fewshot": "A prompt with four more worked examples",
     "constant": "One vector at every token (constant)",
@@ -35,38 +48,45 @@ def of_oracle(figures: dict[str, Headline]) -> Iterator[str]:
 
 
 def of_map(figures: dict[str, Headline]) -> Iterator[str]:
-    for name in (*_WHOLE, *_COLUMNS):
+    for name, subject in VARIABLES.items():
         own = {key.rpartition(".")[2]: figure for key, figure in figures.items() if key.startswith(f"map.{name}.")}
-        if "readable" not in own:
-            continue
-        read, text = own["readable"], (_WHOLE | _COLUMNS)[name]
-        if name in _COLUMNS:
-            text += f" reads with accuracy {share(read)} at {where(read)}, where chance is {own['chance']['value']:.1%}"
-        else:
-            text += (
-                f" reads with {'AUC' if name == 'correct' else 'within-length R²'} {number(read, 2)} at {where(read)}"
-            )
-        if {"steerable", "random", "over_random"} <= own.keys():
-            effect = _EFFECTS.get(name, "gives the digit that should follow for")
-            text += f". Steering it at {where(own['steerable'])} {effect} {share(own['steerable'])}"
-            text += f" and keeps {own['kept']['value']:.1%}" if "kept" in own else ""
-            text += f", a random edit with the same search {own['random']['value']:.1%}"
-            text += (
-                f" (one of that layer and norm {own['random_matched']['value']:.1%})" if "random_matched" in own else ""
-            )
-            text += ": "
-            text += "a lever" if own["over_random"]["setting"]["lever"] else "not shown to be a lever"
-            if own["over_random"]["setting"]["lever"] and {"donor", "others_stay"} <= own.keys():
-                text += f". A donor's value works for {own['donor']['value']:.1%}"
-                text += f", and later digits stay for {own['others_stay']['value']:.1%}"
-                if (copied := own.get("donor_copied")) and copied["value"] > own["donor"]["value"]:
-                    text += f". The donor's answer is copied more often ({copied['value']:.1%}), so it is not specific"
-        yield text + "."
-    if causes := {
-        words: figures[f"map.cause.{name}"] for name, words in CAUSES.items() if f"map.cause.{name}" in figures
-    }:
-        listed = "; ".join(f"{figure['value']:.0%} {words}" for words, figure in causes.items() if figure["value"])
-        yield f"At the first wrong digit of {next(iter(causes.values()))['n']:,} wrong answers: {listed}."
+        if read := own.get("readable"):
+            how = f"{_METRICS[name]} {number(read, 2)}" if name in _METRICS else f"accuracy {share(read)}"
+            text = f"{subject.capitalize()} reads with {how} at {where(read)}"
+            text += "." if name in _METRICS else f", where chance is {own['chance']['value']:.1%}."
+            text += doubt(read, {words: own[arm]["value"] for arm, words in _RIVALS.items() if arm in own})
+            if {"steerable", "random", "over_random"} <= own.keys():
+                text += _steering(name, own)
+                if own["over_random"]["setting"]["lever"]:
+                    text += _donors(own, copies_donor(figures, name)) + restating(own.get("restated"))
+            yield text
+    causes = {name: figures[key] for name in CAUSES if (key := f"map.cause.{name}") in figures}
+    if listed := [
+        _cause(name, own, figures.get(f"map.cause.{name}_if_right")) for name, own in causes.items() if own["value"]
+    ]:
+        yield f"At the first wrong digit of {next(iter(causes.values()))['n']:,} wrong answers: {'; '.join(listed)}."
+
+
+def _steering(name: str, own: dict[str, Headline]) -> str:
+    effect, gain = _EFFECTS.get(name, "gives the digit that should follow for"), own["over_random"]
+    text = f" Steering it at {where(own['steerable'])} {effect} {share(own['steerable'])}"
+    text += f" and keeps {own['kept']['value']:.1%}" if "kept" in own else ""
+    text += f", a random edit with the same search {own['random']['value']:.1%}"
+    text += f" (one of that layer and norm {own['random_matched']['value']:.1%})" if "random_matched" in own else ""
+    return f"{text}: {'a lever' if gain['setting']['lever'] else 'not shown to be a lever'} ({points(gain)})."
+
+
+def _donors(own: dict[str, Headline], is_copied: bool) -> str:
+    text = f" Later digits stay for {percent(own['others_stay'])}." if "others_stay" in own else ""
+    text += f" A donor's value works for {percent(own['donor'])}." if "donor" in own else ""
+    if is_copied:
+        text += f" The donor's answer is copied for {percent(own['donor_copied'])}, so it fails the donor control."
+    return text
+
+
+def _cause(name: str, wrong: Headline, right: Headline | None) -> str:
+    usual = f", against {right['value']:.0%} in right answers" if right else ""
+    return f"{CAUSES[name]} in {wrong['value']:.0%} ({wrong['low']:.0%} to {wrong['high']:.0%}{usual})"
 
 
 def of_repairs(figures: dict[str, Headline]) -> Iterator[str]:
@@ -80,15 +100,15 @@ def of_repairs(figures: dict[str, Headline]) -> Iterator[str]:
         own = {key.rpartition(".")[2]: figure for key, figure in figures.items() if key.startswith(f"repair.{name}.")}
         if "accuracy" in own:
             changes = (
-                f"{verb} {own[key]['value']:.1%}" for key, verb in (("fixed", "fixes"), ("kept", "keeps")) if key in own
+                f"{verb} {share(own[key])}" for key, verb in (("fixed", "fixes"), ("kept", "keeps")) if key in own
             )
             text = f"{lead} reaches {percent(own['accuracy'])}: it {' and '.join(changes)}."
-            if own["gain"]["low"] <= 0 <= own["gain"]["high"]:
-                text += " That cannot be told from the plain model."
-            elif (over := own.get("over_fewshot")) and over["low"] > 0:
-                text += " That beats the few-shot prompt."
+            text += f" That {verdict(own['gain'], 'the plain model')}"
+            text += f" and {verdict(own['over_fewshot'], 'the few-shot prompt')}." if "over_fewshot" in own else "."
+            text += restating(own.get("restated"))
             if "perplexity" in own:
                 text += f" Perplexity on ordinary text is {own['perplexity']['value']:.1f} with it"
+                text += f" ({bare['value']:.1f} if it had no gate)" if (bare := own.get("perplexity_ungated")) else ""
                 text += f" and {figures['repair.plain.perplexity']['value']:.1f} without."
             yield text
     if false := figures.get("repair.gate.false"):

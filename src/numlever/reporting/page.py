@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader
 
 from numlever.reporting.charts import Section
 from numlever.reporting.closing import in_short
-from numlever.reporting.comparison import comparison_sections, differences, joined, run_names
+from numlever.reporting.comparison import comparison_sections, differences, run_names, tables_of
 from numlever.reporting.explorer import explorer_data
 from numlever.reporting.findings import findings
 from numlever.reporting.saving import save_figures
@@ -51,7 +51,7 @@ def write_comparison(runs: Sequence[Results], path: Path, figures: Path | None =
     _write(path, ", ".join(run_names(runs)), about, differences(runs), parts, {})
     if figures:
         names = dict.fromkeys(figure.table for section in parts for figure in section.figures if figure.table)
-        save_figures(parts, {name: joined(runs, name) for name in names}, figures)
+        save_figures(parts, tables_of(runs, names), figures)
 
 
 def _write(

@@ -12,6 +12,13 @@ CAUSES = {
     "not_a_number": "no bare number",
     "unprobed": "no probe for that column",
 }
+VARIABLES = {
+    "operand_digit": "an operand's digit",
+    "carry": "the carry",
+    "answer_digit": "the answer's digit",
+    "magnitude": "the answer's magnitude",
+    "correct": "the answer's correctness",
+}
 # From the least that a rung knows at run time to the most.
 RUNGS = {
     "plain": "no edit",
@@ -49,6 +56,37 @@ def number(figure: Headline, places: int = 3) -> str:
     if figure["value"] > 0.9995 and figure["value"] < 1:
         places = 5
     return f"{figure['value']:.{places}f} ({figure['low']:.{places}f} to {figure['high']:.{places}f})"
+
+
+def points(gain: Headline) -> str:
+    return f"{100 * gain['value']:+.1f} points, {100 * gain['low']:+.1f} to {100 * gain['high']:+.1f}"
+
+
+def verdict(gain: Headline, rival: str) -> str:
+    """The end of a sentence, from a paired difference."""
+    verb = "beats" if gain["low"] > 0 else "is worse than" if gain["high"] < 0 else "cannot be told from"
+    return f"{verb} {rival} ({points(gain)})"
+
+
+def doubt(figure: Headline, rivals: dict[str, float]) -> str:
+    """A sentence, if the highest of its rivals lies within a figure's interval or above it."""
+    name = max(rivals, key=rivals.__getitem__)
+    return f" That is not clearly better than {name}." if (figure["low"] or 0) <= rivals[name] else ""
+
+
+def restating(figure: Headline | None) -> str:
+    """A sentence, if some of an edit's fixes come with the problem written out again."""
+    return (
+        f" In {percent(figure)} of its fixes, the model first restates the problem."
+        if figure and figure["value"]
+        else ""
+    )
+
+
+def copies_donor(figures: dict[str, Headline], variable: str) -> bool:
+    """Whether a donor's state brings its own answer along more often than it brings the variable alone."""
+    works, copied = (figures.get(f"map.{variable}.{name}") for name in ("donor", "donor_copied"))
+    return bool(works and copied and copied["value"] > works["value"])
 
 
 def where(figure: Headline) -> str:

@@ -11,7 +11,7 @@ from numlever.errors import NumleverError
 from numlever.runs.files import write_atomically
 
 # Columns that hold operands and answers. They have nulls, so pandas would make them floats.
-EXACT = ("a", "b", "answer", "predicted", "clean", "donor")
+EXACT = ("a", "b", "answer", "predicted", "plain", "donor")
 DECIMAL_DIGITS = 76
 
 
@@ -27,6 +27,12 @@ def frame(rows: list[dict[str, object]]) -> pd.DataFrame:
     for name in {"value", "low", "high"} & names.keys():
         columns[name] = [float("nan") if value is None else value for value in columns[name]]
     return pd.DataFrame({name: exact(values) if name in EXACT else values for name, values in columns.items()})
+
+
+def fixed_rows(answers: pd.DataFrame) -> pd.DataFrame:
+    """Of a table of edited answers, those that are right where the plain one is not."""
+    was, now = (answers[name].eq(answers["answer"]).fillna(False).astype(bool) for name in ("plain", "predicted"))
+    return answers[now & ~was]
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:

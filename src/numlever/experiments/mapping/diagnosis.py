@@ -15,6 +15,7 @@ from numlever.problems import Slot
 from numlever.stats import rate
 
 CAUSES = ("operand_misread", "carry_wrong", "length_wrong", "sum_wrong", "not_a_number", "unprobed")
+MISREADINGS = CAUSES[:2]  # probes err too, so these occur in right answers as well
 RIGHT = "right"
 BRIEF_ROWS = 40  # that the truth is written into
 _BARE_NUMBER = re.compile(r"\d+(?!\d|\s*[-+*×=]|[.,]\d)")
@@ -39,9 +40,8 @@ def diagnose(lab: Lab, columns: Columns, levers: dict[str, Setting]) -> None:
     for right in (False, True):
         shares = {cause: rate([each.cause == cause for each in found if each.right == right]) for cause in causes}
         lab.record("causes", estimate_rows(shares, answers="right" if right else "wrong"))
-        if not right:
-            for cause, share in shares.items():
-                lab.headline(f"map.cause.{cause}", share)
+        for cause in (cause for cause in causes if not right or cause in MISREADINGS):
+            lab.headline(f"map.cause.{cause}{'_if_right' if right else ''}", shares[cause])
     numbers = [each for each in found if each.cause != "not_a_number"]
     _write_truth(lab, columns, levers, numbers[: BRIEF_ROWS if lab.brief and not lab.settings.n else None])
 

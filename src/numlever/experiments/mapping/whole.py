@@ -120,6 +120,7 @@ def _steer(lab: Lab, searches: dict[tuple[str, str], Search]) -> None:
             kept = {layer: rate(verdicts(each)[1][verdicts(each)[0]]) for layer, each in outcomes.items()}
             record_curve(lab, name, "kept", kept, best.layer, strengths)
             lab.headline("map.correct.kept", kept[best.layer])
+            lab.headline("map.correct.restated", test.restated(best))
         if arm == "steerable":
             steered = test.outcomes[best]
             random = replace(steered, edited=test.outcomes[chosen[name, "random"]].edited)  # on the same rows

@@ -150,7 +150,8 @@ def _note_scarcity(lab: Lab, variable: str, fewest: int) -> None:
         lab.note(
             "map",
             f"A column has only {fewest} test digits on which to steer the {variable.replace('_', ' ')}, where "
-            f"{TEST_DIGITS['quick']} are wanted. Raise --n.",
+            f"{TEST_DIGITS['quick']} are wanted. A tenth of --n is for testing, so "
+            f"give well over {10 * len(lab.rows('test')):,}.",
         )
 
 

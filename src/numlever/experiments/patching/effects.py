@@ -51,7 +51,7 @@ def patch(lab: Lab) -> None:
     pairs = usable_pairs(lab)
     if not pairs:
         text = "Patching could not be measured: no problem has a parsed answer that differs from its donor's."
-        lab.unmeasured("patch", text, ["patch.effect"])
+        lab.unmeasured("patch", text, ["patch.mean_effect", "patch.median_effect"])
         return
     if not all(lab.prompts[pair.row].splits_digits for pair in pairs):
         lab.note("patch", "The tokenizer joins digits, so a digit's patch replaces the whole token that holds it.")
@@ -60,8 +60,8 @@ def patch(lab: Lab) -> None:
         "patch_answers",
         [
             {"row": each.pair.row, "a": each.problem.a, "op": each.problem.op, "b": each.problem.b}
-            | {name: getattr(each, name) for name in ("layer", "position", "text", "predicted", "clean")}
-            | {"donor": each.pair.donor_answer, "effect": each.effect}
+            | {name: getattr(each, name) for name in ("layer", "position", "text", "predicted")}
+            | {"plain": each.clean, "donor": each.pair.donor_answer, "effect": each.effect}
             for each in patched
         ],
     )
@@ -75,7 +75,7 @@ def patch(lab: Lab) -> None:
     if figures:
         # By the median, since one answer with a digit too many can decide a mean.
         layer, at = max(figures, key=lambda key: figures[key]["median_effect"].value or 0)
-        lab.headline("patch.effect", figures[layer, at]["mean_effect"], layer=layer, at=at)
+        lab.headline("patch.mean_effect", figures[layer, at]["mean_effect"], layer=layer, at=at)
         lab.headline("patch.median_effect", figures[layer, at]["median_effect"], layer=layer, at=at)
     _record_digit_table(lab, patched, pairs)
 

@@ -13,7 +13,7 @@ from numlever.experiments.evaluation import outcome
 from numlever.experiments.exploring import record_steps
 from numlever.experiments.lab import Lab, estimate_rows
 from numlever.experiments.repairing.gate import GATED
-from numlever.experiments.steering.outcomes import fixing_metrics
+from numlever.experiments.steering.outcomes import fixing_metrics, restated
 from numlever.experiments.steps import final_states
 from numlever.experiments.work import Answers
 from numlever.levers import Repair
@@ -52,13 +52,16 @@ def score_ladder(lab: Lab, repairs: list[Repair], oracle: dict[str, float] | Non
         if method != "plain":
             lab.headline(f"repair.{method}.gain", paired_difference(own, right["plain"]))
             lab.headline(f"repair.{method}.fixed_by_format", rate(formal[own & ~right["plain"]]))
+            lab.headline(
+                f"repair.{method}.restated", restated(test.problems, answers[method].texts, right["plain"], own)
+            )
         if method in by_method:
             lab.headline(f"repair.{method}.over_fewshot", paired_difference(own, right["fewshot"]))
         found = zip(rows, test.problems, answers["plain"].values, answers[method].values, strict=True)
         lab.record(
             "repair_answers",
             [
-                {"method": method, "row": row, "problem": str(p), "answer": p.answer, "clean": clean}
+                {"method": method, "row": row, "problem": str(p), "answer": p.answer, "plain": clean}
                 | {"predicted": value, "text": text, "outcome": outcome(value, p.answer)}
                 for (row, p, clean, value), text in zip(found, answers[method].texts, strict=True)
             ],

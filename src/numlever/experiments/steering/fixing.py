@@ -59,6 +59,7 @@ def steer_to_fix(lab: Lab, names: Sequence[str]) -> None:
         own = chosen[name, "direction"]
         found = {arm: verdicts(test.outcomes[trial]) for (method, arm), trial in chosen.items() if method == name}
         _headlines(lab, name, found, own.setting | {"told_answer": own.direction.told_answer})
+        lab.headline(f"steer.{name}.restated", test.restated(own))
         if name != "random":
             record_steps(lab, name, test.cell(own))
         if name == "oracle":

@@ -1,10 +1,13 @@
 """How an edit's answers are scored: by what they fix, or by which way they move."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from numlever.experiments.work import Answers
+from numlever.problems import Problem
 from numlever.stats import Estimate, paired_difference, rate
 
 Verdicts = tuple[np.ndarray, np.ndarray]  # which rows are right before an edit, and after it
@@ -34,6 +37,15 @@ def fixed_then_kept(outcome: Outcome) -> float:
 
 def fixing_metrics(before: np.ndarray, after: np.ndarray) -> dict[str, Estimate]:
     return {"fixed": rate(after[~before]), "kept": rate(after[before]), "accuracy": rate(after)}
+
+
+def restated(problems: Sequence[Problem], texts: Sequence[str], before: np.ndarray, after: np.ndarray) -> Estimate:
+    """The share of the fixed answers in which the model first writes both operands out again."""
+    found = []
+    for row in np.flatnonzero(after & ~before):
+        earlier = re.findall("[0-9]+", texts[row].replace(",", ""))[:-1]
+        found.append({str(abs(problems[row].a)), str(abs(problems[row].b))} <= set(earlier))
+    return rate(found)
 
 
 def answer_pairs(outcome: Outcome) -> list[tuple[int, int | None]]:

@@ -9,11 +9,12 @@ import numpy as np
 
 from numlever.experiments.lab import Lab
 from numlever.experiments.steering.directions import Direction, Unavailable, magnitude
-from numlever.experiments.steering.outcomes import Outcome
+from numlever.experiments.steering.outcomes import Outcome, restated, verdicts
 from numlever.levers import Lever
 from numlever.model import Add, Cell
 from numlever.problems import SPLITS, evenly_spread
 from numlever.settings import Settings
+from numlever.stats import Estimate
 
 SEARCH_ROWS = {"brief": 24, "quick": 40, "full": None}
 
@@ -96,10 +97,14 @@ class Trials:
         outcome = self.outcomes[trial]
         return [
             {**keys, **trial.setting, "row": row, "problem": str(self.lab.problems[row])}
-            | {"answer": outcome.truth[index], "clean": outcome.clean.values[index]}
+            | {"answer": outcome.truth[index], "plain": outcome.clean.values[index]}
             | {"predicted": outcome.edited.values[index], "text": outcome.edited.texts[index]}
             for index, row in enumerate(self.rows)
         ]
+
+    def restated(self, trial: Trial) -> Estimate:
+        outcome = self.outcomes[trial]
+        return restated([self.lab.problems[row] for row in self.rows], outcome.edited.texts, *verdicts(outcome))
 
     def save(self, trial: Trial, name: str) -> None:
         """Its vectors, at its strength, under directions/."""

@@ -28,9 +28,9 @@ def figures(tables: Tables) -> Iterator[Figure]:
         panels,
     )
     if "digit_errors" in tables:
-        errors = tables["digit_errors"].sort_values("place", ascending=False, kind="stable")
+        errors = tables["digit_errors"].sort_values("column", ascending=False, kind="stable")
         errors = errors.assign(
-            column=errors["place"].map(column_name),
+            column=errors["column"].map(column_name),
             metric=errors["metric"].map({"wrong": "wrong", "first_wrong": "first wrong digit"}),
         )
         yield Figure(

@@ -6,6 +6,7 @@ import pandas as pd
 
 from numlever.reporting.charts import Figure, Spec, Tables, counted, lines, ranges
 from numlever.reporting.words import strength_label
+from numlever.runs.tables import fixed_rows
 
 SAMPLES = 4
 _ARMS = {"direction": "direction", "random": "random control", "zero": "strength 0"}
@@ -64,14 +65,13 @@ def figures(tables: Tables) -> Iterator[Figure]:
 
 def _samples(answers: pd.DataFrame) -> Iterator[Figure]:
     own = answers[answers["arm"].eq("direction") & answers["direction"].ne("oracle")]
-    was, now = (own[name].eq(own["answer"]).fillna(False).astype(bool) for name in ("clean", "predicted"))
-    fixed = own[now & ~was].groupby("direction", sort=False).head(SAMPLES)
+    fixed = fixed_rows(own).groupby("direction", sort=False).head(SAMPLES)
     if not fixed.empty:
         yield Figure(
             "What fixed answers look like",
             "Look at the form as well as the number: a direction can help just by making the model restate the sum.",
             "fixing_answers",
-            rows=fixed.assign(text=fixed["text"].map(repr))[["direction", "problem", "clean", "text"]],
+            rows=fixed.assign(text=fixed["text"].map(repr))[["direction", "problem", "plain", "text"]],
         )
 
 

@@ -23,7 +23,7 @@ def figures(tables: Tables) -> Iterator[Figure]:
         "Left: what a linear probe reads at each layer. Right: how often an edit along that variable changes the "
         "answer as it should. Digits and carries are taken at the step that predicts their column, and averaged over "
         "columns. A variable is a lever only where the right side beats the random edit. Large dots mark the layers "
-        f"that validation chose; values under −0.25 are drawn there.{counts}",
+        f"that validation chose. A value under −0.25 is drawn at −0.25.{counts}",
         "map",
         [map_chart(table)],
     )

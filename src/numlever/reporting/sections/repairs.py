@@ -20,8 +20,8 @@ def figures(tables: Tables) -> Iterator[Figure]:
     )
     yield Figure(
         "Accuracy, against what each rung may know",
-        "Free generation on unseen problems, with the gate on. A repair is of use if it beats the few-shot prompt. "
-        "The calculator does its arithmetic outside the model, and the oracle is told the answer. "
+        "Free generation on unseen problems, with each gate in place. A repair is of use if it beats the few-shot "
+        "prompt. The calculator does its arithmetic outside the model, and the oracle is told the answer. "
         f"{counted(accuracy)} problems.",
         "repairs",
         [
@@ -43,7 +43,7 @@ def figures(tables: Tables) -> Iterator[Figure]:
             [
                 ranges(
                     own,
-                    str(name) + (f" (gate on for {fired[name]:.0%})" if name in fired else ""),
+                    str(name) + (f" (the gate fires on {fired[name]:.0%})" if name in fired else ""),
                     "method",
                     "share right",
                 )
@@ -70,5 +70,5 @@ def _gate(table: pd.DataFrame) -> Figure:
         "Generated prompts that ask for no such calculation, none of which the gate was fitted on. Where it stays "
         f"off, the text continues exactly as before. {counted(table)} prompts of each kind.",
         "repair_gate",
-        [ranges(table, "Gate on", "kind", "share of prompts")],
+        [ranges(table, "The gate fires", "kind", "share of prompts")],
     )

@@ -44,7 +44,8 @@ def figures(tables: Tables) -> Iterator[Figure]:
     growing = table[table["sweep"] == "growing"]
     yield Figure(
         "Windows that grow",
-        "The window starts where the best one does and takes in more and more layers. Validation problems.",
+        "The window starts where the best one does and takes in more and more layers. "
+        f"{counted(growing[growing['metric'] == 'net'])} validation problems.",
         "resizing",
         [
             panel
@@ -58,7 +59,7 @@ def figures(tables: Tables) -> Iterator[Figure]:
         "Sample outputs",
         "The first validation problems, steered at an early window, the best one and a late one.",
         "resizing_answers",
-        rows=first.assign(text=first["text"].map(repr))[["problem", "clean", "direction", "setting", "text"]],
+        rows=first.assign(text=first["text"].map(repr))[["problem", "plain", "direction", "setting", "text"]],
     )
 
 

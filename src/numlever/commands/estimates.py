@@ -1,0 +1,40 @@
+"""What a dry run answers."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from numlever.commands.result import Result
+from numlever.experiments.cost import Step
+from numlever.model import load_outline
+from numlever.model.batching import weight_bytes
+from numlever.problems import Problem
+from numlever.progress import duration
+from numlever.settings import Settings
+
+
+def estimate_of_run(steps: Sequence[Step], memory_bytes: float, remarks: Sequence[str]) -> Result:
+    totals = {
+        "seconds": sum(step.seconds for step in steps),
+        "memory_bytes": memory_bytes,
+        "disk_bytes": sum(step.disk_bytes for step in steps),
+    }
+    lines = [f"{'step':<28}{'rows':>8}{'cells':>8}{'time':>10}{'disk':>10}"]
+    lines += [
+        f"{s.step:<28}{s.rows:>8,}{s.cells:>8,}{duration(s.seconds):>10}{s.disk_bytes / 1e9:>7.2f} GB" for s in steps
+    ]
+    lines.append(
+        f"Estimate, with nothing stored: about {duration(totals['seconds'])}, "
+        f"at most {totals['memory_bytes'] / 1e9:.1f} GB of memory and {totals['disk_bytes'] / 1e9:.2f} GB of disk. "
+        "Nothing was run or written."
+    )
+    return Result([*remarks, *lines], totals, {"work": pd.DataFrame(map(asdict, steps))})
+
+
+def estimate_of_asking(source: Any, tokenizer: Any, settings: Settings, problem: Problem) -> Result:
+    hf = load_outline(source, tokenizer, settings)[0]
+    weights = weight_bytes(hf)
+    line = f"{problem} would run four times. That takes seconds, {weights / 1e9:.1f} GB of memory and no disk."
+    return Result([line], {"memory_bytes": weights}, {})
