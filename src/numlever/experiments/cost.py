@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from numlever.experiments.lab import sample_size
 from numlever.experiments.mapping import whole, writing
 from numlever.experiments.patching import grid_layers, grid_positions
 from numlever.experiments.probing import analyses, plan
@@ -143,7 +144,7 @@ class _PartCost:
         seconds = n * self.answer * model.token / 2 + layers * (columns + 2) * 2 * self._fit(32)
         yield Step("map: read", n, int(layers * columns), seconds, n * self.answer * self.state_bytes)
         push, cells = 1.3 * model.token / 2 + model.head, 2 * layers * (len(writing.STRENGTHS) + writing.CURVE)
-        digits = 4 * columns * min(test, writing.TEST_DIGITS[settings.size])
+        digits = 4 * columns * min(test, writing.TEST_DIGITS[sample_size(settings, self.part.brief)])
         seconds = 3 * few * (cells * push + 9 * self.prompt) + 2 * digits * push + 5 * test * self.clean
         yield Step("map: digits", 3 * few, cells, seconds)
         tried = layers if settings.size == "full" or settings.layers else fixing.COARSE_LAYERS + 2

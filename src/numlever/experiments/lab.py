@@ -25,6 +25,11 @@ def estimate_rows(estimates: Mapping[str, Estimate], **keys: Any) -> list[dict[s
     return [{**keys, "metric": metric, **asdict(estimate)} for metric, estimate in estimates.items()]
 
 
+def sample_size(settings: Settings, brief: bool) -> str:
+    """One of "brief", "quick" or "full": how many of the test cases an experiment takes. `--n` lifts the first."""
+    return "brief" if brief and not settings.n else settings.size
+
+
 @dataclass
 class Lab:
     work: Work
@@ -40,6 +45,10 @@ class Lab:
     @property
     def model(self) -> Model:
         return self.work.model
+
+    @property
+    def size(self) -> str:
+        return sample_size(self.settings, self.brief)
 
     @property
     def wording(self) -> Wording:

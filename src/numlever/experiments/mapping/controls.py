@@ -27,7 +27,7 @@ def measure_controls(lab: Lab, columns: Columns, levers: dict[str, tuple[int, fl
     """
     digits, pushes, plans = lab_digit_tokens(lab) or [], [], {}
     for variable, (layer, strength, cases) in levers.items():
-        cases = cases[: CASES["brief" if lab.brief and not lab.settings.n else lab.settings.size]]
+        cases = cases[: CASES[lab.size]]
         later = [case for case in cases if case.slot.column]
         donated = list(_donations(lab, columns, layer, cases))
         plans[variable] = later, donated

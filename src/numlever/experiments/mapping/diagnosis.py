@@ -17,7 +17,7 @@ from numlever.stats import rate
 CAUSES = ("operand_misread", "carry_wrong", "length_wrong", "sum_wrong", "not_a_number", "unprobed")
 MISREADINGS = CAUSES[:2]  # probes err too, so these occur in right answers as well
 RIGHT = "right"
-BRIEF_ROWS = 40  # that the truth is written into
+BRIEF_ROWS = 24  # that the truth is written into
 _BARE_NUMBER = re.compile(r"\d+(?!\d|\s*[-+*×=]|[.,]\d)")
 
 
@@ -43,7 +43,7 @@ def diagnose(lab: Lab, columns: Columns, levers: dict[str, Setting]) -> None:
         for cause in (cause for cause in causes if not right or cause in MISREADINGS):
             lab.headline(f"map.cause.{cause}{'_if_right' if right else ''}", shares[cause])
     numbers = [each for each in found if each.cause != "not_a_number"]
-    _write_truth(lab, columns, levers, numbers[: BRIEF_ROWS if lab.brief and not lab.settings.n else None])
+    _write_truth(lab, columns, levers, numbers[: BRIEF_ROWS if lab.size == "brief" else None])
 
 
 def _diagnosis(lab: Lab, columns: Columns, row: int) -> Diagnosis | None:

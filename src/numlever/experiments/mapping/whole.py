@@ -19,7 +19,7 @@ from numlever.experiments.steering.trials import Search, Trial, Trials, best_of,
 from numlever.stats import Estimate, paired_difference, rate
 
 CURVE = 2  # times as many test rows as the search had
-BRIEF_CURVE = 20  # rows
+BRIEF_CURVE = 12  # rows
 
 
 @dataclass(frozen=True)

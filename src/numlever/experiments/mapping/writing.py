@@ -24,7 +24,7 @@ SEARCH_DIGITS = {"brief": 10, "quick": 20, "full": 100}  # for each variable, at
 FINALISTS = 2  # layers that get a closer look
 CLOSER_LOOK = 4  # times as many digits
 CURVE = 2  # times as many test digits, at every layer
-TEST_DIGITS = {"quick": 100, "full": 400}  # for each column
+TEST_DIGITS = {"brief": 50, "quick": 100, "full": 400}  # for each column
 
 
 class Setting(NamedTuple):
@@ -74,7 +74,7 @@ def search_digits(settings: Settings, brief: bool) -> int:
 def write_columns(lab: Lab, columns: Columns) -> dict[str, Setting]:
     """Returns the setting that validation chose for each variable that could be steered."""
     settings, scores = lab.settings, _Scores(lab, columns, {})
-    few, enough = search_digits(settings, lab.brief), TEST_DIGITS[settings.size]
+    few, enough = search_digits(settings, lab.brief), TEST_DIGITS[lab.size]
     val_cases = draw_cases(lab, columns, lab.rows("val", enough))
     test_cases = draw_cases(lab, columns, lab.rows("test", settings.test_rows))
     val, test, chains = {}, {}, {}
@@ -146,11 +146,11 @@ def _search(
 
 
 def _note_scarcity(lab: Lab, variable: str, fewest: int) -> None:
-    if fewest < TEST_DIGITS["quick"]:
+    if fewest < (wanted := min(TEST_DIGITS[lab.size], TEST_DIGITS["quick"])):
         lab.note(
             "map",
             f"A column has only {fewest} test digits on which to steer the {variable.replace('_', ' ')}, where "
-            f"{TEST_DIGITS['quick']} are wanted. A tenth of --n is for testing, so "
+            f"{wanted} are wanted. A tenth of --n is for testing, so "
             f"give well over {10 * len(lab.rows('test')):,}.",
         )
 

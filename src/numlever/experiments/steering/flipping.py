@@ -15,7 +15,7 @@ from numlever.stats import Estimate, median, rate
 
 SCAN = 2.0 ** np.arange(-8, 7)  # sizes of the push, in units of the state's norm
 HALVINGS = 12
-MOST_PROBLEMS = 200  # each wrong step takes about twenty trips through the head
+MOST_PROBLEMS = {"brief": 60, "quick": 200, "full": 200}  # each wrong step takes about twenty trips through the head
 
 
 def flip_strengths(model: Model, states: Tensor, right: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
@@ -49,7 +49,7 @@ def flip_strengths(model: Model, states: Tensor, right: Sequence[int]) -> tuple[
 
 def measure_flips(lab: Lab, rows: Sequence[int]) -> None:
     """At every teacher-forced step of some test problems."""
-    model, closing, rows = lab.model, closing_token(lab), rows[:MOST_PROBLEMS]
+    model, closing, rows = lab.model, closing_token(lab), rows[: MOST_PROBLEMS[lab.size]]
     states = torch.cat(final_states(lab, rows))
     steps: list[dict[str, Any]] = [
         {"row": row, "step": step, "from_end": len(lab.prompts[row].answer_ids) - step, "token": token}

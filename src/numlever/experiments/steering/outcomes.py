@@ -42,7 +42,7 @@ def fixing_metrics(before: np.ndarray, after: np.ndarray) -> dict[str, Estimate]
 def restated(problems: Sequence[Problem], texts: Sequence[str], before: np.ndarray, after: np.ndarray) -> Estimate:
     """The share of the fixed answers in which the model first writes both operands out again."""
     found = []
-    for row in np.flatnonzero(after & ~before):
+    for row in np.flatnonzero(after & ~before).tolist():
         earlier = re.findall("[0-9]+", texts[row].replace(",", ""))[:-1]
         found.append({str(abs(problems[row].a)), str(abs(problems[row].b))} <= set(earlier))
     return rate(found)
