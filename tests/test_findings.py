@@ -43,11 +43,11 @@ def test_a_probe_is_doubted_once_a_control_reaches_its_interval(study, beginning
     assert f"not clearly better than {rival}" in sentence(changed(study, {figure: 0.96, control: 0.94}), beginning)
 
 
-@pytest.mark.parametrize(("gain", "words"), [(0.1, "beats"), (0.01, "cannot be told from"), (-0.1, "is worse than")])
-def test_a_repair_is_judged_either_way(study, gain, words):
+@pytest.mark.parametrize(("gain", "verb"), [(0.1, "beats"), (0.01, "cannot be told from"), (-0.1, "is worse than")])
+def test_a_repair_is_judged_either_way(study, gain, verb):
     said = sentence(changed(study, {"repair.vector.gain": gain, "repair.vector.over_fewshot": gain}), "One vector")
-    assert f"{words} the plain model" in said
-    assert f"{words} the few-shot prompt" in said
+    assert f"{verb} the plain model" in said
+    assert f"{verb} the few-shot prompt" in said
 
 
 @pytest.mark.parametrize("copied", [0.1, 0.5])

@@ -13,6 +13,7 @@ from test_experiments import answer_of, use_plain_engine
 
 import numlever
 from numlever import Lever, NumleverError, Problem
+from numlever.experiments.mapping.diagnosis import CAUSES
 from numlever.experiments.steering.geometry import neighbour_p_value
 from numlever.problems import Slot
 from numlever.stats import mean_rate, rate
@@ -152,7 +153,9 @@ def test_the_diagnosis_finds_each_first_wrong_digit_and_the_truth_is_written_the
         assert row.text[: row.step] == str(row.answer)[: row.step]
         assert row.text[: row.step + 1] != f"{row.answer}\n"[: row.step + 1]
         assert (row.cause == "length_wrong") == (row.outcome in ("too long", "too short"))
-    assert sum(f["value"] for name, f in study.summary.items() if name.startswith("map.cause.")) == pytest.approx(1)
+    assert sum(study.summary[f"map.cause.{name}"]["value"] for name in CAUSES) == pytest.approx(1)
+    misread = study.tables["diagnoses"].query("right")["cause"].eq("carry_wrong")
+    assert study.summary["map.cause.carry_wrong_if_right"]["value"] == pytest.approx(misread.mean())
     written = study.tables["truth_written"].query("written == 'answer_digit' and cause == 'sum_wrong'")
     fixed = written.query("metric == 'fixed'").set_index("arm")
     assert fixed.at["truth", "low"] > fixed.at["random", "high"]

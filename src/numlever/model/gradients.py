@@ -75,8 +75,8 @@ def answer_loss(
         if end < width:
             return hidden
         predicting[layer] = hidden[owners, places - start]
-        # The model's own forward takes these states through its head, each as a row of one token.
-        return predicting[top][:, None] if layer == top else hidden
+        # The model's own forward takes these states through its head, each as a row. gpt2 insists on the length.
+        return predicting[top][:, None].expand(-1, end - start, -1) if layer == top else hidden
 
     held = 0  # rows in the cache
     for start, end in pairwise(cuts):
