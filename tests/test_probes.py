@@ -5,13 +5,16 @@ import tiny
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.linear_model import Ridge, RidgeClassifier
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import numlever
 from numlever import NumleverError, Probe, Problem
 from numlever.experiments.probing.fitting import fit_targets, score
 from numlever.experiments.probing.targets import Target
 from numlever.probes import PENALTIES, Binary, Circular, Classes, Digits, Magnitude, fit_ridge
+from numlever.probes.logistic import fit_logistic
 from numlever.probes.mlp import fit_and_predict
 
 
@@ -229,3 +232,21 @@ def test_a_saved_probe_keeps_its_worked_examples(on_adder, adder, words):
     fitted = result.tables["probe_predictions"].query(f"layer == {layer}")
     read = numlever.read(adder, result.folder / "probes/b.magnitude.safetensors", problems, tokenizer=words)["read"]
     np.testing.assert_allclose(np.log2(read[fitted["row"]]), fitted["read"], atol=1e-3)
+
+
+def test_the_gates_classifier_equals_scikit_learns_and_keeps_a_huge_state_on_its_side():
+    rng = np.random.default_rng(0)
+    states = rng.standard_normal((300, 12)) * rng.uniform(0.1, 9, 12) + 3
+    labels = states[:, 0] / states[:, 0].std() + rng.standard_normal(300) / 2 > np.median(
+        states[:, 0] / states[:, 0].std()
+    )
+    found = fit_logistic(states, labels)
+    theirs = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10, max_iter=1000)).fit(states, labels)
+    np.testing.assert_allclose(states @ found[:-1] + found[-1], theirs.decision_function(states), atol=1e-3)
+    assert theirs.score(states, labels) > 0.8
+
+    huge = 1000 * np.sign(found[1]) * np.eye(12)[1] * states[:, 1].std()
+    assert huge @ found[:-1] + found[-1] > 0
+    found = fit_logistic(np.vstack([states, huge]), np.append(labels, False))
+    assert huge @ found[:-1] + found[-1] < 0
+    assert np.mean((states @ found[:-1] + found[-1] > 0) == labels) > 0.8

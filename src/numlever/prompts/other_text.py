@@ -107,7 +107,39 @@ UNSEEN = {
         "def f({var}):\n    return {var} + ",
         "{var} += {n};\n{var} = ",
     ),
+    "logs and tables": (
+        "[{5}] worker {2} finished job {5} in ",
+        "| {name} | {n} | {n} | ",
+        "Version {1}.{2} replaces version ",
+        "{place} {2} - {2} {place}\nWinner: ",
+        "lat {2}.{4}, lon {2}.{4}\nNearest town: ",
+        "Question: How far is exit {3} from {place}?\nAnswer: ",
+    ),
 }
+
+# The parts of `jumbles`.
+_OPENINGS = ("", "", "", "Question: ", "Q: ", "Question: What is ", "What is ")
+_SMALL_WORDS = (
+    "and or of the to from with by at in on is was than which what when number line page item key file list set for if"
+)
+_JOINS = (" ",) * 5 + (", ", ": ", " = ", "-", "/", ".", "\n", " (", ") ", "; ", " and ", "_", "#", " | ", "? ")
+_ENDINGS = (
+    " ",
+    ": ",
+    " = ",
+    "=",
+    "?\n",
+    "? ",
+    " is ",
+    "\n",
+    "-",
+    "(",
+    ", ",
+    "?\nAnswer: ",
+    ".\nResult: ",
+    "?\nA: ",
+    " equals ",
+)
 
 ORDINARY_TEXT = (
     "The ferry leaves the harbour twice a day in summer and only once in winter, when the crossing can be rough. Most "
@@ -127,6 +159,20 @@ ORDINARY_TEXT = (
     "Bees do not all do the same work. The youngest clean the cells and feed the larvae, older ones build comb and "
     "guard the entrance, and only the oldest fly out to gather nectar and pollen.",
 )
+
+
+def jumbles(count: int, seed: str) -> list[str]:
+    """Words, numbers and signs in a random order: text of no kind at all, which often ends as a problem does."""
+    rng, words = random.Random(seed), " ".join([*_WORDS.values(), _SMALL_WORDS]).split()
+
+    def piece(endings: tuple[str, ...]) -> str:
+        item = rng.randrange(10 ** rng.randint(1, 6)) if rng.random() < 0.45 else rng.choice(words)
+        return f"{item}{rng.choice(endings)}"
+
+    return [
+        rng.choice(_OPENINGS) + "".join(piece(_JOINS) for _ in range(rng.randint(1, 5))) + piece(_ENDINGS)
+        for _ in range(count)
+    ]
 
 
 def other_prompts(kinds: dict[str, tuple[str, ...]], each: int, seed: str) -> dict[str, str]:

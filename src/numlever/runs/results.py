@@ -10,6 +10,10 @@ from numlever.errors import NumleverError
 from numlever.runs.files import check_format, read_json, write_json
 from numlever.runs.tables import frame, read_table, write_table
 
+# Other spellings that format version 1 allows.
+_FIGURE_ALIAS = ("patch.effect", "patch.mean_effect")
+_COLUMN_ALIASES = {"clean": "plain", "place": "column", "told_truth": "told_answer"}
+
 
 @dataclass
 class Results:
@@ -38,4 +42,10 @@ class Results:
         if not (folder / "summary.json").is_file():
             raise NumleverError(f"The run in {folder} is not finished. Run its command again to go on.")
         tables = {path.stem: read_table(path) for path in sorted((folder / "tables").glob("*.parquet"))}
-        return cls(folder, record, read_json(folder / "summary.json"), tables)
+        summary = read_json(folder / "summary.json")
+        return cls(
+            folder,
+            record,
+            {name.replace(*_FIGURE_ALIAS): figure for name, figure in summary.items()},
+            {name: table.rename(columns=_COLUMN_ALIASES) for name, table in tables.items()},
+        )

@@ -11,7 +11,7 @@ from numlever.errors import NumleverError
 from numlever.runs.files import write_atomically
 
 # Columns that hold operands and answers. They have nulls, so pandas would make them floats.
-EXACT = ("a", "b", "answer", "predicted", "plain", "donor")
+EXACT = ("a", "b", "answer", "predicted", "plain", "clean", "donor")
 DECIMAL_DIGITS = 76
 
 

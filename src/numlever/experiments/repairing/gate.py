@@ -1,6 +1,7 @@
 """The gate that keeps a repair off other text, and what a repair does to that text."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +12,10 @@ from numlever.experiments.repairing.material import GATE_DEPTH, layer_at, traini
 from numlever.levers import Repair
 from numlever.model import Cell, Gate
 from numlever.model.gradients import text_loss
-from numlever.probes import PENALTIES, fit_ridge
+from numlever.probes.logistic import fit_logistic
 from numlever.problems import OPERATIONS
 from numlever.prompts import Prompt
-from numlever.prompts.other_text import FITTED, ORDINARY_TEXT, UNSEEN, other_prompts
+from numlever.prompts.other_text import FITTED, ORDINARY_TEXT, UNSEEN, jumbles, other_prompts
 from numlever.stats import Estimate, rate
 from numlever.stats.intervals import bootstrap
 
@@ -23,6 +24,7 @@ EACH_KIND = {"fit": 120, "choose": 30, "test": 100}
 BRIEF_SHARE = 1 / 3  # of all these, in a quick study
 CALCULATIONS = {"fit": 240, "choose": 60}
 ROWS = len(FITTED) * sum(EACH_KIND.values()) + len(UNSEEN) * EACH_KIND["test"] + 2 * sum(CALCULATIONS.values())
+JUMBLES = {"fit": 1000, "choose": 200}  # without them, a gate for many wordings fires on a tenth of other text
 IN_A_WORDING = 4
 TAIL = 0.01
 # Where the threshold lies between other text (0) and the run's problems (1). One wording is a tight cluster, so
@@ -31,15 +33,13 @@ THRESHOLD = {"same": 0.8, "many": 0.5}
 
 
 def fit_gate(lab: Lab) -> tuple[int, np.ndarray]:
-    """Its layer, and its weights with the bias last. A ridge classifier, with the penalty of the widest margin."""
+    """Its layer, and its weights with the bias last. The threshold is set on prompts that the fit has not seen."""
     layer = layer_at(lab, GATE_DEPTH)
-    (x, y), (held_x, held_y) = (_examples(lab, layer, purpose) for purpose in ("fit", "choose"))
-    weights, biases = fit_ridge([(x, y[:, None].astype(float))], PENALTIES)
-    scores = weights[:, :, 0] @ held_x.T + biases
-    off, on = np.quantile(scores[:, ~held_y], 1 - TAIL, axis=1), np.quantile(scores[:, held_y], TAIL, axis=1)
-    best = int(np.argmax(on - off))
-    threshold = min(off[best] + THRESHOLD[lab.settings.wordings] * (on[best] - off[best]), on[best])
-    return layer, np.append(weights[best, :, 0], biases[best, 0] - threshold).astype(np.float32)
+    weights, (states, wanted) = fit_logistic(*_examples(lab, layer, "fit")), _examples(lab, layer, "choose")
+    scores = states @ weights[:-1] + weights[-1]
+    off, on = np.quantile(scores[~wanted], 1 - TAIL), np.quantile(scores[wanted], TAIL)
+    weights[-1] -= min(off + THRESHOLD[lab.settings.wordings] * (on - off), on)
+    return layer, weights.astype(np.float32)
 
 
 def _examples(lab: Lab, layer: int, purpose: str) -> tuple[np.ndarray, np.ndarray]:
@@ -52,6 +52,9 @@ def _examples(lab: Lab, layer: int, purpose: str) -> tuple[np.ndarray, np.ndarra
     seen = {prompt.ids for prompt in wanted}  # a template may not show its operation
     unwanted = [prompt for prompt in lab.wording.prompts(others, lab.model.tokenizer) if prompt.ids not in seen]
     unwanted += _prompts(lab, _other_texts(lab, FITTED, purpose))
+    if lab.settings.wordings == "many":
+        count = round(JUMBLES[purpose] * share_of_rows(lab.brief))
+        unwanted += _prompts(lab, jumbles(count, f"{lab.settings.seed} {purpose}"))
     return _states(lab, wanted + unwanted, layer), np.arange(len(wanted + unwanted)) < len(wanted)
 
 
@@ -63,7 +66,7 @@ def _other_texts(lab: Lab, kinds: dict[str, tuple[str, ...]], purpose: str) -> d
     return other_prompts(kinds, round(EACH_KIND[purpose] * share_of_rows(lab.brief)), f"{lab.settings.seed} {purpose}")
 
 
-def _prompts(lab: Lab, texts: dict[str, str]) -> list[Prompt]:
+def _prompts(lab: Lab, texts: Iterable[str]) -> list[Prompt]:
     return [lab.wording.other(text, lab.model.tokenizer) for text in texts]
 
 
