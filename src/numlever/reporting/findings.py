@@ -18,27 +18,30 @@ _RIVALS = {"length_only": "digit count alone", "control": "the control", "operan
 
 
 def findings(results: Results) -> list[str]:
-    sentences = []
+    return [sentence for own in findings_by_topic(results).values() for sentence in own]
+
+
+def findings_by_topic(results: Results) -> dict[str, list[str]]:
+    topics = {
+        "Accuracy": (_accuracy,),
+        "Probes": (_probes,),
+        "Patching": (_patching,),
+        "Steering": (_resizing, _fixing, of_oracle),
+        "The map": (of_map,),
+        "Repair": (of_repairs,),
+    }
+    found: dict[str, list[str]] = {topic: [] for topic in (*topics, "Notes")}
     for prefix, lead in PARTS.items():
         figures = {
             name.removeprefix(prefix): figure
             for name, figure in results.summary.items()
             if name.startswith(prefix) and figure["value"] is not None
         }
-        found = [
-            *_accuracy(figures),
-            *_probes(figures),
-            *_patching(figures),
-            *_resizing(figures),
-            *_fixing(figures),
-            *of_oracle(figures),
-            *of_map(figures),
-            *of_repairs(figures),
-        ]
+        for topic, writers in topics.items():
+            found[topic] += [lead + sentence for write in writers for sentence in write(figures)]
         if (notes := results.tables.get(f"{prefix}notes")) is not None:
-            found += list(dict.fromkeys(notes["text"]))
-        sentences += [lead + sentence for sentence in found]
-    return sentences
+            found["Notes"] += [lead + text for text in dict.fromkeys(notes["text"])]
+    return {topic: sentences for topic, sentences in found.items() if sentences}
 
 
 def _accuracy(figures: dict[str, Headline]) -> Iterator[str]:
@@ -61,7 +64,7 @@ def _probes(figures: dict[str, Headline]) -> Iterator[str]:
                 text += f"; within one length {own['r2_within_length']['value']:.3f}"
             text += f"; digit count alone gives {own['r2_length_only']['value']:.3f}"
             text += f", the control {own['r2_control']['value']:.3f}." if "r2_control" in own else "."
-            text += doubt(own["r2"], {"the mean": 0} | _rivals(own, "r2"))
+            text += doubt(own["r2"], {"guessing the mean": 0} | _rivals(own, "r2"))
             if "aacc" in own:
                 text += f" {percent(own['aacc'])} are within 1%."
             if own.get("seen_in_training", {}).get("value"):

@@ -14,7 +14,7 @@ from numlever.reporting.charts import Section
 from numlever.reporting.closing import in_short
 from numlever.reporting.comparison import comparison_sections, differences, run_names, tables_of
 from numlever.reporting.explorer import explorer_data
-from numlever.reporting.findings import findings
+from numlever.reporting.findings import findings_by_topic
 from numlever.reporting.saving import save_figures
 from numlever.reporting.sections import sections
 from numlever.runs import Results, write_atomically
@@ -38,9 +38,8 @@ def write_report(results: Results, path: Path, figures: Path | None = None) -> N
     details = {"revision": model["revision"], **settings, "dtype": record["dtype"], "batch": record["batch"]}
     details |= {f"check: {name}": text for name, text in record["checks"].items()} | record["versions"]
     parts = list(sections(results))
-    _write(
-        path, model["name"], about, findings(results), parts, details, explorer_data(results.tables), in_short(results)
-    )
+    sentences = findings_by_topic(results)
+    _write(path, model["name"], about, sentences, parts, details, explorer_data(results.tables), in_short(results))
     if figures:
         save_figures(parts, results.tables, figures)
 
@@ -48,7 +47,7 @@ def write_report(results: Results, path: Path, figures: Path | None = None) -> N
 def write_comparison(runs: Sequence[Results], path: Path, figures: Path | None = None) -> None:
     about = f"numlever report · {len(runs)} runs"
     parts = list(comparison_sections(runs))
-    _write(path, ", ".join(run_names(runs)), about, differences(runs), parts, {})
+    _write(path, ", ".join(run_names(runs)), about, {"Warnings": differences(runs)}, parts, {})
     if figures:
         names = dict.fromkeys(figure.table for section in parts for figure in section.figures if figure.table)
         save_figures(parts, tables_of(runs, names), figures)
@@ -58,7 +57,7 @@ def _write(
     path: Path,
     title: str,
     about: str,
-    sentences: list[str],
+    sentences: dict[str, list[str]],
     parts: Iterable[Section],
     details: dict[str, Any],
     explorer: dict[str, Any] | None = None,
