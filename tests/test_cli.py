@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 import numlever
 from numlever.cli.app import app
+from numlever.reporting.words import rough
 
 SMALL = ["--template", "bare", "--digits", "2", "--n", "100", "--max-tokens", "6"]
 
@@ -147,7 +148,7 @@ def test_a_study_ends_with_plain_lines_and_a_command_that_works(adder_folder):
         "Report",
     ]
     summary = numlever.Result.load("my run").summary
-    assert f"to {summary['repair.vector.accuracy']['value']:.0%} (" in lines[-3]
+    assert f"to {rough(summary['repair.vector.accuracy']['value'])} (" in lines[-3]
     levers, _, others = lines[-4].partition("Not shown")
     assert summary["map.answer_digit.over_random"]["setting"]["lever"]
     assert "the answer's digit" in levers and "the answer's digit" not in others

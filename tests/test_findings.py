@@ -9,6 +9,7 @@ from numlever import Problem
 from numlever.experiments.steering.outcomes import restated
 from numlever.reporting.closing import in_short
 from numlever.reporting.findings import findings
+from numlever.reporting.words import rough
 from numlever.runs import Results
 
 
@@ -63,3 +64,7 @@ def test_only_fixes_that_write_both_operands_first_count_as_restating():
     before, after = np.array([[0, 0, 1, 0, 0], [1, 1, 1, 0, 1]], dtype=bool)
     found = restated(problems, texts, before, after)
     assert (found.value, found.n) == (pytest.approx(1 / 3), 3)
+
+
+def test_a_rough_percentage_never_rounds_to_all_or_none():
+    assert list(map(rough, (0, 0.002, 0.637, 0.999, 0.9999, 1))) == ["0%", "0.2%", "64%", "99.9%", "99.99%", "100%"]

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from numlever.reporting.words import VARIABLES, Headline, copies_donor
+from numlever.reporting.words import VARIABLES, Headline, copies_donor, rough
 from numlever.runs import Results
 from numlever.runs.tables import fixed_rows
 from numlever.settings import DEFAULT_MODEL, METHODS
@@ -40,10 +40,9 @@ def _levers(figures: dict[str, Headline]) -> Iterator[str]:
         own, random = (figures[f"map.{name}.{arm}"] for arm in ("steerable", "random"))
         if gain["setting"]["lever"]:
             effect = {"magnitude": "larger minus smaller ", "correct": "fixes "}.get(name, "") + _brief(own)
-            kept = f", keeping {stay['value']:.0%}" if (stay := figures.get(f"map.{name}.kept")) else ""
-            found.append(
-                f"{VARIABLES[name]} ({effect}{kept}, against {random['value']:.0%} at random{_caveat(figures, name)})"
-            )
+            kept = f", keeping {rough(stay['value'])}" if (stay := figures.get(f"map.{name}.kept")) else ""
+            control = f"against {rough(random['value'])} at random"
+            found.append(f"{VARIABLES[name]} ({effect}{kept}, {control}{_caveat(figures, name)})")
         else:
             doubtful.append(VARIABLES[name])
     if judged:
@@ -62,8 +61,9 @@ def _repaired(figures: dict[str, Headline]) -> Iterator[str]:
         name = "calculator, which does its arithmetic outside the model," if method == "calculator" else method
         gain = figures[f"repair.{method}.gain"]
         yield (
-            f"Repair: {name} takes accuracy from {plain:.0%} to {own:.0%} (a change of {100 * gain['low']:+.0f} to "
-            f"{100 * gain['high']:+.0f} points); four more worked examples give {shown:.0%}."
+            f"Repair: {name} takes accuracy from {rough(plain)} to {rough(own)} "
+            f"(a change of {100 * gain['low']:+.0f} to {100 * gain['high']:+.0f} points); "
+            f"four more worked examples give {rough(shown)}."
         )
 
 
@@ -91,7 +91,7 @@ def next_command(results: Results) -> str | None:
 
 
 def _brief(figure: Headline, metric: str | None = None) -> str:
-    value = f"{metric} {figure['value']:.2f}" if metric else f"{figure['value']:.0%}"
+    value = f"{metric} {figure['value']:.2f}" if metric else rough(figure["value"])
     return f"{value} at layer {figure['setting']['layer']}"
 
 

@@ -12,6 +12,7 @@ from numlever.reporting.words import (
     percent,
     points,
     restating,
+    rough,
     share,
     verdict,
     where,
@@ -85,8 +86,8 @@ def _donors(own: dict[str, Headline], is_copied: bool) -> str:
 
 
 def _cause(name: str, wrong: Headline, right: Headline | None) -> str:
-    usual = f", against {right['value']:.0%} in right answers" if right else ""
-    return f"{CAUSES[name]} in {wrong['value']:.0%} ({wrong['low']:.0%} to {wrong['high']:.0%}{usual})"
+    usual = f", against {rough(right['value'])} in right answers" if right else ""
+    return f"{CAUSES[name]} in {rough(wrong['value'])} ({rough(wrong['low'])} to {rough(wrong['high'])}{usual})"
 
 
 def of_repairs(figures: dict[str, Headline]) -> Iterator[str]:

@@ -40,6 +40,12 @@ def column_name(place: int) -> str:
     )
 
 
+def rough(value: float) -> str:
+    """A whole percentage, unless that would turn nearly all into all, or a few into none."""
+    places = next((k for k in range(5) if round(100 * value, k) not in (0, 100)), 0)
+    return f"{value:.{places}%}"
+
+
 def share(figure: Headline) -> str:
     """For a mean of rates, which has no one count."""
     return f"{figure['value']:.1%} ({figure['low']:.1%} to {figure['high']:.1%})"

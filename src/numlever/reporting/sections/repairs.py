@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from numlever.reporting.charts import Figure, Tables, counted, lines, ranges
-from numlever.reporting.words import RUNGS
+from numlever.reporting.words import RUNGS, rough
 
 
 def figures(tables: Tables) -> Iterator[Figure]:
@@ -43,7 +43,7 @@ def figures(tables: Tables) -> Iterator[Figure]:
             [
                 ranges(
                     own,
-                    str(name) + (f" (the gate fires on {fired[name]:.0%})" if name in fired else ""),
+                    str(name) + (f" (the gate fires on {rough(fired[name])})" if name in fired else ""),
                     "method",
                     "share right",
                 )
