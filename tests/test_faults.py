@@ -64,7 +64,12 @@ def test_a_full_disk_loses_nothing_that_was_finished(on_adder, computed, monkeyp
 def test_a_run_of_version_1_opens_whole():
     run, model = shutil.copytree(STORED / "run", Path("run")), STORED / "model"
     result, expected = Result.load(run), json.loads((STORED / "expected.json").read_text())
-    assert result.summary == json.loads((run / "summary.json").read_text())
+    stored = json.loads((run / "summary.json").read_text())
+    stored["patch.mean_effect"] = stored.pop("patch.effect")
+    assert result.summary == stored
+    assert result.tables["fixing_answers"]["plain"].equals(
+        pd.read_parquet(run / "tables/fixing_answers.parquet")["clean"]
+    )
     assert {name: len(table) for name, table in result.tables.items()} == expected["rows"]
     assert "Readable beside steerable" in numlever.report(run).read_text()
     read = numlever.read(model, run / "probes/a.digits.safetensors", [Problem(a, 11) for a in (12, 57, 90)])

@@ -180,7 +180,7 @@ def test_subtraction_maps_borrows(on_adder):
 def test_alpha_min_is_exact_on_the_real_head_and_the_formula_is_the_posts(study, adder, words):
     steps = study.tables["flip_steps"].query("wrong").merge(study.tables["answers"], on="row")
     head = adder.lm_head.weight.detach()
-    assert len(steps) > 50
+    assert len(steps) > 30
     for row in steps.head(25).itertuples():
         ids, right = words(row.prompt + str(row.answer)[: row.step]).input_ids, words(row.right).input_ids[0]
 

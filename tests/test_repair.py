@@ -192,5 +192,5 @@ def test_what_gguf_cannot_express_is_refused(repaired, method, cause, tmp_path):
 
 def test_a_quick_study_says_that_its_fit_is_short_and_needs_no_top_layer(on_adder):
     result = on_adder("study", experiments="repair", method="constant", layers="0-2", n=60)
-    assert result.summary["repair.constant.accuracy"]["setting"]["steps"] == 16
+    assert result.summary["repair.constant.accuracy"]["setting"]["steps"] == 12
     assert "A quick study fits constant for 12 steps; the repair command takes 100." in result.findings
