@@ -22,13 +22,14 @@ from bench.timing import timed
 from numlever import Repair
 from numlever.experiments import repairing
 from numlever.experiments.lab import Lab
-from numlever.experiments.repairing.descent import fitting_batch, starting_edit
+from numlever.experiments.repairing.continuing import fitting_settings, starting_repair
+from numlever.experiments.repairing.descent import RECIPES, fitting_batch, starting_edit
 from numlever.experiments.schedule import schedule
 from numlever.experiments.work import Work
 from numlever.model import Model, load_model
+from numlever.model.fitting_kernels import fastest_fitting
 from numlever.model.gradients import answer_loss
 from numlever.model.identity import describe
-from numlever.model.rounding import fastest_fitting
 from numlever.reporting.words import percent
 from numlever.runs import Results, UnitStore
 from numlever.settings import DEFAULT_MODEL, METHODS, Settings
@@ -46,14 +47,19 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--method", nargs="+", default=[*METHODS, "lora"], choices=[*METHODS, "lora"])
     parser.add_argument("--keep", type=Path, help="copies the fits there, for `numlever repair --out` to score")
     parser.add_argument("--lora-minutes", type=float, help="by default, as long as lowrank took")
-    for name in ("fit-steps", "n", "digits", "rank"):
+    for name in ("fit-steps", "n", "rank"):
         parser.add_argument(f"--{name}", type=int)
-    parser.add_argument("--template")
+    for name in ("digits", "template", "wordings", "start-from"):
+        parser.add_argument(f"--{name}")
     options = vars(parser.parse_args(arguments))
     name, methods, keep, minutes = (options.pop(each) for each in ("model", "method", "keep", "lora_minutes"))
     if "lora" in methods and "lowrank" not in methods and not minutes:
         parser.error("lora needs lowrank's time: add lowrank, or give --lora-minutes")
     settings = Settings(**options)
+    if start := starting_repair(settings):
+        if methods != [start.method]:
+            parser.error(f"--start-from needs --method {start.method}, and no other")
+        settings = fitting_settings(settings, start)
     model = load_model(name, None, settings)
     for method in sorted(methods, key="lora".__eq__):
         with tempfile.TemporaryDirectory() as folder:
@@ -122,7 +128,8 @@ def _accuracy(lab: Lab, hf: Any) -> dict[str, Any]:
 def _compare_lora(lab: Lab, seconds: float) -> None:
     """The same problems, losses, batch and kernels, with Adam. It has no gate, and it changes the model."""
     fresh, size = lab.model, sum(array.size for array in starting_edit(lab, "lowrank").values())
-    hf, fitting, kernels = fresh.network.hf, repairing.fitting_lab(lab), fastest_fitting(fresh.network.hf)
+    hf, fitting = fresh.network.hf, repairing.fitting_lab(lab)
+    kernels = fastest_fitting(hf, RECIPES["lowrank"].neglect)
     fitting_batch(fitting, "lowrank", 0)  # finds the closing token before the clock starts
     each_rank = sum(sum(m.weight.shape) for name, m in hf.named_modules() if name.rpartition(".")[2] in LORA_TARGETS)
     rank = max(round(size / each_rank), 1)

@@ -56,7 +56,7 @@ def test_the_readmes_commands_run(adder_folder):
 
 def test_the_repair_pages_commands_run(repaired, adder_folder):
     shutil.copytree(repaired.folder / "repairs", "runs/fix/repairs")
-    for line in snippets("repair.md", "sh")[0].splitlines():
+    for line in snippets("repair.md", "sh")[1].splitlines():
         _, command, *rest = shlex.split(line)
         done = run(command, *rest, *(["--model", adder_folder] if command == "ask" else []))
         assert done.exit_code == 0, (line, done.stderr)

@@ -13,7 +13,7 @@ from numlever import Problem
 from numlever.experiments.repairing import coaching
 from numlever.experiments.repairing.material import _another
 from numlever.experiments.repairing.optimizer import LayerOptimizer, Whitener, levelled
-from numlever.model.rounding import RoundedLinears
+from numlever.model.fitting_kernels import FittingLinears, weighty_rows
 from numlever.problems import Slot
 
 
@@ -59,15 +59,47 @@ def test_rounded_products_and_their_gradients_are_close_despite_outliers():
             product = layer(own)
         return product.detach(), *torch.autograd.grad((product * normal(2, 20, 384, seed=1)).sum(), own)
 
-    for rounded, exact in zip(found(RoundedLinears()), found(nullcontext()), strict=True):
+    for rounded, exact in zip(found(FittingLinears(rounded=True)), found(nullcontext()), strict=True):
         assert 0 < (rounded - exact).norm() / exact.norm() < 0.03
 
 
 def test_weights_that_are_being_fitted_are_not_rounded():
     layer, rows = torch.nn.Linear(512, 384), normal(4, 512)
-    with RoundedLinears():
+    with FittingLinears(rounded=True):
         product = layer(rows)
     assert torch.equal(product, layer(rows))
+
+
+@pytest.mark.parametrize(("neglect", "skipped"), [(0, 0), (1e-4, 10), (1e-2, 20)])
+def test_going_back_only_the_faintest_rows_are_passed_over(neglect, skipped):
+    layer, rows = torch.nn.Linear(512, 384).requires_grad_(False), normal(2, 20, 512).requires_grad_()
+    upstream = torch.nn.functional.normalize(normal(40, 384, seed=1))
+    upstream[:10] *= 0.01  # of the squares, these hold a share of 5e-5
+    upstream[10:20] *= 0.1  # and these 5e-3
+    with FittingLinears(rounded=False, neglect=neglect):
+        product = layer(rows)
+    torch.testing.assert_close(product, layer(rows))
+    expected = upstream @ layer.weight
+    expected[:skipped] = 0
+    torch.testing.assert_close(torch.autograd.grad(product, rows, upstream.view_as(product))[0].view(40, -1), expected)
+
+
+@pytest.mark.parametrize("bad", [float("nan"), float("inf")])
+def test_a_gradient_that_is_no_number_is_never_passed_over(bad):
+    assert len(weighty_rows(torch.tensor([[1.0], [bad], [0.0]]), 0.1)) == 3
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_slice_of_tokens_is_multiplied_as_one_matrix(dtype):
+    head, states = torch.nn.Linear(64, 30_000, bias=False, dtype=dtype).requires_grad_(False), normal(6, 5, 64)
+
+    def operations(kernels):
+        with torch.profiler.profile() as profile, kernels:
+            head(states.to(dtype).requires_grad_()[:, -1:]).sum().backward()
+        return {event.key for event in profile.key_averages()}
+
+    assert "aten::bmm" not in operations(FittingLinears(rounded=False))
+    assert "aten::mm" in operations(FittingLinears(rounded=False))
 
 
 @pytest.mark.parametrize("op", ["add", "sub"])

@@ -16,7 +16,8 @@ PROBLEMS = "data op digits n split-by seed size"
 PROMPT_AND_MODEL = "template shots chat max-tokens device dtype revision trust-remote-code"
 RUN = f"{PROBLEMS} {PROMPT_AND_MODEL} config out ray workers"
 SWEEP = f"{RUN} layers test-rows"
-PROBING, STEERING, REPAIRING = "target analysis", "direction strength relative window", "method fit-steps rank wordings"
+PROBING, STEERING = "target analysis", "direction strength relative window"
+REPAIRING = "method fit-steps rank wordings start-from"
 FLAGS = {
     "study": f"{SWEEP} search-rows penalty {PROBING} {STEERING} {REPAIRING} experiments",
     "eval": RUN,

@@ -214,6 +214,7 @@ class Settings:
         "same", "repairs", _choice("same", "many"), str,
         "Fit on the same template that is tested, or on many others and never on it.",
     )  # fmt: skip
+    start_from: str | None = _setting(None, "repairs", _text, str, "A saved repair, to go on fitting.")
 
     experiments: tuple[str, ...] | None = _setting(
         None, "study", _list(_choice(*EXPERIMENTS)), str, f"From {','.join(EXPERIMENTS)}. Default: all."

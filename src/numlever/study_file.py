@@ -15,7 +15,7 @@ _FLAGS_ONLY = ("trust_remote_code", "ray")
 
 
 def read_study_file(path: str | Path, command: str) -> dict[str, Any]:
-    """Keyword arguments for `command`. `models` and `revisions` are lists, and a data file lies beside the study."""
+    """Keyword arguments for `command`. `models` and `revisions` are lists, and files lie beside the study."""
     try:
         try:
             values = tomllib.loads(decode(read_bytes(Path(path), limits.STUDY_FILE_BYTES)))
@@ -35,8 +35,8 @@ def read_study_file(path: str | Path, command: str) -> dict[str, Any]:
         _check_own(values)
     except NumleverError as error:
         raise NumleverError(f"In the study file {path}: {error}") from None
-    if "data" in values:
-        values["data"] = str(Path(path).parent / Path(str(values["data"])).expanduser())
+    for key in values.keys() & {"data", "start_from"}:
+        values[key] = str(Path(path).parent / Path(str(values[key])).expanduser())
     if "model" in values:
         values["models"] = [values.pop("model")]
     return values

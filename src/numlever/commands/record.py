@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from numlever.experiments.schedule import Part
+from numlever.levers import Repair
 from numlever.model import Model
 from numlever.model.identity import describe
 from numlever.problems import SPLITS, Problem
@@ -18,12 +19,18 @@ from numlever.version import __version__
 Function = tuple[str, list[Any], str]  # a user's probe target: its name, its values and its kind
 
 LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy")
-# These say where the model and problems come from, and where the work is done. What they turn out to be is compared.
-_ROUTES = ("data", "device", "dtype", "revision", "trust_remote_code", "ray", "workers")
+# These say where the inputs come from, and where the work is done. What they turn out to be is compared.
+_ROUTES = ("data", "start_from", "device", "dtype", "revision", "trust_remote_code", "ray", "workers")
 
 
 def make_record(
-    command: str, chosen: Settings, parts: list[Part], target: Function | None, model: Model, device: str
+    command: str,
+    chosen: Settings,
+    parts: list[Part],
+    target: Function | None,
+    start: Repair | None,
+    model: Model,
+    device: str,
 ) -> dict[str, Any]:
     about = describe(model.network.hf) | {"layers": model.n_layers, "d_model": model.d_model}
     about |= {"revision": model.revision, "by_name": model.by_name}
@@ -38,6 +45,8 @@ def make_record(
         "hash of problems": digest([asdict(problem) for problem in problems], target),
         "hash of weights": about["fingerprint"],
     }
+    if start:
+        identity["hash of the starting repair"] = digest(start.layers, start.arrays, start.settings)
     return {
         "command": command,
         "model": about,

@@ -23,10 +23,12 @@ from numlever.experiments.notes import note_doubts, note_own_problems
 from numlever.experiments.patching import grid_positions, patch
 from numlever.experiments.probing.targets import function_values
 from numlever.experiments.repairing import plan_repair, repair
+from numlever.experiments.repairing.continuing import fitting_settings, starting_repair
 from numlever.experiments.schedule import Part, schedule
 from numlever.experiments.steering.resizing import window_widths
 from numlever.experiments.work import Mapper, Work
 from numlever.model import Model, load_model, load_outline
+from numlever.model.identity import require_same_model
 from numlever.model.model import check_layers
 from numlever.problems import Problem
 from numlever.prompts import Wording
@@ -56,6 +58,9 @@ PLANS: dict[str, Callable[[Lab], None]] = {"map": plan_whole_answers, "repair": 
 class Job:
     def __init__(self, request: Request, function: tuple[str, Callable[[Problem], Any], str] | None) -> None:
         self.request, self.command, self.settings = request, request.command, request.settings
+        self.start = starting_repair(self.settings)
+        if self.start:
+            self.settings = fitting_settings(self.settings, self.start)
         self.parts = schedule(self.command, self.settings, request.given)
         self.target: Function | None = None
         if function:
@@ -68,11 +73,13 @@ class Job:
         if self.settings.ray and (tokenizer is not None or not isinstance(source, str | PathLike)):
             raise NumleverError("Ray workers load the model themselves. Pass its name or folder, and no tokenizer.")
         model = load_model(source, tokenizer, self.settings)
+        if self.start:
+            require_same_model(model.network.hf, self.start.model, "repair")
         model.fit_batch(self._check(model.n_layers, model.tokenizer))
         device = (
             cluster.device_of_workers(model, self.settings.device) if self.settings.ray else model.network.device.type
         )
-        record = make_record(self.command, self.settings, self.parts, self.target, model, device)
+        record = make_record(self.command, self.settings, self.parts, self.target, self.start, model, device)
         name = re.sub(r"[^\w.-]", "_", Path(record["model"]["name"]).name)
         folder = Path(out or Path("runs") / f"{self.command}-{name}-{digest(record['identity'])[:6]}")
         said: set[str] = set()

@@ -54,14 +54,14 @@ class LinearKernels(TorchFunctionMode):
             return linear(input, weight, bias)
         rows = input.reshape(-1, input.shape[-1]).contiguous()
         if len(weight) >= VOCABULARY_SIZED and (factors := low_rank_factors(rows)):
-            product = factors[0] @ self._product(factors[1], weight)
+            product = factors[0] @ self.product(factors[1], weight)
         else:
-            product = self._product(rows, weight)
+            product = self.product(rows, weight)
         if bias is not None:
             product += bias
         return product.view(*input.shape[:-1], -1)
 
-    def _product(self, rows: Tensor, weight: Tensor) -> Tensor:
+    def product(self, rows: Tensor, weight: Tensor) -> Tensor:
         if len(rows) <= FEW_ROWS:  # on the left, the weight is read as it lies and not repacked
             return _onednn(weight, rows).T.contiguous()
         if self.wide or len(rows) <= MANY_ROWS or len(weight) >= VOCABULARY_SIZED:

@@ -101,11 +101,11 @@ def _earlier_record(folder: Path, record: dict[str, Any]) -> dict[str, Any] | No
     if names == {"run.json"}:  # it stopped before any work was done
         return None
     old, new = earlier.get("identity", {}), record["identity"]
-    changed = [name for name in new if old.get(name) != new[name]]
+    changed = [name for name in new | old if old.get(name) != new.get(name)]
     if changed:
         name = changed[0]
         raise NumleverError(
             f"{folder} holds another run: its {name} is {json.dumps(old.get(name))}, and this one's is "
-            f"{json.dumps(new[name])}. Choose another --out, or repeat that run's settings to go on with it."
+            f"{json.dumps(new.get(name))}. Choose another --out, or repeat that run's settings to go on with it."
         )
     return earlier

@@ -8,6 +8,7 @@ import torch
 from numlever.errors import NumleverError
 from numlever.experiments.lab import Lab
 from numlever.experiments.repairing.coaching import coaching_loss, wanted_digits
+from numlever.experiments.repairing.continuing import fits_of, remark_on, starting_repair
 from numlever.experiments.repairing.material import layer_at, training_batch
 from numlever.experiments.repairing.optimizer import LayerOptimizer, with_momentum
 from numlever.experiments.steering.directions import closing_token
@@ -15,20 +16,21 @@ from numlever.experiments.steps import lab_digit_tokens
 from numlever.levers import Repair
 from numlever.levers.repair import fitted_edits
 from numlever.model import Model, StopRule
+from numlever.model.fitting_kernels import fastest_fitting
 from numlever.model.gradients import answer_loss, frozen
-from numlever.model.rounding import fastest_fitting
 from numlever.progress import track
 from numlever.prompts import Prompt
 from numlever.runs import Arrays, digest
 from numlever.settings import Settings
 
-VERSION = 3  # raise it whenever a change here could change a stored unit
+VERSION = 4  # raise it whenever a change here could change a stored unit
 BATCH = 16
 STEPS_IN_A_UNIT = 50
 STEPS_IN_A_POINT = 20  # of the loss curve
 BRIEF_STEPS = 12
 WARM_UP = 5  # steps
 COOL_DOWN = 0.95  # of the steps
+GOING_ON = 0.5  # the share of the rates for a fit that starts from a saved repair
 MOST_PARAMETERS = 0.002  # as a share of the model's
 HIGHEST_RANK = 64
 PARAMETERS = ("shift", "down", "up")
@@ -43,6 +45,7 @@ class Recipe:
     rates: dict[str, float]
     hardness: float = 0  # see `training_batch`
     coached_depth: float | None = None  # see `coaching`
+    neglect: float = 0  # see `FittingLinears`
 
 
 RECIPES = {
@@ -54,6 +57,7 @@ RECIPES = {
         {"shift": 0.05, "down": 0.012, "up": 0.012, "decay": 0.006},
         hardness=0.45,
         coached_depth=24 / 32,
+        neglect=6e-4,
     ),
 }
 
@@ -86,7 +90,7 @@ class Stint:
         state = {name: torch.tensor(array, device=model.network.device) for name, array in self.state.items()}
         parameters = {name: state[name].requires_grad_() for name in PARAMETERS if name in state}
         optimizers = {layer: LayerOptimizer(float(unit)) for layer, unit in zip(self.layers, self.units, strict=True)}
-        kernels, losses = fastest_fitting(model.network.hf), []
+        kernels, losses = fastest_fitting(model.network.hf, RECIPES[self.method].neglect), []
         with frozen(model):
             for batch, rates in zip(self.batches, self.rates, strict=True):
                 edits = fitted_edits(self.method, self.layers, parameters)
@@ -134,21 +138,26 @@ def fitting_batch(lab: Lab, method: str, step: int) -> Batch:
 
 def fit_by_descent(lab: Lab, method: str) -> Repair:
     recipe, steps = RECIPES[method], steps_for(method, lab.settings, lab.brief)
-    layers = _layers(lab, method)
-    units, state, losses = _units(lab, layers), _first_state(lab, method), []
+    start = starting_repair(lab.settings)
+    layers, before = (start.layers, start.settings["steps"]) if start else (_layers(lab, method), 0)
+    top_rates = {name: rate * (GOING_ON if start else 1) for name, rate in recipe.rates.items()}
+    units, state, losses = _units(lab, layers), _first_state(lab, method, start), []
     with track(f"Fitting {method}", steps, quiet=lab.work.quiet) as advance:
         for first in range(0, steps, STEPS_IN_A_UNIT):
             own = range(first, min(first + STEPS_IN_A_UNIT, steps))
-            rates = [{name: rate * _pace(step, steps) for name, rate in recipe.rates.items()} for step in own]
-            batches = [fitting_batch(lab, method, step) for step in own]
+            rates = [{name: rate * _pace(step, steps) for name, rate in top_rates.items()} for step in own]
+            batches = [fitting_batch(lab, method, before + step) for step in own]
             state = lab.work.get(Stint(method, layers, units, state, batches, rates))
             losses += state.pop("losses").tolist()
             advance(len(own))
     for first in range(0, steps, STEPS_IN_A_POINT):
         point = losses[first : first + STEPS_IN_A_POINT]
-        row = {"method": method, "problems": BATCH * (first + len(point)), "value": float(np.mean(point))}
+        row = {"method": method, "problems": BATCH * (before + first + len(point)), "value": float(np.mean(point))}
         lab.record("repair_losses", [row])
-    settings = {"steps": steps, "wordings": lab.settings.wordings}
+    settings = {"steps": before + steps, "wordings": lab.settings.wordings, "split_by": lab.settings.split_by}
+    if start:
+        settings["earlier"] = fits_of(start)
+        lab.note("repair", remark_on(start, lab.settings))
     return Repair(method, layers, {name: state[name] for name in PARAMETERS if name in state}, settings, **lab.origin)
 
 
@@ -176,10 +185,10 @@ def starting_edit(lab: Lab, method: str) -> Arrays:
     return {name: np.zeros(shape, dtype=np.float32) for name, shape in shapes.items()}
 
 
-def _first_state(lab: Lab, method: str) -> Arrays:
-    state = starting_edit(lab, method)
+def _first_state(lab: Lab, method: str, start: Repair | None) -> Arrays:
+    state = {name: x for name, x in start.arrays.items() if name in PARAMETERS} if start else starting_edit(lab, method)
     state |= {f"{name}.momentum": np.zeros_like(array) for name, array in state.items()}
-    if "down" in state:
+    if "down" in state and not start:
         noise = np.random.default_rng(lab.settings.seed).standard_normal(state["down"].shape, dtype=np.float32)
         state["noise"] = noise / lab.model.d_model**0.5
     return state
