@@ -83,7 +83,8 @@ def _lab(model: Model, settings: Settings, folder: Path) -> Lab:
     about = describe(model.network.hf) | {"layers": model.n_layers}
     results = Results(folder, {"model": about})
     work = Work(model, model.stop_rule(), UnitStore(folder), about["fingerprint"], quiet=True)
-    return Lab(work, results, settings, schedule("repair", settings, None)[0].problems, print, generated=True)
+    problems = schedule("repair", settings, None)[0].problems
+    return Lab(work, results, settings, problems, print, generated=True, start=starting_repair(settings))
 
 
 def _fit_and_save(lab: Lab, method: str) -> Repair:

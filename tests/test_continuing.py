@@ -14,6 +14,7 @@ from numlever.experiments.repairing.continuing import has_seen
 from numlever.study_file import read_study_file
 
 SMALL = {"n": 50, "fit_steps": 2}
+MAY_LEAK = "may have been fitted on some that are tested here"
 
 
 def saved(result, method="lowrank"):
@@ -28,7 +29,8 @@ def test_it_starts_from_the_saved_edit_on_new_problems(repaired, on_adder, monke
     assert steps == [80, 81]
     assert [path.stem for path in (result.folder / "repairs").iterdir()] == ["lowrank"]
     assert result.summary["repair.lowrank.accuracy"]["setting"]["steps"] == 82
-    assert "lowrank goes on from a saved fit of 80 steps." in result.findings
+    assert any("a saved fit of 80 steps. That saw add at 2 digits" in finding for finding in result.findings)
+    assert not any(MAY_LEAK in finding for finding in result.findings)
     for name in descent.PARAMETERS:
         assert 0 < np.linalg.norm(after.arrays[name] - before.arrays[name]) < 0.3 * np.linalg.norm(before.arrays[name])
 
@@ -39,7 +41,7 @@ def test_wordings_that_any_earlier_fit_saw_are_not_passed_off_as_unseen(repaired
     first = replace(Repair.load(saved(repaired, "constant")), prompt={"template": "question"})
     first.save("first.safetensors")
     result = on_adder("repair", start_from="first.safetensors", wordings="many", **SMALL)
-    assert any("That fit saw the question template" in finding for finding in result.findings)
+    assert any("It saw the question template" in finding for finding in result.findings)
     second = Repair.load(saved(result, "constant"))
     templates = ("question", "Question: What is the sum of {a} and {b}?\\nAnswer: ", "spaced", "bare", "numprobe")
     assert [has_seen(second, each) for each in templates] == [True, True, True, False, False]
@@ -49,6 +51,24 @@ def test_wordings_that_any_earlier_fit_saw_are_not_passed_off_as_unseen(repaired
     for options in ({"start_from": "first.safetensors"}, {"method": "constant"}):
         with pytest.raises(NumleverError, match="holds another run: its hash of the starting repair"):
             on_adder("repair", out=result.folder, wordings="many", **SMALL, **options)
+
+
+def test_the_new_gate_reads_before_the_lowest_edit(repaired, on_adder):
+    replace(Repair.load(saved(repaired, "vector")), layers=(0,)).save("low.safetensors")
+    result = on_adder("repair", start_from="low.safetensors", **SMALL)
+    assert Repair.load(saved(result, "vector")).gate.layer == 0 < Repair.load(saved(repaired, "vector")).gate.layer
+
+
+def test_given_problems_are_trusted_only_with_the_same_training_rows(repaired, on_adder):
+    def warns(earlier, *problems):
+        result = on_adder("repair", *problems, start_from=saved(earlier, "constant"), fit_steps=1, test_rows=3)
+        return any(MAY_LEAK in finding for finding in result.findings)
+
+    problems = numlever.data(digits=2, n=50)
+    first = on_adder("repair", problems, method="constant", fit_steps=1, test_rows=3)
+    swapped = [replace(p, split={"train": "test", "test": "train"}.get(p.split, "val")) for p in problems]
+    cases = [(first, problems), (first, swapped), (repaired, swapped)]
+    assert [warns(*case) for case in cases] == [False, True, True]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The optimizer, the rounded products and the training problems that repairs are fitted with."""
 
+import copy
 import random
 from contextlib import nullcontext
 
@@ -13,6 +14,7 @@ from numlever import Problem
 from numlever.experiments.repairing import coaching
 from numlever.experiments.repairing.material import _another
 from numlever.experiments.repairing.optimizer import LayerOptimizer, Whitener, levelled
+from numlever.model import fitting_kernels
 from numlever.model.fitting_kernels import FittingLinears, weighty_rows
 from numlever.problems import Slot
 
@@ -84,6 +86,21 @@ def test_going_back_only_the_faintest_rows_are_passed_over(neglect, skipped):
     torch.testing.assert_close(torch.autograd.grad(product, rows, upstream.view_as(product))[0].view(40, -1), expected)
 
 
+def test_a_models_gradient_is_the_plain_one_when_nothing_is_neglected(adder, monkeypatch):
+    monkeypatch.setattr(fitting_kernels, "SMALLEST_WEIGHT", 1)
+    model = copy.deepcopy(adder).requires_grad_(False)
+
+    def gradient(kernels):
+        embedded = normal(3, 7, model.config.hidden_size).requires_grad_()
+        with kernels:
+            logits = model(inputs_embeds=embedded).logits[:, -1]
+        return torch.autograd.grad(logits.log_softmax(dim=1)[:, 5].sum(), embedded)[0]
+
+    plain = gradient(nullcontext())
+    errors = [(gradient(FittingLinears(False, neglect)) - plain).norm() / plain.norm() for neglect in (0, 0.1)]
+    assert errors[0] < 1e-4 < errors[1]
+
+
 @pytest.mark.parametrize("bad", [float("nan"), float("inf")])
 def test_a_gradient_that_is_no_number_is_never_passed_over(bad):
     assert len(weighty_rows(torch.tensor([[1.0], [bad], [0.0]]), 0.1)) == 3
@@ -99,7 +116,7 @@ def test_a_slice_of_tokens_is_multiplied_as_one_matrix(dtype):
         return {event.key for event in profile.key_averages()}
 
     assert "aten::bmm" not in operations(FittingLinears(rounded=False))
-    assert "aten::mm" in operations(FittingLinears(rounded=False))
+    assert "aten::bmm" in operations(nullcontext())
 
 
 @pytest.mark.parametrize("op", ["add", "sub"])

@@ -91,6 +91,7 @@ class Job:
                 generated = self.request.given is None
                 for part in self.parts:
                     lab = Lab(work, run.results, part.settings, part.problems, say, part.prefix, generated, part.brief)
+                    lab.start = self.start
                     for _ in self._steps(lab, part):
                         for finding in (each for each in findings(run.results) if each not in said):
                             said.add(finding)

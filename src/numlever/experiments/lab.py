@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from numlever.experiments.work import Answers, States, Work
+from numlever.levers import Repair
 from numlever.model import Model
 from numlever.problems import Problem, interleave
 from numlever.prompts import Prompt, Wording
@@ -40,6 +41,7 @@ class Lab:
     prefix: str = ""  # of table and figure names, when a study repeats an experiment on other problems
     generated: bool = False  # whether the problems were drawn, so that more like them can be
     brief: bool = False  # see `schedule.Part`
+    start: Repair | None = None  # what `--start-from` names
     keep: list[str] = field(default_factory=list)  # positions to read while the clean answers are generated
 
     @property

@@ -29,14 +29,15 @@ def weighty_rows(gradient: Tensor, neglect: float) -> Tensor:
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor, weight: Tensor, product: Callable[..., Tensor], neglect: float) -> Tensor:
-        context.weight, context.neglect = weight, neglect
+        context.save_for_backward(weight)
+        context.neglect = neglect
         return product(rows, weight)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        kept = weighty_rows(gradient, context.neglect)
-        found = gradient.new_zeros(len(gradient), context.weight.shape[1])
-        return found.index_copy_(0, kept, gradient[kept] @ context.weight), None, None, None
+        (weight,), kept = context.saved_tensors, weighty_rows(gradient, context.neglect)
+        found = gradient.new_zeros(len(gradient), weight.shape[1])
+        return found.index_copy_(0, kept, gradient[kept] @ weight), None, None, None
 
 
 class FittingLinears(TorchFunctionMode):

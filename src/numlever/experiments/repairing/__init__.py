@@ -6,6 +6,7 @@ from numlever.experiments.lab import Lab
 from numlever.experiments.repairing.calculator import fit_calculator, oracle_setting
 from numlever.experiments.repairing.descent import BRIEF_STEPS, RECIPES, fit_by_descent
 from numlever.experiments.repairing.gate import GATED, fit_gate, measure_side_effects
+from numlever.experiments.repairing.material import GATE_DEPTH, layer_at
 from numlever.experiments.repairing.scoring import expect_ladder, score_ladder
 from numlever.experiments.steering.directions import Unavailable
 from numlever.experiments.steering.trials import require_splits
@@ -75,5 +76,6 @@ def fit(lab: Lab, method: str) -> Repair:
     found = fit_by_descent(lab, method)
     if method not in GATED:
         return found
-    layer, gate = lab.once(fit_gate, lambda: fit_gate(lab))
+    layer = min(layer_at(lab, GATE_DEPTH), *found.layers)  # the gate reads before any edit
+    gate = lab.once((fit_gate, layer), lambda: fit_gate(lab, layer))
     return replace(found, arrays=found.arrays | {"gate": gate}, settings=found.settings | {"gate_layer": layer})

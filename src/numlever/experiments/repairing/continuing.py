@@ -1,13 +1,15 @@
-"""Going on from a saved repair, without scoring on anything that its fit has seen."""
+"""Going on from a saved repair, and keeping track of what its fits have seen."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from numlever.errors import NumleverError
+from numlever.experiments.lab import Lab
 from numlever.levers import Repair
 from numlever.problems import OPERATIONS, Problem
 from numlever.prompts.templates import fill, other_template, other_wordings
+from numlever.runs import digest
 from numlever.settings import Settings
 
 
@@ -28,7 +30,7 @@ def fitting_settings(settings: Settings, start: Repair) -> Settings:
         raise NumleverError(f"{file} edits layers {', '.join(map(str, start.layers))}. Add them to --layers.")
     if settings.split_by not in ("problem", start.settings.get("split_by")):
         raise NumleverError(
-            f"{file} was not fitted with --split-by {settings.split_by}, so it may have seen the test values. "
+            f"{file} does not record a fit with --split-by {settings.split_by}, so it may have seen the test values. "
             "Leave --split-by out."
         )
     if settings.wordings == "many" and has_seen(start, settings.template):
@@ -39,10 +41,22 @@ def fitting_settings(settings: Settings, start: Repair) -> Settings:
     return replace(settings, method=(start.method,))
 
 
+def this_fit(lab: Lab) -> dict[str, Any]:
+    """What a saved repair records of the problems that it was fitted on. Given ones are known only by a hash."""
+    train = [lab.problems[row] for row in lab.rows("train")]
+    return {
+        "wordings": lab.settings.wordings,
+        "split_by": lab.settings.split_by,
+        "ops": sorted({problem.op for problem in train}),
+        "digits": sorted({problem.digits for problem in train}),
+        "problems": "generated" if lab.generated else digest([asdict(problem) for problem in train]),
+    }
+
+
 def fits_of(repair: Repair) -> list[dict[str, Any]]:
-    """How each fit that went into it was worded, oldest first."""
-    own = {"template": repair.prompt["template"], "wordings": repair.settings["wordings"]}
-    return [*repair.settings.get("earlier", ()), own]
+    """The record of each fit that went into it, oldest first. A file may lack all but the wording."""
+    own = {name: value for name, value in repair.settings.items() if name not in ("earlier", "steps", "gate_layer")}
+    return [*repair.settings.get("earlier", ()), own | {"template": repair.prompt["template"]}]
 
 
 def has_seen(repair: Repair, template: str) -> bool:
@@ -54,8 +68,18 @@ def has_seen(repair: Repair, template: str) -> bool:
     return False
 
 
-def remark_on(start: Repair, settings: Settings) -> str:
-    text = f"{start.method} goes on from a saved fit of {start.settings['steps']:,} steps."
-    if has_seen(start, other := other_template(settings.template)):
-        text += f" That fit saw the {other} template, so the score there is not one on an unseen wording."
-    return text
+def note_earlier_fits(lab: Lab, start: Repair) -> None:
+    """Says which scores the earlier fits keep from being tests on something new."""
+    fits, text = fits_of(start), f"{start.method} goes on from a saved fit of {start.settings['steps']:,} steps."
+    if all("ops" in fit for fit in fits):
+        ops, digits = (", ".join(map(str, sorted({x for fit in fits for x in fit[k]}))) for k in ("ops", "digits"))
+        text += f" That saw {ops} at {digits} digits, so scores on those are no test of transfer."
+    if has_seen(start, other := other_template(lab.settings.template)):
+        text += f" It saw the {other} template, so the score there is not one on an unseen wording."
+    lab.note("repair", text)
+    if {fit.get("problems") for fit in fits} != {this_fit(lab)["problems"]}:
+        lab.note(
+            "repair",
+            "The saved fit is not known to have had this run's split of the problems, so it may have been fitted on "
+            "some that are tested here.",
+        )

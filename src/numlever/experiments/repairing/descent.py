@@ -8,7 +8,7 @@ import torch
 from numlever.errors import NumleverError
 from numlever.experiments.lab import Lab
 from numlever.experiments.repairing.coaching import coaching_loss, wanted_digits
-from numlever.experiments.repairing.continuing import fits_of, remark_on, starting_repair
+from numlever.experiments.repairing.continuing import fits_of, note_earlier_fits, this_fit
 from numlever.experiments.repairing.material import layer_at, training_batch
 from numlever.experiments.repairing.optimizer import LayerOptimizer, with_momentum
 from numlever.experiments.steering.directions import closing_token
@@ -138,7 +138,7 @@ def fitting_batch(lab: Lab, method: str, step: int) -> Batch:
 
 def fit_by_descent(lab: Lab, method: str) -> Repair:
     recipe, steps = RECIPES[method], steps_for(method, lab.settings, lab.brief)
-    start = starting_repair(lab.settings)
+    start = lab.start
     layers, before = (start.layers, start.settings["steps"]) if start else (_layers(lab, method), 0)
     top_rates = {name: rate * (GOING_ON if start else 1) for name, rate in recipe.rates.items()}
     units, state, losses = _units(lab, layers), _first_state(lab, method, start), []
@@ -154,10 +154,10 @@ def fit_by_descent(lab: Lab, method: str) -> Repair:
         point = losses[first : first + STEPS_IN_A_POINT]
         row = {"method": method, "problems": BATCH * (before + first + len(point)), "value": float(np.mean(point))}
         lab.record("repair_losses", [row])
-    settings = {"steps": before + steps, "wordings": lab.settings.wordings, "split_by": lab.settings.split_by}
+    settings = {"steps": before + steps, **this_fit(lab)}
     if start:
         settings["earlier"] = fits_of(start)
-        lab.note("repair", remark_on(start, lab.settings))
+        note_earlier_fits(lab, start)
     return Repair(method, layers, {name: state[name] for name in PARAMETERS if name in state}, settings, **lab.origin)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from numlever.experiments.lab import Lab, estimate_rows
-from numlever.experiments.repairing.material import GATE_DEPTH, layer_at, training_batch
+from numlever.experiments.repairing.material import training_batch
 from numlever.levers import Repair
 from numlever.model import Cell, Gate
 from numlever.model.gradients import text_loss
@@ -32,14 +32,13 @@ TAIL = 0.01
 THRESHOLD = {"same": 0.8, "many": 0.5}
 
 
-def fit_gate(lab: Lab) -> tuple[int, np.ndarray]:
-    """Its layer, and its weights with the bias last. The threshold is set on prompts that the fit has not seen."""
-    layer = layer_at(lab, GATE_DEPTH)
+def fit_gate(lab: Lab, layer: int) -> np.ndarray:
+    """Its weights, with the bias last. The threshold is set on prompts that the fit has not seen."""
     weights, (states, wanted) = fit_logistic(*_examples(lab, layer, "fit")), _examples(lab, layer, "choose")
     scores = states @ weights[:-1] + weights[-1]
     off, on = np.quantile(scores[~wanted], 1 - TAIL), np.quantile(scores[wanted], TAIL)
     weights[-1] -= min(off + THRESHOLD[lab.settings.wordings] * (on - off), on)
-    return layer, weights.astype(np.float32)
+    return weights.astype(np.float32)
 
 
 def _examples(lab: Lab, layer: int, purpose: str) -> tuple[np.ndarray, np.ndarray]:
