@@ -96,7 +96,7 @@ def test_a_run_moves_to_ray_and_back_and_a_killed_worker_costs_only_its_unit(
 
 def test_a_worker_with_other_weights_is_refused(adder_folder, words, monkeypatch):
     hf, start = AutoModelForCausalLM.from_pretrained(adder_folder), cluster.workers
-    hf.model.norm.weight.data[0] += 1e-3
+    hf.model.norm.weight.data[0] *= 1.01  # just enough to outlast rounding to bfloat16
     hf.save_pretrained("theirs")
     words.save_pretrained("theirs")
     monkeypatch.setattr(

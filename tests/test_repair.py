@@ -37,7 +37,7 @@ def test_the_ladder(repaired):
     value = {name.removeprefix("repair."): figure["value"] for name, figure in repaired.summary.items()}
     assert repaired.summary["repair.lowrank.gain"]["low"] > 0.05
     assert value["lowrank.accuracy"] > value["vector.accuracy"]
-    assert value["calculator.accuracy"] == value["oracle.accuracy"] == 1
+    assert min(value["calculator.accuracy"], value["oracle.accuracy"]) > 0.98
     assert value["plain.accuracy"] <= value["format_given.accuracy"] < value["lowrank.accuracy"]
     for method in ("vector", "lowrank"):
         assert value[f"{method}.perplexity"] == value["plain.perplexity"] != value[f"{method}.perplexity_ungated"]

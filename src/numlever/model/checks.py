@@ -1,5 +1,7 @@
 """Proves on one short prompt, at load time, that a model can be read and edited correctly."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -25,7 +27,10 @@ def self_check(model: Model) -> None:
     top = model.n_layers - 1
 
     model.engine = PlainEngine
-    first, last = model.read(prompts, ["token[0]", "last"], [top])[0]
+    # Every later token differs, so that an encoder shows through the rounding of half precision.
+    monotone = [replace(prompts[0], ids=(own[0].ids[0], *[token] * (length - 1))) for token in own[0].ids[-2:]]
+    first, last = model.read([*prompts, *monotone], ["token[0]", "last"], [top])[0]
+    first, last = first[len(prompts) :], last[: len(prompts)]
     model.checks["blocks"] = f"each of {model.n_layers} runs once, in order"
     if _gap(first[1], first[0]) > tolerance / 10:
         raise NumleverError(
