@@ -12,11 +12,11 @@ from sklearn.linear_model import Ridge
 
 from numlever import Problem
 from numlever.experiments.repairing import coaching
-from numlever.experiments.repairing.material import _another
+from numlever.experiments.repairing.drawing import another, twin
 from numlever.experiments.repairing.optimizer import LayerOptimizer, Whitener, levelled
 from numlever.model import fitting_kernels
 from numlever.model.fitting_kernels import FittingLinears, weighty_rows
-from numlever.problems import Slot
+from numlever.problems import Slot, split_of
 
 
 def normal(*shape, seed=0):
@@ -123,11 +123,56 @@ def test_a_slice_of_tokens_is_multiplied_as_one_matrix(dtype):
 def test_hard_training_problems_pass_more_carries_on(op):
     def share(hardness):
         rng = random.Random(0)
-        problems = [_another(Problem(54321, 12345, op), "problem", hardness, rng) for _ in range(400)]
+        problems = [another(Problem(54321, 12345, op), "problem", hardness, rng) for _ in range(400)]
         assert {(p.split, len(str(p.a)), len(str(p.b)), p.answer > 0) for p in problems} == {("train", 5, 5, True)}
         return np.mean([Slot("carry", column).is_chained(p) for p in problems for column in (2, 3, 4)])
 
     assert (share(0), share(0.5)) == pytest.approx((0.1, 0.26), abs=0.04)
+
+
+@pytest.mark.parametrize("split_by", ["problem", "value"])
+@pytest.mark.parametrize("op", ["add", "sub"])
+def test_a_twin_turns_the_carry_that_runs_down_each_chain(op, split_by):
+    rng, chains, turned = random.Random(0), 0, 0
+    for _ in range(300):
+        one = another(Problem(54321, 12345, op), split_by, 0.45, rng)
+        other = twin(one, split_by, 0.45, rng)
+        assert {split_of(op, other.a, other.b, by) for by in ("problem", split_by)} == {"train"}
+        assert (len(str(other.a)), len(str(other.b)), other.answer > 0) == (5, 5, True)
+        if one.a // 10**4 != other.a // 10**4 or one.b // 10**4 != other.b // 10**4:
+            continue  # it had no twin among the training problems
+        for place in (100, 1000, 10_000):
+            low = [(p.a % place, p.b % place) for p in (one, other)]
+            x, y = (number * 10 // place for number in low[0])
+            if x + y == 9 if op == "add" else x == y:
+                carried = [a + b >= place if op == "add" else a < b for a, b in low]
+                a, b = low[0]
+                undecided = a + b == place - 1 if op == "add" else a == b  # the chain runs out at the units
+                chains, turned = chains + (not undecided), turned + (carried[0] != carried[1] and not undecided)
+    assert turned >= 0.98 * chains > 100
+
+
+def test_a_twin_without_a_chain_differs_in_one_column():
+    rng = random.Random(0)
+    twins = [twin(Problem(51234, 12321), "problem", 0.45, rng) for _ in range(50)]
+    carrying = [[k for k in range(5) if p.a // 10**k % 10 + p.b // 10**k % 10 > 9] for p in twins]
+    assert sorted(set(map(tuple, carrying))) == [(0,), (1,), (2,), (3,)]
+    for p, (column,) in zip(twins, carrying, strict=True):
+        for own, first in ((p.a, 51234), (p.b, 12321)):
+            assert (own // 10 ** (column + 1), own % 10**column) == (first // 10 ** (column + 1), first % 10**column)
+
+
+@pytest.mark.parametrize("problem", [Problem(12, 34, "mul"), Problem(3, 4)])
+def test_a_problem_with_no_carry_to_turn_gets_another(problem):
+    assert twin(problem, "problem", 0.45, random.Random(0)) == another(problem, "problem", 0.45, random.Random(0))
+
+
+def test_attention_in_bfloat16_is_worked_in_float32():
+    query, key, value, mask = (normal(2, 3, 5, 5, seed=seed).bfloat16() for seed in range(4))
+    with FittingLinears(rounded=False):
+        found = torch.nn.functional.scaled_dot_product_attention(query, key, value, attn_mask=mask)
+    scores = query.double() @ key.double().mT / 5**0.5 + mask.double()
+    torch.testing.assert_close(found, (scores.softmax(dim=-1) @ value.double()).bfloat16())
 
 
 def test_each_step_is_coached_on_its_own_column_and_the_next_two():

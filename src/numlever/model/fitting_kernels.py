@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import linear, scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
 from numlever.model.matmul import SMALLEST_WEIGHT, VOCABULARY_SIZED, LinearKernels, fastest_matmul
@@ -24,6 +24,16 @@ def weighty_rows(gradient: Tensor, neglect: float) -> Tensor:
     squares, order = torch.linalg.vector_norm(gradient, dim=1).double().square().sort()
     total = squares.cumsum(dim=0)
     return order[total > neglect * total[-1]] if total[-1].isfinite() else order
+
+
+def _attention(query: Tensor, *args: Any, **options: Any) -> Tensor:
+    """On a processor, the backward pass of short rows is over twice as fast in float32 as in bfloat16."""
+
+    def widened(value: Any) -> Any:
+        return value.float() if isinstance(value, Tensor) and value.is_cpu and value.dtype == torch.bfloat16 else value
+
+    options = {name: widened(value) for name, value in options.items()}
+    return scaled_dot_product_attention(widened(query), *map(widened, args), **options).to(query.dtype)
 
 
 class _Product(torch.autograd.Function):
@@ -54,7 +64,8 @@ class FittingLinears(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        return (self._linear if func is linear else func)(*args, **(kwargs or {}))
+        own = self._linear if func is linear else _attention if func is scaled_dot_product_attention else func
+        return own(*args, **(kwargs or {}))
 
     def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         # Left in three dimensions, a slice such as the head's input is multiplied one row at a time.

@@ -23,7 +23,7 @@ from numlever.prompts import Prompt
 from numlever.runs import Arrays, digest
 from numlever.settings import Settings
 
-VERSION = 4  # raise it whenever a change here could change a stored unit
+VERSION = 5  # raise it whenever a change here could change a stored unit
 BATCH = 16
 STEPS_IN_A_UNIT = 50
 STEPS_IN_A_POINT = 20  # of the loss curve
@@ -53,7 +53,7 @@ RECIPES = {
     "constant": Recipe((20 / 32,), 100, {"shift": 1.5}),
     "lowrank": Recipe(
         tuple(layer / 32 for layer in (8, 11, 14, 17, 20, 22, 24, 26)),
-        700,
+        950,
         {"shift": 0.05, "down": 0.012, "up": 0.012, "decay": 0.006},
         hardness=0.45,
         coached_depth=24 / 32,

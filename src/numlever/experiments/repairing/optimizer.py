@@ -8,6 +8,8 @@ et al., 2024).
 import torch
 from torch import Tensor
 
+from numlever.model.matmul import fastest_matmul
+
 MOMENTUM = 0.9
 MEMORY = 0.9  # of the second moments, from one step to the next
 REFRESH = 5  # steps between factorisations
@@ -24,7 +26,9 @@ class Whitener:
 
     def update(self, rows: Tensor, damping: Tensor) -> None:
         self.weight = MEMORY * self.weight + 1
-        latest = rows.T @ (rows / (len(rows) * damping))
+        columns = (rows / (len(rows) * damping).sqrt()).T.contiguous()
+        with fastest_matmul(rows.device):
+            latest = torch.nn.functional.linear(columns, columns)
         self.moment = latest if self.moment is None else self.moment.lerp_(latest, 1 / self.weight)
         if self.updates < REFRESH or self.updates % REFRESH == 0:
             self.factor = torch.linalg.cholesky(self.moment + torch.eye(len(latest), device=rows.device))
