@@ -29,7 +29,7 @@ from numlever.experiments.work import Work
 from numlever.model import Model, load_model
 from numlever.model.fitting_kernels import fastest_fitting
 from numlever.model.gradients import answer_loss
-from numlever.model.identity import describe
+from numlever.model.identity import describe, require_same_model
 from numlever.reporting.words import percent
 from numlever.runs import Results, UnitStore
 from numlever.settings import DEFAULT_MODEL, METHODS, Settings
@@ -49,7 +49,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--lora-minutes", type=float, help="by default, as long as lowrank took")
     for name in ("fit-steps", "n", "rank"):
         parser.add_argument(f"--{name}", type=int)
-    for name in ("digits", "template", "wordings", "start-from"):
+    for name in ("digits", "template", "wordings", "start-from", "dtype"):
         parser.add_argument(f"--{name}")
     options = vars(parser.parse_args(arguments))
     name, methods, keep, minutes = (options.pop(each) for each in ("model", "method", "keep", "lora_minutes"))
@@ -61,6 +61,8 @@ def main(arguments: list[str] | None = None) -> None:
             parser.error(f"--start-from needs --method {start.method}, and no other")
         settings = fitting_settings(settings, start)
     model = load_model(name, None, settings)
+    if start:
+        require_same_model(model.network.hf, start.model, "repair")
     for method in sorted(methods, key="lora".__eq__):
         with tempfile.TemporaryDirectory() as folder:
             lab = _lab(model, settings, Path(folder))

@@ -47,7 +47,7 @@ def answer_loss(
     last = torch.tensor([len(prompt) - 1 for prompt in prompts])
     spans = {edit: torch.tensor([edit.span(prompt) or (0, 0) for prompt in prompts]) for edit in edits}
     shared = min(int((ids == ids[0]).all(dim=0).cumprod(dim=0).sum()), int(last.min()))
-    untouched = min([int(last.min()), *(int(span[:, 0].min()) for span in spans.values())])
+    untouched = min(int(last.min()), min((int(span[:, 0].min()) for span in spans.values()), default=0))
     can_split = model.engine is SharingEngine and all(edit.at in ("all", "answer") for edit in edits)
     cuts = sorted({0, width, *((shared, untouched) if can_split else ())})
     owners = torch.tensor([row for row, prompt in enumerate(prompts) for _ in prompt.answer_ids])

@@ -74,6 +74,9 @@ def note_earlier_fits(lab: Lab, start: Repair) -> None:
     if all("ops" in fit for fit in fits):
         ops, digits = (", ".join(map(str, sorted({x for fit in fits for x in fit[k]}))) for k in ("ops", "digits"))
         text += f" That saw {ops} at {digits} digits, so scores on those are no test of transfer."
+    dropped = {op for fit in fits for op in fit.get("ops", ())} - set(this_fit(lab)["ops"])
+    if dropped and start.gate:
+        text += f" The new gate is fitted to stay off for {', '.join(sorted(dropped))}."
     if has_seen(start, other := other_template(lab.settings.template)):
         text += f" It saw the {other} template, so the score there is not one on an unseen wording."
     lab.note("repair", text)

@@ -54,5 +54,6 @@ def twin(problem: Problem, split_by: str, hardness: float, rng: random.Random) -
 
 
 def _may_be_fitted(op: str, a: int, b: int, split_by: str) -> bool:
-    is_training = {split_of(op, a, b, by) for by in ("problem", split_by)} == {"train"}
+    forms = [(a, b), (b, a)] if OPERATIONS[op].commutes else [(a, b)]
+    is_training = {split_of(op, *form, by) for form in forms for by in ("problem", split_by)} == {"train"}
     return is_training and (a > b or not OPERATIONS[op].larger_first)
