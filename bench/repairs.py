@@ -8,27 +8,22 @@ import itertools
 import shutil
 import statistics
 import tempfile
-import time
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import peft
 import torch
 
-import numlever
+from bench.lora import compare_lora, lora_targets
 from bench.timing import timed
 from numlever import Repair
 from numlever.experiments import repairing
 from numlever.experiments.lab import Lab
 from numlever.experiments.repairing.continuing import fitting_settings, starting_repair
-from numlever.experiments.repairing.descent import RECIPES, fitting_batch, starting_edit
 from numlever.experiments.schedule import schedule
 from numlever.experiments.work import Work
 from numlever.model import Model, load_model
-from numlever.model.fitting_kernels import fastest_fitting
-from numlever.model.gradients import answer_loss
 from numlever.model.identity import describe, require_same_model
 from numlever.reporting.words import percent
 from numlever.runs import Results, UnitStore
@@ -36,9 +31,6 @@ from numlever.settings import DEFAULT_MODEL, METHODS, Settings
 from numlever.stats import rate
 
 CHECKED_ROWS = 100  # under plain generate
-LORA_RATE = 1e-3
-WARM_UP = 0.05  # of the time
-LORA_TARGETS = ["q_proj", "v_proj"]  # PEFT's own choice for Llama
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -63,11 +55,13 @@ def main(arguments: list[str] | None = None) -> None:
     model = load_model(name, None, settings)
     if start:
         require_same_model(model.network.hf, start.model, "repair")
+    if "lora" in methods and not lora_targets(model.network.hf):
+        parser.error(f"PEFT names no layers to adapt in {name}: leave lora out")
     for method in sorted(methods, key="lora".__eq__):
         with tempfile.TemporaryDirectory() as folder:
             lab = _lab(model, settings, Path(folder))
             if method == "lora":
-                _compare_lora(lab, 60 * minutes)
+                compare_lora(lab, 60 * minutes)
                 continue
             seconds, repair = timed(_fit_and_save, lab, method)
             print(f"{method}: {repair.size:,} numbers, fitted and saved in {seconds / 60:.1f} min", flush=True)
@@ -126,39 +120,6 @@ def _accuracy(lab: Lab, hf: Any) -> dict[str, Any]:
             end = next((k for k in range(1, room) if stop.done(tokens[:k])), room)
             right.append(stop.answer(tokens[:end]) == lab.problems[row].answer)
     return asdict(rate(right))
-
-
-def _compare_lora(lab: Lab, seconds: float) -> None:
-    """The same problems, losses, batch and kernels, with Adam. It has no gate, and it changes the model."""
-    fresh, size = lab.model, sum(array.size for array in starting_edit(lab, "lowrank").values())
-    hf, fitting = fresh.network.hf, repairing.fitting_lab(lab)
-    kernels = fastest_fitting(hf, RECIPES["lowrank"].neglect)
-    fitting_batch(fitting, "lowrank", 0)  # finds the closing token before the clock starts
-    each_rank = sum(sum(m.weight.shape) for name, m in hf.named_modules() if name.rpartition(".")[2] in LORA_TARGETS)
-    rank = max(round(size / each_rank), 1)
-    torch.manual_seed(0)
-    adapted = peft.get_peft_model(hf, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=LORA_TARGETS))
-    weights = [weight for weight in adapted.parameters() if weight.requires_grad]
-    memory: dict[str, torch.Tensor] = {}
-    optimizer, began = torch.optim.Adam(weights), time.perf_counter()
-    for step in itertools.count():
-        if (spent := (time.perf_counter() - began) / seconds) >= 1:
-            break
-        optimizer.param_groups[0]["lr"] = LORA_RATE * min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP))
-        optimizer.zero_grad()
-        batch = fitting_batch(fitting, "lowrank", step)
-        with kernels:
-            loss, states = answer_loss(fresh, batch.prompts, ())
-        (loss + batch.coaching(states, memory)).backward()
-        torch.nn.utils.clip_grad_norm_(weights, 1.0)
-        optimizer.step()
-    test = [lab.problems[row] for row in lab.rows("test")]
-    with tempfile.TemporaryDirectory() as folder:
-        options = {"tokenizer": fresh.tokenizer, "template": lab.settings.template, "out": folder, "progress": False}
-        accuracy = numlever.eval(adapted, test, **options).summary["eval.accuracy"]
-    print(
-        f"LoRA of rank {rank}: {sum(w.numel() for w in weights):,} numbers, {step} steps, accuracy {percent(accuracy)}"
-    )
 
 
 if __name__ == "__main__":

@@ -59,6 +59,13 @@ def test_the_new_gate_reads_before_the_lowest_edit(repaired, on_adder):
     assert Repair.load(saved(result, "vector")).gate.layer == 0 < Repair.load(saved(repaired, "vector")).gate.layer
 
 
+def test_it_says_when_the_new_gate_shuts_out_an_earlier_operation(repaired, on_adder):
+    saved_add = Repair.load(saved(repaired, "vector"))
+    replace(saved_add, settings=saved_add.settings | {"ops": ["add", "sub"]}).save("both.safetensors")
+    result = on_adder("repair", start_from="both.safetensors", **SMALL)
+    assert any("The new gate is fitted to stay off for sub." in finding for finding in result.findings)
+
+
 def test_given_problems_are_trusted_only_with_the_same_training_rows(repaired, on_adder):
     def warns(earlier, *problems):
         result = on_adder("repair", *problems, start_from=saved(earlier, "constant"), fit_steps=1, test_rows=3)

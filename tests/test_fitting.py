@@ -130,7 +130,7 @@ def test_hard_training_problems_pass_more_carries_on(op):
     assert (share(0), share(0.5)) == pytest.approx((0.1, 0.26), abs=0.04)
 
 
-@pytest.mark.parametrize("split_by", ["problem", "value"])
+@pytest.mark.parametrize("split_by", ["problem", "a"])
 @pytest.mark.parametrize("op", ["add", "sub"])
 def test_a_twin_turns_the_carry_that_runs_down_each_chain(op, split_by):
     rng, chains, turned = random.Random(0), 0, 0
@@ -150,6 +150,14 @@ def test_a_twin_turns_the_carry_that_runs_down_each_chain(op, split_by):
                 undecided = a + b == place - 1 if op == "add" else a == b  # the chain runs out at the units
                 chains, turned = chains + (not undecided), turned + (carried[0] != carried[1] and not undecided)
     assert turned >= 0.98 * chains > 100
+
+
+@pytest.mark.parametrize("split_by", ["a", "b"])
+def test_no_fresh_sum_is_a_test_sum_the_other_way_round(split_by):
+    rng = random.Random(0)
+    fresh = [another(Problem(54, 12), split_by, 0.45, rng) for _ in range(200)]
+    fresh += [twin(problem, split_by, 0.45, rng) for problem in fresh]
+    assert {split_of("add", problem.b, problem.a, split_by) for problem in fresh} == {"train"}
 
 
 def test_a_twin_without_a_chain_differs_in_one_column():

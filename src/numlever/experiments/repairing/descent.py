@@ -139,7 +139,7 @@ def fitting_batch(lab: Lab, method: str, step: int) -> Batch:
 def fit_by_descent(lab: Lab, method: str) -> Repair:
     recipe, steps = RECIPES[method], steps_for(method, lab.settings, lab.brief)
     start = lab.start
-    layers, before = (start.layers, start.settings["steps"]) if start else (_layers(lab, method), 0)
+    layers, before = (start.layers, start.settings["steps"]) if start else (edited_layers(lab, method), 0)
     top_rates = {name: rate * (GOING_ON if start else 1) for name, rate in recipe.rates.items()}
     units, state, losses = _units(lab, layers), _first_state(lab, method, start), []
     with track(f"Fitting {method}", steps, quiet=lab.work.quiet) as advance:
@@ -171,13 +171,13 @@ def rank_for(hf_parameters: int, width: int, layers: int) -> int:
     return max(min(int(left // (2 * layers * width)), HIGHEST_RANK), 1)
 
 
-def _layers(lab: Lab, method: str) -> tuple[int, ...]:
+def edited_layers(lab: Lab, method: str) -> tuple[int, ...]:
     return tuple(dict.fromkeys(layer_at(lab, depth) for depth in RECIPES[method].depths))
 
 
 def starting_edit(lab: Lab, method: str) -> Arrays:
     """One that does nothing yet."""
-    width, layers = lab.model.d_model, len(_layers(lab, method))
+    width, layers = lab.model.d_model, len(edited_layers(lab, method))
     shapes: dict[str, tuple[int, ...]] = {"shift": (layers, width)}
     if method == "lowrank":
         rank = lab.settings.rank or rank_for(sum(p.numel() for p in lab.model.network.hf.parameters()), width, layers)
