@@ -31,6 +31,7 @@ from numlever.settings import DEFAULT_MODEL, METHODS, Settings
 from numlever.stats import rate
 
 CHECKED_ROWS = 100  # under plain generate
+TIMED_PAIRS = 31
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -99,7 +100,7 @@ def _generate(lab: Lab, hf: Any, rows: list[int], **options: Any) -> list[list[i
 def _overhead(lab: Lab, repair: Repair) -> float:
     """The median over alternating pairs, for one prompt on which the gate is on."""
     hf, ratios = lab.model.network.hf, []
-    for _ in range(11):
+    for _ in range(TIMED_PAIRS):
         pair = []
         for edits in (nullcontext(), repair.attach(hf)):
             with edits:

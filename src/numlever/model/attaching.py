@@ -14,6 +14,8 @@ from numlever.errors import NumleverError
 from numlever.model.edits import OPEN_END, Cell, Edit
 from numlever.model.network import find_blocks
 
+_Places = tuple[Tensor, Tensor, Tensor | None]  # each token's row and step, and which are edited, unless all are
+
 
 @dataclass(frozen=True, eq=False)
 class Gate:
@@ -57,6 +59,7 @@ class _Session:
         self.mask: Tensor | None = None
         self.last: Tensor | None = None  # each row's last prompt token; None until a prompt has been seen
         self.tokens = range(0)  # those of this pass
+        self.places: dict[tuple[int, int], _Places] = {}  # this pass's, for each range of steps
         self.on: Tensor | None = None
         self.any_on = True
 
@@ -77,7 +80,7 @@ class _Session:
         rows, length = (args[0] if args else kwargs["hidden_states"]).shape[:2]
         cache = next((value for value in (*args, *kwargs.values()) if isinstance(value, Cache)), None)
         past = int(cache.get_seq_length()) if cache is not None else 0
-        self.tokens = range(past, past + length)
+        self.tokens, self.places = range(past, past + length), {}
         if self.last is None or (self.prompt_length is None and past == 0):
             self.last, self.on, self.any_on = self._prompt_ends(rows), None, True
         self.mask = None
@@ -99,15 +102,23 @@ class _Session:
             self.any_on = bool(self.on.any())
         if not self.any_on:
             return None
-        steps = torch.arange(self.tokens.start, self.tokens.stop) - self.last[:, None]
-        for edit, (first, end) in (each for each in self.edits if each[0].layer == layer):
-            where = (steps >= first) & (steps < end) & (True if self.on is None else self.on[:, None])
+        for edit, span in (each for each in self.edits if each[0].layer == layer):
             if (edit, hidden.device) not in self.placed:
                 self.placed[edit, hidden.device] = edit.to(hidden.device)
-            rows = torch.arange(len(hidden)).repeat_interleave(len(self.tokens))
-            changed = self.placed[edit, hidden.device].change(hidden.flatten(0, 1).float(), rows, steps.flatten())
-            hidden = torch.where(where[..., None].to(hidden.device), changed.view_as(hidden).to(hidden.dtype), hidden)
+            if span not in self.places:
+                self.places[span] = self._places(*span)
+            rows, steps, where = self.places[span]
+            changed = self.placed[edit, hidden.device].change(hidden.flatten(0, 1).float(), rows, steps)
+            changed = changed.view_as(hidden).to(hidden.dtype)
+            hidden = changed if where is None else torch.where(where.to(hidden.device), changed, hidden)
         return type(output)((hidden, *output[1:])) if is_tuple else hidden
+
+    def _places(self, first: int, end: int) -> _Places:
+        assert self.last is not None
+        steps = torch.arange(self.tokens.start, self.tokens.stop) - self.last[:, None]
+        where = (steps >= first) & (steps < end) & (True if self.on is None else self.on[:, None])
+        rows = torch.arange(len(steps)).repeat_interleave(len(self.tokens))
+        return rows, steps.flatten(), None if where.all() else where[..., None]
 
 
 def _steps(edit: Edit) -> tuple[int, int]:
