@@ -62,7 +62,7 @@ def _repaired(figures: dict[str, Headline]) -> Iterator[str]:
         gain = figures[f"repair.{method}.gain"]
         yield (
             f"Repair: {name} takes accuracy from {rough(plain)} to {rough(own)} "
-            f"(a change of {100 * gain['low']:+.0f} to {100 * gain['high']:+.0f} points); "
+            f"(a change of {100 * gain['low']:+z.0f} to {100 * gain['high']:+z.0f} points); "
             f"four more worked examples give {rough(shown)}."
         )
 

@@ -1,5 +1,6 @@
 """The gate that keeps a repair off other text, and what a repair does to that text."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import replace
@@ -13,9 +14,11 @@ from numlever.levers import Repair
 from numlever.model import Cell, Gate
 from numlever.model.gradients import text_loss
 from numlever.probes.logistic import fit_logistic
-from numlever.problems import OPERATIONS
+from numlever.problems import OPERATIONS, Problem
 from numlever.prompts import Prompt
+from numlever.prompts.frames import framed_pair
 from numlever.prompts.other_text import FITTED, ORDINARY_TEXT, UNSEEN, jumbles, other_prompts
+from numlever.prompts.templates import fill, other_template
 from numlever.stats import Estimate, rate
 from numlever.stats.intervals import bootstrap
 
@@ -25,6 +28,7 @@ BRIEF_SHARE = 1 / 3  # of all these, in a quick study
 CALCULATIONS = {"fit": 240, "choose": 60}
 ROWS = len(FITTED) * sum(EACH_KIND.values()) + len(UNSEEN) * EACH_KIND["test"] + 2 * sum(CALCULATIONS.values())
 JUMBLES = {"fit": 1000, "choose": 200}  # without them, a gate for many wordings fires on a tenth of other text
+FRAMES = {"fit": 1000, "choose": 200}  # without them, it stays off for a wording that ends in a new word
 IN_A_WORDING = 4
 TAIL = 0.01
 # Where the threshold lies between other text (0) and the run's problems (1). One wording is a tight cluster, so
@@ -54,7 +58,23 @@ def _examples(lab: Lab, layer: int, purpose: str) -> tuple[np.ndarray, np.ndarra
     if lab.settings.wordings == "many":
         count = round(JUMBLES[purpose] * share_of_rows(lab.brief))
         unwanted += _prompts(lab, jumbles(count, f"{lab.settings.seed} {purpose}"))
+        asking, not_asking = _framed(lab, own, rivals, purpose)
+        wanted, unwanted = wanted + _prompts(lab, asking), unwanted + _prompts(lab, not_asking)
     return _states(lab, wanted + unwanted, layer), np.arange(len(wanted + unwanted)) < len(wanted)
+
+
+def _framed(lab: Lab, problems: list[Problem], rivals: list[str], purpose: str) -> tuple[list[str], list[str]]:
+    """Texts that ask for the problems, in none of the tested wordings; and their pairs, which do not."""
+    count, template = round(FRAMES[purpose] * share_of_rows(lab.brief)), lab.settings.template
+    asking, not_asking = [], []
+    for index, problem in zip(range(count), itertools.cycle(problems)):
+        pair = framed_pair(problem, rivals, f"{lab.settings.seed} {purpose} {index}")
+        if pair[0] not in (
+            fill(each, replace(problem, question=None))[0] for each in (template, other_template(template))
+        ):
+            asking.append(pair[0])
+            not_asking.append(pair[1])
+    return asking, not_asking
 
 
 def share_of_rows(brief: bool) -> float:
