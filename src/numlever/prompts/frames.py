@@ -47,11 +47,20 @@ def framed_pair(problem: Problem, rivals: list[str], seed: str) -> tuple[str, st
     return frame.replace("%", asking), frame.replace("%", not_asking)
 
 
+def with_ending(text: str, seed: str) -> str:
+    """Any text, ended as a request is."""
+    rng = random.Random(seed)
+    return text.rstrip() + (_answerer(rng) if rng.random() < 0.7 else rng.choice(_CLOSINGS + _RUN_ON))
+
+
+def _answerer(rng: random.Random) -> str:
+    return rng.choice(("\n", "\n", "\n\n", " ")) + f"{rng.choice(_ANSWERERS.split())}: "
+
+
 def _frame(rng: random.Random) -> str:
     if rng.random() < 0.2:
         return f"{rng.choice(_LEAD_INS)}%{rng.choice(_RUN_ON)}"
     asker = f"{rng.choice(_ASKERS.split())}: " if rng.random() < 0.6 else ""
-    answerer = rng.choice(("\n", "\n", "\n\n", " ")) + f"{rng.choice(_ANSWERERS.split())}: "
     request = rng.choice(_REQUESTS)
     is_labelled = rng.random() < 0.65 or request == "%"
-    return asker + request + (answerer if is_labelled else rng.choice(_CLOSINGS))
+    return asker + request + (_answerer(rng) if is_labelled else rng.choice(_CLOSINGS))

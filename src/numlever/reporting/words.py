@@ -65,7 +65,7 @@ def number(figure: Headline, places: int = 3) -> str:
 
 
 def points(gain: Headline) -> str:
-    return f"{100 * gain['value']:+.1f} points, {100 * gain['low']:+.1f} to {100 * gain['high']:+.1f}"
+    return f"{100 * gain['value']:+z.1f} points, {100 * gain['low']:+z.1f} to {100 * gain['high']:+z.1f}"
 
 
 def verdict(gain: Headline, rival: str) -> str:

@@ -16,7 +16,7 @@ from numlever.model.gradients import text_loss
 from numlever.probes.logistic import fit_logistic
 from numlever.problems import OPERATIONS, Problem
 from numlever.prompts import Prompt
-from numlever.prompts.frames import framed_pair
+from numlever.prompts.frames import framed_pair, with_ending
 from numlever.prompts.other_text import FITTED, ORDINARY_TEXT, UNSEEN, jumbles, other_prompts
 from numlever.prompts.templates import fill, other_template
 from numlever.stats import Estimate, rate
@@ -57,7 +57,8 @@ def _examples(lab: Lab, layer: int, purpose: str) -> tuple[np.ndarray, np.ndarra
     unwanted += _prompts(lab, _other_texts(lab, FITTED, purpose))
     if lab.settings.wordings == "many":
         count = round(JUMBLES[purpose] * share_of_rows(lab.brief))
-        unwanted += _prompts(lab, jumbles(count, f"{lab.settings.seed} {purpose}"))
+        jumbled = jumbles(count, f"{lab.settings.seed} {purpose}")
+        unwanted += _prompts(lab, [*jumbled, *(with_ending(text, text) for text in jumbled)])
         asking, not_asking = _framed(lab, own, rivals, purpose)
         wanted, unwanted = wanted + _prompts(lab, asking), unwanted + _prompts(lab, not_asking)
     return _states(lab, wanted + unwanted, layer), np.arange(len(wanted + unwanted)) < len(wanted)
