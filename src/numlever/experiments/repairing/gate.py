@@ -31,16 +31,17 @@ JUMBLES = {"fit": 1000, "choose": 200}  # without them, a gate for many wordings
 FRAMES = {"fit": 1000, "choose": 200}  # without them, it stays off for a wording that ends in a new word
 IN_A_WORDING = 4
 TAIL = 0.01
-# Where the threshold lies between other text (0) and the run's problems (1). One wording is a tight cluster, so
-# its gate can be strict. A gate for many must leave room for wordings that it has not seen.
+# Where the threshold lies between the top of other text (0) and a quantile of the problems (1). One wording is a
+# tight cluster, so its gate can be strict and miss none. Many overlap other text, and the oddest of them give way.
 THRESHOLD = {"same": 0.8, "many": 0.5}
+QUANTILE = {"same": TAIL, "many": 0.5}
 
 
 def fit_gate(lab: Lab, layer: int) -> np.ndarray:
     """Its weights, with the bias last. The threshold is set on prompts that the fit has not seen."""
     weights, (states, wanted) = fit_logistic(*_examples(lab, layer, "fit")), _examples(lab, layer, "choose")
     scores = states @ weights[:-1] + weights[-1]
-    off, on = np.quantile(scores[~wanted], 1 - TAIL), np.quantile(scores[wanted], TAIL)
+    off, on = np.quantile(scores[~wanted], 1 - TAIL), np.quantile(scores[wanted], QUANTILE[lab.settings.wordings])
     weights[-1] -= min(off + THRESHOLD[lab.settings.wordings] * (on - off), on)
     return weights.astype(np.float32)
 
