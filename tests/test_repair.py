@@ -1,6 +1,7 @@
 """Repairs of the model that adds imperfectly, checked under plain `generate`."""
 
 import copy
+import re
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -12,8 +13,9 @@ import torch
 
 import numlever
 from numlever import Lever, NumleverError, Problem, Repair
-from numlever.experiments.repairing import descent
+from numlever.experiments.repairing import descent, gate
 from numlever.experiments.repairing.scoring import carry_chains
+from numlever.prompts.frames import framed_pair
 from numlever.prompts.other_text import UNSEEN, other_prompts
 from numlever.prompts.templates import fill, other_wordings
 
@@ -194,3 +196,23 @@ def test_a_quick_study_says_that_its_fit_is_short_and_needs_no_top_layer(on_adde
     result = on_adder("study", experiments="repair", method="constant", layers="0-2", n=60)
     assert result.summary["repair.constant.accuracy"]["setting"]["steps"] == 12
     assert "A quick study fits constant for 12 steps; the repair command takes 100." in result.findings
+
+
+def test_a_framed_pair_differs_only_in_what_it_asks_for():
+    sums = ("the sum of 12 and 34", "12 + 34", "12+34", "12 plus 34")
+    pairs = [framed_pair(Problem(12, 34), ["sub"], str(seed)) for seed in range(300)]
+    for asking, other in pairs:
+        before, _, after = next(asking.partition(each) for each in sums if each in asking)
+        assert other.startswith(before) and other.endswith(after)
+        assert not any(each in other for each in sums)
+    assert len({asking for asking, _ in pairs}) > 250
+    assert any("12 minus 34" in other for _, other in pairs)
+
+
+def test_the_gate_for_many_wordings_is_not_fitted_on_the_tested_one(on_adder, monkeypatch):
+    fed, prompts = [], gate._prompts
+    monkeypatch.setattr(gate, "_prompts", lambda lab, texts: fed.extend(texts) or prompts(lab, texts))
+    on_adder("repair", method="vector", wordings="many", n=50, fit_steps=1, test_rows=3)
+    shapes = {re.sub(r"\d+", "n", text) for text in fed}
+    assert {"n+n = ", "n + n="} & shapes
+    assert not {"n+n=", "Question: What is the sum of n and n?\nAnswer: "} & shapes

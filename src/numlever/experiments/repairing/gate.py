@@ -79,6 +79,10 @@ def _framed(lab: Lab, problems: list[Problem], rivals: list[str], purpose: str) 
     return asking, not_asking
 
 
+def rows_read(wordings: str, brief: bool) -> int:
+    return round((ROWS + 2 * sum([*JUMBLES.values(), *FRAMES.values()]) * (wordings == "many")) * share_of_rows(brief))
+
+
 def share_of_rows(brief: bool) -> float:
     return BRIEF_SHARE if brief else 1
 
