@@ -159,7 +159,7 @@ class _PartCost:
             back = (1 - min(descent.RECIPES[name].depths)) * (self.cell if name == "vector" else self.clean)
             yield Step(f"repair: fit {name}", rows, 1, rows * (self.clean + back) * 1.2)
         gated = bool(set(methods) & set(gate.GATED))
-        reads = calculator.ROWS * ("calculator" in methods) + gate.rows_read(settings.wordings, brief) * gated
+        reads = calculator.ROWS * ("calculator" in methods) + gate.rows_read(self.settings.wordings, brief) * gated
         seconds = reads * self.prompt * material.GATE_DEPTH * 1.5
         yield Step("repair: probes and gate", reads, 1, seconds, reads * self.state_bytes / 2)
         rows = self.test + (0 if brief else 5 * min(self.test, scoring.OTHER_ROWS[self.settings.size]))
