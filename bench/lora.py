@@ -1,4 +1,4 @@
-"""A PEFT LoRA to set beside `lowrank`: the same size, time, problems, losses, batch and kernels, with Adam.
+"""A PEFT LoRA to set beside `lowrank`: the same size, time, problems, loss, batch, kernels and optimizer.
 
 It is untuned: PEFT's own choice of linear layers, and one rate. It has no gate, and it changes the model.
 """
@@ -55,7 +55,7 @@ def _adapted(lab: Lab) -> tuple[Any, int]:
 
 def _fit(lab: Lab, weights: list[torch.Tensor], seconds: float) -> int:
     """Returns the number of steps that there was time for."""
-    kernels, memory = fastest_fitting(lab.model.network.hf, RECIPES["lowrank"].neglect), {}
+    kernels = fastest_fitting(lab.model.network.hf, RECIPES["lowrank"].neglect)
     optimizer, began = torch.optim.Adam(weights), time.perf_counter()
     for step in itertools.count():
         if (spent := (time.perf_counter() - began) / seconds) >= 1:
@@ -64,8 +64,8 @@ def _fit(lab: Lab, weights: list[torch.Tensor], seconds: float) -> int:
         optimizer.zero_grad()
         batch = fitting_batch(lab, "lowrank", step)
         with kernels:
-            loss, states = answer_loss(lab.model, batch.prompts, ())
-        (loss + batch.coaching(states, memory)).backward()
+            loss = answer_loss(lab.model, batch, ())
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
     return step

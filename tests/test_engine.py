@@ -386,13 +386,14 @@ def test_resuming_after_part_of_the_answer_equals_the_reference_loop(model):
 
 
 @pytest.mark.parametrize("method", ["vector", "lowrank"])
-def test_the_loss_and_its_gradients_equal_a_plain_loop(model, method):
+def test_the_loss_and_its_gradients_equal_a_plain_loop(model, method, monkeypatch):
+    monkeypatch.setattr("numlever.model.gradients.VOCABULARY_SIZED", 1 if method == "lowrank" else 10**9)
     prompts, hf = prompts_for(model, [Problem(12, 34), Problem(1507, 88), Problem(17, 1)]), model.network.hf
     shapes = {"shift": (2, 32), "down": (2, 32, 3), "up": (2, 3, 32)}
     own = {name: (0.1 * vectors(*shape)).requires_grad_() for name, shape in shapes.items()}
     used = list(own.values()) if method == "lowrank" else [own["shift"]]
     with frozen(model):
-        loss, _ = answer_loss(model, prompts, fitted_edits(method, (0, 2), own))
+        loss = answer_loss(model, prompts, fitted_edits(method, (0, 2), own))
         found = torch.autograd.grad(loss, used)
     assert all(weight.requires_grad and weight.grad is None for weight in hf.parameters())
 

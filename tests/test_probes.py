@@ -244,6 +244,9 @@ def test_the_gates_classifier_equals_scikit_learns_and_keeps_a_huge_state_on_its
     theirs = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10, max_iter=1000)).fit(states, labels)
     np.testing.assert_allclose(states @ found[:-1] + found[-1], theirs.decision_function(states), atol=1e-3)
     assert theirs.score(states, labels) > 0.8
+    firmer = fit_logistic(states, labels, penalty=10)
+    theirs.set_params(logisticregression__C=0.1).fit(states, labels)
+    np.testing.assert_allclose(states @ firmer[:-1] + firmer[-1], theirs.decision_function(states), atol=1e-3)
 
     huge = 1000 * np.sign(found[1]) * np.eye(12)[1] * states[:, 1].std()
     assert huge @ found[:-1] + found[-1] > 0

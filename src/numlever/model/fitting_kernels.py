@@ -9,7 +9,7 @@ from torch.nn.functional import linear, scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
 from numlever.model.matmul import SMALLEST_WEIGHT, VOCABULARY_SIZED, LinearKernels, fastest_matmul
-from numlever.model.rounding import BLOCK, RoundedProducts
+from numlever.model.rounding import BLOCK, RoundedProducts, weighty_rows
 
 
 def fastest_fitting(hf: torch.nn.Module, neglect: float = 0) -> "FittingLinears":
@@ -17,13 +17,6 @@ def fastest_fitting(hf: torch.nn.Module, neglect: float = 0) -> "FittingLinears"
     has_dot_product = getattr(torch.cpu, "_is_vnni_supported", bool)
     in_memory = all(weight.is_cpu for weight in hf.parameters())  # an offloaded weight is a new one in each pass
     return FittingLinears(in_memory and has_dot_product(), neglect)
-
-
-def weighty_rows(gradient: Tensor, neglect: float) -> Tensor:
-    """The fewest rows that hold all but the share `neglect` of the squares. NaN or infinity keeps every row."""
-    squares, order = torch.linalg.vector_norm(gradient, dim=1).double().square().sort()
-    total = squares.cumsum(dim=0)
-    return order[total > neglect * total[-1]] if total[-1].isfinite() else order
 
 
 def _attention(query: Tensor, *args: Any, **options: Any) -> Tensor:
@@ -51,15 +44,15 @@ class _Product(torch.autograd.Function):
 
 
 class FittingLinears(TorchFunctionMode):
-    """Products in 8 bits if `rounded`. Otherwise they are exact going forward, and going back they pass over the
-    tokens with the smallest gradients: together at most the share `neglect` of the squares. The head stays exact.
+    """Products in 8 bits if `rounded`. Going back, they pass over the tokens with the smallest gradients: together
+    at most the share `neglect` of the squares. The head stays exact, unless it only draws up a shortlist.
     """
 
     def __init__(self, rounded: bool, neglect: float = 0) -> None:
         super().__init__()
         kernels = fastest_matmul(torch.device("cpu"))
         self._exact = kernels.product if isinstance(kernels, LinearKernels) else linear
-        self._rounded, self._neglect = RoundedProducts() if rounded else None, neglect
+        self._rounded, self._neglect = RoundedProducts(neglect) if rounded else None, neglect
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -80,7 +73,7 @@ class FittingLinears(TorchFunctionMode):
             and weight.numel() >= SMALLEST_WEIGHT
         ):
             return linear(rows, weight, bias).view(*input.shape[:-1], len(weight))
-        if self._rounded and not is_head and weight.shape[1] % BLOCK == 0:
+        if self._rounded and not (is_head and torch.is_grad_enabled()) and weight.shape[1] % BLOCK == 0:
             product = self._rounded(input, weight)
         else:
             product = _Product.apply(rows.contiguous(), weight, self._exact, 0 if is_head else self._neglect)

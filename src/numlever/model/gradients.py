@@ -12,10 +12,12 @@ from transformers import Cache
 from numlever.model.attaching import Gate, attached
 from numlever.model.edits import Cell
 from numlever.model.engines import SharingEngine
+from numlever.model.matmul import VOCABULARY_SIZED
 from numlever.model.model import Model
+from numlever.model.shortlist import Shortlist
 from numlever.prompts import Prompt
 
-Watch = Callable[[int, Tensor, Tensor], None]  # a layer, and the states that enter and leave its edit
+Watch = Callable[[Tensor], None]  # is shown the states that leave an edit
 
 
 @contextmanager
@@ -32,11 +34,8 @@ def frozen(model: Model) -> Iterator[None]:
             weight.requires_grad_(True)
 
 
-def answer_loss(
-    model: Model, prompts: Sequence[Prompt], edits: Cell, watch: Watch | None = None
-) -> tuple[Tensor, dict[int, Tensor]]:
-    """The mean cross-entropy of every `answer_ids` token, teacher-forced; and each layer's states that predict those
-    tokens (tokens, d_model). Each edit is the same for all rows.
+def answer_loss(model: Model, prompts: Sequence[Prompt], edits: Cell, watch: Watch | None = None) -> Tensor:
+    """The mean cross-entropy of every `answer_ids` token, teacher-forced. Each edit is the same for all rows.
 
     Rows are padded on the right, where a causal model never looks. The beginning that they share runs once, and
     the tokens before the first edit run in a pass of their own, which no gradient enters.
@@ -53,7 +52,6 @@ def answer_loss(
     owners = torch.tensor([row for row, prompt in enumerate(prompts) for _ in prompt.answer_ids])
     places = torch.tensor([len(prompt) - 1 + step for prompt in prompts for step in range(len(prompt.answer_ids))])
     found: dict[str, Any] = {}
-    predicting: dict[int, Tensor] = {}
 
     def before(layer: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         found["cache"] = next((value for value in (*args, *kwargs.values()) if isinstance(value, Cache)), None)
@@ -68,16 +66,17 @@ def answer_loss(
                 states = hidden.flatten(0, 1).float()
                 changed = edit.change(states, rows.repeat_interleave(end - start), steps)
                 if watch:
-                    watch(layer, states, changed)
+                    watch(changed)
                 hidden = torch.where(
                     where[..., None].to(hidden.device), changed.view_as(hidden).to(hidden.dtype), hidden
                 )
-        if end < width:
+        if end < width or layer < top:
             return hidden
-        predicting[layer] = hidden[owners, places - start]
         # The model's own forward takes these states through its head, each as a row. gpt2 insists on the length.
-        return predicting[top][:, None].expand(-1, end - start, -1) if layer == top else hidden
+        return hidden[owners, places - start][:, None].expand(-1, end - start, -1)
 
+    wanted = torch.tensor([token for prompt in prompts for token in prompt.answer_ids])
+    shortlist = Shortlist(_narrowed_head(model), wanted)
     held = 0  # rows in the cache
     for start, end in pairwise(cuts):
         count = 1 if can_split and end <= shared else len(prompts)
@@ -85,12 +84,20 @@ def answer_loss(
             found["cache"].reorder_cache(torch.zeros(count, dtype=torch.long))
         cache = {str(model.network.cache_argument): found["cache"]} if start else {}
         held, stop_after = count, None if end == width else top
-        logits = model.network.forward(
-            ids[:count, start:end], after, before, stop_after, use_cache=len(cuts) > 2, **cache
-        )
+        with shortlist:
+            logits = model.network.forward(
+                ids[:count, start:end], after, before, stop_after, use_cache=len(cuts) > 2, **cache
+            )
     assert logits is not None
-    wanted = torch.tensor([token for prompt in prompts for token in prompt.answer_ids], device=logits.device)
-    return torch.nn.functional.cross_entropy(logits.float(), wanted), predicting
+    return torch.nn.functional.cross_entropy(logits.float(), shortlist.columns().to(logits.device))
+
+
+def _narrowed_head(model: Model) -> Tensor | None:
+    """The head's weight, if a shortlist would pay and the model takes its logits as they come."""
+    weight = getattr(model.network.hf.get_output_embeddings(), "weight", None)
+    config = model.network.hf.config
+    is_plain = config.model_type in ("llama", "mistral", "qwen2", "qwen3", "gpt2", "gpt_neox")
+    return weight if is_plain and weight is not None and weight.is_cpu and len(weight) >= VOCABULARY_SIZED else None
 
 
 def text_loss(model: Model, ids: Sequence[int], prompt_length: int, edits: Cell, gate: Gate | None) -> float:

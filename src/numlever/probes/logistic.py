@@ -7,14 +7,14 @@ from scipy.special import expit
 LARGEST_STATE = 5  # times the median norm; a first token's is far larger, and must not set the scale
 
 
-def fit_logistic(states: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The weights, with the bias last. The penalty is half the squared norm of the weights on standardised states."""
+def fit_logistic(states: np.ndarray, labels: np.ndarray, penalty: float = 1.0) -> np.ndarray:
+    """The weights, with the bias last. `penalty` multiplies half their squared norm on standardised states."""
     norms = np.linalg.norm(states, axis=1)
     usual = states[norms <= LARGEST_STATE * np.median(norms)].astype(float)
     centre, spread = usual.mean(axis=0), usual.std(axis=0)
     spread = np.maximum(spread, 1e-3 * spread.mean() or 1)
     x = np.column_stack([(states - centre) / spread, np.ones(len(states))])
-    penalised = np.append(np.ones(states.shape[1]), 0)
+    penalised = np.append(np.full(states.shape[1], penalty), 0)
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         scores = x @ weights

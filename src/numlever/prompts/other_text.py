@@ -117,6 +117,34 @@ UNSEEN = {
     ),
 }
 
+# The gate for many wordings was designed with the kinds above in view, so it is also tested on these.
+HELD_BACK = {
+    "references": (
+        "Journal of {topic}, vol. {2}, no. {1}, pp. {3}-",
+        "See section {1}.{1} and Figure ",
+        "doi:10.{4}/{5}.",
+        "Psalm {2}:{1} and Psalm {2}:",
+        "Q: Which article comes between {2} and {2}?\nA: ",
+        "{name} ({year}) and {name} (",
+    ),
+    "travel and addresses": (
+        "Flight {4} leaves gate {2} at ",
+        "Buses {2} and {3} both stop at stand ",
+        "{3} Harbour Road, Apartment ",
+        "User: Should I take train {3} or {3} to {place}?\nAssistant: ",
+        "Server 192.168.{3}.{2} listens on port ",
+        "Coach {2}, seat {2}\nPlatform: ",
+    ),
+    "readings and games": (
+        "Blood pressure {3}/{2}, pulse ",
+        "Bake for {2} minutes at ",
+        "High {2}, low {2}\nForecast: ",
+        "{2}. Nf3 Nc6 {2}. Bb5 a6 ",
+        "The winning numbers are {2}, {2}, {2} and ",
+        "Quiz: Who wore shirts {2} and {2}?\nReply: ",
+    ),
+}
+
 # The parts of `jumbles`.
 _OPENINGS = ("", "", "", "Question: ", "Q: ", "Question: What is ", "What is ")
 _SMALL_WORDS = (
@@ -173,6 +201,18 @@ def jumbles(count: int, seed: str) -> list[str]:
         rng.choice(_OPENINGS) + "".join(piece(_JOINS) for _ in range(rng.randint(1, 5))) + piece(_ENDINGS)
         for _ in range(count)
     ]
+
+
+def runs_of_numbers(count: int, seed: str) -> list[str]:
+    """Numbers that are set out alike, up to where the next is due. Such text calls for a number, and for no sum."""
+    rng, words = random.Random(seed), " ".join([*_WORDS.values(), _SMALL_WORDS]).split()
+
+    def run() -> str:
+        label, join = rng.choice(("", f"{rng.choice(words)} ")), rng.choice(_JOINS)
+        items = [f"{label}{rng.randrange(10 ** rng.randint(1, 6))}" for _ in range(rng.randint(1, 4))]
+        return rng.choice(("", f"{rng.choice(words).capitalize()} ")) + join.join([*items, label])
+
+    return [run() for _ in range(count)]
 
 
 def other_prompts(kinds: dict[str, tuple[str, ...]], each: int, seed: str) -> dict[str, str]:

@@ -7,12 +7,10 @@ import torch
 
 from numlever.errors import NumleverError
 from numlever.experiments.lab import Lab
-from numlever.experiments.repairing.coaching import coaching_loss, wanted_digits
 from numlever.experiments.repairing.continuing import fits_of, note_earlier_fits, this_fit
 from numlever.experiments.repairing.material import layer_at, training_batch
-from numlever.experiments.repairing.optimizer import LayerOptimizer, with_momentum
+from numlever.experiments.repairing.optimizer import AdamSteps, WhitenedSteps
 from numlever.experiments.steering.directions import closing_token
-from numlever.experiments.steps import lab_digit_tokens
 from numlever.levers import Repair
 from numlever.levers.repair import fitted_edits
 from numlever.model import Model, StopRule
@@ -23,14 +21,14 @@ from numlever.prompts import Prompt
 from numlever.runs import Arrays, digest
 from numlever.settings import Settings
 
-VERSION = 5  # raise it whenever a change here could change a stored unit
+VERSION = 6  # raise it whenever a change here could change a stored unit
 BATCH = 16
 STEPS_IN_A_UNIT = 50
 STEPS_IN_A_POINT = 20  # of the loss curve
 BRIEF_STEPS = 12
-WARM_UP = 5  # steps
+EASY_STEPS = 300  # with no hard problems
 COOL_DOWN = 0.95  # of the steps
-GOING_ON = 0.5  # the share of the rates for a fit that starts from a saved repair
+GOING_ON = 0.5  # the share of the rate for a fit that starts from a saved repair
 MOST_PARAMETERS = 0.002  # as a share of the model's
 HIGHEST_RANK = 64
 PARAMETERS = ("shift", "down", "up")
@@ -40,35 +38,26 @@ PARAMETERS = ("shift", "down", "up")
 class Recipe:
     depths: tuple[float, ...]
     steps: int
-    # The size of each parameter's step, in units of the layer's root-mean-square state; and the share by which
-    # `down` and `up` decay in a step, so that their random start and the noise of early steps fade.
-    rates: dict[str, float]
+    optimizer: type[WhitenedSteps | AdamSteps]
+    rate: float
+    warm_up: int  # steps
     hardness: float = 0  # see `training_batch`
-    coached_depth: float | None = None  # see `coaching`
     neglect: float = 0  # see `FittingLinears`
 
 
 RECIPES = {
-    "vector": Recipe((20 / 32,), 150, {"shift": 2.0}),
-    "constant": Recipe((20 / 32,), 100, {"shift": 1.5}),
+    "vector": Recipe((20 / 32,), 150, WhitenedSteps, 2.0, warm_up=5),
+    "constant": Recipe((20 / 32,), 100, WhitenedSteps, 1.5, warm_up=5),
     "lowrank": Recipe(
         tuple(layer / 32 for layer in (8, 11, 14, 17, 20, 22, 24, 26)),
-        950,
-        {"shift": 0.05, "down": 0.012, "up": 0.012, "decay": 0.006},
+        940,
+        AdamSteps,
+        1e-3,
+        warm_up=45,
         hardness=0.45,
-        coached_depth=24 / 32,
         neglect=6e-4,
     ),
 }
-
-
-@dataclass(frozen=True)
-class Batch:
-    prompts: list[Prompt]  # each answer ends with the token that closes it
-    coached: tuple[int, np.ndarray] | None  # a layer, and the digits that should be readable there
-
-    def coaching(self, states: dict[int, torch.Tensor], memory: dict[str, torch.Tensor]) -> torch.Tensor | float:
-        return coaching_loss(states[self.coached[0]], self.coached[1], memory) if self.coached else 0.0
 
 
 @dataclass(frozen=True)
@@ -78,74 +67,64 @@ class Stint:
     method: str
     layers: tuple[int, ...]
     units: np.ndarray  # (layers,)
-    state: Arrays  # the parameters, the momentum of each, and coaching's memory
-    batches: list[Batch]
-    rates: list[dict[str, float]]
+    state: Arrays  # the parameters, and what the optimizer remembers
+    batches: list[list[Prompt]]
+    rates: list[float]
 
     def key(self, context: str) -> str:
-        rows = [([(p.ids, p.answer_ids) for p in batch.prompts], batch.coached) for batch in self.batches]
+        rows = [[(prompt.ids, prompt.answer_ids) for prompt in batch] for batch in self.batches]
         return digest("descent", VERSION, context, (self.method, self.layers, self.units, self.state, rows, self.rates))
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:
-        state = {name: torch.tensor(array, device=model.network.device) for name, array in self.state.items()}
+        recipe, device = RECIPES[self.method], model.network.device
+        state = {name: torch.tensor(array, device=device) for name, array in self.state.items()}
         parameters = {name: state[name].requires_grad_() for name in PARAMETERS if name in state}
-        optimizers = {layer: LayerOptimizer(float(unit)) for layer, unit in zip(self.layers, self.units, strict=True)}
-        kernels, losses = fastest_fitting(model.network.hf, RECIPES[self.method].neglect), []
+        optimizer = recipe.optimizer(state, torch.tensor(self.units, dtype=torch.float32, device=device))
+        kernels, losses = fastest_fitting(model.network.hf, recipe.neglect), []
         with frozen(model):
-            for batch, rates in zip(self.batches, self.rates, strict=True):
+            for prompts, rate in zip(self.batches, self.rates, strict=True):
                 edits = fitted_edits(self.method, self.layers, parameters)
                 with kernels:
-                    loss, states = answer_loss(model, batch.prompts, edits, lambda k, *own: optimizers[k].watch(*own))
-                (loss + batch.coaching(states, state)).backward()
+                    loss = answer_loss(model, prompts, edits, optimizer.watch)
+                loss.backward()
                 losses.append(loss.item())
-                _step(state, rates, list(optimizers.values()))
+                with torch.no_grad():
+                    optimizer.step(_take_gradients(parameters), rate)
         return {name: each.detach().cpu().numpy() for name, each in state.items()} | {"losses": np.array(losses)}
 
 
-@torch.no_grad()
-def _step(state: dict[str, torch.Tensor], rates: dict[str, float], optimizers: list[LayerOptimizer]) -> None:
-    gradients = {name: state[name].grad for name in PARAMETERS if name in state}
-    if not all(gradient is not None and gradient.isfinite().all() for gradient in gradients.values()):
-        raise NumleverError("Fitting gave NaN or infinity. Use --dtype float32 or bfloat16.")
-    for optimizer in optimizers:
-        optimizer.observe()
-    noise = state.pop("noise", None)
-    for name, gradient in gradients.items():
-        assert gradient is not None
-        ahead, state[name].grad = with_momentum(gradient, state[f"{name}.momentum"]), None
-        if name != "shift":
-            state[name] *= 1 - rates["decay"]
-        for index, optimizer in enumerate(optimizers):
-            change = rates[name] * optimizer.step(name, ahead[index])
-            if name == "down" and noise is not None:  # only now is it known what the states look like
-                change = optimizer.first_down(noise[index])
-            state[name][index] += change.to(state[name].device)
+def _take_gradients(parameters: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    gradients = {}
+    for name, parameter in parameters.items():
+        if parameter.grad is None or not parameter.grad.isfinite().all():
+            raise NumleverError("Fitting gave NaN or infinity. Use --dtype float32 or bfloat16.")
+        gradients[name], parameter.grad = parameter.grad, None
+    return gradients
 
 
-def _pace(step: int, steps: int) -> float:
+def pace(step: int, steps: int, warm_up: int) -> float:
     """The share of the full rate: up, level, and linearly down."""
-    return min((step + 1) / min(WARM_UP, max(steps / 5, 1)), 1, (steps - step) / (COOL_DOWN * steps + 1))
+    return min((step + 1) / min(warm_up, max(steps / 5, 1)), 1, (steps - step) / (COOL_DOWN * steps + 1))
 
 
-def fitting_batch(lab: Lab, method: str, step: int) -> Batch:
-    recipe, closing = RECIPES[method], lab.once(closing_token, lambda: closing_token(lab))
-    problems = training_batch(lab, BATCH, f"{method} {step}", recipe.hardness)
-    prompts, coached = lab.wording.prompts(problems, lab.model.tokenizer), None
-    if recipe.coached_depth and lab_digit_tokens(lab):
-        coached = layer_at(lab, recipe.coached_depth), wanted_digits(problems)
-    return Batch([replace(prompt, answer_ids=(*prompt.answer_ids, closing)) for prompt in prompts], coached)
+def fitting_batch(lab: Lab, method: str, step: int) -> list[Prompt]:
+    """Each answer ends with the token that closes it."""
+    closing = lab.once(closing_token, lambda: closing_token(lab))
+    problems = training_batch(lab, BATCH, f"{method} {step}", RECIPES[method].hardness if step >= EASY_STEPS else 0)
+    prompts = lab.wording.prompts(problems, lab.model.tokenizer)
+    return [replace(prompt, answer_ids=(*prompt.answer_ids, closing)) for prompt in prompts]
 
 
 def fit_by_descent(lab: Lab, method: str) -> Repair:
     recipe, steps = RECIPES[method], steps_for(method, lab.settings, lab.brief)
     start = lab.start
     layers, before = (start.layers, start.settings["steps"]) if start else (edited_layers(lab, method), 0)
-    top_rates = {name: rate * (GOING_ON if start else 1) for name, rate in recipe.rates.items()}
-    units, state, losses = _units(lab, layers), _first_state(lab, method, start), []
+    top_rate, units = recipe.rate * (GOING_ON if start else 1), _units(lab, layers)
+    state, losses = _first_state(lab, method, units), []
     with track(f"Fitting {method}", steps, quiet=lab.work.quiet) as advance:
         for first in range(0, steps, STEPS_IN_A_UNIT):
             own = range(first, min(first + STEPS_IN_A_UNIT, steps))
-            rates = [{name: rate * _pace(step, steps) for name, rate in top_rates.items()} for step in own]
+            rates = [top_rate * pace(step, steps, recipe.warm_up) for step in own]
             batches = [fitting_batch(lab, method, before + step) for step in own]
             state = lab.work.get(Stint(method, layers, units, state, batches, rates))
             losses += state.pop("losses").tolist()
@@ -185,12 +164,13 @@ def starting_edit(lab: Lab, method: str) -> Arrays:
     return {name: np.zeros(shape, dtype=np.float32) for name, shape in shapes.items()}
 
 
-def _first_state(lab: Lab, method: str, start: Repair | None) -> Arrays:
-    state = {name: x for name, x in start.arrays.items() if name in PARAMETERS} if start else starting_edit(lab, method)
-    state |= {f"{name}.momentum": np.zeros_like(array) for name, array in state.items()}
-    if "down" in state and not start:
+def _first_state(lab: Lab, method: str, units: np.ndarray) -> Arrays:
+    if lab.start:
+        return {name: array for name, array in lab.start.arrays.items() if name in PARAMETERS}
+    state = starting_edit(lab, method)
+    if "down" in state:
         noise = np.random.default_rng(lab.settings.seed).standard_normal(state["down"].shape, dtype=np.float32)
-        state["noise"] = noise / lab.model.d_model**0.5
+        state["down"] = (noise / (units[:, None, None] * lab.model.d_model**0.5)).astype(np.float32)
     return state
 
 

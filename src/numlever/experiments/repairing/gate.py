@@ -17,7 +17,15 @@ from numlever.probes.logistic import fit_logistic
 from numlever.problems import OPERATIONS, Problem
 from numlever.prompts import Prompt
 from numlever.prompts.frames import framed_pair, with_ending
-from numlever.prompts.other_text import FITTED, ORDINARY_TEXT, UNSEEN, jumbles, other_prompts
+from numlever.prompts.other_text import (
+    FITTED,
+    HELD_BACK,
+    ORDINARY_TEXT,
+    UNSEEN,
+    jumbles,
+    other_prompts,
+    runs_of_numbers,
+)
 from numlever.prompts.templates import fill, other_template
 from numlever.stats import Estimate, rate
 from numlever.stats.intervals import bootstrap
@@ -29,7 +37,9 @@ CALCULATIONS = {"fit": 240, "choose": 60}
 ROWS = len(FITTED) * sum(EACH_KIND.values()) + len(UNSEEN) * EACH_KIND["test"] + 2 * sum(CALCULATIONS.values())
 JUMBLES = {"fit": 1000, "choose": 200}  # without them, a gate for many wordings fires on a tenth of other text
 FRAMES = {"fit": 1000, "choose": 200}  # without them, it stays off for a wording that ends in a new word
+RUNS = {"fit": 500, "choose": 100}  # without them, it fires where a code or a list calls for a number
 IN_A_WORDING = 4
+PENALTY = {"same": 1.0, "many": 10.0}
 TAIL = 0.01
 # Where the threshold lies between the top of other text (0) and a quantile of the problems (1). One wording is a
 # tight cluster, so its gate can be strict and miss none. Many overlap other text, and the oddest of them give way.
@@ -39,7 +49,8 @@ QUANTILE = {"same": TAIL, "many": 0.5}
 
 def fit_gate(lab: Lab, layer: int) -> np.ndarray:
     """Its weights, with the bias last. The threshold is set on prompts that the fit has not seen."""
-    weights, (states, wanted) = fit_logistic(*_examples(lab, layer, "fit")), _examples(lab, layer, "choose")
+    weights = fit_logistic(*_examples(lab, layer, "fit"), PENALTY[lab.settings.wordings])
+    states, wanted = _examples(lab, layer, "choose")
     scores = states @ weights[:-1] + weights[-1]
     off, on = np.quantile(scores[~wanted], 1 - TAIL), np.quantile(scores[wanted], QUANTILE[lab.settings.wordings])
     weights[-1] -= min(off + THRESHOLD[lab.settings.wordings] * (on - off), on)
@@ -60,6 +71,8 @@ def _examples(lab: Lab, layer: int, purpose: str) -> tuple[np.ndarray, np.ndarra
         count = round(JUMBLES[purpose] * share_of_rows(lab.brief))
         jumbled = jumbles(count, f"{lab.settings.seed} {purpose}")
         unwanted += _prompts(lab, [*jumbled, *(with_ending(text, text) for text in jumbled)])
+        count = round(RUNS[purpose] * share_of_rows(lab.brief))
+        unwanted += _prompts(lab, runs_of_numbers(count, f"{lab.settings.seed} {purpose}"))
         asking, not_asking = _framed(lab, own, rivals, purpose)
         wanted, unwanted = wanted + _prompts(lab, asking), unwanted + _prompts(lab, not_asking)
     return _states(lab, wanted + unwanted, layer), np.arange(len(wanted + unwanted)) < len(wanted)
@@ -80,7 +93,8 @@ def _framed(lab: Lab, problems: list[Problem], rivals: list[str], purpose: str) 
 
 
 def rows_read(wordings: str, brief: bool) -> int:
-    return round((ROWS + 2 * sum([*JUMBLES.values(), *FRAMES.values()]) * (wordings == "many")) * share_of_rows(brief))
+    more = 2 * sum([*JUMBLES.values(), *FRAMES.values()]) + sum(RUNS.values()) + len(HELD_BACK) * EACH_KIND["test"]
+    return round((ROWS + more * (wordings == "many")) * share_of_rows(brief))
 
 
 def share_of_rows(brief: bool) -> float:
@@ -104,7 +118,8 @@ def measure_side_effects(lab: Lab, repairs: list[Repair]) -> None:
     gate = next((repair.gate for repair in repairs if repair.gate), None)
     if gate:
         met = {text for purpose in CALCULATIONS for text in _other_texts(lab, FITTED, purpose)}
-        texts = {text: kind for text, kind in _other_texts(lab, FITTED | UNSEEN, "test").items() if text not in met}
+        unseen = UNSEEN | HELD_BACK if lab.settings.wordings == "many" else UNSEEN
+        texts = {text: kind for text, kind in _other_texts(lab, FITTED | unseen, "test").items() if text not in met}
         fired = gate.fires(torch.from_numpy(_states(lab, _prompts(lab, texts), gate.layer))).numpy()
         kinds = np.array(list(texts.values()))
         for kind in dict.fromkeys(texts.values()):
@@ -112,7 +127,7 @@ def measure_side_effects(lab: Lab, repairs: list[Repair]) -> None:
                 "repair_gate", estimate_rows({"fired": rate(fired[kinds == kind])}, kind=kind, seen=kind in FITTED)
             )
         lab.headline("repair.gate.false", rate(fired), layer=gate.layer)
-        lab.headline("repair.gate.false_unseen", rate(fired[np.isin(kinds, list(UNSEEN))]))
+        lab.headline("repair.gate.false_unseen", rate(fired[np.isin(kinds, list(unseen))]))
     lab.headline("repair.plain.perplexity", _perplexity(lab, (), None))
     for repair in repairs:
         lab.headline(f"repair.{repair.method}.perplexity", _perplexity(lab, repair.edits, repair.gate))

@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 
 from numlever.experiments.lab import Lab
-from numlever.experiments.repairing.drawing import another, twin
+from numlever.experiments.repairing.drawing import another
 from numlever.problems import OPERATIONS, Problem
 from numlever.prompts.templates import other_wordings
 
@@ -19,16 +19,13 @@ def layer_at(lab: Lab, depth: float) -> int:
 def training_batch(lab: Lab, size: int, seed: str, hardness: float = 0) -> list[Problem]:
     """Fresh problems like the run's own, in one wording. A user's problems are drawn from instead.
 
-    With any `hardness`, longer ones come more often, that share of the columns is put on the brink of a carry, and
-    every second problem is the twin of the one before.
+    With any `hardness`, longer ones come more often, and that share of the columns is put on the brink of a carry.
     """
     rng, train = random.Random(f"{lab.settings.seed} {seed}"), lab.once(training_batch, lambda: lab.rows("train"))
     weights = [lab.problems[row].digits if hardness else 1 for row in train]
     batch = [lab.problems[row] for row in rng.choices(train, weights, k=size)]
     if lab.generated:
-        for index, like in enumerate(batch):
-            draw_like, like = (twin, batch[index - 1]) if hardness and index % 2 else (another, like)
-            batch[index] = draw_like(like, lab.settings.split_by, hardness, rng)
+        batch = [another(like, lab.settings.split_by, hardness, rng) for like in batch]
     if lab.settings.wordings == "same":
         return batch
     draw = rng.random()

@@ -1,32 +1,31 @@
-"""Momentum steps that are taken in whitened coordinates, and are of one size in all of a matrix's directions.
+"""The steps of a fit: whitened ones for a lone vector, and Adam's for `lowrank`.
 
-A few directions hold most of a state's variance, and a few others most of the loss's sensitivity, so plain steps
-spend themselves on those. Whitening both is K-FAC (Martens and Grosse, 2015); levelling the step is Muon (Jordan
-et al., 2024).
+Both are sized in units of each layer's root-mean-square state, so that one rate serves every layer and model. What
+they remember lies in `state`, beside the parameters, so that a fit can be stored and resumed.
 """
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from numlever.model.matmul import fastest_matmul
 
 MOMENTUM = 0.9
-MEMORY = 0.9  # of the second moments, from one step to the next
+MEMORY = 0.9  # of the whitener's second moment, from one step to the next
 REFRESH = 5  # steps between factorisations
-LARGEST_STATE = 30  # times the median norm; a first token's can be thousands of times larger
-READ_GAIN = 2.0  # damping leaves whitened states about half a unit wide
+LARGEST_GRADIENT = 1.0  # for Adam, as the norm over all parameters
 
 
 class Whitener:
-    """Follows the second moment of some vectors, damped by their typical variance in one direction."""
+    """Follows the second moment of some vectors, damped by their mean square in one direction."""
 
     def __init__(self) -> None:
         self.moment: Tensor | None = None
         self.weight, self.updates = 0.0, 0
 
-    def update(self, rows: Tensor, damping: Tensor) -> None:
+    def update(self, rows: Tensor) -> None:
         self.weight = MEMORY * self.weight + 1
-        columns = (rows / (len(rows) * damping).sqrt()).T.contiguous()
+        columns = (rows / (len(rows) * rows.square().mean().clamp(min=1e-30)).sqrt()).T.contiguous()
         with fastest_matmul(rows.device):
             latest = torch.nn.functional.linear(columns, columns)
         self.moment = latest if self.moment is None else self.moment.lerp_(latest, 1 / self.weight)
@@ -34,60 +33,68 @@ class Whitener:
             self.factor = torch.linalg.cholesky(self.moment + torch.eye(len(latest), device=rows.device))
         self.updates += 1
 
-    def unwhitened(self, columns: Tensor) -> Tensor:
-        return torch.linalg.solve_triangular(self.factor.T, columns, upper=True)
-
     def step(self, gradient: Tensor) -> Tensor:
-        """For a gradient (d_model, rank), the step whose whitened form has singular values of 1."""
-        return self.unwhitened(levelled(torch.linalg.solve_triangular(self.factor, gradient, upper=False)))
+        """Along the gradient in whitened coordinates, and of length 1 in them."""
+        whitened = torch.linalg.solve_triangular(self.factor, gradient[:, None].to(self.factor), upper=False)
+        unit = torch.nn.functional.normalize(whitened, dim=0)
+        return torch.linalg.solve_triangular(self.factor.T, unit, upper=True)[:, 0]
 
 
-def levelled(columns: Tensor) -> Tensor:
-    """The nearest matrix with orthonormal columns. Directions that are all but absent stay so."""
-    exact = columns.cpu().double()
-    sizes, mixtures = torch.linalg.eigh((exact.T @ exact).nan_to_num(0, 0, 0))
-    inverse_root = (sizes.clamp(min=0) + 1e-5 * sizes[-1] + 1e-300).rsqrt()
-    return (exact @ (mixtures * inverse_root) @ mixtures.T).to(columns)
+class WhitenedSteps:
+    """Moves one layer's `shift`. A few directions hold most of the loss's sensitivity, and plain steps would spend
+    themselves on those; whitening the gradient is one half of K-FAC (Martens and Grosse, 2015).
+    """
+
+    def __init__(self, state: dict[str, Tensor], units: Tensor) -> None:
+        self._shift, self._units, self._whitener = state["shift"], units, Whitener()
+        self._momentum = state.setdefault("shift.momentum", torch.zeros_like(self._shift))
+        self._edited: list[Tensor] = []
+
+    def watch(self, edited: Tensor) -> None:
+        """Is shown the states (tokens, d_model) that leave the edit."""
+        edited.retain_grad()
+        self._edited.append(edited)
+
+    def step(self, gradients: dict[str, Tensor], rate: float) -> None:
+        """With Nesterov's momentum. Every batch counts the same, however large its gradient."""
+        self._whitener.update(torch.cat([each.grad for each in self._edited if each.grad is not None]))
+        self._edited.clear()
+        gradient = gradients["shift"] / gradients["shift"].norm().clamp(min=1e-30)
+        (ahead,) = gradient.lerp(self._momentum.lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
+        self._shift -= rate * self._units * self._whitener.step(ahead).to(self._shift)
 
 
-class LayerOptimizer:
-    """Moves one layer's `shift` (d_model,) and, if it has them, `down` (d_model, rank) and `up` (rank, d_model)."""
+class AdamSteps:
+    """Moves `shift`, `down` and `up` as Adam would if each edit read and wrote in its layer's unit."""
 
-    def __init__(self, unit: float) -> None:
-        self.unit = unit  # the layer's root-mean-square state
-        self.reading, self.writing = Whitener(), Whitener()
-        self._passes: list[tuple[Tensor, Tensor]] = []
+    def __init__(self, state: dict[str, Tensor], units: Tensor) -> None:
+        self._state = state
+        self._scales = {"shift": units[:, None], "down": 1 / units[:, None, None], "up": units[:, None, None]}
+        for name in self._scales:
+            for part, like in (("momentum", state[name]), ("square", state[name]), ("steps", units[:1])):
+                state.setdefault(f"{name}.{part}", torch.zeros_like(like))
 
-    def watch(self, before: Tensor, after: Tensor) -> None:
-        """Is shown the states (tokens, d_model) that enter and leave the edit."""
-        after.retain_grad()
-        self._passes.append((before.detach(), after))
+    def watch(self, edited: Tensor) -> None:
+        """Adam needs only the parameters' own gradients."""
 
-    def observe(self) -> None:
-        """After the backward pass."""
-        states = torch.cat([before for before, _ in self._passes])
-        gradients = torch.cat([after.grad for _, after in self._passes if after.grad is not None])
-        self._passes.clear()
-        norms = states.norm(dim=1, keepdim=True)
-        spread = (states - states.median(dim=0).values).square().mean(dim=1).median().clamp(min=1e-4 * self.unit**2)
-        states = states * (LARGEST_STATE * norms.median() / norms).clamp(max=1)
-        self.reading.update(states, spread)
-        self.writing.update(gradients, gradients.square().mean().clamp(min=1e-30))
-        self._read_scale = READ_GAIN / spread.sqrt()
-
-    def first_down(self, noise: Tensor) -> Tensor:
-        """Makes random columns read uncorrelated features, rather than the mean state over and over."""
-        return self._read_scale * self.reading.unwhitened(noise.to(self._read_scale))
-
-    def step(self, name: str, gradient: Tensor) -> Tensor:
-        """The change for a rate of 1."""
-        gradient = gradient.to(self._read_scale)
-        if name == "down":
-            return -self._read_scale * self.reading.step(gradient)
-        return -self.unit * self.writing.step(torch.atleast_2d(gradient).T).T.reshape(gradient.shape)
-
-
-def with_momentum(gradient: Tensor, momentum: Tensor) -> Tensor:
-    """Nesterov's look ahead; updates `momentum`. Every batch counts the same, however large its gradient."""
-    gradient = gradient / gradient.norm().clamp(min=1e-30)
-    return gradient.lerp(momentum.lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
+    def step(self, gradients: dict[str, Tensor], rate: float) -> None:
+        scaled = [gradients[name] * scale for name, scale in self._scales.items()]
+        norm = torch.stack([gradient.norm() for gradient in scaled]).norm()
+        scaled = [gradient * (LARGEST_GRADIENT / norm).clamp(max=1) for gradient in scaled]
+        moves = [torch.zeros_like(gradient) for gradient in scaled]
+        means, squares, steps = (
+            [self._state[f"{name}.{part}"] for name in self._scales] for part in ("momentum", "square", "steps")
+        )
+        adam(
+            *(moves, scaled, means, squares, [], steps),
+            foreach=False,
+            amsgrad=False,
+            beta1=MOMENTUM,
+            beta2=0.999,
+            lr=rate,
+            weight_decay=0,
+            eps=1e-8,
+            maximize=False,
+        )
+        for (name, scale), move in zip(self._scales.items(), moves, strict=True):
+            self._state[name] += scale * move
