@@ -27,6 +27,16 @@ def assert_answers_are_the_models(result, hf, words):
         assert row.text == words.decode(tokens, skip_special_tokens=True)
 
 
+def test_a_repair_is_fitted_through_an_adapter_on_the_head(adder_folder, words, monkeypatch):
+    monkeypatch.setattr("numlever.model.gradients.VOCABULARY_SIZED", 1)
+    monkeypatch.setattr("numlever.model.shortlist.MARGIN", 1)
+    torch.manual_seed(0)
+    lora = peft.LoraConfig(r=2, target_modules=["lm_head"], init_lora_weights=False)
+    adapted = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(adder_folder), lora)
+    result = numlever.repair(adapted, tokenizer=words, method="constant", fit_steps=2, test_rows=3, **SMALL)
+    assert numlever.Repair.load(result.folder / "repairs/constant.safetensors").arrays["shift"].any()
+
+
 def test_a_peft_adapter_loaded_or_by_folder(adder_folder, words):
     torch.manual_seed(0)
     lora = peft.LoraConfig(r=2, target_modules=["v_proj", "down_proj"], init_lora_weights=False)

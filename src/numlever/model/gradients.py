@@ -94,10 +94,12 @@ def answer_loss(model: Model, prompts: Sequence[Prompt], edits: Cell, watch: Wat
 
 def _narrowed_head(model: Model) -> Tensor | None:
     """The head's weight, if a shortlist would pay and the model takes its logits as they come."""
-    weight = getattr(model.network.hf.get_output_embeddings(), "weight", None)
-    config = model.network.hf.config
-    is_plain = config.model_type in ("llama", "mistral", "qwen2", "qwen3", "gpt2", "gpt_neox")
-    return weight if is_plain and weight is not None and weight.is_cpu and len(weight) >= VOCABULARY_SIZED else None
+    head, config = model.network.hf.get_output_embeddings(), model.network.hf.config
+    if config.model_type not in ("llama", "mistral", "qwen2", "qwen3", "gpt2", "gpt_neox"):
+        return None
+    if type(head) is not torch.nn.Linear or head._forward_hooks:  # an adapter or a hook expects every column
+        return None
+    return head.weight if head.weight.is_cpu and len(head.weight) >= VOCABULARY_SIZED else None
 
 
 def text_loss(model: Model, ids: Sequence[int], prompt_length: int, edits: Cell, gate: Gate | None) -> float:
