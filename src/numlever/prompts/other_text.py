@@ -3,6 +3,8 @@
 import random
 import re
 
+Kinds = dict[str, tuple[str, ...]]  # each kind of text, and its patterns
+
 _WORDS = {
     "name": "Ada Bruno Chiara Dmitri Elif Farid Greta Hiro Imani Jonas Keira Luis Mei Noor Oskar Priya",
     "place": "Lisbon Nairobi Osaka Quito Tromsø Perth Cairo Denver Hanoi Kraków Lyon Dakar Cusco Bergen",
@@ -117,8 +119,8 @@ UNSEEN = {
     ),
 }
 
-# The gate for many wordings was designed with the kinds above in view, so it is also tested on these.
-HELD_BACK = {
+# The gate for many wordings is also fitted on these.
+ALSO_FITTED = {
     "references": (
         "Journal of {topic}, vol. {2}, no. {1}, pp. {3}-",
         "See section {1}.{1} and Figure ",
@@ -141,7 +143,51 @@ HELD_BACK = {
         "High {2}, low {2}\nForecast: ",
         "{2}. Nf3 Nc6 {2}. Bb5 a6 ",
         "The winning numbers are {2}, {2}, {2} and ",
-        "Quiz: Who wore shirts {2} and {2}?\nReply: ",
+        "Query: Who wore shirts {2} and {2}?\nResponse: ",
+    ),
+}
+
+# That gate was designed with all the kinds above in view, so it is also tested on these.
+HELD_BACK = {
+    "money and trade": (
+        "Shares opened at {3}.{2} and closed at ",
+        "Invoice {5}, due in {2} days\nBank code: ",
+        "Q: Which coin was minted in {year} and {year}?\nA: ",
+        "Was £{3}, now £",
+        "EUR/USD 1.{4} GBP/USD 1.",
+        "Lots {3} and {3} went to bidder no. ",
+    ),
+    "science": (
+        "Carbon-{2} and uranium-",
+        "The sample melts between {3} K and ",
+        "NGC {4} and NGC {4} lie in\nConstellation: ",
+        "chr{1}:{5}-",
+        "n = {3}, p = 0.0{2}, r = ",
+        "Student: Are elements {2} and {2} metals?\nTeacher: ",
+    ),
+    "law and office": (
+        "Case No. {2}-cv-{5}, docket entry ",
+        "Under Regulation {year}/{3} and Directive {year}/",
+        "The motion passed with {3} votes to ",
+        "Forms {4} and {4} must be filed by\nDeadline: ",
+        "Clauses {2}({1}) and {2}(",
+        "Task: Merge tickets {4} and {4}.\nStatus: ",
+    ),
+    "music and screens": (
+        "Symphony No. {1}, Op. {2}, bars {2} to ",
+        "Season {1}, episode {2} (S0{1}E",
+        "{mm}:{day}:{2},{3} --> {mm}:",
+        "The film was shot at {4}x",
+        "Tune in on {2}.{1} FM or channel ",
+        "Can you play tracks {2} and {2}?\nSure, here is ",
+    ),
+    "markup and settings": (
+        '<rect x="{3}" y="{3}" width="',
+        "color: rgb({2}, {2}, ",
+        '{"id": {5}, "parent": {5}, "rank": ',
+        "timeout={3}\nretries={1}\nbuffer=",
+        "@@ -{3},{1} +{3},",
+        "https://example.org/?page={2}&item={5}&ref=",
     ),
 }
 
@@ -215,7 +261,7 @@ def runs_of_numbers(count: int, seed: str) -> list[str]:
     return [run() for _ in range(count)]
 
 
-def other_prompts(kinds: dict[str, tuple[str, ...]], each: int, seed: str) -> dict[str, str]:
+def other_prompts(kinds: Kinds, each: int, seed: str) -> dict[str, str]:
     """Up to `each` different texts of every kind, with the kind of each."""
     rng = random.Random(seed)
     found: dict[str, str] = {}

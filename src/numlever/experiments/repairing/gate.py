@@ -18,10 +18,12 @@ from numlever.problems import OPERATIONS, Problem
 from numlever.prompts import Prompt
 from numlever.prompts.frames import framed_pair, with_ending
 from numlever.prompts.other_text import (
+    ALSO_FITTED,
     FITTED,
     HELD_BACK,
     ORDINARY_TEXT,
     UNSEEN,
+    Kinds,
     jumbles,
     other_prompts,
     runs_of_numbers,
@@ -34,7 +36,6 @@ GATED = ("vector", "lowrank")
 EACH_KIND = {"fit": 120, "choose": 30, "test": 100}
 BRIEF_SHARE = 1 / 3  # of all these, in a quick study
 CALCULATIONS = {"fit": 240, "choose": 60}
-ROWS = len(FITTED) * sum(EACH_KIND.values()) + len(UNSEEN) * EACH_KIND["test"] + 2 * sum(CALCULATIONS.values())
 JUMBLES = {"fit": 1000, "choose": 200}  # without them, a gate for many wordings fires on a tenth of other text
 FRAMES = {"fit": 1000, "choose": 200}  # without them, it stays off for a wording that ends in a new word
 RUNS = {"fit": 500, "choose": 100}  # without them, it fires where a code or a list calls for a number
@@ -66,7 +67,7 @@ def _examples(lab: Lab, layer: int, purpose: str) -> tuple[np.ndarray, np.ndarra
     wanted = lab.wording.prompts(own, lab.model.tokenizer)
     seen = {prompt.ids for prompt in wanted}  # a template may not show its operation
     unwanted = [prompt for prompt in lab.wording.prompts(others, lab.model.tokenizer) if prompt.ids not in seen]
-    unwanted += _prompts(lab, _other_texts(lab, FITTED, purpose))
+    unwanted += _prompts(lab, _other_texts(lab, _kinds(lab.settings.wordings)[0], purpose))
     if lab.settings.wordings == "many":
         count = round(JUMBLES[purpose] * share_of_rows(lab.brief))
         jumbled = jumbles(count, f"{lab.settings.seed} {purpose}")
@@ -93,15 +94,23 @@ def _framed(lab: Lab, problems: list[Problem], rivals: list[str], purpose: str) 
 
 
 def rows_read(wordings: str, brief: bool) -> int:
-    more = 2 * sum([*JUMBLES.values(), *FRAMES.values()]) + sum(RUNS.values()) + len(HELD_BACK) * EACH_KIND["test"]
-    return round((ROWS + more * (wordings == "many")) * share_of_rows(brief))
+    fitted, unseen = _kinds(wordings)
+    rows = len(fitted) * sum(EACH_KIND.values()) + len(unseen) * EACH_KIND["test"] + 2 * sum(CALCULATIONS.values())
+    if wordings == "many":
+        rows += 2 * sum([*JUMBLES.values(), *FRAMES.values()]) + sum(RUNS.values())
+    return round(rows * share_of_rows(brief))
 
 
 def share_of_rows(brief: bool) -> float:
     return BRIEF_SHARE if brief else 1
 
 
-def _other_texts(lab: Lab, kinds: dict[str, tuple[str, ...]], purpose: str) -> dict[str, str]:
+def _kinds(wordings: str) -> tuple[Kinds, Kinds]:
+    """Of other text: those that the gate is fitted on, and those that it is only tested on."""
+    return (FITTED | ALSO_FITTED, UNSEEN | HELD_BACK) if wordings == "many" else (FITTED, UNSEEN)
+
+
+def _other_texts(lab: Lab, kinds: Kinds, purpose: str) -> dict[str, str]:
     return other_prompts(kinds, round(EACH_KIND[purpose] * share_of_rows(lab.brief)), f"{lab.settings.seed} {purpose}")
 
 
@@ -117,14 +126,14 @@ def measure_side_effects(lab: Lab, repairs: list[Repair]) -> None:
     """A prompt on which the gate stays off continues exactly as before, so each firing counts as a change."""
     gate = next((repair.gate for repair in repairs if repair.gate), None)
     if gate:
-        met = {text for purpose in CALCULATIONS for text in _other_texts(lab, FITTED, purpose)}
-        unseen = UNSEEN | HELD_BACK if lab.settings.wordings == "many" else UNSEEN
-        texts = {text: kind for text, kind in _other_texts(lab, FITTED | unseen, "test").items() if text not in met}
+        fitted, unseen = _kinds(lab.settings.wordings)
+        met = {text for purpose in CALCULATIONS for text in _other_texts(lab, fitted, purpose)}
+        texts = {text: kind for text, kind in _other_texts(lab, fitted | unseen, "test").items() if text not in met}
         fired = gate.fires(torch.from_numpy(_states(lab, _prompts(lab, texts), gate.layer))).numpy()
         kinds = np.array(list(texts.values()))
         for kind in dict.fromkeys(texts.values()):
             lab.record(
-                "repair_gate", estimate_rows({"fired": rate(fired[kinds == kind])}, kind=kind, seen=kind in FITTED)
+                "repair_gate", estimate_rows({"fired": rate(fired[kinds == kind])}, kind=kind, seen=kind in fitted)
             )
         lab.headline("repair.gate.false", rate(fired), layer=gate.layer)
         lab.headline("repair.gate.false_unseen", rate(fired[np.isin(kinds, list(unseen))]))
