@@ -42,7 +42,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--lora-minutes", type=float, help="by default, as long as lowrank took")
     for name in ("fit-steps", "n", "rank"):
         parser.add_argument(f"--{name}", type=int)
-    for name in ("digits", "template", "wordings", "start-from", "dtype"):
+    for name in ("digits", "template", "wordings", "start-from", "dtype", "hardness"):
         parser.add_argument(f"--{name}")
     options = vars(parser.parse_args(arguments))
     name, methods, keep, minutes = (options.pop(each) for each in ("model", "method", "keep", "lora_minutes"))

@@ -17,7 +17,7 @@ PROMPT_AND_MODEL = "template shots chat max-tokens device dtype revision trust-r
 RUN = f"{PROBLEMS} {PROMPT_AND_MODEL} config out ray workers"
 SWEEP = f"{RUN} layers test-rows"
 PROBING, STEERING = "target analysis", "direction strength relative window"
-REPAIRING = "method fit-steps rank wordings start-from"
+REPAIRING = "method fit-steps rank wordings start-from hardness"
 FLAGS = {
     "study": f"{SWEEP} search-rows penalty {PROBING} {STEERING} {REPAIRING} experiments",
     "eval": RUN,

@@ -16,7 +16,7 @@ from numlever import Lever, NumleverError, Problem, Repair
 from numlever.experiments.repairing import descent, gate
 from numlever.experiments.repairing.scoring import carry_chains
 from numlever.prompts.frames import framed_pair
-from numlever.prompts.other_text import UNSEEN, other_prompts
+from numlever.prompts.other_text import ALSO_FITTED, FITTED, HELD_BACK, UNSEEN, other_prompts
 from numlever.prompts.templates import fill, other_wordings
 
 
@@ -137,6 +137,37 @@ def test_fitting_sees_only_training_problems_and_never_the_tested_wording(on_add
     assert fill("question", Problem(1, 2)) not in [fill(w, Problem(1, 2)) for w in other_wordings("add", "numprobe")]
 
 
+@pytest.mark.parametrize(
+    ("method", "given", "used"),
+    [("lowrank", None, descent.RECIPES["lowrank"].hardness), ("lowrank", 0, 0), ("constant", 1, 1)],
+)
+def test_hardness_sets_the_problems_after_the_easy_steps(on_adder, words, monkeypatch, method, given, used):
+    fed, loss = [], descent.answer_loss
+    monkeypatch.setattr(descent, "answer_loss", lambda model, own, *rest: fed.extend(own) or loss(model, own, *rest))
+    monkeypatch.setattr(descent, "EASY_STEPS", 10)
+    result = on_adder("repair", method=method, hardness=given, n=50, fit_steps=20, rank=2, test_rows=3)
+    at_the_brink = np.reshape([words.decode(p.answer_ids[-2]) in "09" for p in fed], (2, -1)).mean(axis=1)
+    assert at_the_brink == pytest.approx([0.2, 0.2 + 0.75 * used], abs=0.12)
+    assert load(result, method).settings["hardness"] == used
+
+
+def test_a_fit_that_is_too_short_for_hard_problems_says_so(on_adder):
+    sizes = {"method": "constant", "n": 50, "fit_steps": 1, "test_rows": 3}
+    asked, plain = on_adder("repair", hardness=0.8, **sizes), on_adder("repair", **sizes)
+    assert load(asked, "constant").settings["hardness"] == 0
+    assert [any("--hardness changed no column" in line for line in run.findings) for run in (asked, plain)] == [
+        True,
+        False,
+    ]
+    assert ["hardness" in run.record["identity"] for run in (asked, plain)] == [True, False]
+
+
+@pytest.mark.parametrize("given", [-0.1, 45, "nan", "hard"])
+def test_hardness_is_a_share(on_adder, given):
+    with pytest.raises(NumleverError, match=r"--hardness is .* Give a number from 0 to 1"):
+        on_adder("repair", hardness=given)
+
+
 def test_a_fit_that_is_stopped_goes_on_to_the_same_repair(on_adder, monkeypatch):
     monkeypatch.setattr(descent, "STEPS_IN_A_UNIT", 2)
     sizes, loss, calls = {"n": 50, "method": "lowrank", "fit_steps": 6, "rank": 4}, descent.answer_loss, []
@@ -212,7 +243,10 @@ def test_a_framed_pair_differs_only_in_what_it_asks_for():
 def test_the_gate_for_many_wordings_is_not_fitted_on_the_tested_one(on_adder, monkeypatch):
     fed, prompts = [], gate._prompts
     monkeypatch.setattr(gate, "_prompts", lambda lab, texts: fed.extend(texts) or prompts(lab, texts))
-    on_adder("repair", method="vector", wordings="many", n=50, fit_steps=1, test_rows=3)
+    result = on_adder("repair", method="vector", wordings="many", n=50, fit_steps=1, test_rows=3)
+    seen = result.tables["repair_gate"].groupby("kind")["seen"].all()
+    assert set(seen.index[seen]) == {*FITTED, *ALSO_FITTED}
+    assert set(seen.index[~seen]) == {*UNSEEN, *HELD_BACK}
     shapes = {re.sub(r"\d+", "n", text) for text in fed}
     assert {"n+n = ", "n + n="} & shapes
     assert not {"n+n=", "Question: What is the sum of n and n?\nAnswer: "} & shapes

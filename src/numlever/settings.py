@@ -36,13 +36,22 @@ def _whole(least: int) -> Parser:
     return parse
 
 
-def _positive(name: str, value: Any) -> float:
+def _number(value: Any) -> float:
     try:
-        number = float(value)
+        return float(value)
     except (TypeError, ValueError):
-        number = math.nan
-    if not 0 < number < math.inf:
+        return math.nan
+
+
+def _positive(name: str, value: Any) -> float:
+    if not 0 < (number := _number(value)) < math.inf:
         raise NumleverError(f"{_flag(name)} has {value!r}. Give a number above 0.")
+    return number
+
+
+def _share(name: str, value: Any) -> float:
+    if not 0 <= (number := _number(value)) <= 1:
+        raise NumleverError(f"{_flag(name)} is {value!r}. Give a number from 0 to 1.")
     return number
 
 
@@ -224,6 +233,11 @@ class Settings:
     workers: int | None = _setting(
         None, "cluster", _whole(1), int, "Ray actors, each with its own copy of the model. Default: one a GPU or node."
     )
+
+    hardness: float | None = _setting(
+        None, "repairs", _share, float,
+        "The share of a fresh problem's columns put at the brink of a carry, after 300 steps. Default: by method.",
+    )  # fmt: skip
 
     def __post_init__(self) -> None:
         for each in fields(self):

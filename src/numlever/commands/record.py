@@ -41,6 +41,8 @@ def make_record(
     problems = parts[0].problems
     identity = {"command": command, "model": about["name"], "dtype": dtype, "device": device}
     identity |= {name: value for name, value in settings.items() if name not in _ROUTES}
+    if chosen.hardness is None:  # so that a run which does not record it keeps its folder's name
+        identity.pop("hardness", None)
     identity |= {
         "hash of problems": digest([asdict(problem) for problem in problems], target),
         "hash of weights": about["fingerprint"],

@@ -16,6 +16,7 @@ from numlever.levers.repair import fitted_edits
 from numlever.model import Model, StopRule
 from numlever.model.fitting_kernels import fastest_fitting
 from numlever.model.gradients import answer_loss, frozen
+from numlever.problems import OPERATIONS
 from numlever.progress import track
 from numlever.prompts import Prompt
 from numlever.runs import Arrays, digest
@@ -107,10 +108,16 @@ def pace(step: int, steps: int, warm_up: int) -> float:
     return min((step + 1) / min(warm_up, max(steps / 5, 1)), 1, (steps - step) / (COOL_DOWN * steps + 1))
 
 
+def hardness_at(step: int, method: str, settings: Settings) -> float:
+    if step < EASY_STEPS:
+        return 0
+    return RECIPES[method].hardness if settings.hardness is None else settings.hardness
+
+
 def fitting_batch(lab: Lab, method: str, step: int) -> list[Prompt]:
     """Each answer ends with the token that closes it."""
     closing = lab.once(closing_token, lambda: closing_token(lab))
-    problems = training_batch(lab, BATCH, f"{method} {step}", RECIPES[method].hardness if step >= EASY_STEPS else 0)
+    problems = training_batch(lab, BATCH, f"{method} {step}", hardness_at(step, method, lab.settings))
     prompts = lab.wording.prompts(problems, lab.model.tokenizer)
     return [replace(prompt, answer_ids=(*prompt.answer_ids, closing)) for prompt in prompts]
 
@@ -133,7 +140,12 @@ def fit_by_descent(lab: Lab, method: str) -> Repair:
         point = losses[first : first + STEPS_IN_A_POINT]
         row = {"method": method, "problems": BATCH * (before + first + len(point)), "value": float(np.mean(point))}
         lab.record("repair_losses", [row])
-    settings = {"steps": before + steps, **this_fit(lab)}
+    can_be_hard = lab.generated and OPERATIONS[lab.settings.op].passes_on
+    hardness = hardness_at(before + steps - 1, method, lab.settings) if can_be_hard else 0
+    if lab.settings.hardness and not hardness:
+        reason = f"it acts after {EASY_STEPS} steps, and only on generated sums and differences"
+        lab.note("repair", f"--hardness changed no column of the problems for {method}: {reason}.")
+    settings = {"steps": before + steps, "hardness": hardness, **this_fit(lab)}
     if start:
         settings["earlier"] = fits_of(start)
         note_earlier_fits(lab, start)
