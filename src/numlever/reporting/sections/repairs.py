@@ -55,6 +55,7 @@ def figures(tables: Tables) -> Iterator[Figure]:
     if "repair_losses" in tables and tables["repair_losses"]["method"].duplicated().any():
         losses = tables["repair_losses"].assign(low=float("nan"), high=float("nan"))
         how = "Each point is the mean over up to 20 steps. A curve that still falls would gain from more --fit-steps."
+        how += " In a fit that turns to hard problems (--hardness), the loss rises where they begin."
         yield Figure(
             "Fitting",
             how,
