@@ -15,7 +15,7 @@ _WORDS = {
 }
 
 # The gate is fitted on these kinds. {3} is a number of three digits, {n} one of any length.
-FITTED = {
+FITTED: Kinds = {
     "prose": (
         "{name} left the {thing} by the door and",
         "It had rained in {place} all week, so",
@@ -76,7 +76,7 @@ FITTED = {
 }
 
 # The gate never sees these kinds.
-UNSEEN = {
+UNSEEN: Kinds = {
     "dates": (
         "The treaty was signed on {day} {month} {year}, and renewed in ",
         "{year}-{mm}-{day} to {year}-{mm}-",
@@ -120,7 +120,7 @@ UNSEEN = {
 }
 
 # The gate for many wordings is also fitted on these.
-ALSO_FITTED = {
+ALSO_FITTED: Kinds = {
     "references": (
         "Journal of {topic}, vol. {2}, no. {1}, pp. {3}-",
         "See section {1}.{1} and Figure ",
@@ -148,7 +148,7 @@ ALSO_FITTED = {
 }
 
 # That gate was designed with all the kinds above in view, so it is also tested on these.
-HELD_BACK = {
+HELD_BACK: Kinds = {
     "money and trade": (
         "Shares opened at {3}.{2} and closed at ",
         "Invoice {5}, due in {2} days\nBank code: ",
