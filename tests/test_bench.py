@@ -6,9 +6,13 @@ from pathlib import Path
 import pytest
 
 from bench.__main__ import main
+from bench.gate import cut_prompts
+from bench.gate import main as gate
 from bench.repairs import main as repairs
 from bench.sweeps import whole_times
 from numlever import NumleverError, Repair
+from numlever.model import load_model
+from numlever.settings import Settings
 
 
 def test_the_benchmark_runs_and_plain_hooks_give_numlevers_answers():
@@ -36,6 +40,26 @@ def test_the_repair_benchmark_goes_on_only_from_the_same_models_repair(adder_fol
     replace(saved, model=saved.model | {"signature": [0.0]}).save("other.safetensors")
     with pytest.raises(NumleverError, match="other weights"):
         go_on("other.safetensors")
+
+
+def test_text_is_cut_before_numbers_and_every_file_has_its_turn():
+    table, letter = " ".join(f"row {k}" for k in range(500)), "The letter was sent in the spring of 1890."
+    prompts = cut_prompts([table, letter, "3 is too early, and no other follows"], 5)
+    assert len(set(prompts)) == 5
+    assert sorted(prompt[-4:] for prompt in prompts) == [" of ", *["row "] * 4]
+
+
+def test_the_gate_benchmark_counts_the_states_above_the_threshold(adder_folder, repaired, capsys):
+    model = load_model(str(adder_folder), None, Settings())
+    saved, hf = Repair.load(repaired.folder / "repairs" / "vector.safetensors"), model.network.hf
+    Path("text.txt").write_text("".join(f"{k}+{k + 7}={2 * k + 7}\n" for k in range(10, 30)))
+    rows = [model.tokenizer(text, return_tensors="pt") for text in cut_prompts([Path("text.txt").read_text()], 20)]
+    states = [hf(**row, output_hidden_states=True).hidden_states[saved.gate.layer + 1][0, -1] for row in rows]
+    scores = sorted((state @ saved.gate.weight).item() for state in states)
+    saved.arrays["gate"][-1] = -(scores[12] + scores[13]) / 2
+    saved.save("halfway.safetensors")
+    gate(["halfway.safetensors", "text.txt", "--model", str(adder_folder), "--n", "20"])
+    assert "fires on 7 of 20" in capsys.readouterr().out
 
 
 def test_a_peers_set_up_counts_once():

@@ -16,7 +16,7 @@ from numlever import Lever, NumleverError, Problem, Repair
 from numlever.experiments.repairing import descent, gate
 from numlever.experiments.repairing.scoring import carry_chains
 from numlever.prompts.frames import framed_pair
-from numlever.prompts.other_text import ALSO_FITTED, FITTED, HELD_BACK, UNSEEN, other_prompts
+from numlever.prompts.other_text import ALSO_FITTED, ALSO_UNSEEN, FITTED, UNSEEN, other_prompts
 from numlever.prompts.templates import fill, other_wordings
 
 
@@ -246,7 +246,7 @@ def test_the_gate_for_many_wordings_is_not_fitted_on_the_tested_one(on_adder, mo
     result = on_adder("repair", method="vector", wordings="many", n=50, fit_steps=1, test_rows=3)
     seen = result.tables["repair_gate"].groupby("kind")["seen"].all()
     assert set(seen.index[seen]) == {*FITTED, *ALSO_FITTED}
-    assert set(seen.index[~seen]) == {*UNSEEN, *HELD_BACK}
+    assert set(seen.index[~seen]) == {*UNSEEN, *ALSO_UNSEEN}
     shapes = {re.sub(r"\d+", "n", text) for text in fed}
     assert {"n+n = ", "n + n="} & shapes
     assert not {"n+n=", "Question: What is the sum of n and n?\nAnswer: "} & shapes

@@ -2,6 +2,7 @@
 
 import random
 import re
+import string
 
 Kinds = dict[str, tuple[str, ...]]  # each kind of text, and its patterns
 
@@ -147,8 +148,8 @@ ALSO_FITTED: Kinds = {
     ),
 }
 
-# That gate was designed with all the kinds above in view, so it is also tested on these.
-HELD_BACK: Kinds = {
+# That gate is also tested on these, which its fit never sees.
+ALSO_UNSEEN: Kinds = {
     "money and trade": (
         "Shares opened at {3}.{2} and closed at ",
         "Invoice {5}, due in {2} days\nBank code: ",
@@ -259,6 +260,18 @@ def runs_of_numbers(count: int, seed: str) -> list[str]:
         return rng.choice(("", f"{rng.choice(words).capitalize()} ")) + join.join([*items, label])
 
     return [run() for _ in range(count)]
+
+
+def scraps(count: int, seed: str) -> list[str]:
+    """Words and numbers run together with any signs, as in text that is written for machines. Each ends in a sign."""
+    rng, words = random.Random(seed), " ".join([*_WORDS.values(), _SMALL_WORDS]).lower().split()
+
+    def scrap() -> str:
+        signs = ["".join(rng.choices(string.punctuation + "===  ", k=rng.randint(1, 2))) for _ in range(2)]
+        pairs = [(rng.choice(words), rng.randrange(10 ** rng.randint(1, 6))) for _ in range(rng.randint(1, 3))]
+        return "".join(f"{word}{signs[0]}{number}{signs[1]}" for word, number in pairs) + rng.choice(words) + signs[0]
+
+    return [scrap() for _ in range(count)]
 
 
 def other_prompts(kinds: Kinds, each: int, seed: str) -> dict[str, str]:

@@ -19,14 +19,15 @@ from numlever.prompts import Prompt
 from numlever.prompts.frames import framed_pair, with_ending
 from numlever.prompts.other_text import (
     ALSO_FITTED,
+    ALSO_UNSEEN,
     FITTED,
-    HELD_BACK,
     ORDINARY_TEXT,
     UNSEEN,
     Kinds,
     jumbles,
     other_prompts,
     runs_of_numbers,
+    scraps,
 )
 from numlever.prompts.templates import fill, other_template
 from numlever.stats import Estimate, rate
@@ -39,6 +40,7 @@ CALCULATIONS = {"fit": 240, "choose": 60}
 JUMBLES = {"fit": 1000, "choose": 200}  # without them, a gate for many wordings fires on a tenth of other text
 FRAMES = {"fit": 1000, "choose": 200}  # without them, it stays off for a wording that ends in a new word
 RUNS = {"fit": 500, "choose": 100}  # without them, it fires where a code or a list calls for a number
+SCRAPS = {"fit": 500, "choose": 100}  # without them, it fires on web addresses and markup
 IN_A_WORDING = 4
 PENALTY = {"same": 1.0, "many": 10.0}
 TAIL = 0.01
@@ -72,8 +74,9 @@ def _examples(lab: Lab, layer: int, purpose: str) -> tuple[np.ndarray, np.ndarra
         count = round(JUMBLES[purpose] * share_of_rows(lab.brief))
         jumbled = jumbles(count, f"{lab.settings.seed} {purpose}")
         unwanted += _prompts(lab, [*jumbled, *(with_ending(text, text) for text in jumbled)])
-        count = round(RUNS[purpose] * share_of_rows(lab.brief))
-        unwanted += _prompts(lab, runs_of_numbers(count, f"{lab.settings.seed} {purpose}"))
+        for generate, counts in ((runs_of_numbers, RUNS), (scraps, SCRAPS)):
+            count = round(counts[purpose] * share_of_rows(lab.brief))
+            unwanted += _prompts(lab, generate(count, f"{lab.settings.seed} {purpose}"))
         asking, not_asking = _framed(lab, own, rivals, purpose)
         wanted, unwanted = wanted + _prompts(lab, asking), unwanted + _prompts(lab, not_asking)
     return _states(lab, wanted + unwanted, layer), np.arange(len(wanted + unwanted)) < len(wanted)
@@ -97,7 +100,7 @@ def rows_read(wordings: str, brief: bool) -> int:
     fitted, unseen = _kinds(wordings)
     rows = len(fitted) * sum(EACH_KIND.values()) + len(unseen) * EACH_KIND["test"] + 2 * sum(CALCULATIONS.values())
     if wordings == "many":
-        rows += 2 * sum([*JUMBLES.values(), *FRAMES.values()]) + sum(RUNS.values())
+        rows += 2 * sum([*JUMBLES.values(), *FRAMES.values()]) + sum([*RUNS.values(), *SCRAPS.values()])
     return round(rows * share_of_rows(brief))
 
 
@@ -107,7 +110,7 @@ def share_of_rows(brief: bool) -> float:
 
 def _kinds(wordings: str) -> tuple[Kinds, Kinds]:
     """Of other text: those that the gate is fitted on, and those that it is only tested on."""
-    return (FITTED | ALSO_FITTED, UNSEEN | HELD_BACK) if wordings == "many" else (FITTED, UNSEEN)
+    return (FITTED | ALSO_FITTED, UNSEEN | ALSO_UNSEEN) if wordings == "many" else (FITTED, UNSEEN)
 
 
 def _other_texts(lab: Lab, kinds: Kinds, purpose: str) -> dict[str, str]:

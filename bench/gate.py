@@ -1,0 +1,72 @@
+"""Counts a saved repair's firings on real text that is cut off just before a number, where a gate is likeliest to err.
+
+Usage: python -m bench.gate runs/fix/repairs/lowrank.safetensors FILE... [--n 1000]
+"""
+
+import argparse
+import random
+import re
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from numlever import Repair
+from numlever.model import Gate, Model, load_model
+from numlever.model.identity import require_same_model
+from numlever.prompts import Prompt, Wording
+from numlever.reporting.words import percent
+from numlever.settings import DEFAULT_MODEL, Settings
+from numlever.stats import rate
+
+LENGTHS = (20, 120)  # of a prompt, in characters
+
+
+def cut_prompts(texts: Iterable[str], count: int, seed: int = 0) -> list[str]:
+    """Different prompts, taken from each text in turn so that a long table cannot fill them all."""
+    rng, pools = random.Random(seed), []
+    for text in texts:
+        ends = [found.start() for found in re.finditer("[0-9]+", text) if found.start() >= LENGTHS[0]]
+        pools.append([text[max(end - rng.randint(*LENGTHS), 0) : end] for end in rng.sample(ends, len(ends))[:count]])
+    rng.shuffle(pools)
+    in_turn = (pool[turn] for turn in range(count) for pool in pools if turn < len(pool))
+    return list(dict.fromkeys(in_turn))[:count]
+
+
+def fires(model: Model, gate: Gate, prompt: Prompt) -> bool:
+    verdicts = []
+
+    def read(layer: int, hidden: torch.Tensor) -> torch.Tensor:
+        if layer == gate.layer:
+            verdicts.append(bool(gate.fires(hidden[0, -1])))
+        return hidden
+
+    with model.network.running():
+        model.network.forward(torch.tensor([prompt.ids]), read, stop_after=gate.layer)
+    return verdicts[0]
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.gate", description=__doc__)
+    parser.add_argument("repair", type=Path)
+    parser.add_argument("files", type=Path, nargs="+")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--n", type=int, default=1000)
+    options = parser.parse_args(arguments)
+    repair = Repair.load(options.repair)
+    if not (gate := repair.gate):
+        parser.error(f"a {repair.method} repair has no gate")
+    prompts = cut_prompts((file.read_text("utf-8", "replace") for file in options.files), options.n)
+    if not prompts:
+        parser.error(f"the files hold no number after their first {LENGTHS[0]} characters")
+    model = load_model(options.model, None, Settings())
+    require_same_model(model.network.hf, repair.model, "repair")
+    wording = Wording(**repair.prompt)
+    fired = [fires(model, gate, wording.other(prompt, model.tokenizer)) for prompt in prompts]
+    print(*(repr(prompt) for prompt, own in zip(prompts, fired, strict=True) if own), sep="\n")
+    print(f"The gate fires on {sum(fired)} of {len(fired)} prompts: {percent(asdict(rate(fired)))}")
+
+
+if __name__ == "__main__":
+    main()
