@@ -163,6 +163,14 @@ def test_hard_training_problems_have_more_noughts_and_nines_in_their_answers(op)
     assert shares(0.5) == pytest.approx([0.29, *[0.05] * 8, 0.29], abs=0.035)
 
 
+def test_a_first_operand_is_kept_unless_nothing_goes_with_it():
+    rng = random.Random(0)
+    kept = [another(Problem(543, 123, "sub"), "problem", 0.45, rng, keep_a=True) for _ in range(30)]
+    assert {(p.a, p.split, p.answer > 0) for p in kept} == {(543, "train", True)}
+    assert len({p.b for p in kept}) > 20
+    assert another(Problem(100, 100, "sub"), "problem", 0, rng, keep_a=True).a > 100
+
+
 @pytest.mark.parametrize("split_by", ["a", "b"])
 def test_no_fresh_sum_is_a_test_sum_the_other_way_round(split_by):
     rng = random.Random(0)

@@ -113,6 +113,10 @@ def test_the_calculator_uses_what_it_reads_and_not_the_true_operands(repaired, a
         repair.attach(adder)
 
 
+def operands(prompt, words):
+    return tuple(int(words.decode([prompt.ids[k] for k in own])) for own in (prompt.a, prompt.b))
+
+
 @pytest.mark.parametrize("own_file", [False, True])
 def test_fitting_sees_only_training_problems_and_never_the_tested_wording(on_adder, words, monkeypatch, own_file):
     fed, loss = [], descent.answer_loss
@@ -125,7 +129,7 @@ def test_fitting_sees_only_training_problems_and_never_the_tested_wording(on_add
     splits = ["train", "val", "test"] * 10
     problems = [[replace(p, split=split) for p, split in zip(numlever.data(digits=2, n=30), splits, strict=True)]]
     on_adder("repair", *problems * own_file, method="constant", wordings="many", fit_steps=25, test_rows=3)
-    pairs = {tuple(int(words.decode([p.ids[k] for k in own])) for own in (p.a, p.b)) for p in fed}
+    pairs = {operands(p, words) for p in fed}
     if own_file:
         assert pairs == {(p.a, p.b) for p in problems[0] if p.split == "train"}
     else:
@@ -146,9 +150,30 @@ def test_hardness_sets_the_problems_after_the_easy_steps(on_adder, words, monkey
     monkeypatch.setattr(descent, "answer_loss", lambda model, own, *rest: fed.extend(own) or loss(model, own, *rest))
     monkeypatch.setattr(descent, "EASY_STEPS", 10)
     result = on_adder("repair", method=method, hardness=given, n=50, fit_steps=20, rank=2, test_rows=3)
-    at_the_brink = np.reshape([words.decode(p.answer_ids[-2]) in "09" for p in fed], (2, -1)).mean(axis=1)
+    sums = [sum(operands(p, words)) for p in fed]
+    at_the_brink = np.reshape([total % 10 in (0, 9) for total in sums], (2, -1)).mean(axis=1)
     assert at_the_brink == pytest.approx([0.2, 0.2 + 0.75 * used], abs=0.12)
     assert load(result, method).settings["hardness"] == used
+
+
+def test_lowrank_is_fitted_on_siblings_of_which_later_only_the_first_runs_to_its_end(on_adder, words, monkeypatch):
+    fed, loss = [], descent.answer_loss
+    monkeypatch.setattr(descent, "answer_loss", lambda model, own, *rest: fed.extend(own) or loss(model, own, *rest))
+    monkeypatch.setattr(descent, "EASY_STEPS", 2)
+    on_adder("repair", method="lowrank", n=50, fit_steps=4, rank=2, test_rows=3)
+    pairs = np.array([operands(p, words) for p in fed])
+    assert {Problem(*pair).split for pair in pairs.tolist()} == {"train"}
+    assert (pairs[:, 0] == pairs[::4, 0].repeat(4)).all()
+    assert len(set(pairs[:, 0])) > 10
+    assert len(np.unique(pairs, axis=0)) > 55
+    cut = 0
+    for row, (prompt, total) in enumerate(zip(fed, pairs.sum(axis=1), strict=True)):
+        if row >= 32 and row % 4 and total >= 100:
+            assert words.decode(prompt.answer_ids) == str(total // 10)
+            cut += 1
+        else:
+            assert words.decode(prompt.answer_ids[:-1]) == str(total)
+    assert cut > 5
 
 
 def test_a_fit_that_is_too_short_for_hard_problems_says_so(on_adder):

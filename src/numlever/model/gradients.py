@@ -14,9 +14,11 @@ from numlever.model.edits import Cell
 from numlever.model.engines import SharingEngine
 from numlever.model.matmul import VOCABULARY_SIZED
 from numlever.model.model import Model
+from numlever.model.packing import Packed, can_pack
 from numlever.model.shortlist import Shortlist
 from numlever.prompts import Prompt
 
+Rows = list[tuple[int, ...]]
 Watch = Callable[[Tensor], None]  # is shown the states that leave an edit
 
 
@@ -35,12 +37,58 @@ def frozen(model: Model) -> Iterator[None]:
 
 
 def answer_loss(model: Model, prompts: Sequence[Prompt], edits: Cell, watch: Watch | None = None) -> Tensor:
-    """The mean cross-entropy of every `answer_ids` token, teacher-forced. Each edit is the same for all rows.
+    """The mean cross-entropy of every `answer_ids` token, teacher-forced. Each edit is the same for all rows."""
+    fed = [prompt.ids + prompt.answer_ids[:-1] for prompt in prompts]
+    wanted = torch.tensor([token for prompt in prompts for token in prompt.answer_ids])
+    shortlist = Shortlist(_narrowed_head(model), wanted)
+    packs = all(edit.at == "all" for edit in edits) and can_pack(model.network.hf, max(map(len, fed)))
+    with shortlist:
+        logits = _packed_logits(model, prompts, fed, edits, watch) if packs else None
+        if logits is None:
+            logits = _padded_logits(model, prompts, fed, edits, watch)
+    assert logits is not None
+    return torch.nn.functional.cross_entropy(logits.float(), shortlist.columns().to(logits.device))
 
-    Rows are padded on the right, where a causal model never looks. The beginning that they share runs once, and
+
+def _answer_places(prompts: Sequence[Prompt]) -> tuple[Tensor, Tensor]:
+    """The row and the position from which each answer token is predicted."""
+    owners = [row for row, prompt in enumerate(prompts) for _ in prompt.answer_ids]
+    places = [len(prompt) - 1 + step for prompt in prompts for step in range(len(prompt.answer_ids))]
+    return torch.tensor(owners), torch.tensor(places)
+
+
+def _packed_logits(
+    model: Model, prompts: Sequence[Prompt], fed: Rows, edits: Cell, watch: Watch | None
+) -> Tensor | None:
+    """For edits that treat every token alike, so that tokens with the same past have the same state.
+
+    None if some block works out its attention in a way of its own.
+    """
+    packed = Packed(fed)
+    nowhere = torch.zeros_like(packed.ids[0])
+
+    def after(layer: int, hidden: Tensor) -> Tensor:
+        for edit in (edit for edit in edits if edit.layer == layer):
+            changed = edit.change(hidden.squeeze(0).float(), nowhere, nowhere)
+            if watch:
+                watch(changed)
+            hidden = changed.view_as(hidden).to(hidden.dtype)
+        return hidden if layer < model.n_layers - 1 else hidden[0, packed.places[_answer_places(prompts)], None]
+
+    mask = torch.ones_like(packed.ids)  # with none, transformers would build one from the positions
+    with packed:
+        logits = model.network.forward(
+            packed.ids, after, position_ids=packed.positions, attention_mask=mask, use_cache=False
+        )
+    return logits if packed.attentions == model.n_layers else None
+
+
+def _padded_logits(
+    model: Model, prompts: Sequence[Prompt], fed: Rows, edits: Cell, watch: Watch | None
+) -> Tensor | None:
+    """Rows are padded on the right, where a causal model never looks. The beginning that they share runs once, and
     the tokens before the first edit run in a pass of their own, which no gradient enters.
     """
-    fed = [prompt.ids + prompt.answer_ids[:-1] for prompt in prompts]
     width, top = max(map(len, fed)), model.n_layers - 1
     ids = torch.tensor([row + (0,) * (width - len(row)) for row in fed])
     last = torch.tensor([len(prompt) - 1 for prompt in prompts])
@@ -49,8 +97,7 @@ def answer_loss(model: Model, prompts: Sequence[Prompt], edits: Cell, watch: Wat
     untouched = min(int(last.min()), min((int(span[:, 0].min()) for span in spans.values()), default=0))
     can_split = model.engine is SharingEngine and all(edit.at in ("all", "answer") for edit in edits)
     cuts = sorted({0, width, *((shared, untouched) if can_split else ())})
-    owners = torch.tensor([row for row, prompt in enumerate(prompts) for _ in prompt.answer_ids])
-    places = torch.tensor([len(prompt) - 1 + step for prompt in prompts for step in range(len(prompt.answer_ids))])
+    owners, places = _answer_places(prompts)
     found: dict[str, Any] = {}
 
     def before(layer: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -75,8 +122,6 @@ def answer_loss(model: Model, prompts: Sequence[Prompt], edits: Cell, watch: Wat
         # The model's own forward takes these states through its head, each as a row. gpt2 insists on the length.
         return hidden[owners, places - start][:, None].expand(-1, end - start, -1)
 
-    wanted = torch.tensor([token for prompt in prompts for token in prompt.answer_ids])
-    shortlist = Shortlist(_narrowed_head(model), wanted)
     held = 0  # rows in the cache
     for start, end in pairwise(cuts):
         count = 1 if can_split and end <= shared else len(prompts)
@@ -84,12 +129,10 @@ def answer_loss(model: Model, prompts: Sequence[Prompt], edits: Cell, watch: Wat
             found["cache"].reorder_cache(torch.zeros(count, dtype=torch.long))
         cache = {str(model.network.cache_argument): found["cache"]} if start else {}
         held, stop_after = count, None if end == width else top
-        with shortlist:
-            logits = model.network.forward(
-                ids[:count, start:end], after, before, stop_after, use_cache=len(cuts) > 2, **cache
-            )
-    assert logits is not None
-    return torch.nn.functional.cross_entropy(logits.float(), shortlist.columns().to(logits.device))
+        logits = model.network.forward(
+            ids[:count, start:end], after, before, stop_after, use_cache=len(cuts) > 2, **cache
+        )
+    return logits
 
 
 def _narrowed_head(model: Model) -> Tensor | None:

@@ -22,7 +22,7 @@ from numlever.prompts import Prompt
 from numlever.runs import Arrays, digest
 from numlever.settings import Settings
 
-VERSION = 6  # raise it whenever a change here could change a stored unit
+VERSION = 7  # raise it whenever a change here could change a stored unit
 BATCH = 16
 STEPS_IN_A_UNIT = 50
 STEPS_IN_A_POINT = 20  # of the loss curve
@@ -43,6 +43,7 @@ class Recipe:
     rate: float
     warm_up: int  # steps
     hardness: float = 0  # see `training_batch`
+    siblings: int = 1  # likewise
     neglect: float = 0  # see `FittingLinears`
 
 
@@ -51,11 +52,12 @@ RECIPES = {
     "constant": Recipe((20 / 32,), 100, WhitenedSteps, 1.5, warm_up=5),
     "lowrank": Recipe(
         tuple(layer / 32 for layer in (8, 11, 14, 17, 20, 22, 24, 26)),
-        940,
+        1400,
         AdamSteps,
         1e-3,
         warm_up=45,
         hardness=0.45,
+        siblings=4,
         neglect=6e-4,
     ),
 }
@@ -115,11 +117,18 @@ def hardness_at(step: int, method: str, settings: Settings) -> float:
 
 
 def fitting_batch(lab: Lab, method: str, step: int) -> list[Prompt]:
-    """Each answer ends with the token that closes it."""
+    """Each answer ends with the token that closes it.
+
+    That token and the one before it are soon learnt, so after the easy steps only the first of some siblings has them.
+    """
     closing = lab.once(closing_token, lambda: closing_token(lab))
-    problems = training_batch(lab, BATCH, f"{method} {step}", hardness_at(step, method, lab.settings))
+    hardness, siblings = hardness_at(step, method, lab.settings), RECIPES[method].siblings
+    problems = training_batch(lab, BATCH, f"{method} {step}", hardness, siblings)
     prompts = lab.wording.prompts(problems, lab.model.tokenizer)
-    return [replace(prompt, answer_ids=(*prompt.answer_ids, closing)) for prompt in prompts]
+    for row, prompt in enumerate(prompts):
+        is_cut = step >= EASY_STEPS and row % siblings and len(prompt.answer_ids) > 2
+        prompts[row] = replace(prompt, answer_ids=prompt.answer_ids[:-1] if is_cut else (*prompt.answer_ids, closing))
+    return prompts
 
 
 def fit_by_descent(lab: Lab, method: str) -> Repair:

@@ -8,15 +8,16 @@ from numlever.problems import OPERATIONS, Problem, split_of
 TRIES = 1000
 
 
-def another(like: Problem, split_by: str, hardness: float, rng: random.Random) -> Problem:
+def another(like: Problem, split_by: str, hardness: float, rng: random.Random, keep_a: bool = False) -> Problem:
     """Of the same length and operation, with the share `hardness` of its columns on the brink of a carry.
 
     Such a column only just carries or only just fails to, counting what it gets from the right: its digit in the
-    answer is 0 or 9.
+    answer is 0 or 9. With `keep_a` it has the same first operand, unless hardly any second one goes with that.
     """
     passes_on, apply = OPERATIONS[like.op].passes_on, OPERATIONS[like.op].apply
-    for _ in range(TRIES):
+    for tried in range(TRIES):
         a, b = (rng.randrange(10 ** (like.digits - 1), 10**like.digits) for _ in "ab")
+        a = like.a if keep_a and tried < TRIES // 2 else a
         for place in (10**column for column in range(like.digits)):
             if passes_on and rng.random() < hardness:
                 carried = apply(a % place, b % place) not in range(place)

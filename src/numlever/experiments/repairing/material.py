@@ -16,16 +16,19 @@ def layer_at(lab: Lab, depth: float) -> int:
     return min(lab.layers, key=lambda layer: abs(layer - depth * lab.model.n_layers))
 
 
-def training_batch(lab: Lab, size: int, seed: str, hardness: float = 0) -> list[Problem]:
+def training_batch(lab: Lab, size: int, seed: str, hardness: float = 0, siblings: int = 1) -> list[Problem]:
     """Fresh problems like the run's own, in one wording. A user's problems are drawn from instead.
 
     With any `hardness`, longer ones come more often, and that share of the columns is put on the brink of a carry.
+    Fresh problems come in groups of `siblings` with one first operand, which the model then need read only once.
     """
     rng, train = random.Random(f"{lab.settings.seed} {seed}"), lab.once(training_batch, lambda: lab.rows("train"))
     weights = [lab.problems[row].digits if hardness else 1 for row in train]
     batch = [lab.problems[row] for row in rng.choices(train, weights, k=size)]
     if lab.generated:
-        batch = [another(like, lab.settings.split_by, hardness, rng) for like in batch]
+        for row, like in enumerate(batch):
+            follows = row % siblings > 0
+            batch[row] = another(batch[row - 1] if follows else like, lab.settings.split_by, hardness, rng, follows)
     if lab.settings.wordings == "same":
         return batch
     draw = rng.random()
