@@ -32,7 +32,8 @@ class Packed(TorchFunctionMode):
         super().__init__()
         width = max(map(len, rows))
         known: dict[tuple[int, int], int] = {}  # the place of a token, by that of the one before it
-        places, firsts = [[0] * width for _ in rows], []
+        places = [[0] * width for _ in rows]
+        firsts: list[int] = []
         for row, tokens in enumerate(rows):
             place = -1
             for position, token in enumerate(tokens):
@@ -57,7 +58,6 @@ class Packed(TorchFunctionMode):
             tokens = states.squeeze(0).transpose(0, 1).index_select(0, self.places.flatten())
             return tokens.unflatten(0, self.places.shape).transpose(1, 2)
 
-        found = scaled_dot_product_attention(
-            *map(unpacked, (query, key, value)), is_causal=True, scale=scale, enable_gqa=True
-        )
+        query, key, value = map(unpacked, (query, key, value))
+        found = scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale, enable_gqa=True)
         return found.transpose(1, 2).flatten(0, 1).index_select(0, self._firsts).transpose(0, 1).unsqueeze(0)
