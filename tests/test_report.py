@@ -3,12 +3,13 @@
 import os
 import shutil
 
+import altair as alt
 import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
 import numlever
-from numlever.reporting.charts import heat, lines
+from numlever.reporting.charts import heat, lines, scatter
 from numlever.reporting.comparison import differences
 from numlever.reporting.explorer import explorer_data
 from numlever.runs import Results
@@ -52,6 +53,15 @@ def test_every_chart_of_a_full_study_draws(browser, full_study):
 def test_an_error_that_rounds_to_zero_stays_on_a_logarithmic_scale():
     table = pd.DataFrame({"layer": [0, 1], "position": "last", "value": [1e-14, 0.3]})
     assert [row["value"] for row in heat(table, "", "position", "", type="log")["data"]["values"]] == [1e-8, 0.3]
+
+
+@pytest.mark.parametrize("theme", ["default", "none"])
+def test_each_layer_holds_its_own_rows_under_any_theme(theme):
+    with alt.theme.enable(theme):
+        spec = scatter(pd.DataFrame({"x": [1, 3, 2], "y": [4, 5, 6]}), "", "x", "y", "")
+    dots, diagonal = (layer["data"]["values"] for layer in spec["layer"])
+    assert dots == [{"x": 1, "y": 4}, {"x": 3, "y": 5}, {"x": 2, "y": 6}]
+    assert diagonal == [{"x": 1}, {"x": 3}]
 
 
 def test_a_run_keeps_its_colour_where_another_is_missing():

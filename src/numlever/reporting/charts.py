@@ -18,6 +18,14 @@ DASHES = ([5, 3], [1.5, 2.5], [8, 2, 2, 2])
 SHARE = ".0%"
 HEIGHT = 210
 LOG_FLOOR = 1e-8  # a chart keeps nine decimals, and a logarithmic scale has no 0
+STYLE = {
+    "$schema": alt.SCHEMA_URL,
+    "config": {
+        "axis": {"gridColor": "#eeeeee", "titleFontWeight": 400},
+        "title": {"anchor": "start", "fontSize": 13, "fontWeight": 600},
+        "view": {"stroke": None, "continuousWidth": 300, "continuousHeight": 300},
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -86,7 +94,7 @@ def lines(
     axis = alt.Axis(format=SHARE) if share else alt.Axis(format=".6~g", tickCount=5)
     y = alt.Y("value:Q", title=y_title, scale=alt.Scale(**limits), axis=axis)
     spread = base.mark_area(opacity=0.14) if table[x].nunique() > 1 else base.mark_rule()
-    band = spread.encode(y=alt.Y("low:Q", title=y_title), y2="high:Q")
+    band = spread.encode(y=alt.Y("low:Q", title=y_title), y2=alt.Y2("high:Q"))
     band = band.transform_filter("datum.low > 0" if "y" in log else "isValid(datum.low)")
     dash = alt.StrokeDash(f"{series}:N", scale=alt.Scale(domain=own + greys, range=dashes), legend=legend)
     line = base.mark_line(strokeWidth=1.8).encode(y=y, strokeDash=dash)
@@ -121,7 +129,7 @@ def ranges(
         bars = base.mark_bar().encode(color=alt.Color(f"{series}:N", scale=scale, legend=legend))
     scale = alt.Scale(domain=[0, 1]) if share else alt.Scale()
     x = alt.X("value:Q", title=x_title, scale=scale, axis=alt.Axis(format=SHARE) if share else alt.Axis())
-    whiskers = base.mark_rule(color="black").encode(x=alt.X("low:Q", title=x_title), x2="high:Q")
+    whiskers = base.mark_rule(color="black").encode(x=alt.X("low:Q", title=x_title), x2=alt.X2("high:Q"))
     return _finish(
         alt.layer(bars.encode(x=x), *([whiskers] if table["low"].notna().any() else [])),
         title,
@@ -171,14 +179,13 @@ def labelled_points(table: pd.DataFrame, title: str, x: str, x_title: str, label
         tooltip=_tooltip(table, [label, x]),
     )
     dots = base.mark_circle(size=70, opacity=1).encode(y=alt.Y("value:Q", title=y_title, axis=alt.Axis(format=SHARE)))
-    return _finish(alt.layer(dots, base.mark_rule().encode(y="low:Q", y2="high:Q")), title)
+    return _finish(alt.layer(dots, base.mark_rule().encode(y=alt.Y("low:Q"), y2=alt.Y2("high:Q"))), title)
 
 
 def chart_of(table: pd.DataFrame, keys: list[str]) -> alt.Chart:
     columns = [name for name in dict.fromkeys([*keys, "value", "low", "high", "n"]) if name in table]
-    # As a plain dictionary, which altair does not walk through row by row.
-    values = json.loads(table[columns].to_json(orient="records", double_precision=9))
-    return alt.Chart({"values": values})
+    # As text until `spec_of`, since altair would copy every row with each change to the chart.
+    return alt.Chart({"values": table[columns].to_json(orient="records", double_precision=9)})
 
 
 def _tooltip(table: pd.DataFrame, keys: list[str]) -> list[alt.Tooltip]:
@@ -191,10 +198,14 @@ def _tooltip(table: pd.DataFrame, keys: list[str]) -> list[alt.Tooltip]:
 
 
 def _finish(chart: Any, title: str, height: int = HEIGHT) -> Spec:
-    return styled(chart.properties(title=title, width="container", height=height))
+    return spec_of(chart) | {"title": title, "width": "container", "height": height} | STYLE
 
 
-def styled(chart: Any) -> Spec:
-    chart = chart.configure_title(anchor="start", fontSize=13, fontWeight=600).configure_view(stroke=None)
+def spec_of(chart: Any) -> Spec:
+    """Make any further change to this dictionary: altair copies the whole of a layered chart for each."""
     with alt.data_transformers.enable(consolidate_datasets=False):  # each panel keeps its own rows, for its CSV
-        return chart.configure_axis(gridColor="#eeeeee", titleFontWeight=400).to_dict(validate=False)
+        spec = {key: part for key, part in chart.to_dict(validate=False).items() if key not in STYLE}
+    for part in (spec, *spec.get("layer", ())):
+        if "data" in part:
+            part["data"] = {"values": json.loads(part["data"]["values"])}
+    return spec

@@ -5,7 +5,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from numlever.reporting.charts import COLOURS, DASHES, GREYS, Spec, chart_of, styled
+from numlever.reporting.charts import COLOURS, DASHES, GREYS, STYLE, Spec, chart_of, spec_of
 
 # For each variable: its title, and the units of its two panels.
 ROWS = {
@@ -36,16 +36,15 @@ def map_chart(table: pd.DataFrame) -> Spec:
     for variable in variables:
         own, (name, *units) = table[table["variable"] == variable], ROWS[variable]
         panels = [
-            _panel(
-                own[own["metric"].isin(arms)], unit, layers, variable == variables[-1], variable == "magnitude"
-            ).properties(title=alt.Title(f"{name}: {side.lower()}", frame="group"))
+            _panel(own[own["metric"].isin(arms)], unit, layers, variable == variables[-1], variable == "magnitude")
+            | {"title": {"text": f"{name}: {side.lower()}", "frame": "group"}, "width": WIDTH, "height": HEIGHT}
             for (side, arms), unit in zip(_SIDES.items(), units, strict=True)
         ]
-        rows.append(alt.hconcat(*panels, spacing=24))
-    return styled(alt.vconcat(*rows, spacing=12))
+        rows.append({"hconcat": panels, "spacing": 24})
+    return {"vconcat": rows, "spacing": 12} | STYLE
 
 
-def _panel(table: pd.DataFrame, unit: str, layers: list[int], is_bottom: bool, is_signed: bool) -> Any:
+def _panel(table: pd.DataFrame, unit: str, layers: list[int], is_bottom: bool, is_signed: bool) -> Spec:
     names, colours, dashes = map(list, zip(*_LINES.values(), strict=True))
     legend = alt.Legend(title=None, orient="bottom", symbolType="stroke", symbolOpacity=1, symbolSize=260)
     x = alt.X(
@@ -62,18 +61,19 @@ def _panel(table: pd.DataFrame, unit: str, layers: list[int], is_bottom: bool, i
     band = (
         own.transform_filter("isValid(datum.low)")
         .mark_area(opacity=0.16)
-        .encode(y=alt.Y("low:Q", title=unit), y2="high:Q")
+        .encode(y=alt.Y("low:Q", title=unit), y2=alt.Y2("high:Q"))
     )
     dash = alt.StrokeDash("line:N", scale=alt.Scale(domain=names, range=dashes), legend=legend)
     tooltip = [
-        "line:N",
-        "layer:Q",
+        alt.Tooltip("line:N"),
+        alt.Tooltip("layer:Q"),
         *(alt.Tooltip(f"{name}:Q", format=".3f") for name in ("value", "low", "high")),
-        "n:Q",
+        alt.Tooltip("n:Q"),
     ]
     best = own.transform_filter("datum.chosen").transform_calculate(
         label="format(datum.value, '.2f') + ' at ' + datum.layer"
     )
+    text = alt.Text("label:N")
     middle = sum(layers) / 2
     label: dict[str, Any] = {
         "dy": -9,
@@ -82,11 +82,12 @@ def _panel(table: pd.DataFrame, unit: str, layers: list[int], is_bottom: bool, i
         "align": alt.expr(f"datum.layer > {middle} ? 'right' : 'left'"),
         "dx": alt.expr(f"datum.layer > {middle} ? -7 : 7"),
     }
-    return alt.layer(
+    chart = alt.layer(
         band,
         base.mark_line(strokeWidth=1.7).encode(y=y, strokeDash=dash),
         own.mark_circle(size=11, opacity=1).encode(y=y, tooltip=tooltip),
         best.mark_circle(size=60, opacity=1).encode(y=y, tooltip=tooltip),
-        best.mark_text(stroke="white", strokeWidth=3.5, strokeJoin="round", **label).encode(y=y, text="label:N"),
-        best.mark_text(**label).encode(y=y, text="label:N"),
-    ).properties(width=WIDTH, height=HEIGHT)
+        best.mark_text(stroke="white", strokeWidth=3.5, strokeJoin="round", **label).encode(y=y, text=text),
+        best.mark_text(**label).encode(y=y, text=text),
+    )
+    return spec_of(chart)
