@@ -1,5 +1,9 @@
+import os
+
 import pytest
 import tiny
+import torch
+from filelock import FileLock
 from hypothesis import settings
 
 import numlever
@@ -35,8 +39,24 @@ def words():
 
 
 @pytest.fixture(scope="session")
-def adder(words):
-    return tiny.train_adder(words)
+def once(tmp_path_factory):
+    """Gives a path that `make` has filled, in this worker or in another."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def made(name, make):
+        with FileLock(shared / f"{name}.lock"):
+            if not (shared / f"{name}.done").exists():
+                make(shared / name)
+                (shared / f"{name}.done").touch()
+        return shared / name
+
+    return made
+
+
+@pytest.fixture(scope="session")
+def adder(words, once):
+    return torch.load(once("adder.pt", lambda path: torch.save(tiny.train_adder(words), path)), weights_only=False)
 
 
 @pytest.fixture(scope="session")
@@ -59,16 +79,18 @@ def on_adder(adder, words):
 
 
 @pytest.fixture(scope="session")
-def study(on_adder, tmp_path_factory):
-    return on_adder("study", out=tmp_path_factory.mktemp("study"))
+def study(on_adder, once):
+    return numlever.Result.load(once("study", lambda out: on_adder("study", out=out)))
 
 
 @pytest.fixture(scope="session")
-def repaired(on_adder, tmp_path_factory):
-    return on_adder("repair", n=1500, rank=16, fit_steps=80, out=tmp_path_factory.mktemp("repaired"))
+def repaired(on_adder, once):
+    return numlever.Result.load(
+        once("repaired", lambda out: on_adder("repair", n=1500, rank=16, fit_steps=80, out=out))
+    )
 
 
 @pytest.fixture(scope="session")
-def full_study(on_adder, tmp_path_factory):
+def full_study(on_adder, once):
     sizes = {"size": "full", "n": 300, "test_rows": 20, "window": "2,1", "method": "vector", "fit_steps": 2}
-    return on_adder("study", out=tmp_path_factory.mktemp("full"), **sizes)
+    return numlever.Result.load(once("full", lambda out: on_adder("study", out=out, **sizes)))
