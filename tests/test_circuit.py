@@ -20,7 +20,8 @@ from numlever.methods.dataset import Dataset
 from numlever.reporting.paper import save_figures
 from numlever.reporting.parts import Part
 from numlever.reporting.sections import circuit as section
-from numlever.reporting.topic import BEATS, TOO_FEW, UNCLEAR, Section
+from numlever.reporting.topic import Section
+from numlever.results import BEATS_CONTROL, NOT_CLEAR, TOO_FEW_CASES
 from numlever.runs import Results
 from numlever.tasks import ARITHMETIC, Problem, Prompt, Slot, Wording, draw_problems
 
@@ -106,12 +107,12 @@ def test_the_three_sentences_give_the_planted_circuit(found):
 
 
 def test_the_sentences_and_verdicts_follow_the_controls(found):
-    assert [row.verdict for row in told(found).rows] == [TOO_FEW, BEATS, TOO_FEW]
+    assert [row.verdict for row in told(found).rows] == [TOO_FEW_CASES, BEATS_CONTROL, TOO_FEW_CASES]
     assert told(found).sentence.endswith(", on only 20 pairs.")
     enough = {name: {"n": 30} for name in ("gap", "heads_for_90", "neurons_for_90")}
-    assert {row.verdict for row in told(found, **enough).rows} == {BEATS}
+    assert {row.verdict for row in told(found, **enough).rows} == {BEATS_CONTROL}
     weak = told(found, **enough, heads_random={"high": 1.0}, heads_kept_random={"low": 0.0})
-    assert [row.verdict for row in weak.rows] == [UNCLEAR, UNCLEAR, BEATS]
+    assert [row.verdict for row in weak.rows] == [NOT_CLEAR, NOT_CLEAR, BEATS_CONTROL]
     assert re.fullmatch(r"[78] neurons can restore 90% of the effect of digit\.", weak.sentence)
     assert "not clearly more than as many random" in weak.story and "no clear difference" in weak.story
     assert "looks at" not in weak.story

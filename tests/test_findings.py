@@ -17,9 +17,19 @@ from numlever.methods.work import Answers
 from numlever.reporting.closing import in_short, next_command
 from numlever.reporting.findings import findings, steps
 from numlever.reporting.sections import answers, sections
-from numlever.reporting.topic import BEATS, LOSES, TOO_FEW, UNCLEAR, Row
+from numlever.reporting.topic import Row
 from numlever.reporting.words import rough
-from numlever.results import LEVER, NO_LEVER, NOT_TESTED, UNMEASURED, Estimate
+from numlever.results import (
+    BEATS_CONTROL,
+    BELOW_CONTROL,
+    LEVER,
+    NO_LEVER,
+    NOT_CLEAR,
+    NOT_TESTED,
+    TOO_FEW_CASES,
+    UNMEASURED,
+    Estimate,
+)
 from numlever.runs import Results
 from numlever.tasks import ARITHMETIC, Wording
 
@@ -69,7 +79,10 @@ def test_a_repair_is_judged_either_way(study, gain, verb):
         )
     leads = {"repair.vector.gain": 0.3, "repair.vector.over_fewshot": 0.2, "repair.vector.over_restated": gain}
     (row,) = answer(changed(study, leads | {"repair.restated.accuracy": 0.64}), "repair").rows
-    assert (row.rival, row.verdict) == ("64% restating", {0.1: BEATS, 0.01: UNCLEAR, -0.1: LOSES}[gain])
+    assert (row.rival, row.verdict) == (
+        "64% restating",
+        {0.1: BEATS_CONTROL, 0.01: NOT_CLEAR, -0.1: BELOW_CONTROL}[gain],
+    )
 
 
 def test_the_baselines_are_no_repairs_and_no_interval_poses_as_a_count(study):
@@ -182,7 +195,9 @@ def test_a_whole_answer_is_judged_on_unchanged_form_beside_its_controls(study, n
     assert row_of(results, f"{title} steered").rival == "45% random"
 
 
-@pytest.mark.parametrize(("alone", "n", "verdict"), [(0.8, 100, BEATS), (0.88, 100, UNCLEAR), (0.8, 29, TOO_FEW)])
+@pytest.mark.parametrize(
+    ("alone", "n", "verdict"), [(0.8, 100, BEATS_CONTROL), (0.88, 100, NOT_CLEAR), (0.8, 29, TOO_FEW_CASES)]
+)
 def test_what_can_be_read_beats_the_problem_alone_on_enough_cases(study, alone, n, verdict):
     results = changed(study, {"map.correct.readable": 0.9, "map.correct.problem_only": alone})
     results.summary["map.correct.readable"]["n"] = n
@@ -342,10 +357,10 @@ def with_figures(lead, table, n=100, **values):
 @pytest.mark.parametrize(
     ("lead", "alone", "n", "verdicts", "ending"),
     [
-        (0.1, 0.6, 100, [BEATS, BEATS], "more than the model's own confidence (0.80)."),
-        (0.02, 0.6, 100, [BEATS, UNCLEAR], "not clearly apart from the model's own confidence (0.80)."),
-        (-0.1, 0.89, 100, [UNCLEAR, LOSES], "and does not clearly beat its control (0.89 problem alone)."),
-        (0.1, 0.6, 20, [TOO_FEW, TOO_FEW], "on too few digits to judge it."),
+        (0.1, 0.6, 100, [BEATS_CONTROL, BEATS_CONTROL], "more than the model's own confidence (0.80)."),
+        (0.02, 0.6, 100, [BEATS_CONTROL, NOT_CLEAR], "not clearly apart from the model's own confidence (0.80)."),
+        (-0.1, 0.89, 100, [NOT_CLEAR, BELOW_CONTROL], "and does not clearly beat its control (0.89 problem alone)."),
+        (0.1, 0.6, 20, [TOO_FEW_CASES, TOO_FEW_CASES], "on too few digits to judge it."),
     ],
 )
 def test_the_error_probe_is_judged_against_confidence_and_the_problem_alone(lead, alone, n, verdicts, ending):

@@ -308,6 +308,7 @@ class RepairSettings(Searching):
     fit_steps: int | None = setting(whole(1), "Steps of gradient descent. Default: by method.")
     fit_digits: int = setting(whole(1, MOST_DIGITS), "The longest operands that the pointer is fitted on.", 6)
     random_heads: bool = setting(SWITCH, "Fit the pointer on as many random heads too, as a control.", False)
+    random_mlps: bool = setting(SWITCH, "Fit the pointer again with the MLPs above its heads re-initialised.", False)
     lengths: tuple[int, ...] | None = setting(
         or_none(ranges(1, MOST_DIGITS)),
         "Other lengths to score, or none. Default: the next two; pointer: 2,10,20,30 too.",

@@ -23,7 +23,7 @@ from numlever.engine.identity import is_opaque, require_same_model
 from numlever.engine.loading import differs_from_file
 from numlever.methods.dataset import Dataset
 from numlever.methods.work import Work
-from numlever.results import Evaluated
+from numlever.results.evaluation import Evaluated
 from numlever.runs import Results, Run, UnitStore, digest
 from numlever.studies.found import Found
 from numlever.studies.plans import PLANS, Function

@@ -11,7 +11,8 @@ import numpy as np
 from numlever.methods.dataset import Dataset
 from numlever.methods.stats import paired_difference, rate
 from numlever.methods.work import Answers
-from numlever.results import Estimate, Fixing, Resizing
+from numlever.results import Estimate
+from numlever.results.levers import Fixing, Resizing
 from numlever.tasks import Answer
 
 INTEGER_OUTCOMES = ("right", "wrong digits", "too short", "too long", "wrong sign", "unparsed")

@@ -1,12 +1,24 @@
-"""When something is called a lever. Every check must be passed for that, and one failure is enough against it."""
+"""Decides every verdict: whether a figure beats its controls, and whether an intervention is a lever.
 
-from collections.abc import Sequence
+A lever must pass every check, and one failure is enough against it.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from numlever.methods.stats import paired_difference
-from numlever.results import LEVER, NO_LEVER, NOT_TESTED, Estimate
+from numlever.results import (
+    BEATS_CONTROL,
+    BELOW_CONTROL,
+    LEVER,
+    NO_LEVER,
+    NOT_CLEAR,
+    NOT_TESTED,
+    TOO_FEW_CASES,
+    Estimate,
+)
 
 MARGIN = 0.05  # several variables are judged at once, and a sure gain of one point is no lever
 RULED_OUT = 0.15  # a gain within the margin counts against a lever only if its interval stays under this
@@ -14,6 +26,34 @@ LEVEL = 0.05  # the chance that a random direction ranks as well
 FEWEST_CONTROLS = 19  # with fewer, not even the first rank reaches that level
 FEWEST_CASES = 30  # on fewer, a real lever often ties with a random direction
 FEWEST_PROBLEMS = 10  # one long problem has a case in every column, and those succeed or fail together
+
+
+def against_controls(figure: Estimate, leads: Mapping[str, Estimate]) -> Estimate:
+    """Returns the figure with its verdict, and with the name of the control that decided it.
+
+    `leads` holds, by each control's name, the paired difference by which the figure is better than that control on the
+    same rows. The figure beats its controls only if the whole interval of every lead lies above zero. A figure that
+    could not be measured, or that has no control, gets no verdict.
+    """
+    if figure.value is None or not leads:
+        return figure
+    hardest = min(leads, key=lambda name: _rank_of_lead(leads[name]))
+    lead = leads[hardest]
+    if figure.n < FEWEST_CASES:
+        verdict = TOO_FEW_CASES
+    elif lead.low is not None and lead.low > 0:
+        verdict = BEATS_CONTROL
+    elif lead.high is not None and lead.high < 0:
+        verdict = BELOW_CONTROL
+    else:
+        verdict = NOT_CLEAR
+    return replace(figure, verdict=verdict, control=hardest)
+
+
+def _rank_of_lead(lead: Estimate) -> tuple[bool, float]:
+    """Sorts a clear loss first, and then the lead that is least sure."""
+    is_loss = lead.high is not None and lead.high < 0
+    return not is_loss, -np.inf if lead.low is None else lead.low
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ import pandas as pd
 
 from numlever.reporting.parts import Part
 from numlever.reporting.words import variable_titles
-from numlever.results import Circuit, Estimate
+from numlever.results import Estimate
+from numlever.results.circuits import Circuit
 
 KINDS = {"head": "head", "mlp": "MLP", "neuron": "neuron"}
 COLUMNS = {-2: "two below", -1: "column below", 0: "this column", 1: "column above", 2: "two above"}

@@ -14,7 +14,9 @@ from numlever.reporting.sections import answers
 from numlever.reporting.sections.probes import metric_lines
 from numlever.reporting.topic import Row, Section
 from numlever.reporting.words import number
-from numlever.results import Estimate, Evaluated, Probed
+from numlever.results import Estimate
+from numlever.results.evaluation import Evaluated
+from numlever.results.probes import Probed
 from numlever.runs import Results
 from numlever.terminal import aligned
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 
 from numlever.reporting.charts import Figure
 from numlever.reporting.parts import Part
-from numlever.reporting.words import FEWEST_CASES, layers, listed, rough, value_of
+from numlever.reporting.words import layers, listed, rough, value_of
 from numlever.results import LEVER, NO_LEVER, NOT_TESTED, Estimate
 
-BEATS, UNCLEAR, LOSES = "beats control", "not clear", "below control"
-TOO_FEW, NO_VERDICT = "too few cases", "no verdict"
+NO_VERDICT = "no verdict"
 COLUMNS = ("", "figure (95%)", "n", "control", "verdict")
 
 
@@ -103,12 +102,14 @@ class Section:
 
 
 def versus(what: str, figure: Estimate, controls: Mapping[str, Estimate | None], form: str = "%") -> Row:
-    """A reading beside the highest of its controls, which it beats only with its whole interval."""
+    """Returns a figure's row, with the verdict that its study gave it and the control that decided that verdict.
+
+    A figure that was stored without a verdict shows none, and stands beside the highest of its controls.
+    """
     measured = {name: control for name, control in controls.items() if control}
-    name = max(measured, key=lambda name: value_of(measured[name]), default="")
-    verdict = BEATS if (figure.low or 0) > value_of(measured.get(name)) else UNCLEAR
-    verdict = TOO_FEW if figure.n < FEWEST_CASES else verdict if measured else NO_VERDICT
-    return Row(what, figure, measured.get(name), name, verdict, form)
+    highest = max(measured, key=lambda name: value_of(measured[name]), default="")
+    name = figure.control if figure.control in measured else highest
+    return Row(what, figure, measured.get(name), name, figure.verdict or NO_VERDICT, form)
 
 
 def judged(what: str, figure: Estimate, control: Estimate | None, against: str = "random") -> Row:

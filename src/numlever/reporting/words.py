@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from numlever.catalogue import CONTRASTS, REPAIRS, Rung
 from numlever.reporting.parts import Part
-from numlever.results import Estimate, Figure, Mapped
+from numlever.results import Estimate, Figure
+from numlever.results.levers import Mapped
 
 FEWEST_CASES = 30  # for a reading to count; an interval from fewer can be narrow by luck
 NO_VERDICTS = "This run's levers were judged against one random edit, and are not verdicts"

@@ -11,7 +11,8 @@ from numlever.methods.circuits.pairs import Pairs, draw_pairs, position_of, subj
 from numlever.methods.dataset import Dataset
 from numlever.methods.stats import rate
 from numlever.methods.work import Work
-from numlever.results import UNMEASURED, Circuit
+from numlever.results import UNMEASURED
+from numlever.results.circuits import Circuit
 from numlever.settings import CircuitSettings
 from numlever.studies.circuit_views import logit_lens, views
 from numlever.studies.found import Found, Step, estimate_rows

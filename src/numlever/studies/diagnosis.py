@@ -18,7 +18,7 @@ from numlever.methods.streams import stream
 from numlever.methods.variables.cases import seed_of
 from numlever.methods.variables.reading import Readings, best_layer
 from numlever.methods.variables.writing import Setting, Writer
-from numlever.results import Causes
+from numlever.results.levers import Causes
 from numlever.studies.found import Found, estimate_rows
 from numlever.tasks import Slot
 

@@ -16,7 +16,8 @@ from numlever.methods.encodings.restoring import TRIES, Pairs
 from numlever.methods.plain import origin
 from numlever.methods.stats.intervals import clustered_rate
 from numlever.methods.work import Work
-from numlever.results import RIVALS, UNMEASURED, Encoded, Estimate, Periodic
+from numlever.results import UNMEASURED, Estimate
+from numlever.results.encoding import RIVALS, Encoded, Periodic
 from numlever.settings import EncodingSettings
 from numlever.studies.found import Found, Step, estimate_rows
 from numlever.studies.prices import Cost, Prices

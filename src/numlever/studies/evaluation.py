@@ -7,7 +7,7 @@ from numlever.engine import StopRule
 from numlever.methods.outcomes import INTEGER_OUTCOMES, OTHER_OUTCOMES, outcome_of
 from numlever.methods.plain import Plain
 from numlever.methods.stats import rate
-from numlever.results import Evaluated
+from numlever.results.evaluation import Evaluated
 from numlever.studies.found import Found, Row, estimate_rows
 from numlever.studies.potential import fit_law
 from numlever.tasks.sums import Sums

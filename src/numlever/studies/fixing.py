@@ -15,7 +15,7 @@ from numlever.methods.stats import paired_difference, rate
 from numlever.methods.sweep import Sweep
 from numlever.methods.verdict import judged
 from numlever.methods.work import Work
-from numlever.results import Fixing
+from numlever.results.levers import Fixing
 from numlever.studies.contests import Contest, control_count, strongest
 from numlever.studies.found import Choice, Found, Row, Step, estimate_rows
 from numlever.studies.oracle import measure_flips, measure_geometry

@@ -15,7 +15,8 @@ from numlever.methods.variables.reading import Readings
 from numlever.methods.variables.subspaces import Tape
 from numlever.methods.variables.writing import CLOSER_LOOK, levers_of
 from numlever.methods.work import Work
-from numlever.results import Estimate, Mapped
+from numlever.results import Estimate
+from numlever.results.levers import Mapped
 from numlever.studies.found import Found, Row, estimate_rows
 from numlever.studies.map_tables import column_rows
 from numlever.studies.prices import Cost, Prices

@@ -14,7 +14,8 @@ from numlever.methods.probes.steps import STEPS, by_problem
 from numlever.methods.probes.targets import target_of
 from numlever.methods.stats import area_under_curve, auc, rate
 from numlever.methods.work import Work
-from numlever.results import Estimate, Probed
+from numlever.results import Estimate
+from numlever.results.probes import Probed
 from numlever.studies.found import Found, Row, estimate_rows
 
 COVERAGES = np.arange(1, 21) / 20

@@ -20,7 +20,8 @@ from numlever.methods.stats import paired_difference, rate
 from numlever.methods.stats.intervals import across_draws
 from numlever.methods.sweep import Sweep
 from numlever.methods.work import Work
-from numlever.results import Estimate, Gated, Repaired
+from numlever.results import Estimate
+from numlever.results.repairs import Gated, Repaired
 from numlever.settings import RepairSettings
 from numlever.studies.found import Found, Row, estimate_rows
 from numlever.tasks import Problem, draw_problems, other_operation

@@ -25,7 +25,8 @@ from numlever.methods.stats import rate
 from numlever.methods.sweep import Sweep
 from numlever.methods.verdict import gain_check, judged
 from numlever.methods.work import Work
-from numlever.results import LEVER, Estimate, Mapped
+from numlever.results import LEVER, Estimate
+from numlever.results.levers import Mapped
 from numlever.settings import MapSettings
 from numlever.studies.contests import Contest, Effects, control_count, mean_effect, strongest
 from numlever.studies.found import Choice, Found

@@ -27,7 +27,8 @@ from numlever.methods.variables.reading import (
 from numlever.methods.variables.writing import ARMS, STRENGTHS, Curve, Setting, Writer
 from numlever.methods.verdict import gain_check, judged, on_enough_problems, specificity_check
 from numlever.methods.work import Work
-from numlever.results import LEVER, Estimate, Mapped
+from numlever.results import LEVER, Estimate
+from numlever.results.levers import Mapped
 from numlever.settings import MapSettings
 from numlever.studies import map_answers
 from numlever.studies.contests import control_count

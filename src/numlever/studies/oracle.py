@@ -12,7 +12,8 @@ from numlever.methods.plain import Plain, closing_token, final_outputs
 from numlever.methods.stats import median, rate
 from numlever.methods.streams import stream
 from numlever.methods.work import Work
-from numlever.results import Estimate, Oracle
+from numlever.results import Estimate
+from numlever.results.levers import Oracle
 from numlever.studies.found import Found, estimate_rows
 
 RELABELLINGS = 9999

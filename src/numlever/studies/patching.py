@@ -16,7 +16,8 @@ from numlever.methods.dataset import Dataset
 from numlever.methods.patching import Cell, Patches, Score, effect, gap_closed, grid_positions, scores_of
 from numlever.methods.stats import mean, median, rate
 from numlever.methods.work import Work
-from numlever.results import Estimate, Patched
+from numlever.results import Estimate
+from numlever.results.circuits import Patched
 from numlever.settings import PatchSettings
 from numlever.studies import place_value
 from numlever.studies.found import Found, Row, Step, estimate_rows

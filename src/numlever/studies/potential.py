@@ -13,7 +13,8 @@ from numlever.methods.probes.scan import Ridge, scan
 from numlever.methods.probes.steps import STEPS, Steps, by_problem
 from numlever.methods.stats import mean_rate, rate
 from numlever.methods.work import Work
-from numlever.results import CarryLaw, Estimate, Probed
+from numlever.results import Estimate
+from numlever.results.probes import CarryLaw, Probed
 from numlever.studies.found import Found, estimate_rows
 from numlever.tasks.columns import digits_of
 from numlever.tasks.sums import potential

@@ -17,7 +17,8 @@ from numlever.methods.probes.scan import Reading, Ridge, scan
 from numlever.methods.probes.targets import target_of
 from numlever.methods.stats import mean
 from numlever.methods.work import Activations, Work
-from numlever.results import Estimate, Probed
+from numlever.results import Estimate
+from numlever.results.probes import Probed
 from numlever.runs import digest
 from numlever.settings import ProbeSettings
 from numlever.studies.found import Found, estimate_rows

@@ -25,7 +25,7 @@ from numlever.methods.probes.targets import (
 )
 from numlever.methods.stats import rate
 from numlever.methods.work import Activations, Work
-from numlever.results import Probed
+from numlever.results.probes import Probed
 from numlever.settings import ANALYSES, ProbeSettings
 from numlever.studies import knowing, potential
 from numlever.studies import probe_analyses as analyses

@@ -16,7 +16,7 @@ from numlever.methods.repairs.repair import Fitting, Method, Repair, method_name
 from numlever.methods.stats.intervals import clustered_rate
 from numlever.methods.sweep import Sweep
 from numlever.methods.work import Work
-from numlever.results import Gated, Repaired
+from numlever.results.repairs import Gated, Repaired
 from numlever.settings import RepairSettings
 from numlever.studies.found import Choice, Found, Step, estimate_rows
 from numlever.studies.ladder import OTHER_ROWS, Controls, Ladder, other_conditions

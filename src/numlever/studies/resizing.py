@@ -17,7 +17,7 @@ from numlever.methods.stats import median, paired_difference, rate
 from numlever.methods.sweep import Sweep
 from numlever.methods.verdict import judged
 from numlever.methods.work import Work
-from numlever.results import Resizing
+from numlever.results.levers import Resizing
 from numlever.studies.contests import Contest, control_count, mean_effect
 from numlever.studies.found import Choice, Found, Step, estimate_rows
 from numlever.studies.prices import Cost, Prices

@@ -15,7 +15,8 @@ from numlever.methods.streams import stream
 from numlever.methods.variables.cases import Case, seed_of
 from numlever.methods.variables.reading import Readings
 from numlever.methods.variables.writing import Setting, Writer
-from numlever.results import Estimate, Mapped
+from numlever.results import Estimate
+from numlever.results.levers import Mapped
 
 DONORS_TRIED = 2000
 

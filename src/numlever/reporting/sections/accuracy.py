@@ -13,10 +13,8 @@ from numlever.reporting.words import (
     percent,
     rough,
 )
-from numlever.results import (
-    Estimate,
-    Evaluated,
-)
+from numlever.results import Estimate
+from numlever.results.evaluation import Evaluated
 
 SAMPLES = 8
 

@@ -17,10 +17,8 @@ from numlever.reporting.words import (
     share,
     value_of,
 )
-from numlever.results import (
-    Causes,
-    Estimate,
-)
+from numlever.results import Estimate
+from numlever.results.levers import Causes
 
 
 def answer(part: Part) -> Answer | None:

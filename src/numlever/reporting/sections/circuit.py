@@ -9,9 +9,10 @@ from numlever.reporting.circuit_charts import evidence
 from numlever.reporting.circuit_diagram import LEAST_LOOK, diagrams
 from numlever.reporting.circuit_parts import KINDS, Carriers, circuits, column_of
 from numlever.reporting.parts import Part
-from numlever.reporting.topic import BEATS, TOO_FEW, UNCLEAR, Answer, Row, Topic
+from numlever.reporting.topic import Answer, Row, Topic
 from numlever.reporting.words import FEWEST_CASES, bare, listed, number, percent, rough, share, value_of
-from numlever.results import Circuit, Estimate
+from numlever.results import BEATS_CONTROL, NOT_CLEAR, TOO_FEW_CASES, Estimate
+from numlever.results.circuits import Circuit
 
 _TOLD = ("head", "neuron")  # an MLP is its neurons
 _MOST_NAMED = 4
@@ -43,12 +44,12 @@ def _rows(circuit: Carriers, is_one: bool, is_brief: bool) -> Iterator[Row]:
     """A study's first screen has room for the heads alone."""
     for kind, own in ((kind, circuit.kinds[kind]) for kind in _TOLD if kind in circuit.kinds):
         if size := own.for_90:
-            verdict = TOO_FEW if size.n < FEWEST_CASES else BEATS if _is_circuit(own) else UNCLEAR
+            verdict = TOO_FEW_CASES if size.n < FEWEST_CASES else BEATS_CONTROL if _is_circuit(own) else NOT_CLEAR
             row = Row(f"{kind}s for 90% of {circuit.title}", size, own.random, "by random", verdict, ",.0f")
             yield replace(row, control_form="%", minor=is_brief and kind != "head")
         if own.kept and own.kept_random and kind == "head":
             what = "answers lost without " + ("them" if is_one else f"the heads for {circuit.title}")
-            verdict = BEATS if _is_above(own.kept_random, own.kept) else UNCLEAR
+            verdict = BEATS_CONTROL if _is_above(own.kept_random, own.kept) else NOT_CLEAR
             yield Row(what, _lost(own.kept), _lost(own.kept_random), "random", verdict, minor=is_brief or not is_one)
 
 

@@ -7,9 +7,10 @@ import pandas as pd
 
 from numlever.reporting.charts import GREYS, Figure, Spec, axis, counted, lines, panel, ranges
 from numlever.reporting.parts import Part
-from numlever.reporting.topic import BEATS, TOO_FEW, UNCLEAR, Answer, Row, Topic, versus
+from numlever.reporting.topic import Answer, Row, Topic, versus
 from numlever.reporting.words import FEWEST_CASES, bare, compared, layers, listed, number, percent, rough, share
-from numlever.results import RIVALS, Encoded, Estimate, Periodic
+from numlever.results import BEATS_CONTROL, NOT_CLEAR, TOO_FEW_CASES, Estimate
+from numlever.results.encoding import RIVALS, Encoded, Periodic
 
 _CODES = {"log": "log line", "linear": "line", "helix": "helix", "polynomial": "polynomial", "digits": "digit code"}
 _NAMES = _CODES | {"pca": "principal components", "full": "real state"}
@@ -44,7 +45,13 @@ def answer(part: Part) -> Answer | None:
     for code in ("log", "helix", "digits") if codes else ():
         own = codes[code]
         if (figure := own.restored) and own.over_shuffled:
-            verdict = TOO_FEW if figure.n < FEWEST_CASES else BEATS if (own.over_shuffled.low or 0) > 0 else UNCLEAR
+            verdict = (
+                TOO_FEW_CASES
+                if figure.n < FEWEST_CASES
+                else BEATS_CONTROL
+                if (own.over_shuffled.low or 0) > 0
+                else NOT_CLEAR
+            )
             row = Row(f"restored by {_NAMES[code]}", figure, own.restored_shuffled, "shuffled", verdict)
         elif figure := own.r2:
             row = versus(f"R² of {_NAMES[code]}", figure, {"shuffled": own.r2_shuffled, "the mean": _NOTHING}, ".2f")

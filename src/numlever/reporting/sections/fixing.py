@@ -22,9 +22,7 @@ from numlever.reporting.words import (
     verdict,
     where,
 )
-from numlever.results import (
-    Fixing,
-)
+from numlever.results.levers import Fixing
 from numlever.runs.tables import fixed_rows
 
 SAMPLES = 4

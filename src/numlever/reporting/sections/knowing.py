@@ -7,9 +7,10 @@ import pandas as pd
 
 from numlever.reporting.charts import Figure, counted, lines
 from numlever.reporting.parts import Part
-from numlever.reporting.topic import BEATS, LOSES, TOO_FEW, UNCLEAR, Answer, Row, Topic, versus
+from numlever.reporting.topic import Answer, Row, Topic, versus
 from numlever.reporting.words import bare, layers, number, percent
-from numlever.results import Estimate, Probed
+from numlever.results import BEATS_CONTROL, BELOW_CONTROL, NOT_CLEAR, TOO_FEW_CASES, Estimate
+from numlever.results.probes import Probed
 
 _ARMS = {
     "probe": "probe",
@@ -23,7 +24,7 @@ _CURVES = {
     "error_probes": ("layer", "The probe reads the right digit; the probe of errors, whether a digit is wrong."),
     "error_by_step": ("step", "Some steps go wrong more often than others, which lifts an AUC over all of them."),
 }
-_RELATIONS = {BEATS: "more than", LOSES: "less than", UNCLEAR: "not clearly apart from"}
+_RELATIONS = {BEATS_CONTROL: "more than", BELOW_CONTROL: "less than", NOT_CLEAR: "not clearly apart from"}
 TERMS = {
     "confidence": "The probability that the model gives to the token that it writes.",
     "coverage": "The share of the problems that are answered, when the most doubtful answers are withheld.",
@@ -41,17 +42,17 @@ def answer(part: Part) -> Answer | None:
     blind = {"chance": Estimate(0.5, None, None, 0), "shuffled": own.auc_control}
     digits = versus("wrong digit AUC", own.auc, blind | {"problem alone": own.auc_operands_only}, ".2f")
     gain = own.auc_over_confidence
-    paired = BEATS if (gain.low or 0) > 0 else LOSES if (gain.high or 0) < 0 else UNCLEAR
+    paired = BEATS_CONTROL if (gain.low or 0) > 0 else BELOW_CONTROL if (gain.high or 0) < 0 else NOT_CLEAR
     lead = Row("its lead", gain, own.auc_confidence, "confidence", paired, ".2f")
-    rows = [digits, replace(lead, verdict=TOO_FEW) if digits.verdict == TOO_FEW else lead]
+    rows = [digits, replace(lead, verdict=TOO_FEW_CASES) if digits.verdict == TOO_FEW_CASES else lead]
     if own.auc_answer:
         whole = versus("wrong answer AUC", own.auc_answer, {"confidence": own.auc_answer_confidence}, ".2f")
         rows.append(replace(whole, minor=True))
     text = f"A probe at {layers(own.auc)} tells wrong digits from right ones with AUC {digits.value}"
-    if digits.verdict == TOO_FEW:
+    if digits.verdict == TOO_FEW_CASES:
         return Answer(f"{text}, on too few digits to judge it.", rows)
     text += f", {_RELATIONS[paired]} the model's own confidence ({bare(own.auc_confidence, '.2f')})"
-    doubted = "" if digits.verdict == BEATS else f", and does not clearly beat its control ({digits.rival})"
+    doubted = "" if digits.verdict == BEATS_CONTROL else f", and does not clearly beat its control ({digits.rival})"
     return Answer(f"{text}{doubted}.", rows)
 
 

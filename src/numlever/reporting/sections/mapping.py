@@ -27,10 +27,8 @@ from numlever.reporting.words import (
     verdict,
     where,
 )
-from numlever.results import (
-    LEVER,
-    Mapped,
-)
+from numlever.results import LEVER
+from numlever.results.levers import Mapped
 
 SAMPLES = 4
 _ARMS = {"readable": "readable", "steerable": "steerable", "random": "random edit"}

@@ -13,9 +13,7 @@ from numlever.reporting.words import (
     number,
     value_of,
 )
-from numlever.results import (
-    Oracle,
-)
+from numlever.results.levers import Oracle
 
 _KINDS = {"formula": "By the post's formula", "exact": "Exact"}
 

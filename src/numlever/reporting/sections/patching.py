@@ -13,9 +13,7 @@ from numlever.reporting.words import (
     value_of,
     where,
 )
-from numlever.results import (
-    Patched,
-)
+from numlever.results.circuits import Patched
 
 _CHANGED = {"changed": ("Answers that change", "share of problems")}
 _OF_WORDS = {"mean_effect": ("Answers that become the donor's", "share of problems")}

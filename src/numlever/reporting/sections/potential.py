@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from numlever.reporting.charts import Figure, counted, lines
 from numlever.reporting.parts import Part
-from numlever.reporting.topic import BEATS, Answer, Row, Topic, versus
+from numlever.reporting.topic import Answer, Row, Topic, versus
 from numlever.reporting.words import bare, layers, number, percent
-from numlever.results import CarryLaw, Estimate, Probed
+from numlever.results import BEATS_CONTROL, Estimate
+from numlever.results.probes import CarryLaw, Probed
 
 _ZERO = Estimate(0, None, None, 0)
 _RATES = {"off_by_one": "off by one", "one_low": "one too low", "one_high": "one too high", "law": "the law"}
@@ -29,13 +30,13 @@ def answer(part: Part) -> Answer | None:
     if law.r2 and law.sigma and law.off_by_one:
         rows += [fit := versus("the law's R²", law.r2, {"flat rate": _ZERO}, ".2f")]
         rows += [Row("its noise σ", law.sigma, form=".2f", minor=True), Row("errors off by one", law.off_by_one)]
-        how = "better" if fit.verdict == BEATS else "not clearly better"
+        how = "better" if fit.verdict == BEATS_CONTROL else "not clearly better"
         clauses.append(f"the law fits the digits that are off by one {how} than a flat rate")
     if probed.r2 and probed.pearson_within_carry:
         rivals = {"shuffled": probed.r2_control, "true carry": probed.r2_carry_only}
         rows += [replace(versus("potential R²", probed.r2, rivals, ".2f"), minor=True)]
         rows += [within := versus("its fraction, Pearson", probed.pearson_within_carry, {"chance": _ZERO}, ".2f")]
-        reads = "reads" if within.verdict == BEATS else "does not clearly read"
+        reads = "reads" if within.verdict == BEATS_CONTROL else "does not clearly read"
         clauses.append(f"a probe {reads} more of the potential than the carry (correlation {within.value})")
     text = "; ".join(clauses)
     return Answer(f"{text[0].upper()}{text[1:]}.", rows) if rows else None

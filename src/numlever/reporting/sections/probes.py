@@ -7,7 +7,7 @@ import pandas as pd
 from numlever.reporting.charts import Figure, Spec, counted, lines, scatter
 from numlever.reporting.parts import Part
 from numlever.reporting.sections.probe_analyses import METRICS, analyses
-from numlever.reporting.topic import BEATS, TOO_FEW, Answer, Row, Topic, versus
+from numlever.reporting.topic import Answer, Row, Topic, versus
 from numlever.reporting.words import (
     FEWEST_CASES,
     bare,
@@ -20,10 +20,8 @@ from numlever.reporting.words import (
     value_of,
     where,
 )
-from numlever.results import (
-    Estimate,
-    Probed,
-)
+from numlever.results import BEATS_CONTROL, TOO_FEW_CASES, Estimate
+from numlever.results.probes import Probed
 
 _HEADLINES = {"magnitude": "r2", "number": "r2", "digits": "exact", "class": "accuracy", "binary": "auc"}
 _FORMS = {"": "%", " R²": ".3f", " AUC": ".2f"}
@@ -46,14 +44,14 @@ def answer(part: Part) -> Answer | None:
             exactly[target] = own.exact
     if not rows:
         return None
-    read = [subject for subject, row in rows.items() if row.verdict == BEATS]
+    read = [subject for subject, row in rows.items() if row.verdict == BEATS_CONTROL]
     if exactly:
         shares = [rough(each) for each in sorted(map(value_of, exactly.values()))]
         least = "at least " * (shares[0] != shares[-1]) + shares[0]
         text = f"A probe reads every digit of {listed(exactly)} in {least} of new cases"
         read = [subject for subject in read if subject not in [_subject(each, "digits") for each in exactly]]
         text += f", and beats its controls on {listed(read)}" if read else ""
-    elif all(row.verdict == TOO_FEW for row in rows.values()):
+    elif all(row.verdict == TOO_FEW_CASES for row in rows.values()):
         text = "There are too few test problems to tell what a probe can read"
     else:
         text = f"A probe beats its controls on {listed(read)}" if read else "No probe clearly beats its controls"

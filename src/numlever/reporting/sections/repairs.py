@@ -8,7 +8,7 @@ import pandas as pd
 from numlever.catalogue import REPAIRS
 from numlever.reporting.charts import Figure, counted, lines, ranges
 from numlever.reporting.parts import Part
-from numlever.reporting.topic import BEATS, LOSES, UNCLEAR, Answer, Row, Topic, versus
+from numlever.reporting.topic import Answer, Row, Topic, versus
 from numlever.reporting.words import (
     BASELINES,
     bare,
@@ -23,11 +23,8 @@ from numlever.reporting.words import (
     share,
     value_of,
 )
-from numlever.results import (
-    Estimate,
-    Gated,
-    Repaired,
-)
+from numlever.results import BEATS_CONTROL, BELOW_CONTROL, NOT_CLEAR, Estimate
+from numlever.results.repairs import Gated, Repaired
 
 _RIVALS = {"restated": "the restated reply", "fewshot": "the few-shot prompt"}
 _PROMPTS = {"restated": "restating", "fewshot": "few-shot"}
@@ -42,7 +39,7 @@ def answer(part: Part) -> Answer | None:
         return None
     best = max(rows, key=lambda name: (not rung(name).calculates_outside, value_of(rows[name].figure)))
     own, row = rungs[best], rows[best]
-    verb = {BEATS: "beats", LOSES: "does worse than"}.get(row.verdict, "cannot be told from")
+    verb = {BEATS_CONTROL: "beats", BELOW_CONTROL: "does worse than"}.get(row.verdict, "cannot be told from")
     text = f"On the test problems, {_labelled(best)} {fixed_and_kept(own.fixed, own.kept)}"
     text += f", and so {verb} {_CONTROLS[row.against]}."
     if (longest := row.figure.setting.get("fit_digits")) and longest < min(lengths := part.lengths("repair")):
@@ -79,7 +76,9 @@ def _row(name: str, rungs: dict[str, Repaired]) -> Row | None:
     if not (own.accuracy and leads):
         return None
     rival = min(leads, key=lambda rival: ((leads[rival].high or 0) >= 0, leads[rival].low or 0))
-    verdict = BEATS if (leads[rival].low or 0) > 0 else LOSES if (leads[rival].high or 0) < 0 else UNCLEAR
+    verdict = (
+        BEATS_CONTROL if (leads[rival].low or 0) > 0 else BELOW_CONTROL if (leads[rival].high or 0) < 0 else NOT_CLEAR
+    )
     control = rungs[rival].accuracy
     return Row(f"right with {_labelled(name)}", own.accuracy, control, _PROMPTS.get(rival, rival), verdict)
 

@@ -19,10 +19,8 @@ from numlever.reporting.words import (
     verdict,
     where,
 )
-from numlever.results import (
-    Estimate,
-    Resizing,
-)
+from numlever.results import Estimate
+from numlever.results.levers import Resizing
 
 _OUTCOMES = ["larger", "smaller", "unchanged", "unparsed"]
 

@@ -1,0 +1,35 @@
+"""The figures of the codes for a number."""
+
+from dataclasses import dataclass
+
+from numlever.results import Figure, Figures
+
+# Codes of equal size.
+RIVALS = {"log": "linear", "linear": "log", "helix": "polynomial", "polynomial": "helix"}
+
+
+@dataclass(frozen=True)
+class Encoded(Figures):
+    """One code for a number. `_shuffled` is the same code on shuffled values; `_pca`, as many principal components."""
+
+    topic = "encoding"
+    r2: Figure = None
+    r2_shuffled: Figure = None
+    r2_pca: Figure = None
+    restored: Figure = None  # the gain in the logit of the donor's answer, as a share of the real activation's
+    restored_shuffled: Figure = None
+    restored_pca: Figure = None
+    over_shuffled: Figure = None  # paired differences in `restored`
+    over_pca: Figure = None
+    over_rival: Figure = None
+    written: Figure = None  # the share of answers that become the donor's
+    gain: Figure = None  # the real activation's, in logits
+
+
+@dataclass(frozen=True)
+class Periodic(Figures):
+    """A probe for a value's remainder, for one period."""
+
+    topic = "encoding.period"
+    readable: Figure = None
+    shuffled: Figure = None
