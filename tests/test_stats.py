@@ -7,11 +7,13 @@ from sklearn import metrics
 
 from numlever.methods.stats import (
     auc,
+    auc_difference,
     magnitude_metrics,
     mean,
     mean_difference,
     median,
     paired_difference,
+    r2_difference,
     rate,
     regression_metrics,
 )
@@ -131,3 +133,40 @@ def test_draws_that_differ_widen_an_interval_to_students_and_draws_that_agree_do
     found = across_draws(rate(differing), differing, 5)
     assert (found.low, found.high) == pytest.approx(tuple(stats.ttest_1samp(shares, 0).confidence_interval()))
     assert across_draws(rate(agreeing), agreeing, 5) == rate(agreeing)
+
+
+def test_a_difference_of_aucs_is_paired_and_resamples_whole_clusters():
+    rng = np.random.default_rng(0)
+    labels = rng.random(200) < 0.5
+    control = labels + rng.normal(size=200)
+    scores = control + 0.15 * labels
+    lead = auc_difference(scores, control, labels)
+    assert lead.value == pytest.approx(metrics.roc_auc_score(labels, scores) - metrics.roc_auc_score(labels, control))
+    assert lead.low > 0
+    assert auc(scores, labels).low < auc(control, labels).value  # an unpaired comparison would miss this lead
+    copies = [np.repeat(values, 5) for values in (scores, control, labels)]
+    clustered = auc_difference(*copies, np.repeat(range(200), 5).tolist())
+    assert (clustered.low, clustered.high, clustered.n) == pytest.approx((lead.low, lead.high, 1000))
+
+
+def test_a_difference_of_r2_matches_scikit_learn():
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(2, 5, 200)
+    truth = rng.normal(size=(200, 3)) + lengths[:, None]
+    predicted = truth + rng.normal(0, 0.5, truth.shape)
+    control = truth + rng.normal(0, 0.7, truth.shape)
+
+    def expected(rows, means=0):
+        first, second = (
+            metrics.r2_score((truth - means)[rows], (values - means)[rows], multioutput="variance_weighted")
+            for values in (predicted, control)
+        )
+        return first - second
+
+    rows = np.arange(200)
+    lead = r2_difference(predicted, control, truth)
+    reference = stats.bootstrap((rows,), expected, method="percentile", n_resamples=399, random_state=0)
+    assert lead.value == pytest.approx(expected(rows))
+    assert (lead.low, lead.high) == pytest.approx(tuple(reference.confidence_interval), abs=0.01)
+    means = np.array([truth[lengths == length].mean(axis=0) for length in lengths])
+    assert r2_difference(predicted, control, truth, within=lengths).value == pytest.approx(expected(rows, means))

@@ -11,18 +11,22 @@ from numlever.methods.stats.intervals import (
     rate,
 )
 from numlever.methods.stats.metrics import area_under_curve, auc, magnitude_metrics, regression_metrics
+from numlever.methods.stats.paired import auc_difference, clustered_bootstrap, r2_difference
 
 __all__ = [
     "UNMEASURED",
     "Estimate",
     "area_under_curve",
     "auc",
+    "auc_difference",
+    "clustered_bootstrap",
     "magnitude_metrics",
     "mean",
     "mean_difference",
     "mean_rate",
     "median",
     "paired_difference",
+    "r2_difference",
     "rate",
     "regression_metrics",
 ]

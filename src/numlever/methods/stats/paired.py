@@ -1,0 +1,74 @@
+"""Intervals on the difference between a figure and its control, where both were measured on the same rows."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from numlever.methods.stats.intervals import bootstrap
+from numlever.methods.stats.metrics import area_under_curve
+from numlever.results import Estimate
+
+
+def clustered_bootstrap(
+    statistic: Callable[[np.ndarray], np.ndarray], n: int, clusters: Sequence[Hashable] | None = None
+) -> Estimate:
+    """Returns a percentile interval for which whole clusters of rows are resampled.
+
+    `statistic` maps row counts of shape (resamples, n) to one value for each resample. `clusters` names, for each row,
+    the unit that was drawn, such as its problem. Without it, every row is a unit of its own.
+    """
+    if clusters is None:
+        return bootstrap(statistic, n)
+    numbers = {cluster: number for number, cluster in enumerate(dict.fromkeys(clusters))}
+    cluster_of_row = [numbers[cluster] for cluster in clusters]
+    estimate = bootstrap(lambda counts: statistic(counts[:, cluster_of_row]), len(numbers))
+    return replace(estimate, n=n)
+
+
+def auc_difference(
+    scores: np.ndarray, control_scores: np.ndarray, labels: np.ndarray, clusters: Sequence[Hashable] | None = None
+) -> Estimate:
+    """Returns the AUC of `scores` minus that of `control_scores`, with both computed on each resample."""
+
+    def lead(weights: np.ndarray) -> np.ndarray:
+        return area_under_curve(scores, labels, weights) - area_under_curve(control_scores, labels, weights)
+
+    return clustered_bootstrap(lead, len(labels), clusters)
+
+
+def r2_difference(
+    predicted: np.ndarray,
+    control_predicted: np.ndarray,
+    truth: np.ndarray,
+    clusters: Sequence[Hashable] | None = None,
+    *,
+    within: np.ndarray | None = None,
+) -> Estimate:
+    """Returns the R² of `predicted` minus that of `control_predicted`, with both computed on each resample.
+
+    The arrays have shape (rows,) or (rows, outputs), and the sums of squares are pooled over the outputs. `within`
+    gives each row a group, such as its length, and R² is then taken against the variance left within the groups.
+    """
+    n = len(truth)
+    if n == 0:
+        return Estimate(None, None, None, 0)
+    predicted, control_predicted, truth = (
+        np.asarray(values, dtype=float).reshape(n, -1) for values in (predicted, control_predicted, truth)
+    )
+    error_saved = ((control_predicted - truth) ** 2 - (predicted - truth) ** 2).sum(axis=1)
+    groups = np.zeros(n) if within is None else within
+    members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+
+    def lead(weights: np.ndarray) -> np.ndarray:
+        total_squares = sum(_squares_about_mean(truth[rows], weights[:, rows]) for rows in members)
+        return weights @ error_saved / total_squares
+
+    return clustered_bootstrap(lead, n, clusters)
+
+
+def _squares_about_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Returns the weighted sum of squared distances from the weighted mean, for each row of `weights`."""
+    shifted = values - values[0]  # a constant then has a variance of exactly 0
+    counts = np.maximum(weights.sum(axis=1), 1)
+    return weights @ (shifted**2).sum(axis=1) - ((weights @ shifted) ** 2).sum(axis=1) / counts
