@@ -27,7 +27,7 @@ _RECORD = {
     "versions": dict,
 }
 _TASK = {"name": str, "inputs": [str]}
-_OPTIONAL = {"setting": dict, "verdict": str, "reason": str}
+_OPTIONAL = {"setting": dict, "verdict": str, "reason": str, "control": str, "bounds": list}
 _FIGURE = {"value": int | float | None, "low": int | float | None, "high": int | float | None, "n": int}
 
 
