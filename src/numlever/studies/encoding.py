@@ -1,9 +1,8 @@
 """What shape numbers have, and which the model uses (Kantamneni and Tegmark, arXiv 2502.00873)."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
@@ -11,52 +10,41 @@ from numlever.engine import Arm, Replace
 from numlever.errors import Unavailable
 from numlever.methods.dataset import Dataset
 from numlever.methods.encodings.codes import CODES, EMBEDDING, Code, site_of, weights_for
-from numlever.methods.encodings.reading import Fit, Numbers
+from numlever.methods.encodings.comparing import (
+    FIRST_RELABELLINGS,
+    FULL,
+    RELABELLED,
+    Comparison,
+    Scores,
+    compare,
+    relabellings,
+)
+from numlever.methods.encodings.operand import Operand
+from numlever.methods.encodings.reading import Fit
 from numlever.methods.encodings.restoring import TRIES, Pairs
 from numlever.methods.plain import origin
-from numlever.methods.stats.intervals import clustered_rate
+from numlever.methods.stats.intervals import bootstrap, clustered_rate, paired_difference, rate
+from numlever.methods.verdict import against_controls
 from numlever.methods.work import Work
 from numlever.results import UNMEASURED, Estimate
 from numlever.results.encoding import RIVALS, Encoded, Periodic
 from numlever.settings import EncodingSettings
 from numlever.studies.found import Found, Step, estimate_rows
 from numlever.studies.prices import Cost, Prices
-from numlever.tasks import digit_count, evenly_spread
+from numlever.tasks import evenly_spread
 
 DIGITS = 2
 PROBLEMS = {"train": 1000, "val": 200, "test": 600}  # training problems only supply values
 PAIRS = {"quick": (20, 100), "full": (50, 300)}  # to choose the layer, and to test
-FEWEST_VALUES, FEWEST_PAIRS = 20, 5
-FULL = Fit("full")
+FEWEST_PAIRS = 5
 REPORTED = {code: Fit(code) for code in CODES} | {"pca": Fit("helix", "pca"), "full": FULL}
+# Patching at every layer is most of a run's time, so the helix's two closest variants are patched at one layer alone.
+BY_LAYER = {code: fit for code, fit in REPORTED.items() if code not in ("circles", "digit_polynomial")}
+CONTROLLED = [Fit(code, control) for code in CODES for control in ("", "shuffled", "pca")]
+FIRST_DRAWS = list(dict.fromkeys(fit for code in RELABELLED for fit in relabellings(code, FIRST_RELABELLINGS)))
+JUDGED = ("log", "linear", "digits", "helix")  # the other codes are there to be compared with
 
-
-class Operand(NamedTuple):
-    """The first number of the prompt: nothing that follows it can change its activations."""
-
-    name: str
-    numbers: Numbers
-    examples: Dataset  # a problem for each value
-    usable: Dataset  # the problems in which it has that length
-    at: list[str]  # its tokens
-
-    @classmethod
-    def of(cls, data: Dataset, most: int, seed: int) -> "Operand":
-        (prompt,), inputs = data.take([0]).prompts, data.problems[0].inputs
-        shown = sorted((tokens[0], name) for name, tokens in prompt.spans if type(inputs.get(name)) is int)
-        if not shown:
-            raise Unavailable("the prompt shows no input that is an integer")
-        name = shown[0][1]
-        values = [problem.inputs[name] for problem in data.problems]
-        lengths = [digit_count(value) if type(value) is int and value > 0 else 0 for value in values]
-        length = max(Counter(filter(None, lengths)).most_common(1), default=[-1])[0]
-        rows = [row for row, own in enumerate(lengths) if own == length]
-        first = sorted(list({values[row]: row for row in rows}.items())[:most])
-        numbers, examples = Numbers([value for value, _ in first], seed), data.take([row for _, row in first])
-        if len(first) < FEWEST_VALUES or len(first) < 2 * max(numbers.sizes.values()):
-            raise Unavailable(f"{name} has {len(first)} positive values of one length, too few to fit every code")
-        tokens = {tuple(p.tokens(name)[k] for p in examples.prompts): k for k in range(-length, 0)}
-        return cls(name, numbers, examples, data.take(rows), [f"{name}.digit[{k}]" for k in tokens.values()])
+FiguresByCode = dict[str, dict[str, Estimate]]
 
 
 @dataclass(frozen=True)
@@ -77,188 +65,263 @@ class Encoding:
         """What it cannot do is a note, and no mistake."""
 
     def run(self, work: Work, data: Dataset) -> Found:
-        found, layers = Found(), self.layers(work.model.n_layers)
+        result = Found()
         try:
             operand = Operand.of(data, self.most_values, self.settings.seed)
         except Unavailable as reason:
-            _unmeasured(found, f"No code was fitted: {reason}.", ["r2", "restored"])
-            return found
+            _unmeasured(result, f"No code was fitted: {reason}.", ["r2", "restored"])
+            return result
         for text in _caveats(operand, data):
-            found.note("encoding", text)
+            result.note("encoding", text)
+        layers = self.layers(work.model.n_layers)
         fitting = Fitting(work, operand, layers)
-        layer = next(layer for layer in layers if layer != EMBEDDING)
+        headline_layer = next(layer for layer in layers if layer != EMBEDDING)
         try:
-            validation, test = (
-                self._pairs(work, operand, *each) for each in zip(("val", "test"), self.pairs, strict=True)
-            )
+            validation = self._pairs(work, operand, "val", self.pairs[0])
+            test = self._pairs(work, operand, "test", self.pairs[1])
             chosen, by_layer = fitting.best_layer(validation)
-            found |= by_layer | fitting.restored(chosen, test) | fitting.written(chosen, test)
-            layer = chosen
+            result |= by_layer | fitting.restored(chosen, test) | fitting.written(chosen, test)
+            headline_layer = chosen
         except Unavailable as reason:
-            _unmeasured(found, f"What the codes restore was not measured: {reason}.", ["restored"])
-        for each in layers:
-            found |= fitting.read(each, is_headline=each == layer)
-        return found | fitting.helix(layer) | fitting.codes(layer)
+            _unmeasured(result, f"What the codes restore was not measured: {reason}.", ["restored"])
+        for layer in layers:
+            result |= fitting.explained(layer, is_headline=layer == headline_layer)
+            result |= fitting.periods(layer, is_headline=layer == headline_layer)
+        return result | fitting.helix(headline_layer) | fitting.codes(headline_layer)
 
     def _pairs(self, work: Work, operand: Operand, split: str, most: int) -> Pairs:
-        drawn = Pairs.drawn(
-            operand.usable, split, operand.name, operand.numbers.values, TRIES * most, self.settings.seed
-        )
+        values = operand.numbers.values
+        drawn = Pairs.drawn(operand.usable, split, operand.name, values, TRIES * most, self.settings.seed)
         pairs = drawn.answered(work, most)
-        if len(pairs) < min(most, FEWEST_PAIRS):
+        if len(pairs) < (needed := min(most, FEWEST_PAIRS)):
+            tried = len(pairs) + pairs.dropped.total()
+            reasons = "".join(f"; in {count} {reason}" for reason, count in pairs.dropped.most_common())
             raise Unavailable(
-                f"the model gets both a problem and its donor right in {len(pairs)} of {len(drawn)} pairs of the "
-                f"{split} split; try another --template, or --shots"
+                f"it takes {needed} pairs, and {tried} problems of the {split} split gave {len(pairs)}{reasons}"
             )
         return pairs
 
     def costs(self, prices: Prices, data: Dataset) -> Iterator[Cost]:
+        """Counts the first relabellings. How many more are tried depends on the results."""
         try:
             operand = Operand.of(data, self.most_values, self.settings.seed)
         except Unavailable:
             return
-        machine, values, tokens = prices.machine, len(operand.examples), len(operand.at)
-        layers, search, test = len(self.layers(machine.n_layers)), *self.pairs
+        machine = prices.machine
+        values = len(operand.examples)
+        tokens = len(operand.at)
+        layers = len(self.layers(machine.n_layers))
+        search, test = self.pairs
         fitting = 40 * layers * values**2 * (machine.width + 3 * values) / machine.cpu_rate
         disk = (values + search + test) * tokens * layers * 4 * machine.width
         yield Cost("fit codes", values, layers * len(CODES), values * tokens * machine.token + fitting, disk)
+
         arm = prices.prompt + prices.answer * (machine.token + machine.head)  # from the first layer up
+        restoring_arms = 1 + 2 * len(CODES) + len(set(operand.numbers.sizes.values())) + len(FIRST_DRAWS)
         for name, rows, arms, depth in (
-            ("choose the codes' layer", search, layers * len(REPORTED), 0.5),
-            ("test codes", test, 2 * len(CODES) + len(set(operand.numbers.sizes.values())) + 1 + len(REPORTED), 0.9),
+            ("choose the codes' layer", search, layers * len(BY_LAYER), 0.5),
+            ("test codes", test, restoring_arms + len(REPORTED), 0.9),
         ):
             disk = rows * arms * prices.answer * 4 * machine.width
             yield Cost(name, rows, arms, rows * (5 * prices.plain + arms * depth * arm), disk)
 
 
 class Fitting:
-    """An operand's activations at some layers, and the experiments on them."""
+    """An operand's activations at some layers, and the experiments on them.
+
+    A number of several tokens is read and restored at its last, which is its last digits. That token explains the
+    activation there in any model, holds every period that divides its power of ten, and lacks the rest of the line.
+    So such a number gets one verdict alone: whether the digit code restores the model's behaviour.
+    """
 
     def __init__(self, work: Work, operand: Operand, layers: Sequence[int]) -> None:
-        self.work, self.operand, self.numbers, self.layers = work, operand, operand.numbers, layers
+        self.work = work
+        self.operand = operand
+        self.numbers = operand.numbers
+        self.layers = layers
         self.last = operand.at[-1]
         self.stored = work.read("Reading numbers", operand.examples.prompts, operand.at, list(map(site_of, layers)))
 
     def activations(self, layer: int, at: str) -> np.ndarray:
         return self.stored.gather(site_of(layer), at).astype(float)
 
-    def read(self, layer: int, *, is_headline: bool) -> Found:
-        found, numbers, real = Found(), self.numbers, self.activations(layer, self.last)
-        r2 = {fit: numbers.r2(real, own) for fit, own in (numbers.fitted(real) | {FULL: real}).items()}
-        self._keep(found, layer, "test", _with_controls("r2", r2), is_headline)
-        spectrum = numbers.spectrum(real).items()
-        found.add("encoding_spectrum", ({"layer": layer, "period": own, "value": power} for own, power in spectrum))
-        for period, readable, shuffled in numbers.probes(real):
-            figures = Periodic(readable, shuffled)
-            found.add("encoding_periods", estimate_rows(figures, layer=layer, period=period))
+    def explained(self, layer: int, *, is_headline: bool) -> Found:
+        """Measures R²: the share of the squared error of guessing the other folds' mean that a fit removes."""
+        real = self.activations(layer, self.last)
+        baseline = self.numbers.baseline_errors(real)
+
+        def errors_removed(fits: Sequence[Fit]) -> dict[Fit, np.ndarray]:
+            fitted = self.numbers.fitted(real, [fit for fit in fits if fit != FULL]) | {FULL: real}
+            return {fit: baseline - ((real - fitted[fit]) ** 2).sum(axis=1) for fit in fits}
+
+        scores = Scores(errors_removed, _ratio_of_sums)
+        scores.require(CONTROLLED)
+        figures = _with_controls("r2", scores)
+        if is_headline:
+            judged_codes = JUDGED if self.operand.is_one_token else ()
+            _add_comparisons(figures, "r2", scores, judged_codes, zero="the mean")
+        return self._kept(layer, "test", figures, is_headline=is_headline)
+
+    def periods(self, layer: int, *, is_headline: bool) -> Found:
+        """Takes the Fourier spectrum, and probes for each period's remainder."""
+        result = Found()
+        real = self.activations(layer, self.last)
+        for period, power in self.numbers.spectrum(real).items():
+            result.add("encoding_spectrum", [{"layer": layer, "period": period, "value": power}])
+        for probe in self.numbers.probes(real):
+            readable = rate(probe.hits)
+            if self.operand.is_one_token:
+                controls = {"shuffled": probe.shuffled_hits, "chance": probe.guessed_hits}
+                leads = {name: paired_difference(probe.hits, hits) for name, hits in controls.items()}
+                readable = against_controls(readable, leads)
+            figures = Periodic(readable, rate(probe.shuffled_hits), rate(probe.guessed_hits))
+            result.add("encoding_periods", estimate_rows(figures, layer=layer, period=probe.period))
             if is_headline:
-                found.put(figures.at(layer=layer), str(period))
-        return found
+                result.put(figures.at(layer=layer), str(probe.period))
+        return result
 
     def helix(self, layer: int) -> Found:
-        found, placed = Found(), self.numbers.on_helix(self.activations(layer, self.last)).tolist()
+        """Places each value on the helix, for the pictures."""
+        result = Found()
+        placed = self.numbers.on_helix(self.activations(layer, self.last)).tolist()
         for number, (line, *waves) in zip(self.numbers.values, placed, strict=True):
-            own = {"layer": layer, "number": number, "line": line}
-            planes = zip(self.numbers.span.periods, waves[::2], waves[1::2], strict=True)
-            found.add(
-                "encoding_helix", (own | {"period": period, "cos": cos, "sin": sin} for period, cos, sin in planes)
-            )
-        return found
+            for period, cos, sin in zip(self.numbers.span.periods, waves[::2], waves[1::2], strict=True):
+                row = {"layer": layer, "number": number, "line": line, "period": period, "cos": cos, "sin": sin}
+                result.add("encoding_helix", [row])
+        return result
 
     def codes(self, layer: int) -> Found:
-        """For users, fitted on every value."""
-        found, operand, about = Found(), self.operand, origin(self.work, self.operand.examples)
+        """Fits each code on every value, for users to write values with."""
+        result = Found()
+        operand = self.operand
+        about = origin(self.work, operand.examples)
         real = np.stack([self.activations(layer, at) for at in operand.at])
         for name, features in self.numbers.features.items():
             weights = weights_for(features, real)
-            found.saved[f"codes/{name}"] = Code(
+            result.saved[f"codes/{name}"] = Code(
                 name, operand.name, layer, self.numbers.span, operand.at, weights, **about
             )
-        return found
+        return result
 
     def best_layer(self, pairs: Pairs) -> tuple[int, Found]:
-        """Where the real activation gains most. Every layer's gains are kept, as shares of that one."""
-        found, arms = Found(), self._arms(pairs, self.layers, [self.last], list(REPORTED.values()))
+        """Finds where the real activation gains most. Every layer's gains are kept, as shares of that one."""
+        result = Found()
+        arms = self._arms(pairs, self.layers, [self.last], list(BY_LAYER.values()))
         gains = dict(zip(arms, pairs.gains(self.work, list(arms.values())), strict=True))
         best = max(self.layers, key=lambda layer: gains[layer, FULL].mean())
         for layer in self.layers if gains[best, FULL].mean() > 0 else ():
-            shares = {code: pairs.share(gains[layer, fit], gains[best, FULL]) for code, fit in REPORTED.items()}
-            self._keep(found, layer, "val", {code: {"restored": own} for code, own in shares.items()}, False)
-        return best, found
+            figures = {
+                code: {"restored": pairs.share(gains[layer, fit], gains[best, FULL])} for code, fit in BY_LAYER.items()
+            }
+            result |= self._kept(layer, "val", figures, is_headline=False)
+        return best, result
 
     def restored(self, layer: int, pairs: Pairs) -> Found:
-        found, arms = Found(), self._arms(pairs, [layer], [self.last])
-        gains = dict(zip((fit for _, fit in arms), pairs.gains(self.work, list(arms.values())), strict=True))
-        if ((whole := pairs.share(gains[FULL])).low or 0) <= 0:
+        """Measures how much of the real activation's effect each code has, in place of the number's last token."""
+        scores = Scores(partial(self._gains, layer, pairs), pairs.share)
+        scores.require([*CONTROLLED, *FIRST_DRAWS])
+        real_gain = pairs.share(scores.rows[FULL])
+        if (real_gain.low or 0) <= 0:
             raise Unavailable("the donor's real activation does not clearly raise the logit of its answer")
-        figures = _with_controls("restored", {fit: pairs.share(own, gains[FULL]) for fit, own in gains.items()})
-        figures["full"]["gain"] = whole
-        for code in CODES:
-            others = {"over_shuffled": Fit(code, "shuffled"), "over_pca": Fit(code, "pca")}
+        figures = _with_controls("restored", scores)
+        figures["full"]["gain"] = real_gain
+        judged_codes = JUDGED if self.operand.is_one_token else ("digits",)
+        for code, comparison in _add_comparisons(figures, "restored", scores, judged_codes).items():
+            controls = {name.replace(" ", "_"): fit for name, fit in comparison.controls.items()}
+            controls.pop("polynomial", None)  # it is stored as the helix's rival
+            controls["pca"] = Fit(code, "pca")
             if code in RIVALS and self.numbers.sizes[RIVALS[code]] == self.numbers.sizes[code]:
-                others["over_rival"] = Fit(RIVALS[code])
-            for name, other in others.items():
-                figures[code][name] = pairs.share(gains[Fit(code)] - gains[other], gains[FULL])
-        self._keep(found, layer, "test", figures, True)
-        return found
+                controls["rival"] = Fit(RIVALS[code])
+            figures[code] |= {f"over_{name}": scores.lead(Fit(code), fit) for name, fit in controls.items()}
+        figures["helix"]["over_circles"] = scores.lead(Fit("helix"), Fit("circles"))
+        return self._kept(layer, "test", figures, is_headline=True)
 
     def written(self, layer: int, pairs: Pairs) -> Found:
-        """Every token of the operand is replaced, each by its own fit, and the model answers freely."""
-        found, arms = Found(), self._arms(pairs, [layer], self.operand.at, list(REPORTED.values()))
-        answers = self.work.generate("Writing values", pairs.bases.prompts, [arms[layer, f] for f in REPORTED.values()])
-        for code, own in zip(REPORTED, answers, strict=True):
-            written = clustered_rate(own.right(pairs.donors.answers), pairs.numbers)
-            self._keep(found, layer, "test", {code: {"written": written}}, True)
-            rows = zip(pairs.bases.problems, pairs.numbers, pairs.donors.answers, own.texts, own.values, strict=True)
-            for problem, number, donor, text, predicted in rows:
+        """Replaces every token of the operand, each by its own fit, and lets the model answer freely."""
+        arms = self._arms(pairs, [layer], self.operand.at, list(REPORTED.values()))
+        generated = self.work.generate("Writing values", pairs.bases.prompts, list(arms.values()))
+        result = Found()
+        for code, answers in zip(REPORTED, generated, strict=True):
+            written = clustered_rate(answers.right(pairs.donors.answers), pairs.numbers)
+            result |= self._kept(layer, "test", {code: {"written": written}}, is_headline=True)
+            columns = pairs.bases.problems, pairs.numbers, pairs.donors.answers, answers.texts, answers.values
+            for problem, number, donor, text, predicted in zip(*columns, strict=True):
                 row = {"code": code, "problem": str(problem), "number": number, "plain": problem.answer}
-                found.add("encoding_answers", [row | {"donor": donor, "text": text, "predicted": predicted}])
-        return found
+                result.add("encoding_answers", [row | {"donor": donor, "text": text, "predicted": predicted}])
+        return result
+
+    def _gains(self, layer: int, pairs: Pairs, fits: Sequence[Fit]) -> dict[Fit, np.ndarray]:
+        arms = self._arms(pairs, [layer], [self.last], fits)
+        return dict(zip(fits, pairs.gains(self.work, list(arms.values())), strict=True))
 
     def _arms(
-        self, pairs: Pairs, layers: Sequence[int], at: Sequence[str], fits: Sequence[Fit] = ()
+        self, pairs: Pairs, layers: Sequence[int], at: Sequence[str], fits: Sequence[Fit]
     ) -> dict[tuple[int, Fit], Arm]:
-        """Each writes the donors' values, by a fit that never saw them. Without `fits`, all with their controls."""
+        """Returns an arm for each layer and fit, which writes the donors' values by a fit that never saw them."""
         donors = self.work.read("Reading donors", pairs.donors.prompts, at, list(map(site_of, layers)))
-        rows, arms = list(map(self.numbers.values.index, pairs.numbers)), dict[tuple[int, Fit], Arm]()
+        rows = list(map(self.numbers.values.index, pairs.numbers))
+        arms: dict[tuple[int, Fit], Arm] = {(layer, fit): () for layer in layers for fit in fits}
         for layer in layers:
             for position in at:
-                values = {fit: own[rows] for fit, own in self.numbers.fitted(self.activations(layer, position)).items()}
-                values[FULL] = donors.gather(site_of(layer), position)
-                for fit in fits or values:
-                    edit = Replace(site_of(layer), values[fit].astype(np.float32), at=position)
-                    arms[layer, fit] = (*arms.get((layer, fit), ()), edit)
+                fitted = self.numbers.fitted(self.activations(layer, position), [fit for fit in fits if fit != FULL])
+                for fit in fits:
+                    values = donors.gather(site_of(layer), position) if fit == FULL else fitted[fit][rows]
+                    arms[layer, fit] += (Replace(site_of(layer), values.astype(np.float32), at=position),)
         return arms
 
-    def _keep(
-        self, found: Found, layer: int, split: str, figures: Mapping[str, Mapping[str, Estimate]], is_headline: bool
-    ) -> None:
+    def _kept(
+        self, layer: int, split: str, figures: Mapping[str, Mapping[str, Estimate]], *, is_headline: bool
+    ) -> Found:
+        """Returns the figures as rows of the table, and also as entries of the summary if they are its headlines."""
+        result = Found()
         sizes = self.numbers.sizes | {"pca": self.numbers.sizes["helix"], "full": self.work.model.d_model}
-        for code, own in figures.items():
-            found.add("encoding", estimate_rows(own, code=code, size=sizes[code], layer=layer, split=split))
+        for code, by_metric in figures.items():
+            result.add("encoding", estimate_rows(by_metric, code=code, size=sizes[code], layer=layer, split=split))
             if is_headline:
                 setting = {"layer": layer, "size": sizes[code], "operand": self.operand.name}
-                found.put(Encoded(**own).at(**setting, tokens=len(self.operand.at)), code)
+                setting["tokens"] = len(self.operand.at)
+                placed = {metric: figure.at(**setting, **figure.setting) for metric, figure in by_metric.items()}
+                result.put(Encoded(**placed), code)
+        return result
 
 
-def _with_controls(metric: str, by_fit: Mapping[Fit, Estimate]) -> dict[str, dict[str, Estimate]]:
-    found = {code: {metric: by_fit[fit]} for code, fit in REPORTED.items()}
-    for (code, control), figure in by_fit.items():
-        found[code] |= {f"{metric}_{control}": figure} if control else {}
-    return found
+def _ratio_of_sums(parts: np.ndarray, wholes: np.ndarray) -> Estimate:
+    return bootstrap(lambda weights: weights @ parts / (weights @ wholes), len(parts))
 
 
-def _unmeasured(found: Found, text: str, names: Sequence[str]) -> None:
-    found.note("encoding", text)
+def _with_controls(metric: str, scores: Scores) -> FiguresByCode:
+    """Returns each code's figure, beside those of its shuffled values and of as many principal components."""
+    figures = {code: {metric: scores.figure(fit)} for code, fit in REPORTED.items()}
+    for fit in CONTROLLED:
+        if fit.control:
+            figures[fit.code][f"{metric}_{fit.control}"] = scores.figure(fit)
+    return figures
+
+
+def _add_comparisons(
+    figures: FiguresByCode, metric: str, scores: Scores, judged_codes: Collection[str], zero: str = ""
+) -> dict[str, Comparison]:
+    """Puts the verdicts on the figures, and each shape's strongest relabelling beside it."""
+    comparisons = {code: compare(scores, code, judged_codes, zero) for code in CODES}
+    for code, comparison in comparisons.items():
+        figures[code][metric] = comparison.figure
+        if comparison.relabellings:
+            strongest = scores.figure(comparison.controls["relabelled"])
+            figures[code][f"{metric}_relabelled"] = strongest.at(draws=comparison.relabellings)
+    return comparisons
+
+
+def _unmeasured(result: Found, text: str, names: Sequence[str]) -> None:
+    result.note("encoding", text)
     for code in REPORTED:
-        found.put(Encoded(**dict.fromkeys(names, UNMEASURED)), code)
+        result.put(Encoded(**dict.fromkeys(names, UNMEASURED)), code)
 
 
 def _caveats(operand: Operand, data: Dataset) -> Iterator[str]:
-    name, prompts = operand.name, operand.examples.prompts
+    name = operand.name
     if len(operand.usable) < len(data):
         yield f"The encoding uses only the positive values of {name} with {operand.numbers.span.length} digits."
-    if len({prompt.ids[: prompt.tokens(name)[0]] for prompt in prompts}) > 1:
+    if len({prompt.ids[: prompt.tokens(name)[0]] for prompt in operand.examples.prompts}) > 1:
         yield f"The text before {name} varies, and no code can explain what that does to its activations."
     if unseen := operand.numbers.with_unseen_digit:
         yield f"{unseen} values of {name} have a digit that their fit never saw, which counts against the digits."

@@ -10,18 +10,26 @@ from scipy.linalg import eigh
 
 from numlever.methods.encodings.codes import CODES, Span, features_of, weights_for
 from numlever.methods.probes.ridge import PAPER_PENALTY, fit_ridge
-from numlever.methods.stats.intervals import bootstrap, rate
 from numlever.methods.streams import stream
-from numlever.results import Estimate
 
 MOST_CYCLES = 900  # the spectrum's longest period; every period of a three-digit helix but the last divides it
 
 
 class Fit(NamedTuple):
-    """A code; or one of its two controls of the same size: `shuffled` values, and `pca`."""
+    """A code, or a control of its size: `shuffled` values, `relabelled` digits, or principal components (`pca`)."""
 
     code: str
     control: str = ""
+    draw: int = 0  # which of the relabellings
+
+
+class PeriodProbe(NamedTuple):
+    """For each value, whether its remainder by a period was read right."""
+
+    period: int
+    hits: np.ndarray
+    shuffled_hits: np.ndarray  # of the same probe on shuffled values
+    guessed_hits: np.ndarray  # of always naming the commonest remainder
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +50,7 @@ class Numbers:
         Changing any one digit leads to another fold, so a fit has seen each digit of a value, but never the value.
         """
         sums = np.array([sum(map(int, str(value))) % 10 for value in self.values])
-        return [sums == each for each in np.unique(sums)]
+        return [sums == fold for fold in np.unique(sums)]
 
     @cached_property
     def features(self) -> dict[str, np.ndarray]:
@@ -51,7 +59,7 @@ class Numbers:
     @cached_property
     def sizes(self) -> dict[str, int]:
         """Each code's dimensions, beside the mean."""
-        return {code: int(np.linalg.matrix_rank(own, rtol=1e-10)) - 1 for code, own in self.features.items()}
+        return {code: int(np.linalg.matrix_rank(matrix, rtol=1e-10)) - 1 for code, matrix in self.features.items()}
 
     @cached_property
     def shuffle(self) -> np.ndarray:
@@ -68,25 +76,43 @@ class Numbers:
         order = np.concatenate([np.flatnonzero(out) for out in self.folds])
         return np.concatenate([predict(out) for out in self.folds])[np.argsort(order)]
 
-    def fitted(self, activations: np.ndarray) -> dict[Fit, np.ndarray]:
-        """Principal components are no function of the value: they keep a part of its own activation."""
+    def relabelled(self, draw: int) -> list[int]:
+        """Returns the values with each column's digits renamed at random, among the digits that occur there.
+
+        Values that shared a digit still do, but the digits' order is lost, and with it every line and period.
+        """
+        generator = stream(f"relabelled digits {draw}", self.seed)
+        columns = []
+        for column in zip(*map(str, self.values), strict=True):
+            digits, places = np.unique(column, return_inverse=True)
+            columns.append(generator.permutation(digits)[places])
+        return [int("".join(digits)) for digits in zip(*columns, strict=True)]
+
+    def features_for(self, fit: Fit) -> np.ndarray:
+        if fit.control == "relabelled":
+            return features_of(fit.code, self.relabelled(fit.draw), self.span)
+        return self.features[fit.code][self.shuffle] if fit.control == "shuffled" else self.features[fit.code]
+
+    def fitted(self, activations: np.ndarray, fits: Sequence[Fit]) -> dict[Fit, np.ndarray]:
+        """Returns each value's activation as each fit gives it, from the other folds.
+
+        Principal components are no function of the value: they keep a part of its own activation.
+        """
 
         def regressed(features: np.ndarray) -> np.ndarray:
             return self.held_out(lambda out: features[out] @ weights_for(features[~out], activations[~out]))
 
-        sizes = sorted(set(self.sizes.values()))
-        projected = self.held_out(lambda out: _projected(activations[~out], activations[out], sizes))
-        found = {}
-        for code, features in self.features.items():
-            found[Fit(code)], found[Fit(code, "shuffled")] = regressed(features), regressed(features[self.shuffle])
-            found[Fit(code, "pca")] = projected[:, sizes.index(self.sizes[code])]
-        return found
+        fitted = {fit: regressed(self.features_for(fit)) for fit in fits if fit.control != "pca"}
+        if component_counts := {fit: self.sizes[fit.code] for fit in fits if fit.control == "pca"}:
+            sizes = sorted(set(component_counts.values()))
+            projected = self.held_out(lambda out: _projected(activations[~out], activations[out], sizes))
+            fitted |= {fit: projected[:, sizes.index(size)] for fit, size in component_counts.items()}
+        return fitted
 
-    def r2(self, activations: np.ndarray, fitted: np.ndarray) -> Estimate:
-        """The share of the squared error of guessing the other folds' mean that a fit removes."""
-        guess = self.held_out(lambda out: activations[out] - activations[~out].mean(axis=0))
-        errors, spread = ((activations - fitted) ** 2).sum(axis=1), (guess**2).sum(axis=1)
-        return bootstrap(lambda weights: 1 - weights @ errors / (weights @ spread), len(errors))
+    def baseline_errors(self, activations: np.ndarray) -> np.ndarray:
+        """Returns each value's squared error when its activation is guessed to be the mean of the other folds."""
+        residuals = self.held_out(lambda out: activations[out] - activations[~out].mean(axis=0))
+        return (residuals**2).sum(axis=1)
 
     def spectrum(self, activations: np.ndarray) -> dict[float, float]:
         """The share of the variance at each period. The shares sum to 1 if no value of the span is missing."""
@@ -96,12 +122,13 @@ class Numbers:
         power = (np.abs(waves @ centred) ** 2).sum(axis=1) * np.where(2 * cycles == count, 1, 2)
         return dict(zip((count / cycles).tolist(), (power / (len(centred) * (centred**2).sum())).tolist(), strict=True))
 
-    def probes(self, activations: np.ndarray) -> Iterator[tuple[int, Estimate, Estimate]]:
-        """For each period, how often a linear probe reads a value's remainder, and how often a shuffled one.
+    def probes(self, activations: np.ndarray) -> Iterator[PeriodProbe]:
+        """Yields, for each period, where a linear probe reads a value's remainder, beside its two controls.
 
         A period above ten is cut into tenths, since a whole remainder would be a class that the probe never saw.
         """
-        periods, scaled = self.span.periods, activations / np.sqrt(activations.var(axis=0).sum())
+        periods = self.span.periods
+        scaled = activations / np.sqrt(activations.var(axis=0).sum())
         classes = np.array([[value % period // max(period // 10, 1) for period in periods] for value in self.values])
         classes = np.hstack([classes, classes[self.shuffle]])
         targets = np.eye(10)[classes].reshape(len(classes), -1)
@@ -110,8 +137,10 @@ class Numbers:
             (weights,), (bias,) = fit_ridge([(scaled[~out], targets[~out])], [PAPER_PENALTY])
             return (scaled[out] @ weights + bias).reshape(-1, classes.shape[1], 10).argmax(axis=2)
 
-        rates = list(map(rate, (self.held_out(read) == classes).T))
-        return zip(periods, rates, rates[len(periods) :], strict=False)
+        hits = (self.held_out(read) == classes).T
+        for index, period in enumerate(periods):
+            is_commonest = classes[:, index] == np.bincount(classes[:, index]).argmax()
+            yield PeriodProbe(period, hits[index], hits[len(periods) + index], is_commonest)
 
     def on_helix(self, activations: np.ndarray) -> np.ndarray:
         """Each value's line, cosines and sines, as its activation gives them.

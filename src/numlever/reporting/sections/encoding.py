@@ -1,6 +1,6 @@
 """Rival codes for a number: what each explains and restores, and pictures of the periods."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import pandas as pd
@@ -8,31 +8,50 @@ import pandas as pd
 from numlever.reporting.charts import GREYS, Figure, Spec, axis, counted, lines, panel, ranges
 from numlever.reporting.parts import Part
 from numlever.reporting.topic import Answer, Row, Topic, versus
-from numlever.reporting.words import FEWEST_CASES, bare, compared, layers, listed, number, percent, rough, share
-from numlever.results import BEATS_CONTROL, NOT_CLEAR, TOO_FEW_CASES, Estimate
+from numlever.reporting.words import bare, layers, listed, number, percent, points, share, verdict
+from numlever.results import BEATS_CONTROL, Estimate
 from numlever.results.encoding import RIVALS, Encoded, Periodic
 
-_CODES = {"log": "log line", "linear": "line", "helix": "helix", "polynomial": "polynomial", "digits": "digit code"}
+_CODES = {
+    "log": "log line",
+    "linear": "line",
+    "helix": "helix",
+    "circles": "helix without its line",
+    "polynomial": "polynomial",
+    "digit_polynomial": "digit polynomial",
+    "digits": "digit code",
+}
 _NAMES = _CODES | {"pca": "principal components", "full": "real state"}
+_HEADLINES = ("log", "linear", "helix", "digits")
 _MEASURES = {"r2": ("What each explains", "R² on unseen values"), "restored": ("What each restores", "share restored")}
 _MOST_DRAWN = 100  # numbers in a picture
 _LAYER = "layer (−1 is the embedding)"
 _NOTHING = Estimate(0, None, None, 0)
 TERMS = {
     "helix": "A number's place on a line, and on circles that it goes round once in 2, 5, 10 and 100.",
-    "log line": "One direction that grows with the number's logarithm, as the paper's probes assume.",
+    "log line": "One direction that grows with the number's logarithm, as the probes of Zhu et al. assume.",
     "digit code": "One direction for each digit of each column.",
     "polynomial": "A smooth curve along the number line, with as many dimensions as the helix.",
+    "digit polynomial": "A smooth curve through each column's digits, with as many dimensions in all as the helix.",
+    "relabelled": "The same code after each column's digits were renamed at random. The strongest such fit is shown.",
 }
 
 
 def _codes(part: Part) -> dict[str, Encoded]:
-    return {code: own for code in _NAMES if (own := Encoded.read(part.summary, code)).r2}
+    return {code: encoded for code in _NAMES if (encoded := Encoded.read(part.summary, code)).r2}
+
+
+def _headline(part: Part) -> Estimate | None:
+    """Returns a figure whose setting names the operand, its number of tokens and the chosen layer."""
+    return Encoded.read(part.summary, "full").r2
+
+
+def _is_one_token(figure: Estimate) -> bool:
+    return figure.setting["tokens"] == 1
 
 
 def _place(figure: Estimate) -> str:
-    name = figure.setting["operand"]
-    return layers(figure) + (f", at the last of {name}'s tokens" if figure.setting["tokens"] > 1 else "")
+    return layers(figure) + ("" if _is_one_token(figure) else f", at the last of {figure.setting['operand']}'s tokens")
 
 
 def _sized(code: str, figure: Estimate) -> str:
@@ -40,78 +59,118 @@ def _sized(code: str, figure: Estimate) -> str:
     return f"{_NAMES[code]} ({size} dimension{'s' * (size > 1)})"
 
 
+def _why_no_shape(figure: Estimate) -> str:
+    return (
+        f"The last token of {figure.setting['operand']} is its last digit or digits, and so a remainder by a power of "
+        "ten. A model that was never trained shows the same periods there, and that token lacks the other digits. "
+        "So this run makes no claim about a helix or a line, and draws neither."
+    )
+
+
+def _row(codes: Mapping[str, Encoded], code: str, metric: str) -> Row:
+    """Returns the row of a code's `r2` or `restored`, beside the control that decided its verdict."""
+    controls = {name: getattr(codes[code], f"{metric}_{name}") for name in ("shuffled", "relabelled")}
+    if code == "helix":
+        rivals = [rival for rival in ("polynomial", "digit_polynomial") if rival in codes]
+        controls |= {_NAMES[rival]: getattr(codes[rival], metric) for rival in rivals}
+    figure = getattr(codes[code], metric)
+    if metric == "r2":
+        return versus(f"R² of {_NAMES[code]}", figure, controls | {"the mean": _NOTHING}, ".2f")
+    return versus(f"restored by {_NAMES[code]}", figure, controls)
+
+
 def answer(part: Part) -> Answer | None:
-    codes, rows, shares = _codes(part), [], []
-    for code in ("log", "helix", "digits") if codes else ():
-        own = codes[code]
-        if (figure := own.restored) and own.over_shuffled:
-            verdict = (
-                TOO_FEW_CASES
-                if figure.n < FEWEST_CASES
-                else BEATS_CONTROL
-                if (own.over_shuffled.low or 0) > 0
-                else NOT_CLEAR
-            )
-            row = Row(f"restored by {_NAMES[code]}", figure, own.restored_shuffled, "shuffled", verdict)
-        elif figure := own.r2:
-            row = versus(f"R² of {_NAMES[code]}", figure, {"shuffled": own.r2_shuffled, "the mean": _NOTHING}, ".2f")
-        rows.append(replace(row, minor=code == "digits"))
-        shares.append(f"the {_sized(code, row.figure)} {rough(row.figure.value)}".replace("-", "−"))
-    if not rows:
+    if not (headline := _headline(part)):
         return None
-    lead, gain = f"At {_place(rows[0].figure)}, ", codes["helix"].over_rival
-    if not codes["helix"].restored:
-        return Answer(f"{lead}these codes explain so much of a number's state: {listed(shares)}.", rows)
-    judged = f"; the helix {compared(gain, 'a polynomial of its size')}" if gain and gain.n >= FEWEST_CASES else ""
-    return Answer(f"{lead}these codes restore so much of a number's effect: {listed(shares)}{judged}.", rows)
+    codes = _codes(part)
+    metric = "restored" if codes["full"].restored else "r2"
+    rows = {code: _row(codes, code, metric) for code in _HEADLINES}
+    # Where a shape can get no verdict, its figure alone would suggest one.
+    shown = ("linear", "helix", "digits") if _is_one_token(headline) else ("digits",)
+    shares = listed(f"{rows[code].value} for the {_sized(code, rows[code].figure)}" for code in shown)
+    measure = "the share of a number's effect that is restored" if metric == "restored" else "R² on unseen values"
+    sentence = f"At {_place(headline)}, {measure} is {shares}"
+    winners = [f"the {_NAMES[code]}" for code in shown if rows[code].verdict == BEATS_CONTROL]
+    if winners:
+        sentence += f"; {listed(winners)} {'beat their' if len(winners) > 1 else 'beats its'} controls"
+    if not _is_one_token(headline):
+        sentence += "; no shape is claimed, as that token is the number's last digit or digits in any model"
+    return Answer(f"{sentence}.", [replace(row, minor=code not in shown) for code, row in rows.items()])
 
 
 def findings(part: Part) -> Iterator[str]:
+    if not (headline := _headline(part)):
+        return
     codes = _codes(part)
-    for code, own in codes.items():
-        if code not in _CODES or not own.r2:
-            continue
-        text = (
-            f"The {_sized(code, own.r2)} explains unseen values of {own.r2.setting['operand']} with R² "
-            f"{number(own.r2, 2)} at {_place(own.r2)}; shuffled values give {bare(own.r2_shuffled, '.2f')}, and as "
-            f"many principal components {bare(own.r2_pca, '.2f')}."
-        )
-        if own.restored and own.written:
-            text += (
-                f" It restores {share(own.restored)} of the real state's effect, against {bare(own.restored_shuffled)} "
-                f"and {bare(own.restored_pca)} for those two, and writes a value in {percent(own.written)} of pairs."
-            )
-            if own.restored.n < FEWEST_CASES:
-                text += " That is from too few pairs to compare codes."
-            elif own.over_rival:
-                text += f" In what it restores, it {compared(own.over_rival, f'the {_NAMES[RIVALS[code]]}')}."
-        yield text
-    if (full := codes.get("full")) and full.gain and full.written:
+    if not _is_one_token(headline):
+        yield _why_no_shape(headline)
+    for code in _CODES:
+        if code in codes:
+            yield " ".join(_sentences_on(code, codes[code]))
+    if (full := codes["full"]).gain and full.written:
         yield (
             f"The real state raises the logit of the donor's answer by {number(full.gain, 1)}, and writes its value in "
             f"{percent(full.written)} of pairs."
         )
-    periods = [
-        f"{period} in {share(own.readable)}, against {bare(own.shuffled)} shuffled"
-        for period, own in Periodic.each(part.summary)
-        if own.readable
-    ]
-    if periods:
-        yield f"Probes read where an unseen value lies in the period {'; '.join(periods)}."
+    for period, probe in Periodic.each(part.summary) if _is_one_token(headline) else ():
+        if probe.readable:
+            yield (
+                f"A probe reads where an unseen value lies in the period {period} in {share(probe.readable)} of cases, "
+                f"against {bare(probe.shuffled)} on shuffled values.{_stored_verdict(probe.readable)}"
+            )
+
+
+def _sentences_on(code: str, encoded: Encoded) -> Iterator[str]:
+    if r2 := encoded.r2:
+        controls = _controls(encoded.r2_shuffled, encoded.r2_relabelled, encoded.r2_pca, ".2f")
+        yield (
+            f"The {_sized(code, r2)} explains unseen values of {r2.setting['operand']} with R² {number(r2, 2)} at "
+            f"{_place(r2)}, against {controls}.{_stored_verdict(r2)}"
+        )
+    if restored := encoded.restored:
+        controls = _controls(encoded.restored_shuffled, encoded.restored_relabelled, encoded.restored_pca, ".1%")
+        yield (
+            f"It restores {share(restored)} of the real state's effect, against {controls}.{_stored_verdict(restored)}"
+        )
+        leads = {
+            RIVALS.get(code, ""): encoded.over_rival,
+            "digit_polynomial": encoded.over_digit_polynomial,
+            "circles": encoded.over_circles,
+        }
+        differences = [f"the {_NAMES[rival]} ({points(lead)})" for rival, lead in leads.items() if lead]
+        if differences and _is_one_token(restored):
+            yield f"On the same pairs it was compared with {listed(differences)}."
+    if encoded.written:
+        yield f"It writes a value in {percent(encoded.written)} of pairs."
+
+
+def _controls(shuffled: Estimate | None, relabelled: Estimate | None, pca: Estimate | None, form: str) -> str:
+    clauses = [f"{bare(shuffled, form)} for shuffled values"]
+    if relabelled:
+        draws = relabelled.setting["draws"]
+        clauses.append(f"{bare(relabelled, form)} for the strongest of {draws} relabellings of the digits")
+    return listed([*clauses, f"{bare(pca, form)} for as many principal components"])
+
+
+def _stored_verdict(figure: Estimate) -> str:
+    return verdict(figure) if figure.verdict else ""
 
 
 def figures(part: Part) -> Iterator[Figure]:
-    if not (codes := _codes(part)) or not (headline := codes["full"].r2):
+    if not (headline := _headline(part)):
         return
     if "encoding" in part.tables:
         yield from _of_codes(part.tables["encoding"], headline)
+    if not _is_one_token(headline):
+        return
     if "encoding_helix" in part.tables:
         table = part.tables["encoding_helix"]
         yield Figure(
             "The helix, and the numbers in the plane of each period",
-            f"Each number stands where its state at {_place(headline)} puts it, by a fit that never saw it. Where the "
-            "model has a period, numbers of one remainder, and so of one colour, gather round a circle. Period 2 has "
-            f"one dimension. At most {_MOST_DRAWN} numbers are drawn.",
+            f"Each number stands where its state at {_place(headline)} puts it, by a fit that never saw it. One colour "
+            "is one remainder. Any code that tells the digits apart gathers the colours round a circle, so only the "
+            "helix's verdict says whether the model has these periods. Period 2 has one dimension. At most "
+            f"{_MOST_DRAWN} numbers are drawn.",
             "encoding_helix",
             [_helix(table), *(_plane(table, period) for period in table["period"].unique().tolist())],
         )
@@ -120,7 +179,11 @@ def figures(part: Part) -> Iterator[Figure]:
 
 
 def cover(part: Part) -> Figure | None:
-    if part.record["command"] != "encoding" or "encoding_helix" not in part.tables:
+    """Returns the picture of the helix, if the helix beat its controls."""
+    helix = Encoded.read(part.summary, "helix")
+    figure = helix.restored or helix.r2
+    is_shown = figure and figure.verdict == BEATS_CONTROL and "encoding_helix" in part.tables
+    if part.record["command"] != "encoding" or not is_shown:
         return None
     how = "Each number stands where its state puts it, by a fit that never saw it. One colour is one last digit."
     return Figure("The numbers on the fitted helix", how, "encoding_helix", [_helix(part.tables["encoding_helix"])])
@@ -128,39 +191,55 @@ def cover(part: Part) -> Figure | None:
 
 def _of_codes(table: pd.DataFrame, headline: Estimate) -> Iterator[Figure]:
     table = table.sort_values("code", key=lambda codes: codes.map(list(_NAMES).index), kind="stable")
-    table = table.assign(name=pd.Categorical(table["code"].map(_NAMES), list(_NAMES.values())))
-    chosen = table[
-        (table["layer"] == headline.setting["layer"]) & (table["split"] == "test") & table["code"].isin(_CODES)
-    ]
-    chosen = chosen.assign(code=chosen["code"].map(_NAMES) + " (" + chosen["size"].astype(str) + ")")
-    bars, curves = [], []
-    for metric, (title, unit) in reversed(_MEASURES.items()):
-        fits = {metric: "the code", f"{metric}_pca": _NAMES["pca"], f"{metric}_shuffled": "shuffled values"}
-        own = pd.concat(chosen[chosen["metric"] == name].assign(fit=fit) for name, fit in fits.items())
-        bars += [ranges(own, title, "code", unit, series="fit", share=False)] if len(own) else []
-        own = table[(table["metric"] == metric) & (table["split"] == ("test" if metric == "r2" else "val"))]
-        controls = [_NAMES["full"], _NAMES["pca"]]
-        curves += [lines(own, title, "layer", "name", unit, x_title=_LAYER, controls=controls)] if len(own) else []
-    pairs = {split: counted(own) for split, own in table[table["metric"] == "restored"].groupby("split")}
+    restored = table[table["metric"] == "restored"]
+    pairs = {split: counted(rows) for split, rows in restored.groupby("split")}
+    caveat = "" if _is_one_token(headline) else f" {_why_no_shape(headline)}"
+    chosen = table[(table["layer"] == headline.setting["layer"]) & (table["split"] == "test")]
     yield Figure(
         f"Codes for {headline.setting['operand']}, at {_place(headline)}",
         "In brackets are a code's dimensions. A larger code does better by its size alone, so compare each with its "
-        "two controls of the same size. Principal components keep a part of the number's own state, which no code "
-        f"sees. {headline.n:,} values" + (f", and {pairs['test']} pairs that the model gets right." if pairs else "."),
+        "controls of the same size. Principal components keep a part of the number's own state, which no code "
+        f"sees. {headline.n:,} values"
+        + (f", and {pairs['test']} pairs that the model gets right." if "test" in pairs else ".")
+        + caveat,
         "encoding",
-        bars,
+        list(_bars(chosen[chosen["code"].isin(_CODES)])),
     )
     yield Figure(
         "The codes by layer",
         "The principal components are as many as the helix has dimensions."
         + (
             f" Shares are of the real state's effect at its best layer, on {pairs['val']} validation pairs."
-            if pairs
+            if "val" in pairs
             else ""
         ),
         "encoding",
-        curves,
+        list(_curves(table)),
     )
+
+
+def _bars(table: pd.DataFrame) -> Iterator[Spec]:
+    table = table.assign(code=table["code"].map(_NAMES) + " (" + table["size"].astype(str) + ")")
+    for metric, (title, unit) in reversed(_MEASURES.items()):
+        fits = {
+            metric: "the code",
+            f"{metric}_relabelled": "relabelled digits",
+            f"{metric}_pca": _NAMES["pca"],
+            f"{metric}_shuffled": "shuffled values",
+        }
+        rows = pd.concat(table[table["metric"] == name].assign(fit=fit) for name, fit in fits.items())
+        if len(rows):
+            yield ranges(rows, title, "code", unit, series="fit", share=False)
+
+
+def _curves(table: pd.DataFrame) -> Iterator[Spec]:
+    names = [name for code, name in _NAMES.items() if code not in ("circles", "digit_polynomial")]
+    table = table[table["code"].map(_NAMES).isin(names)]
+    table = table.assign(name=pd.Categorical(table["code"].map(_NAMES), names))
+    for metric, (title, unit) in reversed(_MEASURES.items()):
+        rows = table[(table["metric"] == metric) & (table["split"] == ("test" if metric == "r2" else "val"))]
+        if len(rows):
+            yield lines(rows, title, "layer", "name", unit, x_title=_LAYER, controls=[_NAMES["full"], _NAMES["pca"]])
 
 
 def _of_periods(spectrum: pd.DataFrame, probes: pd.DataFrame, headline: Estimate) -> Figure:
