@@ -15,10 +15,15 @@ import torch
 import numlever
 from numlever import NumleverError, Problem, Result
 from numlever.engine.batching import pack
+from numlever.methods.dataset import Dataset
+from numlever.methods.sweep import Sweep
 from numlever.methods.units import Unit
+from numlever.methods.work import Work
 from numlever.runs import Results, UnitStore, digest
 from numlever.runs.tables import frame, read_table, write_table
 from numlever.studies.distinct import distinct_rows
+from numlever.tasks import ARITHMETIC, Wording
+from numlever.tasks.answers import INTEGERS
 
 STORED = Path(__file__).parent / "stored/version1/run"
 
@@ -134,47 +139,64 @@ def test_the_batch_layout_is_kept_and_reused(on_adder, computed, monkeypatch):
     assert not computed
 
 
-def assert_one_plain_answer(result, *tables):
-    first = result.tables["answers"]["predicted"].fillna(-1)
-    for table in (result.tables[name] for name in tables):
-        assert table["plain"].fillna(-1).tolist() == first[table["row"]].tolist()
-
-
-def test_a_problem_keeps_its_first_plain_answer_and_later_passes_are_counted_against_it(
-    on_adder, words, monkeypatch, undrawn
-):
+def test_an_edit_is_compared_with_the_clean_arm_of_its_own_pass(on_adder, words, monkeypatch, undrawn):
     run, again, letter = Unit.run, {}, words("x").input_ids[0]
 
     def unsteady(unit, *rest):
-        """Beside other arms, the plain one writes something else for an even a."""
-        found = run(unit, *rest)
+        """In a batch of several arms, all of them write something else for an even a."""
+        arrays = run(unit, *rest)
         for row, prompt in enumerate(unit.prompts if len(unit.arms) > 1 else ()):
             again[prompt.ids] = int(words.decode(prompt.ids[:2])) % 2 == 0
             if again[prompt.ids]:
-                found["tokens"][0, row, 0] = letter
-        return found
+                arrays["tokens"][unit.wanted[:, row] > 0, row, 0] = letter
+        return arrays
 
-    sizes = {"n": 300, "experiments": "steer,map,repair", "direction": "meandiff,magnitude", "fit_steps": 1}
-    steady = on_adder("study", out="steady", **sizes)
     monkeypatch.setattr(Unit, "run", unsteady)
-    result = on_adder("study", out="unsteady", **sizes)
-    assert_one_plain_answer(result, "fixing_answers", "resizing_answers", "map_answers", "repair_answers")
-    figure, calm = (own.summary.pop("eval.disagreement") for own in (result, steady))
-    assert (figure["value"], figure["n"]) == (np.mean(list(again.values())), len(again))
-    assert calm["value"] == 0 < figure["value"] < 1
-    assert result.summary == steady.summary
+    result = on_adder("steer", n=300, direction="meandiff", layers="2-3")
+    test = result.tables["answers"].query("split == 'test'")
+    assert test.query("a % 2 == 0")["correct"].any()
+    kept, fixed = (result.summary[f"steer.meandiff.zero_{name}"] for name in ("kept", "fixed"))
+    assert (kept["value"], kept["n"], fixed["value"]) == (1, test.query("a % 2 == 1")["correct"].sum(), 0)
+    disagreement = result.summary["eval.disagreement"]
+    assert (disagreement["value"], disagreement["n"]) == (np.mean(list(again.values())), len(again))
     assert "eval.disagreement" not in on_adder("eval", n=20).summary  # it has one pass
 
 
-def test_in_16_bits_every_table_has_the_same_plain_answers_and_strength_zero_changes_few(adder_folder):
+def test_outcomes_of_two_passes_share_their_clean_answers(adder, words, monkeypatch, tmp_path):
+    run, lanes, letter = Unit.run, [], words("x").input_ids[0]
+
+    def unsteady(unit, *rest):
+        """With three arms in the batch, all of them write something else for an even a."""
+        arrays = run(unit, *rest)
+        lanes.append(unit.wanted.sum())
+        for row, prompt in enumerate(unit.prompts if len(unit.arms) == 3 else ()):
+            if int(words.decode(prompt.ids[:2])) % 2 == 0:
+                arrays["tokens"][:, row, 0] = letter
+        return arrays
+
+    monkeypatch.setattr(Unit, "run", unsteady)
+    model = numlever.Model(adder, words)
+    data = Dataset(ARITHMETIC, [Problem(a, 20, split="test") for a in range(30, 40)], Wording("bare"), words)
+    sweep = Sweep(Work(model, INTEGERS, 6, UnitStore(tmp_path), "adder", quiet=True), data, "test")
+    idle = [(numlever.Add(layer, torch.zeros(model.d_model)),) for layer in range(3)]
+    sweep.outcomes("", idle[:1])
+    sweep.outcomes("", idle[1:])
+    lanes.clear()
+    outcomes = sweep.outcomes("", idle)
+    assert sum(lanes) == 4 * 5  # only the disputed rows run again
+    assert all(outcome.edited == outcome.plain == outcomes[0].plain for outcome in outcomes)
+
+
+def test_in_16_bits_strength_zero_keeps_the_true_answers_that_the_clean_arm_has(adder_folder, undrawn):
     options = {"template": "bare", "digits": 2, "n": 300, "max_tokens": 6, "progress": False}
     result = numlever.steer(adder_folder, dtype="bfloat16", direction="meandiff", **options)
     assert result.record["dtype"] == "bfloat16"
-    assert_one_plain_answer(result, "fixing_answers")
     assert result.summary["eval.disagreement"]["value"] < 0.1
     zero = result.tables["fixing_answers"].query("arm == 'zero'").fillna(-1)
-    assert result.summary["steer.meandiff.zero_kept"]["n"] == (zero["plain"] == zero["answer"]).sum()
-    assert (zero["plain"] == zero["predicted"]).mean() > 0.9
+    right = zero[zero["plain"] == zero["answer"]]
+    kept = result.summary["steer.meandiff.zero_kept"]
+    assert (kept["value"], kept["n"]) == ((right["predicted"] == right["answer"]).mean(), len(right))
+    assert kept["value"] > 0.9
 
 
 def test_large_states_survive_storage(tmp_path):

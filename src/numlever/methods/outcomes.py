@@ -33,7 +33,10 @@ def outcome_of(value: Answer | None, answer: Answer) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """An edit's answers to some problems, beside the run's plain ones."""
+    """An edit's answers to some problems, beside those of the clean arm that ran in the same pass.
+
+    Both are scored against the true answers.
+    """
 
     data: Dataset
     plain: Answers

@@ -1,14 +1,17 @@
 """Arms on a fixed set of rows."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from numlever.engine import Arm
 from numlever.engine.edits import name_of_arm
 from numlever.methods.dataset import Dataset
 from numlever.methods.outcomes import Outcome
 from numlever.methods.work import Work
+
+ArmName = tuple[str, ...]
 
 
 class Sweep:
@@ -17,17 +20,34 @@ class Sweep:
     def __init__(self, work: Work, whole: Dataset, split: str, most: int | None = None) -> None:
         self.work, self.split, self.rows = work, split, whole.rows(split, most)
         self.data = whole.take(self.rows)
-        self._outcomes: dict[tuple[str, ...], Outcome] = {}
+        self._outcomes: dict[ArmName, Outcome] = {}
 
     def outcomes(self, label: str, arms: Iterable[Arm]) -> list[Outcome]:
-        """Those that are new run in one pass, beside the plain arm. An edit has values for this sweep's rows."""
+        """Returns each arm's outcome, and runs those that are new in one pass beside a clean arm.
+
+        All the outcomes of one call have the same clean answers, so they can be paired row by row. An edit has values
+        for this sweep's rows.
+        """
         named = [(name_of_arm(arm), arm) for arm in arms]
         if new := {name: arm for name, arm in named if name not in self._outcomes}:
-            new = {(): (), **new}
-            answers = self.work.generate(label, self.data.prompts, list(new.values()))
-            plain = Outcome(self.data, answers[0], answers[0])
-            self._outcomes = {n: replace(plain, edited=a) for n, a in zip(new, answers, strict=True)} | self._outcomes
-        return [self._outcomes[name] for name, _ in named]
+            self._outcomes = self._run(label, new) | self._outcomes
+        outcomes = {name: self._outcomes[name] for name, _ in named}
+        clean_by_row = zip(*(outcome.plain.tokens for outcome in outcomes.values()), strict=True)
+        is_disputed = np.array([len(set(answers)) > 1 for answers in clean_by_row], dtype=bool)
+        if is_disputed.any():
+            # In 16 bits two passes can differ on a row's clean answer. All the arms then take that row again together.
+            for name, rerun in self._run(label, dict(named), is_disputed).items():
+                if earlier := outcomes.get(name):
+                    clean = rerun.plain.where(is_disputed, earlier.plain)
+                    outcomes[name] = Outcome(self.data, clean, rerun.edited.where(is_disputed, earlier.edited))
+        return [outcomes[name] for name, _ in named]
+
+    def _run(self, label: str, arms: dict[ArmName, Arm], rows: np.ndarray | None = None) -> dict[ArmName, Outcome]:
+        """Runs the arms and a clean one in a single pass, on all the rows or on those where `rows` is true."""
+        arms = {(): (), **arms}
+        wanted = None if rows is None else np.tile(rows, (len(arms), 1))
+        answers = self.work.generate(label, self.data.prompts, list(arms.values()), wanted)
+        return {name: Outcome(self.data, answers[0], edited) for name, edited in zip(arms, answers, strict=True)}
 
     def answer_rows(self, outcome: Outcome, **keys: Any) -> list[dict[str, Any]]:
         return [

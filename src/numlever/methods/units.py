@@ -33,7 +33,8 @@ class Unit:
         return replace(self, prompts=[self.prompts[row] for row in rows], arms=arms, wanted=self.wanted[:, rows])
 
     def key(self, context: str) -> str:
-        rows, edits = [(p.ids, p.answer_ids, p.spans) for p in self.prompts], list(map(name_of_arm, self.arms))
+        rows = [(prompt.ids, prompt.answer_ids, prompt.spans, prompt.columns) for prompt in self.prompts]
+        edits = list(map(name_of_arm, self.arms))
         return digest(context, type(self).__name__, rows, edits, self.wanted, list(self.at), list(self.layers))
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:

@@ -1,5 +1,6 @@
 """Cuts the model's work into units, computes those that are not stored, and reads them back."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from numlever.runs import Arrays, UnitStore, digest
 from numlever.tasks import Answer, AnswerRule, Prompt
 from numlever.tasks.mechanisms import code_of
 
-VERSION = 3  # raise it whenever a change to the engine could change a stored unit
+VERSION = 4  # raise it whenever a change to the engine could change a stored unit
 NO_PROMPT = Prompt(())  # for a bare number, which reads the same after any
 UNIT_ROWS = 256
 UNIT_BYTES = 2e8  # of activations
@@ -85,7 +86,7 @@ class Work:
     rule: AnswerRule
     max_tokens: int
     store: UnitStore
-    fingerprint: str
+    fingerprint: str  # a hash of the model's whole identity, with its tokenizer
     quiet: bool = False
     elsewhere: Mapper | None = None  # a cluster; without one, units run in this process
     device: str | None = None  # the kind that the cluster computes on
@@ -136,17 +137,30 @@ class Work:
         return {each: prod(self.model.parts.shape(Site.of(each), tokens)) for each in whole.layers}
 
     def answers(self, whole: Unit, shards: Shards) -> list[Answers]:
-        """For each arm. Those of an arm with no edit are the run's one plain answer to each prompt."""
+        """Returns the answers under each arm.
+
+        In 16 bits an answer can change with its batch, so a clean arm that ran beside edits keeps what it wrote there.
+        A clean arm that ran alone gives the run's first answer to each prompt.
+        """
         tokens: list[list[tuple[int, ...]]] = [[()] * len(whole.prompts) for _ in whole.arms]
         for key, rows in shards:
-            for arm, generated in enumerate(self.store.part(key, "tokens").tolist()):
+            for index, generated in enumerate(self.store.part(key, "tokens").tolist()):
                 for row, padded in zip(rows.tolist(), generated, strict=True):
-                    tokens[arm][row] = tuple(token for token in padded if token >= 0)
-        if not isinstance(whole, Resume):
-            pairs = zip(whole.arms, tokens, strict=True)
-            tokens = [own if arm else self.plain.settle(whole.prompts, own) for arm, own in pairs]
-        answer = cache(lambda row, own: self.answer(own, whole.prompts[row]) if own else None)
-        return [Answers(own, list(map(self.stop.text, own)), list(starmap(answer, enumerate(own)))) for own in tokens]
+                    tokens[index][row] = tuple(token for token in padded if token >= 0)
+        for index, arm in enumerate(whole.arms):
+            if not arm and not isinstance(whole, Resume):
+                first_answers = self.plain.settle(whole.prompts, tokens[index])
+                if not any(whole.arms):
+                    tokens[index] = first_answers
+
+        @cache
+        def parse(row: int, written: tuple[int, ...]) -> Answer | None:
+            return self.answer(written, whole.prompts[row]) if written else None
+
+        return [
+            Answers(by_row, list(map(self.stop.text, by_row)), list(starmap(parse, enumerate(by_row))))
+            for by_row in tokens
+        ]
 
     def get(self, job: Job) -> Arrays:
         """One job's result, computed first if it is not stored."""
@@ -181,9 +195,11 @@ class Work:
 
     @property
     def context(self) -> str:
-        """All that a unit depends on, beside its own contents."""
-        stop = self.max_tokens, sorted(self.stop.end_tokens), code_of(self.rule.ending)
-        return digest(VERSION, self.fingerprint, self.device or self.model.network.device.type, self.model.batch, stop)
+        """Hashes all that a unit depends on, beside its own contents. For a user's `stop`, see `_is_stored`."""
+        ending = self.rule.ending
+        stop_rule = [ending.pattern, ending.flags] if isinstance(ending, re.Pattern) else code_of(ending)
+        device = self.device or self.model.network.device.type
+        return digest(VERSION, self.fingerprint, device, self.model.batch, self.max_tokens, stop_rule)
 
     def _is_stored(self, key: str, unit: Unit) -> bool:
         """No key can hold all that a user's function depends on, so what it stopped is checked against it again."""
