@@ -1,36 +1,104 @@
-"""Tables as LaTeX, for the package booktabs."""
+"""Tables as LaTeX. They are plain ASCII, and need only the package booktabs."""
 
+import math
+import re
+import unicodedata
 from collections.abc import Sequence
 
 import pandas as pd
 
-_ESCAPES = str.maketrans(
+_TEXT = (
     {char: f"\\{char}" for char in "&%$#_{}"}
     | {char: f"{{{char}}}" for char in "[*"}  # after a line's end, these would be its options
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": "$<$", ">": "$>$", "|": "$|$", "−": "$-$", "×": r"$\times$", "²": "$^2$", "–": "--"}
-    | dict.fromkeys(map(chr, range(32)), " ")
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"}
+    | {'"': r"\texttt{\char34}", "–": "--", "—": "---", "‘": "{`}", "’": "{'}", "“": "{``}", "”": "{''}"}
+    | {"…": r"\ldots{}", "ß": r"\ss{}", "æ": r"\ae{}", "Æ": r"\AE{}", "œ": r"\oe{}", "Œ": r"\OE{}", "ø": r"\o{}"}
+    | {"Ø": r"\O{}", "ł": r"\l{}", "Ł": r"\L{}", "§": r"\S{}", "£": r"\pounds{}", "€": r"\texteuro{}"}
 )
+_GREEK_NAMES = "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho varsigma sigma tau"
+_GREEK_NAMES += " upsilon varphi chi psi omega epsilon phi Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+_GREEK = dict(zip("αβγδεζηθικλμνξπρςστυφχψωϵϕΓΔΘΛΞΠΣΥΦΨΩ", _GREEK_NAMES.split(), strict=True))
+_MATH = (
+    {letter: f"\\{name}" for letter, name in _GREEK.items()}
+    | dict(zip("οΑΒΕΖΗΙΚΜΝΟΡΤΧ", [rf"\mathrm{{{latin}}}" for latin in "oABEZHIKMNOPTX"], strict=True))
+    | {"<": "<", ">": ">", "|": "|", "−": "-", "⁄": "/", "′": "'", "°": r"^\circ", "×": r"\times", "÷": r"\div"}
+    | {"±": r"\pm", "·": r"\cdot", "⋅": r"\cdot", "≤": r"\leq", "≥": r"\geq", "≠": r"\neq", "≈": r"\approx"}
+    | {"≡": r"\equiv", "∼": r"\sim", "∝": r"\propto", "≪": r"\ll", "≫": r"\gg", "∞": r"\infty", "√": r"\surd"}
+    | {"→": r"\rightarrow", "←": r"\leftarrow", "↔": r"\leftrightarrow", "⇒": r"\Rightarrow", "↑": r"\uparrow"}
+    | {"↓": r"\downarrow", "∈": r"\in", "∑": r"\sum", "∂": r"\partial", "∇": r"\nabla", "ℓ": r"\ell", "•": r"\bullet"}
+)
+# Combining marks: grave, acute, circumflex, tilde, macron, breve, dot, diaeresis, ring, double acute, caron, cedilla.
+_ACCENTS = dict(
+    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
+)
+_SCRIPTS = {"<super>": r"\textsuperscript", "<sub>": r"\textsubscript"}
+_SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+SIGNIFICANT_DIGITS = 3
+TRUSTED_DIGITS = 12  # further ones are the noise of floating-point sums
 
 
 def as_latex(rows: Sequence[Sequence[str]]) -> str:
-    """The first row is the head, and a column with nothing under that is left out."""
-    columns = [own for own in zip(*rows, strict=True) if any(own[1:])] or [("",)]
-    head, *body = (" & ".join(cell.translate(_ESCAPES) for cell in row) + r" \\" for row in zip(*columns, strict=True))
+    """Returns a tabular. The first row is the head, and a column with nothing under that is left out."""
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])] or [("",)]
+    head, *body = (" & ".join(map(escaped, row)) + r" \\" for row in zip(*columns, strict=True))
     begin = rf"\begin{{tabular}}{{{'l' * len(columns)}}}"
     return "\n".join([begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
 
 
+def escaped(text: str) -> str:
+    """Returns LaTeX that prints the text. A character that LaTeX's own fonts lack is printed as its code point."""
+    pieces = re.split("(?<=-)(?=-)", unicodedata.normalize("NFC", text))  # two hyphens would become a dash
+    return "{}".join("".join(map(_escaped_character, piece)) for piece in pieces)
+
+
+def _escaped_character(char: str) -> str:
+    if char in _TEXT:
+        return _TEXT[char]
+    if char in _MATH:
+        return f"${_MATH[char]}$"
+    if char.isspace():
+        return " "
+    if char.isascii() and char.isprintable():
+        return char
+    letter, *marks = unicodedata.normalize("NFD", char)
+    if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    plain = unicodedata.normalize("NFKC", char)
+    if plain == char:
+        return f"{{[}}U+{ord(char):04X}]"
+    form = unicodedata.decomposition(char).split()[0]
+    if form == "<fraction>":
+        return f"\\,{escaped(plain)}"  # so that 12½ does not read as 121/2
+    return f"{_SCRIPTS.get(form, '')}{{{escaped(plain)}}}"
+
+
 def with_intervals(table: pd.DataFrame) -> list[list[str]]:
-    """A table of figures as text, with each interval beside its value."""
-    shown = table.drop(columns=["low", "high"]).map(_text)
-    ends = zip(table["low"].map(_text), table["high"].map(_text), strict=True)
+    """Returns a table of figures as text, with each interval beside its value."""
+    shown = table.drop(columns=["low", "high"]).astype(object).map(_cell)
+    ends = zip(table["low"].map(_cell), table["high"].map(_cell), strict=True)
     intervals = [f" ({low} to {high})" if low else "" for low, high in ends]
     shown["value"] = [value + interval for value, interval in zip(shown["value"], intervals, strict=True)]
     return [["value (95%)" if name == "value" else str(name) for name in shown], *shown.to_numpy().tolist()]
 
 
-def _text(value: object) -> str:
+def _cell(value: object) -> str:
     if pd.isna(value):
         return ""
-    return f"{value:z.{3 if abs(value) < 1000 else 15}g}".replace("-", "−") if isinstance(value, float) else str(value)
+    return _rounded(value).replace("-", "−") if isinstance(value, float) else str(value)
+
+
+def _rounded(value: float) -> str:
+    """Gives three significant digits, or more where those would lose whole digits or round to 1, 10 and so on."""
+    if math.isinf(value):
+        return "∞" if value > 0 else "-∞"
+    if value and abs(value) < 1e-4:
+        mantissa, exponent = f"{value:.{SIGNIFICANT_DIGITS - 1}e}".split("e")
+        return f"{float(mantissa):g}×10{str(int(exponent)).translate(_SUPERSCRIPT)}"
+    exact = float(f"{value:.{TRUSTED_DIGITS}g}")
+    if exact.is_integer():
+        return f"{value:z.0f}"
+    places = max(SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(abs(exact))), 0)
+    while re.fullmatch(r"-?10*\.0", str(round(exact, places))):
+        places += 1
+    text = f"{exact:.{places}f}"
+    return text.rstrip("0").rstrip(".") if places else text

@@ -4,17 +4,19 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import vl_convert
 
 from numlever.reporting.charts import Figure, Spec, Tables
+from numlever.reporting.figure_folder import replace_figures
 from numlever.reporting.latex import as_latex, with_intervals
 from numlever.reporting.looks import for_paper, in_columns
 from numlever.reporting.topic import COLUMNS, Section
-from numlever.runs import write_atomically
 from numlever.runs.tables import as_csv
 
 PAGE_ROWS = 50  # a longer table is for a plot, and not for a page
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def save_figures(
@@ -24,13 +26,25 @@ def save_figures(
     folder: Path,
     cover: Figure | None = None,
 ) -> None:
+    """Writes every figure and table into `folder`, in place of those that numlever wrote there before."""
     figures = [figure for section in sections for figure in section.figures]
-    for number, figure in [*([(0, replace(cover, columns=3))] if cover else []), *enumerate(figures, start=1)]:
-        name, is_several = f"{number:02}-{_slug(figure.title)}", len(figure.panels) > 1
-        for index, panel in enumerate(figure.panels, start=1):
-            _save_drawing(for_paper(panel), folder, f"{name}-{index}" if is_several else name)
-        if is_several and figure.columns:
-            _save_drawing(in_columns(figure.panels, figure.columns), folder, name)
+    numbered = list(enumerate(figures, start=1))
+    if cover:
+        numbered.insert(0, (0, replace(cover, columns=3)))
+    files: dict[str, bytes] = {}
+    for number, figure in numbered:
+        name = f"{number:02}-{_slug(figure.title)}"
+        panels = [_drawable(panel) for panel in figure.panels]
+        for index, panel in enumerate(panels, start=1):
+            files |= _drawings(for_paper(panel), f"{name}-{index}" if len(panels) > 1 else name)
+        if len(panels) > 1 and figure.columns:
+            files |= _drawings(in_columns(panels, figure.columns), name)
+    for name, text in _table_files(sections, tables, verdicts).items():
+        files[name] = text.encode(errors="backslashreplace")
+    replace_figures(folder, files)
+
+
+def _table_files(sections: Sequence[Section], tables: Tables, verdicts: Sequence[Sequence[str]]) -> dict[str, str]:
     texts = {f"{_slug(name)}.csv": as_csv(table) for name, table in tables.items()}
     texts["verdicts.tex"] = as_latex(verdicts)
     for section in (section for section in sections if section.rows):
@@ -38,8 +52,7 @@ def save_figures(
     for name, table in tables.items():
         if {"value", "low", "high"} <= set(table) and len(table) <= PAGE_ROWS:
             texts[f"{_slug(name)}.tex"] = as_latex(with_intervals(table))
-    for name, text in texts.items():
-        write_atomically(folder / name, text.encode(errors="backslashreplace"))
+    return texts
 
 
 def verdict_rows(sections: Iterable[Section]) -> list[Sequence[str]]:
@@ -51,12 +64,22 @@ def verdict_rows(sections: Iterable[Section]) -> list[Sequence[str]]:
     return rows
 
 
-def _save_drawing(spec: Spec, folder: Path, name: str) -> None:
-    """A PDF takes the drawing's units as points, and an SVG must be told to."""
-    svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+def _drawable(spec: Any) -> Any:
+    """Spells out the characters that SVG cannot hold. The drawing library would abort the whole process on one."""
+    if isinstance(spec, str):
+        return _NOT_IN_XML.sub(lambda match: f"[U+{ord(match[0]):04X}]", spec)
+    if isinstance(spec, dict):
+        return {key: _drawable(part) for key, part in spec.items()}
+    return [_drawable(part) for part in spec] if isinstance(spec, list | tuple) else spec
+
+
+def _drawings(spec: Spec, name: str) -> dict[str, bytes]:
+    """Returns an SVG and a PDF file. A PDF takes the drawing's units as points, and an SVG must be told to."""
+    # For screen readers Vega-Lite copies titles into expressions, where the \b of \beta would be a control character.
+    config = spec["config"] | {"aria": False}
+    svg = vl_convert.vegalite_to_svg(spec | {"config": config}, allowed_base_urls=[])
     in_points = re.sub(r'width="([\d.]+)" height="([\d.]+)"', r'width="\1pt" height="\2pt"', svg, count=1)
-    write_atomically(folder / f"{name}.svg", in_points.encode())
-    write_atomically(folder / f"{name}.pdf", vl_convert.svg_to_pdf(svg))
+    return {f"{name}.svg": in_points.encode(), f"{name}.pdf": vl_convert.svg_to_pdf(svg)}
 
 
 def _slug(text: str) -> str:
