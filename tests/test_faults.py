@@ -94,8 +94,8 @@ def rewritten(kind, change):
 @pytest.mark.parametrize("kind", FILES)
 def test_a_newer_or_damaged_file_is_refused(kind):
     assert kind.load(rewritten(kind, {})).model["layers"] == 4
-    with pytest.raises(NumleverError, match="format version 2.*Upgrade numlever"):
-        kind.load(rewritten(kind, {"format_version": 2}))
+    with pytest.raises(NumleverError, match="format version 3.*Upgrade numlever"):
+        kind.load(rewritten(kind, {"format_version": 3}))
     with pytest.raises(NumleverError, match="damaged"):
         kind.load(rewritten(kind, {"prompt": {}}))
     content = (STORED / "run" / f"{FILES[kind]}.safetensors").read_bytes()

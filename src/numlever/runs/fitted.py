@@ -14,7 +14,7 @@ from numlever.errors import NumleverError
 from numlever.runs.files import check_format, write_atomically
 from numlever.runs.units import Arrays, checksum
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FOLDERS = {"probe": "probes", "lever": "directions", "repair": "repairs", "code": "codes"}
 
 
@@ -43,15 +43,26 @@ def open_fitted(path: Path, kind: str) -> Iterator[tuple[dict[str, Any], Arrays]
     try:
         with safe_open(path, "np") as file:
             about = json.loads(file.metadata()[f"numlever.{kind}"])
-        check_format(about.pop("format_version"), FORMAT_VERSION, path)
+        format_version = about.pop("format_version")
+        check_format(format_version, FORMAT_VERSION, path)
         stated, arrays = about.pop("checksum", None), load_file(path)
         if stated not in (None, _checksum(about, arrays)) or not {"name", "signature"} <= about["model"].keys():
             raise ValueError
+        if format_version == 1:
+            _restore_line_breaks(about)
         yield about, arrays
     except NumleverError:
         raise
     except (OSError, SafetensorError, LookupError, TypeError, AttributeError, ValueError, RecursionError):
         raise NumleverError(f"{path} is damaged. {fix}") from None
+
+
+def _restore_line_breaks(about: dict[str, Any]) -> None:
+    """Version 1 stored templates and prefills in which a backslash and an n stood for a line break."""
+    for prompt in (about.get("prompt", {}), *about.get("settings", {}).get("earlier", ())):
+        for name in ("template", "prefill"):
+            if prompt.get(name):
+                prompt[name] = prompt[name].replace("\\n", "\n")
 
 
 def _checksum(about: dict[str, Any], arrays: Arrays) -> str:
