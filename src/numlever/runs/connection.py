@@ -6,6 +6,7 @@ import secrets
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
 from unittest.mock import patch
@@ -14,12 +15,20 @@ from urllib.parse import urlsplit
 from numlever.errors import NumleverError
 
 CONNECT_SECONDS = 5
+# A local cluster relies on private parts of Ray, which were checked in these releases. pyproject.toml has the same.
+CHECKED_RELEASES = ("2.59", "2.60", "2.61")
+_INSTALL = f"Run: pip install ray=={CHECKED_RELEASES[-1]}.0"
 
 
 def check_address(address: str) -> None:
     """Before any model is loaded, and because Ray itself would wait for minutes."""
     if find_spec("ray") is None:
-        raise NumleverError("--ray needs Ray. Run: pip install ray")
+        raise NumleverError(f"--ray needs Ray. {_INSTALL}")
+    if address == "local" and not version("ray").startswith(tuple(f"{release}." for release in CHECKED_RELEASES)):
+        raise NumleverError(
+            f"--ray local needs Ray {CHECKED_RELEASES[0]} to {CHECKED_RELEASES[-1]}, and this is {version('ray')}. "
+            f"With another release the cluster might have no token, or contact other machines. {_INSTALL}"
+        )
     if address in ("local", "auto"):
         return
     try:
@@ -74,18 +83,25 @@ def _kept_local() -> Iterator[None]:
 
 @contextmanager
 def _token_in_memory() -> Iterator[None]:
-    """Ray's processes prove themselves with a token, which Ray would otherwise make and save in the home folder."""
-    from ray import _raylet
+    """Makes Ray's processes prove themselves with a token, whatever the environment or the release has as a default.
 
-    # Ray caches the token, and another cluster needs its own. Releases without tokens have no loader.
-    loader = getattr(_raylet, "AuthenticationTokenLoader", None)
-    forget = loader.instance().reset_cache if loader else lambda: None
-    with patch.dict(os.environ, RAY_AUTH_TOKEN=os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex()):
-        forget()
-        try:
-            yield
-        finally:
-            forget()
+    Ray would otherwise save a token in the home folder. It caches both its settings and the token.
+    """
+    from ray._raylet import AuthenticationMode, AuthenticationTokenLoader, Config, get_authentication_mode
+
+    token = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex()
+    try:
+        with patch.dict(os.environ, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=token):
+            Config.initialize("")
+            AuthenticationTokenLoader.instance().reset_cache()
+            if get_authentication_mode() != AuthenticationMode.TOKEN:
+                raise NumleverError("Ray did not turn its token authentication on, so no local cluster was started.")
+            try:
+                yield
+            finally:
+                AuthenticationTokenLoader.instance().reset_cache()
+    finally:
+        Config.initialize("")
 
 
 def _connect(address: str) -> None:
