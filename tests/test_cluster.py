@@ -4,12 +4,16 @@ import os
 import signal
 import socket
 import threading
+import tomllib
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
 import ray
 import torch
+from packaging.requirements import Requirement
 from test_runs import assert_same_tables
 from transformers import AutoModelForCausalLM
 
@@ -27,8 +31,10 @@ WORKERS = min(os.cpu_count(), 2)
 def local_ray():
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # as on the workers, so that sums round alike
-    with connection.connected("local"):
-        yield
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_AUTH_MODE", "disabled")  # as if that were the release's default
+        with connection.connected("local"):
+            yield
     torch.set_num_threads(threads)
 
 
@@ -61,6 +67,24 @@ def test_local_listens_on_loopback_only():
     assert listening
     assert {address.removeprefix("::ffff:") for address in listening} <= {"127.0.0.1", "::1"}
     assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+
+
+def test_every_process_of_a_local_cluster_asks_for_the_token():
+    def mode():
+        from ray._raylet import AuthenticationMode, get_authentication_mode
+
+        return get_authentication_mode() == AuthenticationMode.TOKEN, os.environ["RAY_AUTH_TOKEN"]
+
+    assert mode() == ray.get(ray.remote(mode).remote()) == (True, os.environ["RAY_AUTH_TOKEN"])
+
+
+def test_only_checked_releases_of_ray_install_or_start_a_local_cluster(monkeypatch):
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    allowed = Requirement(project["optional-dependencies"]["ray"][0]).specifier
+    for release in (f"2.{minor}.1" for minor in range(50, 70)):
+        monkeypatch.setattr(connection, "version", lambda _, release=release: release)
+        with nullcontext() if release in allowed else pytest.raises(NumleverError, match=f"this is {release}"):
+            connection.check_address("local")
 
 
 def test_a_run_moves_to_ray_and_back_and_a_killed_worker_costs_only_its_unit(
@@ -129,7 +153,10 @@ def test_a_worker_with_other_weights_is_refused(adder_folder, words, monkeypatch
     monkeypatch.setattr(cluster, "load_model", lambda _, *rest: load("theirs", *rest))
     with pytest.raises(NumleverError, match="worker on .* has other weights"):
         numlever.eval(adder_folder, ray="local", n=20, dtype="float32", progress=False)
-    wanted = cluster.Copy("bfloat16", "weights", "engine", "1")
+    wanted = cluster.Copy("bfloat16", {"hash of weights": "w", "list of end tokens": [0]}, "engine", "1")
+    assert "list of end tokens is [5]" in replace(wanted, model=wanted.model | {"list of end tokens": [5]}).fault(
+        wanted
+    )
     assert "Choose one with --dtype" in replace(wanted, dtype="float32").fault(wanted)
 
 

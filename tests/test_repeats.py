@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import tiny
 from scipy import stats
 from test_cli import SMALL, run
 
@@ -14,6 +15,7 @@ import numlever
 from numlever import NumleverError
 from numlever.commands.spread import over_seeds
 from numlever.engine import loading
+from numlever.methods.stats import rate
 
 TEXT = "={a},+{b}="
 
@@ -31,19 +33,90 @@ def test_seeds_give_the_mean_and_spread_of_lone_runs_and_resume(on_adder, comput
     pd.testing.assert_frame_equal(own.tables["answers"], lone[2].tables["answers"])
     assert json.loads((result.folder / "summary.json").read_text()) == result.summary
     assert pd.read_parquet(result.folder / "tables/seeds.parquet")["seed_5"][0] == values[2]
-    assert f"eval.accuracy  {figure['value']:.3f} ± {figure['spread']:.3f}" in result.in_short
+    assert "eval.accuracy  {value:.3f} ± {spread:.3f} ({low:.3f} to {high:.3f})".format(**figure) in result.in_short
     computed.clear()
     first = on_adder("eval", n=100, seeds=0)
     assert (first.folder, first.summary["eval.accuracy"]["low"], computed) == (result.folder, None, [])
 
 
-def test_only_shares_are_clipped_and_a_verdict_needs_every_seed():
-    names = ("steer.pca.random_fixed", "probe.a.r2", "steer.oracle.alpha_min_exact", "steer.pca.fixed_over_random")
-    found = over_seeds([{name: {"value": value} for name in names} for value in (0.1, None, 0.9)])
-    assert [(own["low"] < 0, own["high"] > 1, own["n"]) for own in found.values()] == [
-        (False, False, 2),
-        *[(True, True, 2)] * 3,
-    ]
+def test_seeds_on_one_list_cover_the_sampling_of_its_problems(on_adder, undrawn):
+    problems = numlever.data(digits=2, n=50)
+    alone = on_adder("eval", problems).summary["eval.accuracy"]
+    joined = on_adder("eval", problems, seeds="0-1").summary["eval.accuracy"]
+    assert joined["spread"] == 0
+    assert (joined["low"], joined["high"]) == pytest.approx((alone["low"], alone["high"]))
+
+
+@pytest.mark.parametrize("taken", [200, 100])
+def test_the_interval_covers_the_true_rate_when_seeds_take_from_one_file(taken):
+    rng = np.random.default_rng(0)
+    covered, covered_by_spread_alone = [], []
+    for _ in range(300):
+        file = rng.random(200) < 0.4
+        seeds = [{"x": rate(rng.permutation(file)[:taken]).as_entry()} for _ in range(8)]
+        for shared, results in ((taken / 200, covered), (0, covered_by_spread_alone)):
+            figure = over_seeds(seeds, shared)["x"]
+            results.append(figure["low"] <= 0.4 <= figure["high"])
+    assert 0.92 <= np.mean(covered) <= 0.995
+    assert np.mean(covered_by_spread_alone) < 0.85
+
+
+def test_no_interval_over_seeds_has_zero_width():
+    perfect = over_seeds([{"x": rate([True] * 50).as_entry()}] * 3)["x"]
+    assert 0.9 < perfect["low"] < perfect["high"] == 1
+    for shared in (0, 1):
+        assert over_seeds([{"x": {"value": 3, "low": None, "high": None}}] * 3, shared)["x"]["low"] is None
+
+
+def test_a_share_of_any_name_stays_within_0_and_1_and_other_figures_within_their_bounds():
+    def interval(*figures):
+        joined = over_seeds([{"new.figure": figure} for figure in figures])["new.figure"]
+        return joined["low"], joined["high"]
+
+    few, most = np.arange(200) < 60, np.arange(200) < 180
+    assert interval(rate(few).as_entry(), rate(most).as_entry()) == (0, 1)
+    assert interval(*({"value": value, "bounds": [-1, 1]} for value in (0.3, 0.9))) == (-1, 1)
+    low, high = interval({"value": 0.5}, {"value": 1.5})
+    assert low < 0 and high > 2
+
+
+def test_a_comparison_with_controls_stands_only_if_every_seed_gives_it():
+    def joined(*verdicts):
+        seeds = [{"x": {"value": 1, "verdict": verdict, "control": control}} for verdict, control in verdicts]
+        return over_seeds(seeds)["x"]
+
+    agreed = joined(("beats control", "shuffled"), ("beats control", "problem only"))
+    assert (agreed["verdict"], agreed["control"]) == ("beats control", "shuffled; problem only")
+    for other in ("not clear", "below control", "too few cases"):
+        split = joined(("beats control", "shuffled"), (other, "shuffled"))
+        assert (split["verdict"], split["reason"]) == ("not clear", "the seeds disagree")
+
+
+def test_further_seeds_join_a_folder_only_with_the_same_settings(on_adder, words, undrawn):
+    def parser(offset):
+        return lambda text: int(text) + offset
+
+    usual = {"n": 10, "parse": parser(0), "out": "series"}
+    on_adder("eval", seeds="0-1", **usual)
+    before = {path: path.read_bytes() for path in Path("series").rglob("*") if path.is_file()}
+    for change, cause in (
+        ({"digits": 3}, "its digits is"),
+        ({"template": "spaced"}, "its template is"),
+        ({"template": ["bare", "spaced"]}, "other models or templates"),
+        ({"parse": parser(1)}, "the parser with its constants"),
+    ):
+        with pytest.raises(NumleverError, match=cause):
+            on_adder("eval", seeds="2-3", **usual | change)
+    with pytest.raises(NumleverError, match="hash of the given problems"):
+        on_adder("eval", numlever.data(digits=2, n=20), seeds="2-3", digits=2, **usual)
+    with pytest.raises(NumleverError, match="holds another run"):
+        options = {"template": "bare", "max_tokens": 8, "digits": 2, "tokenizer": words}
+        numlever.eval(tiny.random_model(), seeds="2-3", **options, **usual)
+    assert before == {path: path.read_bytes() for path in Path("series").rglob("*") if path.is_file()}
+    assert on_adder("eval", seeds="0-2", **usual).summary["eval.accuracy"]["n"] == 3
+
+
+def test_a_levers_verdict_needs_every_seed():
     lever, none = ({"x": {"value": 1, "verdict": verdict}} for verdict in ("lever", "no lever"))
     assert over_seeds([lever, lever])["x"]["verdict"] == "lever"
     assert over_seeds([lever, {}])["x"]["verdict"] == "not tested"

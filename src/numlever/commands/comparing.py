@@ -20,24 +20,27 @@ _MAIN = re.compile(
     r"eval\.accuracy|probe\..+\.(r2|accuracy|auc)|patch\.median_effect|steer\..+\.(fixed|net)"
     r"|map\..+\.(readable|steerable)|repair\..+\.accuracy|encoding\..+\.restored|circuit\..+_for_90"
 )
-_COLUMNS = ("value", "spread", "low", "high", "n", "verdict")
+_COLUMNS = ("value", "spread", "low", "high", "n", "verdict", "control")
 
 Groups = dict[str, dict[Subject, Result]]  # the runs that differ only in their seed
 
 
-def compared(results: dict[Subject, Result], folder: Path) -> Result:
-    """Also writes them into `folder`."""
+def compared(results: dict[Subject, Result], folder: Path, shared_problems: float) -> Result:
+    """Joins the results, and writes them into `folder`. For `shared_problems`, see `over_seeds`."""
     groups: Groups = {}
     for subject, result in results.items():
         groups.setdefault(subject.group, {})[subject] = result
     first = next(iter(results))
     has_seeds = first.seed is not None
-    each_seed = {label: [result.summary for result in runs.values()] for label, runs in groups.items()}
-    summaries = {label: over_seeds(own) if has_seeds else own[0] for label, own in each_seed.items()}
-    tables, lines = {}, list[str]()
+    by_seed = {label: [result.summary for result in runs.values()] for label, runs in groups.items()}
+    summaries = {
+        label: over_seeds(seeds, shared_problems) if has_seeds else seeds[0] for label, seeds in by_seed.items()
+    }
+    tables = {}
+    lines: list[str] = []
     if has_seeds:
         tables["seeds"] = frame(list(_rows(groups, summaries, _each_value)))
-        title = f"Mean ± standard deviation over {len(each_seed[first.group])} seeds:"
+        title = f"Mean ± standard deviation over {len(by_seed[first.group])} seeds, and the mean's 95% interval:"
         lines = [title, *_short_table(summaries, _with_spread)]
     if first.template_label:
         tables["templates"] = frame(list(_rows(groups, summaries, lambda runs, name: {})))
@@ -87,8 +90,13 @@ def _short_table(summaries: Mapping[str, Summary], cell: Callable[[Mapping[str, 
 
 
 def _with_spread(figure: Mapping[str, Any]) -> str:
-    return f"{figure['value']:.3f}" + ("" if figure["spread"] is None else f" ± {figure['spread']:.3f}")
+    spread = "" if figure["spread"] is None else f" ± {figure['spread']:.3f}"
+    return f"{figure['value']:.3f}{spread}{_interval(figure)}"
 
 
 def _with_interval(figure: Mapping[str, Any]) -> str:
-    return ("{value:.3f}" if figure["low"] is None else "{value:.3f} ({low:.3f} to {high:.3f})").format_map(figure)
+    return f"{figure['value']:.3f}{_interval(figure)}"
+
+
+def _interval(figure: Mapping[str, Any]) -> str:
+    return "" if figure["low"] is None else f" ({figure['low']:.3f} to {figure['high']:.3f})"

@@ -3,7 +3,7 @@
 import platform
 import secrets
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,42 +11,47 @@ from typing import Any
 import torch
 
 from numlever.commands.arguments import Request
+from numlever.commands.user_functions import functions_of, hash_of_source, hash_with_constants
 from numlever.engine import Model
-from numlever.engine.identity import describe, fingerprint
+from numlever.engine.identity import describe
 from numlever.runs import digest
+from numlever.runs.identity import WEIGHTS
 from numlever.studies.part import Part
 from numlever.studies.patching import Patching
+from numlever.studies.plans import Function
 from numlever.studies.repairing import Repairing
 from numlever.studies.steering import Steering
 from numlever.tasks import ARITHMETIC, SPLITS, Problem, Task
-from numlever.tasks.mechanisms import code_of
 from numlever.version import __version__
 
 OWN = "your own"
 LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy")
 # These say where the inputs come from, and where the work is done. What they turn out to be is compared.
 _ROUTES = ("data", "encoding", "start_from", "device", "dtype", "revision", "trust_remote_code", "ray", "workers")
-# Left out of the identity unless they are set, so that a run which does not record them keeps its folder's name.
-_OPTIONAL = (
-    *("operands", "site", "hardness", "task", "donor", "controls", "variable"),
-    *("prefill", "chat_options", "stop", "parse"),
-    *("subspace_sites", "subspace_steps", "subspace_rank", "fit_digits", "random_heads", "lengths"),
-)
+_PROBLEMS = "hash of the problems"
+_ANSWERS = "hash of the true answers"
+_VARIABLES = "hash of the variables' values"
+_TARGET = "hash of the target's values"
+# The entries of an identity that may differ between the seeds of one series.
+SEEDED = ("seed", _PROBLEMS, _ANSWERS, _VARIABLES, _TARGET)
 
 
-def make_record(request: Request, parts: list[Part], model: Model, device: str) -> dict[str, Any]:
-    about = describe(model.hf) | {"architecture": type(model.hf).__name__, "fingerprint": fingerprint(model.hf)}
+def make_record(
+    request: Request, parts: list[Part], target: Function | None, model: Model, about_model: dict[str, Any], device: str
+) -> dict[str, Any]:
+    """Returns run.json. Its `identity` holds all that makes two runs the same; `about_model` is the model's part."""
+    task = request.source.task
+    dtype = str(model.dtype).removeprefix("torch.")
+    settings = _described(request, parts)
+    functions = functions_of(request, target)
+    about = describe(model.hf) | {"architecture": type(model.hf).__name__, "fingerprint": about_model[WEIGHTS]}
     about |= {"d_model": model.d_model, "revision": model.revision, "by_name": model.by_name}
-    dtype, settings, task = str(model.dtype).removeprefix("torch."), _described(request, parts), request.source.task
+
     identity = {"command": request.command, "model": about["name"], "dtype": dtype, "device": device}
-    defaults = {each.name: each.default for each in fields(request.settings) if each.name in _OPTIONAL}
-    unset = [name for name, default in defaults.items() if settings[name] == default]
-    compared = (name for name in settings if name not in (*_ROUTES, *unset))
-    identity |= {name: settings[name] for name in compared} | dict(_hashes(task, parts))
-    if identity["answer"] == "first":
-        del identity["answer"]
-    if own := [code_of(getattr(request.settings, name)) for name in ("stop", "parse") if settings[name] == OWN]:
-        identity["hash of the answer rule"] = digest(own)
+    identity |= {name: value for name, value in settings.items() if name not in _ROUTES and value is not None}
+    identity |= {f"hash of the {role}": hash_of_source(function) for role, function in functions.items()}
+    identity |= dict(_hashes_of_data(request, parts))
+    identity |= about_model
     return {
         "command": request.command,
         "model": about,
@@ -61,7 +66,8 @@ def make_record(request: Request, parts: list[Part], model: Model, device: str) 
         "settings": settings,
         "versions": {"numlever": __version__, "python": platform.python_version()}
         | {name: version(name) for name in LIBRARIES},
-        "identity": identity | {"hash of weights": about["fingerprint"]},
+        "identity": identity,
+        "functions": {role: hash_with_constants(function) for role, function in functions.items()},
     }
 
 
@@ -92,31 +98,34 @@ def _described(request: Request, parts: list[Part]) -> dict[str, Any]:
     return settings | ({"method": [starts[0].method]} if starts else {})
 
 
-def _hashes(task: Task, parts: list[Part]) -> Iterator[tuple[str, str]]:
-    """Of all that the user brought."""
-    problems, probing = parts[0].problems, parts[0].probing
-    rows = [asdict(p) if isinstance(p, Problem) else [repr(p.values), p.split] for p in problems]
-    yield "hash of problems", digest(rows, probing.own if probing else None)
-    if not isinstance(problems[0], Problem):
-        functions = [own.function for own in task.mechanisms.values()] + [
-            task.donor,
-            task.metric,
-            task.parse,
-            task.stop,
-            *filter(None, [task.kind]),
-        ]
-        yield (
-            "hash of the task's functions",
-            digest(list(map(code_of, functions)), [v.at for v in task.variables.values()]),
-        )
+def _hashes_of_data(request: Request, parts: list[Part]) -> Iterator[tuple[str, str]]:
+    """Yields a hash of each kind of data that the run was given or has drawn."""
+    task, given = request.source.task, request.source.given
+    problems = parts[0].problems
+    if given is not None:
+        yield "hash of the given problems", _hash_of_problems(given)
+    yield _PROBLEMS, _hash_of_problems(problems)
+    yield _ANSWERS, digest([problem.written for problem in problems])
+    if task is not ARITHMETIC:
+        places = {name: (variable.at, variable.group) for name, variable in task.variables.items()}
+        yield "hash of the task's inputs and positions", digest(repr(dict(task.inputs)), places)
+    if not request.source.is_arithmetic:
+        yield _VARIABLES, digest([repr(problem.values) for problem in problems])
+    if parts[0].probing and parts[0].probing.own:
+        yield _TARGET, digest(parts[0].probing.own)
     for part in parts:
         for step in (*part.standalone, *part.searchers):
-            if isinstance(step, Patching) and not isinstance(donor := step.settings.donor, str | None):
-                yield "hash of the donors", digest(code_of(donor) if callable(donor) else list(map(str, donor)))
+            donors = step.settings.donor if isinstance(step, Patching) else None
+            if not (isinstance(donors, str | None) or callable(donors)):
+                yield "hash of the donors", digest(list(map(str, donors)))
             if isinstance(step, Steering) and step.own:
                 yield "hash of the directions", digest([(own.vectors, own.layers, own.at) for own in step.own.values()])
             if isinstance(step, Repairing) and (start := step.start):
                 yield "hash of the starting repair", digest(start.layers, start.arrays, start.settings)
+
+
+def _hash_of_problems(problems: Sequence[Any]) -> str:
+    return digest([(repr(problem.inputs), problem.question, problem.split) for problem in problems])
 
 
 def _commands(part: Part) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from numlever.commands.narrating import Narrator
 from numlever.commands.record import hash_of_code, make_record
 from numlever.commands.result import Result
 from numlever.commands.sizes import check_context, check_sizes
-from numlever.engine import Model, load_outline
+from numlever.engine import load_outline
 from numlever.engine.attaching import attachments_of
 from numlever.engine.identity import is_opaque, require_same_model
 from numlever.engine.loading import differs_from_file
@@ -25,11 +25,30 @@ from numlever.methods.dataset import Dataset
 from numlever.methods.work import Work
 from numlever.results.evaluation import Evaluated
 from numlever.runs import Results, Run, UnitStore, digest
+from numlever.runs.identity import model_identity
 from numlever.studies.found import Found
 from numlever.studies.plans import PLANS, Function
 from numlever.studies.prices import Machine
 from numlever.studies.repairing import Repairing
 from numlever.studies.replies import answered_elsewhere, cut_off
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A command that has been checked against its model, and only needs a folder to run in."""
+
+    host: Host
+    datasets: list[Dataset]  # one for each part
+    max_tokens: int
+    about_model: dict[str, Any]  # see `model_identity`
+    record: dict[str, Any]  # run.json
+
+
+def usual_folder(record: dict[str, Any], *more: Any) -> Path:
+    """Names a folder after the run, and after `more`, so that another run gets another folder."""
+    model_name = re.sub(r"[^\w.-]", "_", Path(record["model"]["name"]).name)
+    code = digest(record["identity"], record["functions"], more)[:6]
+    return Path("runs") / f"{record['command']}-{model_name}-{code}"
 
 
 class Command:
@@ -38,6 +57,7 @@ class Command:
     def __init__(self, request: Request, revision: str | None, function: Function | None) -> None:
         self.settings = replace(request.settings, revision=revision)
         self.request = replace(request, settings=self.settings)
+        self.function = function
         self.parts = PLANS[request.command](self.settings, request.source, *([function] if function else []))
         task, problems = request.source.task, [problem for part in self.parts for problem in part.problems]
         self.rule = self.settings.rule(task, problems)
@@ -46,7 +66,7 @@ class Command:
     def estimate(self, source: Any, tokenizer: Any) -> Result:
         hf, tokenizer, device = load_outline(source, tokenizer, self.settings)
         datasets, limit = self._datasets(hf, tokenizer)
-        talk = 0 if self.settings.answer == "first" else limit // (16 if self.settings.prefill else 4)
+        talk = 0 if self.settings.answer != "final" else limit // (16 if self.settings.prefill else 4)
         assumed = [f"A reply is taken to have {talk:,} tokens beside its answer, and may have {limit:,}."] * bool(talk)
         machine = Machine(hf, device, talk)
         costs = [cost for part, data in zip(self.parts, datasets, strict=True) for cost in part.costs(machine, data)]
@@ -54,40 +74,51 @@ class Command:
 
     def run(self, source: Any, tokenizer: Any, out: str | Path | None, progress: bool, narrator: Narrator) -> Result:
         with hosted(source, tokenizer, self.settings) as host:
-            return self.run_on(host, out, progress, narrator)
+            prepared = self.prepare(host)
+            return self.run_in(Path(out or usual_folder(prepared.record)), prepared, progress, narrator)
 
-    @torch.inference_mode(False)  # some steps need gradients, whatever mode the caller is in
-    def run_on(self, host: Host, out: str | Path | None, progress: bool, narrator: Narrator) -> Result:
-        model = copy(host.model)  # as the run sets its batch size
+    def prepare(self, host: Host) -> Prepared:
+        """Finds the mistakes that need the model, and works out which run this is. It writes nothing."""
+        model = host.model
         for step in (step for part in self.parts for step in part.searchers):
             if isinstance(step, Repairing) and step.start:
                 require_same_model(model.hf, step.start.model, "repair")
         datasets, limit = self._datasets(model.hf, model.tokenizer)
         request = replace(self.request, settings=replace(self.settings, max_tokens=limit))
-        record, code = make_record(request, self.parts, model, host.device), hash_of_code(request)
-        name = re.sub(r"[^\w.-]", "_", Path(record["model"]["name"]).name)
-        folder = Path(out or Path("runs") / f"{self.request.command}-{name}-{digest(record['identity'])[:6]}")
+        about_model = model_identity(model)
+        record = make_record(request, self.parts, self.function, model, about_model, host.device)
+        return Prepared(host, datasets, limit, about_model, record)
+
+    @torch.inference_mode(False)  # some steps need gradients, whatever mode the caller is in
+    def run_in(self, folder: Path, prepared: Prepared, progress: bool, narrator: Narrator) -> Result:
+        record = prepared.record
+        code = hash_of_code(self.request)
         with Run.open(folder, record) as run:
             if run.is_final(code):
                 results = Results.load(folder)
                 narrator.tell(results)
             else:
-                results, model.batch = run.results, run.results.record["batch"]
-                work = self._work(host, model, limit, run.units, record["model"]["fingerprint"], progress)
-                self._fill(results, work, datasets, narrator)
+                results = run.results
+                batch = results.record["batch"]
+                work = self._work(prepared, batch, run.units, progress)
+                self._fill(results, work, prepared.datasets, narrator)
+                results.record["functions"] = record["functions"]
                 if record["versions"] != results.record["versions"]:
                     results.record["resumed_with"] = record["versions"]
-                if work.batches - {model.batch}:
-                    results.record["smallest_batch"] = min(work.batches | {model.batch})
+                if work.batches - {batch}:
+                    results.record["smallest_batch"] = min(work.batches | {batch})
                 run.finish(code)
             write_report(results, folder / "report.html")
-        result, undrawn = Result.load(folder), why_undrawn(folder)
+        result = Result.load(folder)
+        undrawn = why_undrawn(folder)
         return replace(result, report=None, in_short=result.in_short + undrawn) if undrawn else result
 
-    def _work(self, host: Host, model: Model, limit: int, units: UnitStore, fingerprint: str, progress: bool) -> Work:
-        stop = limit, self.rule.ending
-        elsewhere = partial(host.cluster.map, batch=model.batch, stop=stop) if host.cluster else None
-        return Work(model, self.rule, limit, units, fingerprint, not progress, elsewhere, host.device)
+    def _work(self, prepared: Prepared, batch: int, units: UnitStore, progress: bool) -> Work:
+        host, limit = prepared.host, prepared.max_tokens
+        model = copy(host.model)  # other runs share the host's model, and have batch sizes of their own
+        model.batch = batch
+        elsewhere = partial(host.cluster.map, batch=batch, stop=(limit, self.rule.ending)) if host.cluster else None
+        return Work(model, self.rule, limit, units, digest(prepared.about_model), not progress, elsewhere, host.device)
 
     def _datasets(self, hf: Any, tokenizer: Any) -> tuple[list[Dataset], int]:
         """Each part's, checked before a folder is made; and the token limit."""

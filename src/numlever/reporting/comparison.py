@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import pandas as pd
 
 from numlever.reporting.charts import Figure, Tables, counted, labelled_points, lines, ranges
+from numlever.reporting.differences import differences_between
 from numlever.reporting.findings import findings, steps
 from numlever.reporting.map_chart import FLOOR, rows_of
 from numlever.reporting.parts import Part
@@ -20,7 +20,6 @@ from numlever.results.probes import Probed
 from numlever.runs import Results
 from numlever.terminal import aligned
 
-_NOT_COMPARED = ("revision", "ray", "workers", "n", "at")
 _DEPTH = "Depth runs from the first block (0) to the last (1). Each run's own report has the controls."
 
 
@@ -36,14 +35,8 @@ def run_names(runs: Sequence[Results]) -> list[str]:
 
 
 def differences(runs: Sequence[Results]) -> list[str]:
-    """Warnings about what differs beside the model."""
-    records = dict(zip(run_names(runs), map(_conditions, runs), strict=True))
-    found = []
-    for name in dict.fromkeys(name for record in records.values() for name in record):
-        values = {run: _as_text(record[name]) for run, record in records.items() if name in record}
-        if len(set(values.values())) > 1:
-            found.append(f"The runs differ in {name}: {'; '.join(f'{v} in {run}' for run, v in values.items())}.")
-    return found
+    """Returns warnings about what differs beside the model."""
+    return differences_between(dict(zip(run_names(runs), runs, strict=True)))
 
 
 def in_words(runs: Sequence[Results], verbose: bool) -> list[str]:
@@ -52,34 +45,6 @@ def in_words(runs: Sequence[Results], verbose: bool) -> list[str]:
         return list((findings if verbose else steps)(runs[0]))
     long = [f"{name}: {each}" for name, run in zip(run_names(runs), runs, strict=True) for each in findings(run)]
     return [*(long if verbose else []), "\n".join(aligned(compared_rows(runs))), *differences(runs)]
-
-
-def _conditions(run: Results) -> dict[str, Any]:
-    """A run's settings; and where one has a default that varies, what it came to."""
-    record, problems, part = run.record, run.record["problems"], Part.of(run)
-    found = {name: value for name, value in record["settings"].items() if name not in _NOT_COMPARED}
-    found |= {
-        "command": record["command"],
-        "task": part.task,
-        "dtype": record["dtype"],
-        "op": problems["ops"],
-        "digits": problems["digits"],
-    }
-    if not part.is_arithmetic:
-        del found["op"], found["digits"]
-    found |= {"problems": "{train:,} train, {val:,} validation and {test:,} test".format(**problems)}
-    if "map" in part.tables:
-        found["how levers are judged"] = "by verdicts" if part.has_verdicts else "against one random edit"
-    if (probes := run.tables.get("probes")) is not None:
-        home = probes[probes["home"]].groupby("target")["position"].first()
-        found |= {f"where {target} is read": position for target, position in home.items()}
-    return found
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return ", ".join(map(str, value)) or "none"
-    return "the default" if value is None else str(value)
 
 
 def tables_of(runs: Sequence[Results], names: Iterable[str]) -> Tables:
@@ -181,7 +146,9 @@ def compared_rows(runs: Sequence[Results]) -> list[list[str]]:
 
 
 def _cell(figure: Estimate) -> str:
-    return number(figure) + (f": {figure.verdict}" if figure.verdict else "")
+    verdict = f": {figure.verdict}" if figure.verdict else ""
+    control = f" ({figure.control})" if figure.control else ""
+    return number(figure) + verdict + control
 
 
 def _levers(runs: Sequence[Results]) -> Iterator[tuple[str, Figure]]:

@@ -13,10 +13,10 @@ import torch
 
 from numlever.engine import Model, load_model, load_outline
 from numlever.engine.batching import free_bytes, weight_bytes
-from numlever.engine.identity import fingerprint
 from numlever.errors import NumleverError
 from numlever.progress import tell
 from numlever.runs import Arrays
+from numlever.runs.identity import WEIGHTS, model_identity
 from numlever.settings import Loading
 from numlever.tasks.answers import Ending
 from numlever.version import __version__
@@ -34,24 +34,27 @@ class Copy:
     """What all copies of the model must have in common to compute the same."""
 
     dtype: str
-    fingerprint: str
+    model: dict[str, Any]  # see `model_identity`
     engine: str
     version: str
 
     @classmethod
     def of(cls, model: Model, engine: str) -> "Copy":
-        return cls(str(model.dtype).removeprefix("torch."), fingerprint(model.hf), engine, __version__)
+        return cls(str(model.dtype).removeprefix("torch."), model_identity(model), engine, __version__)
 
     def fault(self, wanted: "Copy") -> str | None:
         if self.version != wanted.version:
             return f"It has numlever {self.version}, and the driver {wanted.version}. Install the same one."
         if self.dtype != wanted.dtype:
             return f"Its hardware suits {self.dtype}, and another worker's {wanted.dtype}. Choose one with --dtype."
-        if self != wanted:
-            return (
-                "Its model has other weights or another configuration than the driver's. Give every node the same "
-                "model and transformers, and pin it with --revision."
-            )
+        advice = "Give every node the same model and transformers, and pin it with --revision."
+        if self.model[WEIGHTS] != wanted.model[WEIGHTS]:
+            return f"Its model has other weights or another configuration than the driver's. {advice}"
+        for name, value in self.model.items():
+            if value != wanted.model[name]:
+                return f"Its {name} is {value}, and the driver's is {wanted.model[name]}. {advice}"
+        if self.engine != wanted.engine:
+            return f"Its self-checks chose the {self.engine}, and another worker's the {wanted.engine}."
         return None
 
 
@@ -173,6 +176,6 @@ def _explained() -> Iterator[None]:
         if isinstance(error, RayTaskError):
             raise error.cause from None
         raise NumleverError(
-            f"A Ray worker was lost for good ({type(error).__name__}). Check that every node has numlever installed "
-            "and enough memory, then run the same command; finished work is kept."
+            "A Ray worker was lost for good. Finished work is kept, and the same command goes on. "
+            f"Ray's reason is {type(error).__name__}: {error}"
         ) from error

@@ -3,7 +3,7 @@
 import json
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from numlever.runs.results import FORMAT_VERSION, Results
 from numlever.runs.units import UnitStore
 
 KEPT_BYTES = 2e8  # of a finished run's units
+TOKENIZER = "hash of the tokenizer"  # an entry of every identity
 _LOCK = ".lock"
 _HOLDER = ".holder"
 
@@ -113,12 +114,21 @@ def _earlier_record(folder: Path, record: dict[str, Any]) -> dict[str, Any] | No
     check_format(earlier.get("format_version"), FORMAT_VERSION, folder / "run.json")
     if names == {"run.json"}:  # it stopped before any work was done
         return None
-    old, new = earlier.get("identity", {}), record["identity"]
-    changed = [name for name in new | old if old.get(name) != new.get(name)]
-    if changed:
-        name = changed[0]
+    if difference := first_difference(earlier.get("identity", {}), record["identity"]):
         raise NumleverError(
-            f"{folder} holds another run: its {name} is {json.dumps(old.get(name))}, and this one's is "
-            f"{json.dumps(new.get(name))}. Choose another --out, or repeat that run's settings to go on with it."
+            f"{folder} holds another run: {difference}. "
+            "Choose another --out, or repeat that run's settings to go on with it."
         )
     return earlier
+
+
+def first_difference(earlier: Mapping[str, Any], current: Mapping[str, Any]) -> str | None:
+    """Says how an earlier run's identity differs from this run's, if it does."""
+    current = json.loads(json.dumps(current))
+    changed = [name for name in {**current, **earlier} if earlier.get(name) != current.get(name)]
+    if not changed:
+        return None
+    if TOKENIZER in current and TOKENIZER not in earlier:
+        return "an earlier numlever made it, and did not record its tokenizer, so it cannot go on"
+    name = changed[0]
+    return f"its {name} is {json.dumps(earlier.get(name))}, and this one's is {json.dumps(current.get(name))}"
