@@ -23,6 +23,7 @@ def vectors(*shape, seed=1):
 
 
 V, EACH_ROW, EACH_TOKEN = vectors(WIDTH), vectors(ROWS, WIDTH, seed=2), vectors(ROWS, 2, WIDTH, seed=3)
+EACH_PROMPT_TOKEN = torch.nn.utils.rnn.pad_sequence([vectors(len(text), WIDTH) for text in TEXTS], batch_first=True)
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +99,7 @@ def test_values_are_shared_or_given_for_each_row_or_each_token(model, kind, site
         case(EACH_ROW, "answer", lambda row, token, step: EACH_ROW[row] if step >= 0 else None),
         case(EACH_ROW, "token[0]", lambda row, token, step: EACH_ROW[row] if token == 0 else None),
         case(EACH_TOKEN, "answer", lambda row, token, step: EACH_TOKEN[row, step] if 0 <= step < 2 else None),
-        case(EACH_TOKEN, "all", lambda row, token, step: EACH_TOKEN[row, token] if token < 2 else None),
+        case(EACH_PROMPT_TOKEN, "all", lambda row, token, step: EACH_PROMPT_TOKEN[row, token] if step <= 0 else None),
     ]
     assert_arms_are_right(model, cases)
 

@@ -26,6 +26,23 @@ def tokenizer(style="digits", bos=False):
     return PreTrainedTokenizerFast(tokenizer_object=inner, eos_token="<eos>", bos_token="<bos>")
 
 
+def sentencepiece():
+    """Like LLaMA 2's and Mistral's: it puts a space before a text, joins spaces to what follows unless that is a digit,
+    and spells unknown characters in bytes."""
+    marked = [character for character in CHARACTERS if character not in string.digits + " \n"]
+    pieces = ["<eos>", "<bos>", "<unk>", "▁", *string.digits, *marked, *(f"▁{character}" for character in marked)]
+    pieces += [f"<0x{byte:02X}>" for byte in range(256)]
+    vocabulary = {piece: index for index, piece in enumerate(pieces)}
+    merges = [("▁", character) for character in marked]
+    inner = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", byte_fallback=True))
+    inner.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    inner.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", left=1)]
+    )
+    inner.post_processor = processors.TemplateProcessing("<bos> $A", special_tokens=[("<bos>", 1)])
+    return PreTrainedTokenizerFast(tokenizer_object=inner, eos_token="<eos>", bos_token="<bos>", unk_token="<unk>")
+
+
 SMALL = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 4, "num_attention_heads": 4}
 GROUPED = SMALL | {"num_key_value_heads": 2}
 ARCHITECTURES = {
@@ -34,7 +51,8 @@ ARCHITECTURES = {
     "mistral": GROUPED | {"sliding_window": 5},
     "gpt2": {"n_embd": 32, "n_layer": 4, "n_head": 4},
     "qwen3": GROUPED | {"head_dim": 8},
-    "gemma2": GROUPED | {"head_dim": 8, "sliding_window": 5, "final_logit_softcapping": 2.0},
+    "gemma2": GROUPED
+    | {"head_dim": 8, "sliding_window": 5, "final_logit_softcapping": 2.0, "attn_implementation": "eager"},
     "gemma3_text": GROUPED | {"head_dim": 8, "sliding_window": 5, "sliding_window_pattern": 2},
     "granite": GROUPED | {"logits_scaling": 4.0, "residual_multiplier": 0.5},
     "phi": SMALL,

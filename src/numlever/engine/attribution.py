@@ -10,7 +10,10 @@ from numlever.engine.gradients import frozen
 from numlever.engine.replay import Replay
 from numlever.engine.runner import Runner, Score
 from numlever.engine.sites import EMBED, Site
+from numlever.errors import NumleverError
 from numlever.tasks import Prompt
+
+FLOAT16_SCALES = (2.0**10, 2.0**5, 1.0, 2.0**-5)  # for the largest entry of a row's gradient at the logits
 
 
 def attributions(
@@ -73,8 +76,33 @@ def _mean_gradient(
     base, slopes = dict[Site, Tensor](), dict.fromkeys(sites, torch.zeros(()))
     with frozen(model):
         for share in np.arange(gradients) / gradients:  # noqa: B007 (`visit` reads it)
-            total = score(replay.logits(visit=visit, sites=sites)[:, 0].float()).sum()
-            for site, slope in zip(sites, torch.autograd.grad(total, [seen[site] for site in sites]), strict=True):
+            logits = replay.logits(visit=visit, sites=sites)[:, 0]
+            step_slopes = _score_gradients(score, logits, [seen[site] for site in sites], where)
+            for site, slope in zip(sites, step_slopes, strict=True):
                 base.setdefault(site, seen[site].detach()[where].float())
-                slopes[site] = slopes[site] + slope[where].float() / gradients
+                slopes[site] = slopes[site] + slope / gradients
     return base, slopes
+
+
+def _score_gradients(
+    score: Callable[[Tensor], Tensor], logits: Tensor, activations: list[Tensor], where: tuple[Tensor, Tensor]
+) -> list[Tensor]:
+    """Returns the float32 gradient of each row's score at the rows and tokens `where` of each of the `activations`.
+
+    A small gradient would underflow in float16. So each row's is scaled up on its way through the model, by the
+    largest factor that does not overflow, and scaled back afterwards.
+    """
+    exact_logits = logits.float()
+    total = score(exact_logits).sum()
+    if logits.dtype != torch.float16:
+        return [gradient[where].float() for gradient in torch.autograd.grad(total, activations)]
+    (at_logits,) = torch.autograd.grad(total, exact_logits)
+    largest = at_logits.abs().amax(dim=-1, keepdim=True).clamp(min=torch.finfo(torch.float32).tiny)
+    has_gradient = largest.isfinite().flatten().cpu()  # A metric may be NaN on some rows.
+    for scale in FLOAT16_SCALES:
+        scaled = torch.autograd.grad(logits, activations, (at_logits / largest * scale).half(), retain_graph=True)
+        picked = [gradient[where].float() for gradient in scaled]
+        if all(gradient[has_gradient].isfinite().all() for gradient in picked):
+            factors = largest / scale
+            return [(gradient.flatten(1) * factors.to(gradient.device)).view_as(gradient) for gradient in picked]
+    raise NumleverError("The gradient overflows in float16. Use --dtype float32 or bfloat16.")

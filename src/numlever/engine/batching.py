@@ -13,6 +13,15 @@ CPU_BUDGET = 4.4e9  # bytes, if every lane ran every layer; a sweep's lanes shar
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 MOST_LANES = 4096
 BATCHES_TOGETHER = 4  # that finish their long answers in the same passes
+# What torch says on a GPU, on Linux and macOS, on Windows, from C++ on either, and from cuBLAS.
+OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "not enough memory",
+    "bad_alloc",
+    "bad allocation",
+    "status_alloc_failed",
+)
 CPU_READ_LANES = 128  # a read has no decoding to amortise, and small batches reuse their memory
 
 
@@ -83,7 +92,5 @@ def pack(rows: np.ndarray, lanes: np.ndarray, most_rows: int, most_lanes: int) -
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    text = str(error)
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
-        "out of memory" in text or "can't allocate memory" in text
-    )
+    text = str(error).lower()
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(words in text for words in OUT_OF_MEMORY)

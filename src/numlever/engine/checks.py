@@ -144,8 +144,8 @@ def _states(model: Runner, kind: Engine, prompts: list[Prompt], arms: list[Arm])
     with reader.watching(lanes, last) as watch:
         engine.advance(last, length + 1, None, watch)
     dropped = np.delete(live, slice(2, -1))
-    reader.found[lanes.arm[dropped], :, length, lanes.row[dropped]] = 0
-    return reader.found
+    reader.stack[lanes.arm[dropped], :, length, lanes.row[dropped]] = 0
+    return reader.stack
 
 
 def _is_ignored(model: Runner, prompt: Prompt, name: str) -> bool:

@@ -1,8 +1,11 @@
 """Interventions as values: what changes at which site and tokens. `Edit.apply` is the one place where it happens."""
 
 import hashlib
+import re
+import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from copy import copy
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,12 +14,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from numlever.engine.padding import padding_of
 from numlever.engine.sites import Site
 from numlever.engine.transfers import sent
 from numlever.errors import NumleverError
 from numlever.tasks import Prompt
 
 OPEN_END = 2**31
+SPANS = ("all", "answer")  # the values of `at` that reach several tokens
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +88,21 @@ class Edit:
     def check(self, rows: int, shape: tuple[int, ...]) -> None:
         """Refuses tensors that do not suit so many prompts, and activations of that shape."""
 
+    def prepared(self, hf: Any, prompts: Sequence[Prompt]) -> Self:
+        """Returns the edit as it acts on these prompts of this transformers model, or refuses them.
+
+        `Model` calls this once on each edit that a user gives it, after `check`. The result is a copy, because the
+        edit's tensors may have been changed in place since its digest was taken.
+        """
+        return self._with()
+
+    def _with(self, **changes: Any) -> Self:
+        """Returns a changed copy. Unlike `dataclasses.replace`, it works whatever a subclass's constructor takes."""
+        changed = copy(self)
+        vars(changed).pop("_digest_of_fields", None)
+        vars(changed).update(changes)
+        return changed
+
     def take(self, rows: Sequence[int]) -> Self:
         """The same edit for some of the rows. One that has values for each row must give those."""
         return self
@@ -92,7 +112,7 @@ class Edit:
         exact = torch.promote_types(dtype, torch.float32)
         cast = {name: own.to(exact) if own.is_floating_point() else own for name, own in self._tensors.items()}
         moved: dict[str, Any] = {name: sent(own, device) for name, own in cast.items()}
-        return replace(self, **moved)
+        return self._with(**moved)
 
     @property
     def _tensors(self) -> dict[str, Tensor]:
@@ -104,19 +124,30 @@ class Edit:
             return 0, OPEN_END
         if self.at == "answer":
             return len(prompt) - 1, OPEN_END
-        if self.at.startswith("generated["):  # an attached answer.step[k], which needs no right answer
-            return (end := len(prompt) + int(self.at[10:-1])) - 1, end
+        if match := re.fullmatch(r"generated\[([0-9]+)\]", self.at):  # an attached answer.step[k]
+            end = len(prompt) + int(match[1])
+            return end - 1, end
         index = prompt.find(self.at)
         return None if index is None else (index, index + 1)
 
-    @cached_property
+    @property
     def digest(self) -> str:
-        """Equal for edits that do the same."""
+        """A name that is equal only for edits that do the same.
+
+        A user's own class may depend on anything, such as a closure or a global. Its digest never recurs, so no work
+        under it is shared or reused.
+        """
+        if type(self).__module__.startswith("numlever."):
+            return self._digest_of_fields
+        return secrets.token_hex(32)
+
+    @cached_property
+    def _digest_of_fields(self) -> str:
         sha = hashlib.sha256(type(self).__name__.encode())
         for value in (getattr(self, each.name) for each in fields(self)):
             if isinstance(value, Tensor):
                 sha.update(f"{value.dtype}{value.shape}".encode())
-                sha.update(value.detach().cpu().contiguous().view(torch.uint8).numpy().data)
+                sha.update(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
             else:
                 sha.update(f"{value!r},".encode())
         return sha.hexdigest()
@@ -133,7 +164,7 @@ def name_of_arm(arm: Arm) -> tuple[str, ...]:
 class _Given(Edit):
     """Its `values` are one vector (width,), one for each row (rows, width), or one for each row and token that it
     reaches (rows, tokens, width), as `Model.activations` gives them. Tokens past the last of those are left alone.
-    Several heads have an axis of their own before the width."""
+    Several heads have an axis of their own before the width, and (1, heads, width) serves every row."""
 
     values: Any = field(repr=False)
     padding: Tensor | None = field(default=None, kw_only=True, repr=False)  # (rows, tokens), true where left alone
@@ -145,6 +176,8 @@ class _Given(Edit):
         except (TypeError, ValueError):
             raise NumleverError(f"An edit needs a tensor or an array of numbers, not {self.values!r:.60}.") from None
         object.__setattr__(self, "values", values)
+        if self.padding is not None:
+            object.__setattr__(self, "padding", torch.as_tensor(self.padding, dtype=torch.bool))
 
     def combine(self, old: Tensor, given: Tensor) -> Tensor:
         raise TypeError("Use Add or Replace.")
@@ -169,9 +202,13 @@ class _Given(Edit):
         """How many of the axes for rows and tokens its values have."""
         return self.values.ndim - self.site.axes
 
+    @property
+    def _serves_every_row(self) -> bool:
+        return self._leading == 0 or (self._leading == 1 and self.site.axes == 2 and len(self.values) == 1)
+
     def _picked(self, rows: Tensor, steps: Tensor) -> Tensor:
         if self._leading < 2:
-            return self.values[rows] if self._leading else self.values
+            return self.values if self._serves_every_row else self.values[rows]
         return self.values[rows, steps.clamp(max=self.values.shape[1] - 1)]
 
     def _active(self, rows: Tensor, steps: Tensor) -> Tensor:
@@ -186,17 +223,57 @@ class _Given(Edit):
         return torch.where(self._active(rows, steps).view(-1, *[1] * self.site.axes), new, old)
 
     def check(self, rows: int, shape: tuple[int, ...]) -> None:
-        given, wanted = tuple(self.values.shape), ", ".join(str(size or "tokens") for size in shape)
-        shape = (*shape[:-1], *given[-1:]) if self.site.part == "pattern" else shape
-        if 0 in given[1:] or not given or given not in (shape, (rows, *shape), (rows, *given[1:2], *shape)):
+        given = tuple(self.values.shape)
+        wanted = ", ".join(str(size or "tokens") for size in shape)
+        if self.site.part == "pattern":
+            shape = (*shape[:-1], *given[-1:])
+        allowed = [shape, (1 if self._serves_every_row else rows, *shape), (rows, *given[1:2], *shape)]
+        if 0 in given[1:] or not given or given not in allowed:
             raise NumleverError(
                 f"{type(self).__name__} has values of shape {given}. Give ({wanted}{',' * (self.site.axes == 1)}), or "
                 f"({rows}, {wanted}) with one row for each prompt."
             )
+        if self._leading == 2 and given[1] > 1 and self.at not in SPANS:
+            raise NumleverError(
+                f"{type(self).__name__} has values for {given[1]} tokens, but {self.at} is one position. "
+                f"Give ({rows}, {wanted}), or use at='all' or at='answer'."
+            )
+        if self.padding is not None and (self._leading != 2 or self.padding.shape != given[:2]):
+            raise NumleverError(
+                f"{type(self).__name__} has padding of shape {tuple(self.padding.shape)} for values of shape {given}. "
+                f"Give ({rows}, tokens) and ({rows}, tokens, {wanted})."
+            )
+
+    def prepared(self, hf: Any, prompts: Sequence[Prompt]) -> Self:
+        self._refuse_ambiguous_heads(prompts)
+        if self._leading < 2 or self.at not in SPANS or self.padding is not None:
+            return self._with()
+        # Adding zeros is harmless, and a few neurons may well be zero by themselves.
+        is_sparse = self.site.part == "neuron" and self.site.units is not None
+        zeros_are_suspect = isinstance(self, Replace) and not is_sparse
+        return self._with(padding=padding_of(self.values, prompts, self.at, type(self).__name__, zeros_are_suspect))
+
+    def _refuse_ambiguous_heads(self, prompts: Sequence[Prompt]) -> None:
+        """One head's values for each row, or each token, have the shape of several heads' if the counts agree."""
+        if self.site.axes == 1 or len(prompts) == 1:
+            return
+        heads, width = self.values.shape[-2:]
+        if self._leading == 0 and heads == len(prompts):
+            axis, fix = "prompt", f"(1, {heads}, {width}) for every prompt, or ({heads}, {heads}, {width})"
+        elif self._leading == 1 and len(self.values) > 1 and self.at == "all" and heads == max(map(len, prompts)) > 1:
+            axis, fix = "token", f"({len(prompts)}, {heads}, {heads}, {width})"
+        else:
+            return
+        raise NumleverError(
+            f"{type(self).__name__} at {self.site} has values of shape {tuple(self.values.shape)}, which could be one "
+            f"for each head or one for each {axis}. Name one head in the site, or give {fix}."
+        )
 
     def take(self, rows: Sequence[int]) -> Self:
+        if self._serves_every_row:
+            return self
         padding = None if self.padding is None else self.padding[list(rows)]
-        return replace(self, values=self.values[list(rows)], padding=padding) if self._leading > 0 else self
+        return self._with(values=self.values[list(rows)], padding=padding)
 
 
 class Add(_Given):
@@ -239,7 +316,7 @@ class LowRank(Edit):
         return old + change.view_as(old)
 
     def take(self, rows: Sequence[int]) -> Self:
-        return self if self.steps is None else replace(self, steps=self.steps[list(rows)])
+        return self if self.steps is None else self._with(steps=self.steps[list(rows)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -260,4 +337,4 @@ class Boost(Edit):
         return old + self.strength * (self.vectors[choice] * active[:, None]).to(old)
 
     def take(self, rows: Sequence[int]) -> Self:
-        return replace(self, choices=self.choices[list(rows)])
+        return self._with(choices=self.choices[list(rows)])

@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from numlever.engine.attaching import Gate, Plan, attached, taken_over
 from numlever.engine.cache import cache_among, only_appends
+from numlever.engine.differentiable import require_gradients
 from numlever.engine.edits import Arm, Edit
 from numlever.engine.engines import SharingEngine
 from numlever.engine.following import Call, calling
@@ -39,6 +40,7 @@ def frozen(model: Runner) -> Iterator[None]:
         for name in names:
             model.hf.get_parameter(name).requires_grad_(False)
         with model.network.evaluating(), torch.inference_mode(False), torch.enable_grad():
+            require_gradients(model.network)
             yield
     finally:
         for name in names:
@@ -54,6 +56,7 @@ def answer_loss(model: Runner, prompts: Sequence[Prompt], edits: Arm, watch: Wat
 
 def _summed_loss(model: Runner, prompts: Sequence[Prompt], fixed: Arm, fitted: Arm, watch: Watch | None) -> Tensor:
     fed, edits = [prompt.ids + prompt.answer_ids[:-1] for prompt in prompts], fixed + fitted
+    model.check_length(max(map(len, fed)))
 
     def seen(edit: Edit, changed: Tensor) -> None:
         if watch and edit in fitted:

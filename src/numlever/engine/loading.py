@@ -1,6 +1,6 @@
 """Gets weights and tokenizers from a name or a folder, and says why where it cannot."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib.util import find_spec
@@ -13,11 +13,14 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 from transformers.utils import cached_file, find_adapter_config_file
 
+from numlever.engine.attention_cap import drops_attention_cap
 from numlever.engine.batching import free_bytes, is_out_of_memory, weight_bytes
 from numlever.engine.network import check_adapter, device_of, unwrapped
 from numlever.engine.runner import Runner
 from numlever.errors import NumleverError
 from numlever.settings import Loading
+
+DEFAULT_INT8_THRESHOLD = 6.0  # as in BitsAndBytesConfig
 
 
 @torch.inference_mode(False)  # no gradient could ever pass through weights made in that mode
@@ -32,6 +35,8 @@ def load_weights(name: str, tokenizer: Any, settings: Loading) -> tuple[Any, str
             **base, dtype=outline.dtype, device_map=device, output_loading_info=True, use_kernels=False
         )
         hf = loaded[0] if base == _origin(name, settings) else _adapted(loaded[0], name, len(tokenizer), settings)
+    if drops_attention_cap(hf):
+        hf.set_attn_implementation("eager")
     hf.config.name_or_path = name
     return hf, _commit(name, settings), sorted(loaded[1]["missing_keys"])
 
@@ -95,17 +100,30 @@ def choose_device(name: str) -> torch.device:
 
 
 def choose_dtype(name: str, device: torch.device) -> torch.dtype:
-    """By default bfloat16 where the hardware multiplies it natively; emulated, it is several times slower."""
+    """The default is bfloat16 on a GPU that multiplies it natively, and float32 everywhere else.
+
+    In 16 bits, some answers change with the batch that they run in.
+    """
     if name != "auto":
         return getattr(torch, name)
-    return torch.bfloat16 if has_native_bfloat16(device) else torch.float32
+    is_native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if is_native else torch.float32
 
 
-def has_native_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch do not say
-    return device.type == "cpu" and bool(capabilities.get("avx512_bf16"))
+def check_quantisation(config: Any, modules: Iterable[Any] = ()) -> None:
+    """Refuses LLM.int8(), which picks its outlier features over the whole batch."""
+    settings = getattr(config, "quantization_config", None) or {}
+    if not isinstance(settings, dict):
+        settings = settings.to_dict()
+    thresholds = [module.state.threshold for module in modules if type(module).__name__ == "Linear8bitLt"]
+    if settings.get("load_in_8bit"):
+        thresholds.append(settings.get("llm_int8_threshold", DEFAULT_INT8_THRESHOLD))
+    if any(thresholds):
+        raise NumleverError(
+            "With load_in_8bit, outlier features are picked over the whole batch, so one prompt or arm would change "
+            "another's logits. Load the model in Python with BitsAndBytesConfig(load_in_8bit=True, "
+            "llm_int8_threshold=0), or in 4 bits with load_in_4bit=True."
+        )
 
 
 def _check_room(name: str, outline: Any, device: torch.device) -> None:
@@ -124,6 +142,7 @@ def _config(name: str, settings: Loading) -> Any:
     config = AutoConfig.from_pretrained(**_base(name, settings))
     if config.is_encoder_decoder:
         raise NumleverError(f"Cannot load the model {name!r}: it has an encoder. Choose a causal language model.")
+    check_quantisation(config)
     return config
 
 

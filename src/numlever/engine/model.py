@@ -1,7 +1,7 @@
 """The engine as users meet it: activations, text and logits, for any prompts under any arms of edits."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from os import PathLike
 from typing import Any
 
@@ -12,12 +12,13 @@ from torch import Tensor
 from numlever.engine import loading
 from numlever.engine.attaching import detached
 from numlever.engine.checks import TEXTS, refusing, self_check
-from numlever.engine.edits import Arm, Edit, Replace
+from numlever.engine.edits import SPANS, Arm, Edit
 from numlever.engine.identity import name_of
 from numlever.engine.reading import places_of
 from numlever.engine.runner import Runner
 from numlever.engine.sites import Site
 from numlever.engine.stopping import StopRule
+from numlever.engine.token_text import Continuations
 from numlever.errors import NumleverError, unknown
 from numlever.settings import Loading, Prompting
 from numlever.tasks import Example, Problem, Prompt, Wording, task_of
@@ -37,6 +38,7 @@ class Model(Runner):
 
     def __init__(self, hf_model: Any, tokenizer: Any = None) -> None:
         self.tokenizer = loading.tokenizer_for(hf_model, tokenizer, Loading())
+        loading.check_quantisation(hf_model.config, hf_model.modules())
         self.by_name = False  # whether numlever loaded it
         self.revision: str | None = None  # known only then
         with refusing(hf_model):
@@ -67,17 +69,21 @@ class Model(Runner):
         A list of positions, "all" or "answer" gives (rows, tokens, width), with zeros where a row is shorter.
         With `arms`, each tensor has them as a further first axis.
         """
-        own, names = self._prompts(prompts, _asked(wording).wording.for_teacher_forcing()), _as_list(sites)
+        tokenised = self._prompts(prompts, _asked(wording).wording.for_teacher_forcing())
+        names = _as_list(sites)
         if not names:
             raise NumleverError("No site was given. Name 'embed' or a block's number.")
-        distinct, is_single = list(dict.fromkeys(map(Site.of, names))), isinstance(at, str) and at not in _SPANS
-        places = np.array([[prompt.index(str(at))] for prompt in own]) if is_single else _places(own, at)
-        edits = _arms([()] if arms is None else arms, own)
-        reader = self.reading(own, places, distinct, edits)
-        reader.found.nan_to_num_()
-        by_site = {name: reader.shaped(Site.of(name)).transpose(1, 2) for name in names}
-        by_site = {name: each[:, :, 0] if is_single else each for name, each in by_site.items()}
-        return {name: (each[0] if arms is None else each).contiguous() for name, each in by_site.items()}
+        is_single = isinstance(at, str) and at not in SPANS
+        places = np.array([[prompt.index(str(at))] for prompt in tokenised]) if is_single else _places(tokenised, at)
+        edits = self._arms([()] if arms is None else arms, tokenised)
+        reader = self.reading(tokenised, places, list(dict.fromkeys(map(Site.of, names))), edits)
+        by_name = {}
+        for name in names:
+            values = reader.shaped(Site.of(name)).nan_to_num_().transpose(1, 2)
+            if is_single:
+                values = values[:, :, 0]
+            by_name[name] = (values[0] if arms is None else values).contiguous()
+        return by_name
 
     def generate(
         self,
@@ -103,7 +109,7 @@ class Model(Runner):
         if ending is None and not any(isinstance(each, str) for each in given):
             ending = asked.rule(task_of(given[0]), given).ending
         rule = self.stop_rule(max_tokens, ending)
-        tokens = self.decode(own, _arms(arms, own), rule).tokens
+        tokens = self.decode(own, self._arms(arms, own), rule).tokens
         return [[rule.text(row[row >= 0].tolist()) for row in arm] for arm in tokens]
 
     def logits(
@@ -114,11 +120,14 @@ class Model(Runner):
         tokens: Iterable[int | str] | None = None,
         **wording: Any,
     ) -> Tensor:
-        """(arms, rows, tokens) at the last prompt token, in float32. `tokens` are ids, or texts of one token each."""
+        """(arms, rows, tokens) at the last prompt token, in float32.
+
+        `tokens` are ids, or texts of one token each, as they would follow the prompt: " the" has its space, "1" none.
+        """
         tokens = tokens.tolist() if isinstance(tokens, Tensor | np.ndarray) else tokens
         ids = None if tokens is None else torch.tensor([self._id(token) for token in _listed(tokens)])
         own = self._prompts(prompts, _asked(wording).wording.for_teacher_forcing())
-        return self.last_logits(own, _arms(arms, own), ids)
+        return self.last_logits(own, self._arms(arms, own), ids)
 
     def stop_rule(self, max_tokens: int, ending: Ending | None) -> StopRule:
         declared = getattr(getattr(self.hf, "generation_config", None), "eos_token_id", None)
@@ -137,10 +146,19 @@ class Model(Runner):
         return prompts
 
     def _id(self, token: Any) -> int:
-        ids = self.tokenizer(token, add_special_tokens=False)["input_ids"] if isinstance(token, str) else [token]
-        if len(ids) != 1 or not hasattr(ids[0], "__index__") or not 0 <= ids[0] < self.config.vocab_size:
+        index = Continuations(self.tokenizer).token(token) if isinstance(token, str) else token
+        if index is None or not hasattr(index, "__index__") or not 0 <= index < self.config.vocab_size:
             raise NumleverError(f"{token!r} is not one token of this model. Give ids below {self.config.vocab_size:,}.")
-        return int(ids[0])
+        return int(index)
+
+    def _arms(self, given: Arms, prompts: list[Prompt]) -> list[Arm]:
+        """Checks a user's arms, and prepares their edits for these prompts."""
+        arms = [tuple(arm) if isinstance(arm, Iterable) else (arm,) for arm in _listed(given)]
+        for edit in chain.from_iterable(arms):
+            if not isinstance(edit, Edit):
+                raise NumleverError("Each arm must be a list of edits, as in [[], [numlever.Add('0', vector)]].")
+            edit.check(len(prompts), self.parts.shape(edit.site))
+        return [tuple(edit.prepared(self.hf, prompts) for edit in arm) for arm in arms]
 
 
 def load_model(source: Any, tokenizer: Any, settings: Loading) -> Model:
@@ -162,7 +180,6 @@ def load_model(source: Any, tokenizer: Any, settings: Loading) -> Model:
     return model
 
 
-_SPANS = ("all", "answer")
 _WORDING = ("template", "shots", "chat", "chat_options", "prefill")
 
 
@@ -185,24 +202,11 @@ def _as_list(given: Any) -> list[Any]:
 
 
 def _listed(given: Any) -> list[Any]:
+    if isinstance(given, Mapping | set | frozenset) or (isinstance(given, Iterable) and hasattr(given, "columns")):
+        raise NumleverError(
+            f"Prompts, positions, tokens and arms must come in a list, not in a {type(given).__name__}. Give the "
+            "texts or problems themselves, untokenised, or one column of a table."
+        )
     if not (listed := _as_list(given)):
         raise NumleverError("A list of prompts, positions, tokens or arms is empty. For the plain run, give arms=[[]].")
     return listed
-
-
-def _arms(arms: Arms, prompts: list[Prompt]) -> list[Arm]:
-    """The edits are made anew, in case their tensors were changed in place since they were last compared."""
-    found = [tuple(arm) if isinstance(arm, Iterable) else (arm,) for arm in _listed(arms)]
-    if not all(isinstance(edit, Edit) for arm in found for edit in arm):
-        raise NumleverError("Each arm must be a list of edits, as in [[], [numlever.Add('0', vector)]].")
-    return [tuple(replace(_unpadded(edit, prompts)) for edit in arm) for arm in found]
-
-
-def _unpadded(edit: Edit, prompts: list[Prompt]) -> Edit:
-    """The zeros with which `activations` fills up a short row must not overwrite the tokens that it generates."""
-    if not (isinstance(edit, Replace) and edit.values.ndim == edit.site.axes + 2 and edit.at in _SPANS):
-        return edit
-    lacking = torch.from_numpy(_places(prompts, edit.at) < 0)
-    if lacking.shape != edit.values.shape[:2]:
-        return edit
-    return replace(edit, padding=lacking & (edit.values == 0).flatten(2).all(dim=-1).cpu())

@@ -13,6 +13,7 @@ import torch
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
 
+from numlever.engine.attention_cap import capped_attention
 from numlever.engine.matmul import fastest_matmul
 from numlever.engine.sites import Site, Visit, all_sites, visiting
 from numlever.engine.switches import eagerly, without_cudnn_attention
@@ -54,7 +55,7 @@ class Network:
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """One thread at a time, as hooks are the model's and not a thread's."""
-        with _turns.setdefault(self.blocks[0], RLock()), eagerly, without_cudnn_attention:
+        with _turns.setdefault(self.blocks[0], RLock()), eagerly, without_cudnn_attention, capped_attention(self.hf):
             training, token = [module for module in self.hf.modules() if module.training], OWN_WORK.set(True)
             try:
                 for module in training:

@@ -1,8 +1,9 @@
 """Attention weights, which no module gives out: they are caught at the torch call that makes them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from numlever.errors import NumleverError
 
 See = Callable[[Tensor], Tensor]  # is shown weights (rows, tokens, heads, keys), and gives those that go on
+_viewers: WeakKeyDictionary[nn.Module, list[See]] = WeakKeyDictionary()  # of each attention module, oldest first
 
 
 @contextmanager
@@ -30,12 +32,27 @@ def with_forward(module: nn.Module, forward: Callable[..., Any]) -> Iterator[Non
 
 @contextmanager
 def showing_pattern(attention: nn.Module, heads: int, see: See) -> Iterator[None]:
+    """Shows `see` the module's attention weights. Several viewers share one catch, and act one after the other."""
+    viewers = _viewers.setdefault(attention, [])
+    viewers.append(see)
+    try:
+        with _catching(attention, heads, viewers) if len(viewers) == 1 else nullcontext():
+            yield
+    finally:
+        viewers.remove(see)
+
+
+@contextmanager
+def _catching(attention: nn.Module, heads: int, viewers: list[See]) -> Iterator[None]:
     inner = attention.forward
 
     def by_head(old: Tensor) -> Tensor:
         """For a single token, transformers may pass the heads that share keys as one head's queries."""
         unpacked = old.transpose(1, 2).reshape(len(old), heads, -1, old.shape[-1]).transpose(1, 2)
-        if (new := see(unpacked)) is unpacked:
+        new = unpacked
+        for see in viewers:
+            new = see(new)
+        if new is unpacked:
             return old
         return new.transpose(1, 2).reshape(old.transpose(1, 2).shape).transpose(1, 2)
 

@@ -27,19 +27,33 @@ def places_of(prompts: Sequence[Prompt], at: Sequence[str]) -> np.ndarray:
 
 
 class Reader:
-    """Fills `found` (arms, sites, positions, rows, width) for the first so many arms.
+    """Collects the activations of the first so many arms: a tensor (arms, positions, rows, width) for each site.
 
-    Each activation is flattened, and filled up with zeros to the widest site's.
+    If `stacked`, those are views of one tensor (arms, sites, positions, rows, width), in which each site is filled up
+    with zeros to the widest. Otherwise no site takes more room than it needs.
     """
 
     def __init__(
-        self, parts: Parts, prompts: Sequence[Prompt], places: np.ndarray, sites: Sequence[Any], arms: int = 1
+        self,
+        parts: Parts,
+        prompts: Sequence[Prompt],
+        places: np.ndarray,
+        sites: Sequence[Any],
+        arms: int = 1,
+        stacked: bool = True,
     ) -> None:
-        self.places, self.sites = places, [Site.of(site) for site in sites]
+        self.places = places
+        self.sites = [Site.of(site) for site in sites]
+        self.arms = arms
         self.tokens = max([int(places.max(initial=0)) + 1, *map(len, prompts)])
         self.shapes = [parts.shape(site, self.tokens) for site in self.sites]
-        width = max(map(prod, self.shapes), default=0)
-        self.found = torch.zeros(arms, len(sites), places.shape[1], len(places), width)
+        widths = list(map(prod, self.shapes))
+        rows, positions = places.shape
+        if stacked:
+            self.stack = torch.zeros(arms, len(sites), positions, rows, max(widths, default=0))
+            self.by_site = list(self.stack.unbind(1))
+        else:
+            self.by_site = [torch.zeros(arms, positions, rows, width) for width in widths]
         self.within: dict[Site, list[int]] = {}  # which of the sites lie in each whole one
         for number, site in enumerate(self.sites):
             self.within.setdefault(site.whole, []).append(number)
@@ -47,27 +61,31 @@ class Reader:
     @contextmanager
     def watching(self, lanes: Lanes, live: np.ndarray) -> Iterator["Watcher | None"]:
         """Reads from the passes inside the block."""
-        watch = Watcher(self, lanes, live) if self.found.numel() else None
+        watch = Watcher(self, lanes, live) if self.sites and self.places.size and self.arms else None
         yield watch
         if watch:
             watch.fetch()
 
-    def marked(self) -> Tensor:
-        """The activations, once all are read, with NaN where a row lacks a position."""
-        self.found[:, :, torch.from_numpy(self.places.T < 0)] = torch.nan
-        return self.found
+    def is_finite(self) -> bool:
+        return all(values.sum().isfinite() for values in self.by_site)
+
+    def mark_missing(self) -> None:
+        """Puts NaN where a row lacks a position."""
+        missing = torch.from_numpy(self.places.T < 0)
+        for values in self.by_site:
+            values[:, missing] = torch.nan
 
     def shaped(self, site: Site) -> Tensor:
         """(arms, positions, rows, ...) in the site's own shape."""
         number = self.sites.index(site)
-        return self.found[:, number, :, :, : prod(self.shapes[number])].unflatten(-1, self.shapes[number])
+        return self.by_site[number][..., : prod(self.shapes[number])].unflatten(-1, self.shapes[number])
 
 
 class Watcher:
     """Reads for the lanes of one pass. What it picks stays on the device until `fetch`, so no layer is waited for."""
 
     def __init__(self, reader: Reader, lanes: Lanes, live: np.ndarray) -> None:
-        self.reader, self.lanes = reader, np.flatnonzero(lanes.arm[live] < len(reader.found))
+        self.reader, self.lanes = reader, np.flatnonzero(lanes.arm[live] < reader.arms)
         self.rows, self.arms = lanes.row[live[self.lanes]], lanes.arm[live[self.lanes]]
         self.places = reader.places[self.rows]
         self._picked: list[tuple[int, np.ndarray, np.ndarray, Tensor]] = []
@@ -92,9 +110,9 @@ class Watcher:
     def fetch(self) -> None:
         """Hands the reader all that was picked."""
         while self._picked:
-            number, lane, position, found = self._picked.pop()
-            own = self.reader.found[:, number, :, :, : found.shape[1]]
-            own[self.arms[lane], position, self.rows[lane]] = found.cpu()
+            number, lane, position, picked = self._picked.pop()
+            values = self.reader.by_site[number][..., : picked.shape[1]]
+            values[self.arms[lane], position, self.rows[lane]] = picked.cpu()
 
     def _within(self, tokens: range) -> np.ndarray:
         return (self.places >= tokens.start) & (self.places < tokens.stop)

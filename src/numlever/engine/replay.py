@@ -35,6 +35,7 @@ class Replay:
         fed = [prompt.ids + prompt.answer_ids[:-1] for prompt in prompts]
         self.model, self.prompts, self.first_step = model, prompts, length - 1
         self.ids = torch.tensor([row + (0,) * (max(map(len, fed)) - len(row)) for row in fed])
+        model.check_length(self.ids.shape[1])
         self.earliest = layer, self.first_step if start is None else start
         self.layer, self.start = 0, 0
         self.cache: Any = None

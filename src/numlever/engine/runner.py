@@ -78,7 +78,7 @@ class Runner:
         wanted: np.ndarray | None = None,
     ) -> Tensor:
         """Activations (arms, sites, positions, rows, width), in float32 on the CPU, at names or at tokens."""
-        return self.reading(prompts, at, sites, arms, wanted).found
+        return self.reading(prompts, at, sites, arms, wanted, stacked=True).stack
 
     def reading(
         self,
@@ -87,12 +87,13 @@ class Runner:
         sites: Sequence[Any],
         arms: Sequence[Arm] = ((),),
         wanted: np.ndarray | None = None,
+        stacked: bool = False,
     ) -> Reader:
         """Answer steps are teacher-forced. Nothing runs above the highest site or after the last position."""
         wanted = np.ones((len(arms), len(prompts)), dtype=bool) if wanted is None else wanted
         more = max((len(prompt.answer_ids) for prompt in prompts), default=0)
         places = at if isinstance(at, np.ndarray) else places_of(prompts, at)
-        reader = Reader(self.parts, prompts, places, sites, len(arms))
+        reader = Reader(self.parts, prompts, places, sites, len(arms), stacked)
         self._check(prompts, arms, wanted, more)
 
         def run(arms: Sequence[Arm], pairs: np.ndarray) -> None:
@@ -104,7 +105,7 @@ class Runner:
 
         most = CPU_READ_LANES * len(arms) if self.network.device.type == "cpu" else MOST_LANES
         self._in_batches(prompts, arms, wanted, run, partial(self._batches, prompts, more=more, most=most))
-        self._finite(reader)
+        self._finish(reader)
         return reader
 
     def decode(
@@ -129,7 +130,8 @@ class Runner:
             arms, most = [arms[0], *arms], np.vstack([wanted[0], most])
             given = np.vstack([[len(prompt.answer_ids) for prompt in prompts], given])
         tokens = self._decode(prompts, arms, stop, given, most, reader)
-        return Generation(tokens[int(forced) :], self._finite(reader))
+        self._finish(reader)
+        return Generation(tokens[int(forced) :], reader.stack)
 
     def resume(self, prompts: Sequence[Prompt], arms: Sequence[Arm], stop: StopRule, most: np.ndarray) -> np.ndarray:
         """Feeds each prompt's `answer_ids`, then generates up to `most` (arms, rows) tokens, laid out as above.
@@ -266,10 +268,10 @@ class Runner:
             raise self._not_finite()
         return chosen
 
-    def _finite(self, reader: Reader) -> Tensor:
-        if not reader.found.sum().isfinite():
+    def _finish(self, reader: Reader) -> None:
+        if not reader.is_finite():
             raise self._not_finite()
-        return reader.marked()
+        reader.mark_missing()
 
     def _not_finite(self) -> NumleverError:
         return NumleverError(
@@ -277,14 +279,22 @@ class Runner:
             "Use --dtype float32 or bfloat16, or a smaller strength."
         )
 
+    def check_length(self, tokens: int) -> None:
+        """Refuses a sequence that is longer than the model can be run on."""
+        fix = "Use fewer --shots, a shorter template or a lower --max-tokens."
+        limit = getattr(self.config, "max_position_embeddings", None)
+        if limit and 0 < limit < tokens:
+            raise NumleverError(f"Prompt and answer may take {tokens} tokens, but the model holds {limit}. {fix}")
+        for original in _longrope_lengths(self.config):
+            if original < tokens:
+                raise NumleverError(
+                    f"Prompt and answer may take {tokens} tokens. Past {original}, this model's LongRoPE encodes every "
+                    f"position anew, so earlier tokens' activations would depend on later ones. {fix}"
+                )
+
     def _check(self, prompts: Sequence[Prompt], arms: Sequence[Arm], wanted: np.ndarray, more: int) -> None:
         """Refuses an edit that would apply nowhere. Up to `more` tokens are fed after each prompt."""
-        limit, length = getattr(self.config, "max_position_embeddings", None), max(map(len, prompts), default=0) + more
-        if limit and 0 < limit < length:
-            raise NumleverError(
-                f"Prompt and answer may take {length} tokens, but the model holds {limit}. "
-                "Use fewer --shots, a shorter template or a lower --max-tokens."
-            )
+        self.check_length(max(map(len, prompts), default=0) + more)
         reached = {}
         for arm, rows in zip(arms, wanted, strict=True):
             for edit in arm:
@@ -297,6 +307,16 @@ class Runner:
                         f"An edit at {edit.at} would apply nowhere: a prompt has no such position, or it lies "
                         "past --max-tokens. `numlever inspect` lists the positions."
                     )
+
+
+def _longrope_lengths(config: Any) -> list[int]:
+    """Returns the lengths past which LongRoPE changes its frequencies. Each kind of layer may have its own settings."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    return [
+        settings["original_max_position_embeddings"]
+        for settings in (rope, *rope.values())
+        if isinstance(settings, dict) and settings.get("rope_type") == "longrope"
+    ]
 
 
 def _whole_rows(rows: np.ndarray, most: int) -> list[np.ndarray]:

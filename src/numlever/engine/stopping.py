@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from numlever.engine.token_text import Continuations
 from numlever.tasks.answers import Ending, has_ended
 from numlever.tasks.chat import Chat
 from numlever.tasks.thinking import is_mark
@@ -18,6 +19,7 @@ class StopRule:
         self.end_tokens = frozenset(self.closing)
         added = tokenizer.added_tokens_decoder.items()
         self._unseen = self.end_tokens | {token for token, own in added if own.special and not is_mark(own.content)}
+        self._continuations = Continuations(tokenizer)
         self._decoded = lru_cache(maxsize=2**16)(self._decode)  # most arms write what another has written
 
     def done(self, tokens: Sequence[int]) -> bool:
@@ -27,9 +29,9 @@ class StopRule:
         return self.ending is not None and has_ended(self.ending, self.text(tokens))
 
     def text(self, tokens: Sequence[int]) -> str:
-        """What was generated, with no special tokens but those that mark a thought."""
+        """What was generated, with its leading space, and with no special tokens but those that mark a thought."""
         return self._decoded(tuple(tokens))
 
     def _decode(self, tokens: tuple[int, ...]) -> str:
         kept = [token for token in tokens if token not in self._unseen]
-        return self.tokenizer.decode(kept, skip_special_tokens=False, clean_up_tokenization_spaces=False)
+        return self._continuations.text(kept)

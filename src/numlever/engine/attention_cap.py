@@ -1,0 +1,24 @@
+"""Keeps the soft cap on attention scores (Gemma 2), which SDPA leaves out without an error."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+def drops_attention_cap(hf: Any) -> bool:
+    config = hf.config.get_text_config(decoder=True)
+    return bool(getattr(config, "attn_logit_softcapping", None)) and config._attn_implementation == "sdpa"
+
+
+@contextmanager
+def capped_attention(hf: Any) -> Iterator[None]:
+    """Runs such a model with eager attention inside the block, and leaves it as it was."""
+    if not drops_attention_cap(hf):
+        yield
+        return
+    config = hf.config.get_text_config(decoder=True)
+    config._attn_implementation = "eager"
+    try:
+        yield
+    finally:
+        config._attn_implementation = "sdpa"
