@@ -53,6 +53,18 @@ def test_changing_one_row_or_column_of_any_weight_changes_the_identity(family, m
     assert accepts(hf, description)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_in_one_dtype_a_single_entry_changes_the_identity(dtype, monkeypatch):
+    monkeypatch.setattr(signature, "SAMPLES", 256)
+    hf = tiny.random_model(num_hidden_layers=1).to(dtype)
+    description = saved(hf)
+    for name, weight in hf.named_parameters():
+        weight.data.view(-1)[19] *= 2
+        assert not accepts(hf, description), name
+        weight.data.view(-1)[19] /= 2
+    assert accepts(hf, description)
+
+
 def test_the_same_weights_pass_in_every_dtype_and_a_fine_tune_in_none():
     hf = tiny.random_model()
     hf.lm_head.weight.data[:4] *= 1e-5  # below float16's normal numbers

@@ -1,7 +1,7 @@
 """What a saved probe, lever or repair keeps of its model's weights, to know them again in any dtype.
 
-Reading every weight would take a good part of the time of loading them. So a signature reads wrapped diagonals of every
-tensor, which cross each of its rows and columns, and hashes those values as 16 bits would round them.
+In one dtype, a checksum of every weight decides. Rounding every weight to compare two dtypes would take as long as
+loading them, so that comparison reads wrapped diagonals of every tensor, which cross each of its rows and columns.
 """
 
 import hashlib
@@ -17,15 +17,25 @@ from numlever.engine.transfers import sent
 
 SAMPLES = 2**20  # about how many weights are read in all, unless a model has more rows than that
 BFLOAT16_ROUNDING = 2**-7  # relative, with a margin
+INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their size in bytes
 
 
 def signature(hf: Any) -> dict[str, Any]:
     names = _weight_names(hf)
-    samples = [_sample(_weight(hf, name), SAMPLES // len(names)) for name in names]
+    samples = []
+    checksums = []
+    dtypes = []
+    for name in names:
+        weight = _weight(hf, name)
+        samples.append(_sample(weight, SAMPLES // len(names)))
+        checksums.append(_checksum(weight))
+        dtypes.append(weight.dtype)
     values = torch.cat(samples)
     return {
         "dtype": str(hf.dtype).removeprefix("torch."),
         "adapters": _hash(repr(_adapter_states(hf)).encode()),
+        "checksum": _hash(repr(checksums).encode()),
+        "unrounded": _hash(f"{dtypes}{_hash_of_values(values)}".encode()),
         # The first is the same for a model and its cast to bfloat16, and the second for its cast to float16.
         "rounded": [_hash_of_values(values.bfloat16().half()), _hash_of_values(values.half().bfloat16())],
         "signs": _hash_of_values(values.signbit()),
@@ -40,6 +50,8 @@ def has_signature(hf: Any, stored: dict[str, Any] | list[float]) -> bool:
     current = signature(hf)
     if current["adapters"] != stored["adapters"]:
         return False
+    if current["unrounded"] == stored["unrounded"]:  # Nothing was cast, so every weight must be the same.
+        return current["checksum"] == stored["checksum"]
     if any(ours == saved for ours, saved in zip(current["rounded"], stored["rounded"], strict=True)):
         return True
     # The two kinds of 16 bits round a float32 weight differently, and neither value follows from the other.
@@ -69,6 +81,12 @@ def _parameters(hf: Any) -> dict[str, Tensor]:
 def _weight(hf: Any, name: str) -> Tensor:
     path, _, attribute = name.rpartition(".")
     return weight_of(hf.get_submodule(path), attribute)
+
+
+def _checksum(weight: Tensor) -> int:
+    """Adds up the bits of all entries. Integers wrap around alike on every device, in any order."""
+    integer = INTEGERS[weight.element_size()]
+    return int(weight.view(integer).sum(dtype=integer))
 
 
 def _sample(weight: Tensor, count: int) -> Tensor:
