@@ -24,7 +24,7 @@ def functions_of(request: Request, target: Function | None) -> dict[str, Any]:
     task, settings = request.source.task, request.settings
     donor = getattr(settings, "donor", None)
     stop = settings.stop or task.stop
-    functions = {
+    functions: dict[str, Any] = {
         "parser": settings.parse or task.parse,
         "stop rule": tuple(stop) if isinstance(stop, list) else stop,
         "donor function": donor if callable(donor) else task.donor,
