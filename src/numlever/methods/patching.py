@@ -92,9 +92,15 @@ def scores_of(
 
 def gap_closed(patched: np.ndarray, plain: np.ndarray, donor: np.ndarray) -> Estimate:
     """The mean shift of a score, as a share of the mean gap between the plain run and the donor's."""
-    own = ~np.isnan(patched + plain + donor)
-    shift, gap = (patched - plain)[own], (donor - plain)[own]
+    is_scored = ~np.isnan(patched + plain + donor)
+    shift = (patched - plain)[is_scored]
+    gap = (donor - plain)[is_scored]
     return bootstrap(lambda weights: weights @ shift / (weights @ gap), len(shift))
+
+
+def excludes_zero(gap: Estimate) -> bool:
+    """Whether a gap is sure enough of its sign to divide by."""
+    return gap.low is not None and gap.high is not None and not gap.low <= 0 <= gap.high
 
 
 def effect(patched: Answer | None, plain: Answer | None, donor: Answer) -> float:

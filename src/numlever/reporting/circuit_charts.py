@@ -8,6 +8,7 @@ import pandas as pd
 from numlever.reporting.charts import Figure, Spec, counted, heat, lines, ranges
 from numlever.reporting.circuit_parts import KINDS, Carriers
 from numlever.reporting.parts import Part
+from numlever.results.circuits import FIRST_TOKEN
 
 MOST_BARS, MOST_HEADS, MOST_NEURONS = 8, 8, 3
 _GAP = "share of the gap"
@@ -15,7 +16,7 @@ _LENS = {"top": "right token leads", "probability": "its probability", "metric":
 
 
 def evidence(part: Part, circuits: Sequence[Carriers]) -> Iterator[Figure]:
-    for draw in (_faithfulness, _rankings, _knock_out, _attention, _responses, _lens):
+    for draw in (_faithfulness, _rankings, _chained, _knock_out, _attention, _responses, _lens):
         yield from (figure for figure in draw(part, circuits) if figure.panels)
 
 
@@ -84,29 +85,62 @@ def _knock_out(part: Part, circuits: Sequence[Carriers]) -> Iterator[Figure]:
     yield Figure("Knocking the circuit out", how, "knockout_answers", panels)
 
 
+def _chained(part: Part, circuits: Sequence[Carriers]) -> Iterator[Figure]:
+    panels = []
+    for circuit in circuits:
+        heads = circuit.kinds.get("head")
+        if not (heads and heads.chained):
+            continue
+        figures = {
+            "ordinary pairs": (heads.restored, heads.all_but, heads.random),
+            "chained carries": (heads.chained, heads.chained_all_but, heads.chained_random),
+        }
+        rows = [
+            {"pairs": pairs, "heads": which, **figure.as_row()}
+            for pairs, shares in figures.items()
+            for which, figure in zip(("top", "all but top", "random"), shares, strict=True)
+            if figure
+        ]
+        panels.append(ranges(pd.DataFrame(rows), _titled(circuit, "Heads"), "pairs", _GAP, series="heads", share=False))
+    how = (
+        "In a chained pair the column below passes a carry on in both the problem and its donor, which differ only "
+        "further down. A head that only fetches the column below restores nothing there."
+    )
+    yield Figure("The same heads on chained carries", how, "circuit_pairs", panels)
+
+
 def _attention(part: Part, circuits: Sequence[Carriers]) -> Iterator[Figure]:
-    panels, drawn, by_column = [], set[tuple[str, str]](), False
-    for own in circuits:
-        heads = own.leaders("head", MOST_HEADS)[["site", "name"]]
-        table = heads.merge(own.attention, on="site")
+    panels = []
+    drawn: set[tuple[str, str]] = set()
+    for circuit in circuits:
+        heads = circuit.leaders("head", MOST_HEADS)[["site", "name"]]
+        table = heads.merge(circuit.attention, on="site")
         if not table["offset"].notna().any():
             titles = {"all": "", "right": ", where the token is right", "wrong": ", where it is wrong"}
             for which, rows in table.groupby("digits"):
-                title = _titled(own, "Heads") + titles[str(which)]
+                title = _titled(circuit, "Heads") + titles[str(which)]
                 panels.append(ranges(rows, title, "name", "attention", series="input"))
             continue
-        table, by_column = table[table["digits"] != "all"].astype({"offset": int}), True
+        table = table[table["digits"] != "all"]
+        sink = table[table["input"] == FIRST_TOKEN]
+        table = table[table["input"] != FIRST_TOKEN].astype({"offset": int})
         names = [f"{name}, {which} digits" for which in ("right", "wrong") for name in table["input"].unique()]
         table = table.assign(line=pd.Categorical(table["input"] + ", " + table["digits"] + " digits", names))
         for name, rows in table.groupby("name", sort=False):
-            if (key := (own.gap.setting["at"], str(name))) not in drawn:
+            if (key := (circuit.gap.setting["at"], str(name))) not in drawn:
                 drawn.add(key)
                 style = {"x_title": "column, from the one written", "controls": names[len(names) // 2 :], "share": True}
                 panels.append(lines(rows, f"Head {name}", "offset", "line", "attention", **style))  # type: ignore[arg-type]
-    how = "A head's mean attention on each input, teacher-forced." + by_column * (
-        " At 0 is the input's digit in the column that is being written, and at −1 that in the column below. A digit is"
-        " wrong if the model would have written another."
-    )
+        if len(sink):
+            panels.append(ranges(sink, _titled(circuit, "First token, heads"), "name", "attention", series="digits"))
+    how = "A head's mean attention on each input, teacher-forced."
+    if any(circuit.attention["input"].eq(FIRST_TOKEN).any() for circuit in circuits):
+        how += " The first token is an attention sink: it is shown apart, and counts for no input."
+    if drawn:
+        how += (
+            " At 0 is the input's digit in the column that is being written, and at −1 that in the column below. A "
+            "digit is wrong if the model would have written another."
+        )
     yield Figure("Where the leading heads look", how, "attention", panels)
 
 

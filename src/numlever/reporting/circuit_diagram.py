@@ -63,9 +63,9 @@ def _shapes(circuits: Sequence[Carriers], output: str) -> Iterator[Shape]:
 
 
 def _share(circuit: Carriers, site: str) -> str:
-    """Nothing for a component that was not patched alone, or has no clear effect."""
-    own = circuit.components[circuit.components["site"].eq(site) & circuit.components["low"].gt(0)]
-    return "".join(f"{effect:.0%}" for effect in own["effect"])
+    """Returns a component's effect as text, which is empty if it was not patched alone."""
+    effects = circuit.components.loc[circuit.components["site"].eq(site), "effect"].dropna()
+    return "".join(f"{effect:z.0%}" for effect in effects)
 
 
 def _inputs(lines: dict[tuple[str, str], list[tuple[float, float]]]) -> Iterator[Shape]:

@@ -7,10 +7,12 @@ import pandas as pd
 from numlever.reporting.parts import Part
 from numlever.reporting.words import variable_titles
 from numlever.results import Estimate
-from numlever.results.circuits import Circuit
+from numlever.results.circuits import FIRST_TOKEN, Circuit
 
 KINDS = {"head": "head", "mlp": "MLP", "neuron": "neuron"}
 COLUMNS = {-2: "two below", -1: "column below", 0: "this column", 1: "column above", 2: "two above"}
+# The share of the gap that a component must restore alone to be named in a sentence, or drawn.
+LEAST_EFFECT = {"head": 0.05, "mlp": 0.05, "neuron": 0.005}
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Carriers:
     variable: str
     title: str
     gap: Estimate
+    contrasts: Estimate | None
     kinds: dict[str, Circuit]  # those of which some set restores 90%
     components: pd.DataFrame  # by rank, each with its `name`
     attention: pd.DataFrame
@@ -34,30 +37,43 @@ class Carriers:
         return own.head(self.size(kind) if self.size(kind) <= len(own) else 0)
 
     def leaders(self, kind: str, most: int) -> pd.DataFrame:
-        """Those of that set, or of the whole ranking if there is none, that clearly have an effect on their own."""
-        own = self.ranked(kind).head(self.size(kind) or most)
-        return own[own["low"] > 0].head(most)
+        """Returns those of that set, or of the whole ranking if there is none, that have a sizeable effect alone."""
+        candidates = self.ranked(kind).head(self.size(kind) or most)
+        return candidates[candidates["effect"] >= LEAST_EFFECT[kind]].head(most)
 
     def looks(self, site: str, least: float) -> pd.DataFrame:
-        """What gets at least that share of a head's attention."""
-        own = self.attention
-        return own[own["site"].eq(site) & own["digits"].eq("all") & own["value"].ge(least)]
+        """Returns the inputs that get at least that share of a head's attention."""
+        weights = self._weights(site)
+        return weights[weights["input"].ne(FIRST_TOKEN) & weights["value"].ge(least)]
+
+    def sink(self, site: str) -> float:
+        """Returns the share of a head's attention that goes to the first token."""
+        weights = self._weights(site)
+        return float(weights.loc[weights["input"].eq(FIRST_TOKEN), "value"].sum())
+
+    def _weights(self, site: str) -> pd.DataFrame:
+        return self.attention[self.attention["site"].eq(site) & self.attention["digits"].eq("all")]
 
 
 def circuits(part: Part) -> list[Carriers]:
-    found, titles = [], variable_titles(part) | {"answer": "the answer"}
-    unseen = pd.DataFrame(columns=["variable", "site", "input", "offset", "digits", "value"])
+    """Returns the circuit of each variable for which one was sought."""
+    carriers = []
+    titles = variable_titles(part) | {"answer": "the answer"}
+    no_attention = pd.DataFrame(columns=["variable", "site", "input", "offset", "digits", "value"])
     for variable, whole in Circuit.each(part.summary):
-        if whole.gap and "components" in part.tables:
-            kinds = {kind: own for kind in KINDS if (own := Circuit.read(part.summary, variable, f"{kind}s_")).for_90}
-            components, attention = (
-                table[table["variable"] == variable]
-                for table in (part.tables["components"], part.tables.get("attention", unseen))
-            )
-            names = [f"{row.layer}{'' if row.kind == 'mlp' else f'.{row.unit}'}" for row in components.itertuples()]
-            components = components.assign(name=names).astype(dict.fromkeys(["effect", "low", "high"], float))
-            found.append(Carriers(variable, titles.get(variable, variable), whole.gap, kinds, components, attention))
-    return found
+        if not (whole.gap and "components" in part.tables):
+            continue
+        kinds = {kind: Circuit.read(part.summary, variable, f"{kind}s_") for kind in KINDS}
+        kinds = {kind: figures for kind, figures in kinds.items() if figures.for_90}
+        components = part.tables["components"]
+        components = components[components["variable"] == variable]
+        names = [f"{row.layer}{'' if row.kind == 'mlp' else f'.{row.unit}'}" for row in components.itertuples()]
+        components = components.assign(name=names).astype(dict.fromkeys(["effect", "low", "high"], float))
+        attention = part.tables.get("attention", no_attention)
+        attention = attention[attention["variable"] == variable]
+        title = titles.get(variable, variable)
+        carriers.append(Carriers(variable, title, whole.gap, whole.contrasts, kinds, components, attention))
+    return carriers
 
 
 def column_of(offset: float | None) -> str:

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice, takewhile
 from operator import eq
 from typing import Any, NamedTuple
@@ -13,10 +13,11 @@ import torch
 
 from numlever.engine.sites import Site
 from numlever.methods.dataset import Dataset
-from numlever.methods.patching import Cell, Patches, Score, effect, gap_closed, grid_positions, scores_of
+from numlever.methods.patching import Cell, Patches, Score, effect, excludes_zero, gap_closed, grid_positions, scores_of
 from numlever.methods.stats import mean, median, rate
+from numlever.methods.task_metric import metric_score
 from numlever.methods.work import Work
-from numlever.results import Estimate
+from numlever.results import UNMEASURED, Estimate
 from numlever.results.circuits import Patched
 from numlever.settings import PatchSettings
 from numlever.studies import place_value
@@ -29,6 +30,11 @@ from numlever.tasks.donors import donors_for
 ROWS = {"quick": 32, "full": 100}
 ROWS_AT_ONCE = 64  # whose donors' activations are held in memory
 FEWEST_AT_ONCE = 16
+SKIPPED = {
+    "same": "with the same answer as their donor",
+    "unparsed": "where either answer is unparsed",
+    "lacking": "that have no donor with their token layout",
+}
 
 
 class Pair(NamedTuple):
@@ -65,31 +71,37 @@ class Patching:
         self.positions(data)
 
     def run(self, work: Work, data: Dataset) -> Found:
-        found, positions, part = Found(), self.positions(data), self.settings.site
-        layers = self.settings.layers if part else self.layers(work.model.n_layers)
-        sites = list(map(Site.of, work.model.parts.across(part, layers)))
+        result = Found()
+        positions = self.positions(data)
+        layers = self.settings.layers if self.settings.site else self.layers(work.model.n_layers)
+        sites = list(map(Site.of, work.model.parts.across(self.settings.site, layers)))
         if len(sites) < work.model.n_layers:
-            found.note("patch", f"Only layers {', '.join(str(site.layer) for site in sites)} are patched.")
-        pairs, skipped = self._usable(work, data)
-        seen = len(pairs) + skipped.total()
-        found.put(Patched(skipped=rate(np.arange(seen) >= len(pairs))))
-        if skipped:
-            lacking = f" {skipped['lacking']} have no donor with their token layout." if skipped["lacking"] else ""
-            found.note(
-                "patch",
-                f"Patching skips {skipped.total()} of {seen} problems: {skipped['same']} with the same answer as their "
-                f"donor, and {skipped['unparsed']} where either answer is unparsed.{lacking}",
-            )
-        if pairs:
-            found |= self._effects(work, data, pairs, sites, positions)
+            result.note("patch", f"Only layers {', '.join(str(site.layer) for site in sites)} are patched.")
+        answered, skipped = self._usable(work, data)
+        tried = len(answered) + skipped.total()
+        result.put(Patched(skipped=rate(np.arange(tried) >= len(answered))))
+        if answered:
+            result |= self._effects(work, data, answered, sites, positions)
         else:
-            text = "Patching could not be measured: no problem has a parsed answer that differs from its donor's."
-            found.unmeasured("patch", text, Patched, ["mean_effect", "median_effect"])
-        # The logits need no parsed answer, so they are measured even where the model gives none.
-        if self.always_scores_logits or not pairs:
-            scored = pairs or list(islice((pair for pair in self.pairs(data) if pair.donor), self.settings.test_rows))
-            found |= _logit_scores(work, data, scored, sites, positions)
-        return found
+            result.put(Patched(mean_effect=UNMEASURED, median_effect=UNMEASURED))
+
+        # Scores of the logits need no parsed answer, and a metric needs none that differs from the donor's.
+        with_donor = (pair for pair in self.pairs(data) if pair.donor)
+        first_pairs = list(islice(with_donor, self.settings.test_rows)) if data.task.metric or not answered else []
+        if self.always_scores_logits or not answered:
+            result |= _logit_scores(work, data, "logit_difference", answered or first_pairs, sites, positions)
+        if data.task.metric:
+            result |= _logit_scores(work, data, "metric", first_pairs, sites, positions)
+
+        causes = "; ".join(f"{count} {SKIPPED[cause]}" for cause, count in skipped.most_common())
+        figures = Patched.read(result.summary)
+        if answered and skipped:
+            result.note("patch", f"Patching skips the answers of {skipped.total()} of {tried} problems: {causes}.")
+        elif skipped and (figures.logit_difference or figures.metric):
+            result.note("patch", f"Only the logits are scored, as all {tried} answers are skipped: {causes}.")
+        elif skipped:
+            result.note("patch", f"Patching could not be measured: all {tried} problems are skipped, {causes}.")
+        return result
 
     def _usable(self, work: Work, data: Dataset) -> tuple[list[Pair], Counter[str]]:
         """Goes through the problems until enough have parsed answers that differ from their donors'."""
@@ -172,53 +184,71 @@ def _metrics(rows: list[Row]) -> dict[str, Estimate]:
     }
 
 
-def _logit_scores(work: Work, data: Dataset, pairs: list[Pair], sites: list[Site], at: list[str]) -> Found:
-    """The share of the gap between the two plain runs that each patch closes, in logit difference and in the task's
-    own metric."""
-    found, parts = Found(), defaultdict(list)
+def _logit_scores(work: Work, data: Dataset, name: str, pairs: list[Pair], sites: list[Site], at: list[str]) -> Found:
+    """Measures the share of the gap between the clean and the donor's run that each patch closes, in that score."""
+    result = Found()
+    if not pairs:
+        return result
+    block_scores = []
     for block, prompts, donors, patches in _blocks(work, data, pairs, sites, at):
-        for name, (steps, score) in _scorers(data, block, prompts, donors).items():
-            own, theirs = ([p.before_step(k) for p, k in zip(each, steps, strict=True)] for each in (prompts, donors))
-            donor = scores_of(work, theirs, score, [()], np.ones((1, len(block)), dtype=bool))
-            parts[name].append(np.vstack([donor, patches.scores(work, own, score)]))
-    for name, blocks in parts.items():
-        donor, plain, *patched = np.hstack(blocks)
-        closed = {cell: gap_closed(own, plain, donor) for cell, own in zip(patches.cells, patched, strict=True)}
-        for (site, position), estimate in closed.items():
-            found.add("patch", estimate_rows({name: estimate}, **site.place, position=position) if estimate.n else ())
-        site, position = best = max(closed, key=lambda cell: closed[cell].value or 0)
-        found.put(Patched(**{name: closed[best].at(**site.place, at=position)}))
-        gap = mean((donor - plain)[~np.isnan(donor - plain)])
-        if gap.low is None or gap.high is None or gap.low <= 0 <= gap.high:
-            reason = "the plain runs of problems and donors do not clearly differ in it"
-            found.note("patch", f"The shares of {name.replace('_', ' ')} mean little: {reason}.")
-    return found
+        steps, score = _SCORERS[name](data, block, prompts, donors)
+        cut_prompts = [prompt.before_step(step) for prompt, step in zip(prompts, steps, strict=True)]
+        cut_donors = [donor.before_step(step) for donor, step in zip(donors, steps, strict=True)]
+        donor_scores = scores_of(work, cut_donors, score, [()], np.ones((1, len(block)), dtype=bool))
+        block_scores.append(np.vstack([donor_scores, patches.scores(work, cut_prompts, score)]))
+    donor, plain, *patched = np.hstack(block_scores)
+    gaps = (donor - plain)[~np.isnan(donor - plain)]
+    if name == "metric" and len(gaps) < len(pairs):
+        left_out = f"{len(pairs) - len(gaps)} of {len(pairs)} problems"
+        result.note("patch", f"The task's metric leaves out {left_out}, as it is NaN or infinite in either run.")
+    shares = {cell: gap_closed(scores, plain, donor) for cell, scores in zip(patches.cells, patched, strict=True)}
+    shares = {cell: share for cell, share in shares.items() if share.value is not None}
+    if not shares:
+        result.put(Patched(**{name: UNMEASURED}))
+        return result
+    for (site, position), share in shares.items():
+        result.add("patch", estimate_rows({name: share}, **site.place, position=position))
+    site, position = max(shares, key=lambda cell: shares[cell].value or 0)
+    result.put(Patched(**{name: shares[site, position].at(**site.place, at=position)}))
+    if not excludes_zero(mean(gaps)):
+        reason = "the plain runs of problems and donors do not clearly differ in it"
+        result.note("patch", f"The shares of {name.replace('_', ' ')} mean little: {reason}.")
+    return result
 
 
-def _scorers(
+def _logit_difference(
     data: Dataset, pairs: Sequence[Pair], prompts: list[Prompt], donors: list[Prompt]
-) -> dict[str, tuple[list[int], Score]]:
-    """For each score, the step of each row at which it is taken, and how."""
-    answers = [(own.answer_ids, theirs.answer_ids) for own, theirs in zip(prompts, donors, strict=True)]
+) -> tuple[list[int], Score]:
+    """Scores the donor's answer less the problem's, at the first token where they differ. It is NaN if none does."""
+    answers = [(prompt.answer_ids, donor.answer_ids) for prompt, donor in zip(prompts, donors, strict=True)]
     steps = [len(list(takewhile(bool, map(eq, *both)))) for both in answers]  # the tokens that both begin with
-
-    # The donor's answer less the problem's, at the first token where they differ.
     differ = np.array([step < min(map(len, both)) for both, step in zip(answers, steps, strict=True)])
-    tokens = torch.tensor([[(*own, 0)[step] for own in both] for both, step in zip(answers, steps, strict=True)])
+    tokens = torch.tensor([[(*ids, 0)[step] for ids in both] for both, step in zip(answers, steps, strict=True)])
 
-    def difference(rows: np.ndarray, logits: torch.Tensor) -> torch.Tensor:
-        found = logits.gather(1, tokens[rows].to(logits.device)).diff()[:, 0].cpu()
-        return found.where(torch.from_numpy(differ[rows]), math.nan)
+    def score(rows: np.ndarray, logits: torch.Tensor) -> torch.Tensor:
+        differences = logits.gather(1, tokens[rows].to(logits.device)).diff()[:, 0].cpu()
+        return differences.where(torch.from_numpy(differ[rows]), math.nan)
 
-    scorers: dict[str, tuple[list[int], Score]] = {"logit_difference": (steps, difference)}
-    if metric := data.task.mechanism("metric"):
-        given = [data.values[pair.row] | {"tokenizer": data.tokenizer} for pair in pairs]
-        as_number = replace(metric, function=lambda **values: float(metric.function(**values)))
+    return steps, score
 
-        def own_metric(rows: np.ndarray, logits: torch.Tensor) -> torch.Tensor:
-            """A user's function takes one row at a time, and may use numpy."""
-            found = [as_number(given[row] | {"logits": own}) for row, own in zip(rows, logits.cpu(), strict=True)]
-            return torch.tensor(found, dtype=torch.float64)
 
-        scorers["metric"] = [0] * len(pairs), own_metric
-    return scorers
+def _task_metric(
+    data: Dataset, pairs: Sequence[Pair], prompts: list[Prompt], donors: list[Prompt]
+) -> tuple[list[int], Score]:
+    """Scores the last prompt token by the task's metric, which takes one row at a time and may use numpy."""
+    metric = data.task.mechanism("metric")
+    assert metric is not None
+    values = [data.values[pair.row] | {"tokenizer": data.tokenizer} for pair in pairs]
+
+    def score(rows: np.ndarray, logits: torch.Tensor) -> torch.Tensor:
+        scored_rows = zip(rows, logits.cpu(), strict=True)
+        return torch.stack([metric_score(metric, values[row], row_logits) for row, row_logits in scored_rows])
+
+    return [0] * len(pairs), score
+
+
+# Each gives the step of each row at which its score is taken, and the score.
+_SCORERS: dict[str, Callable[..., tuple[list[int], Score]]] = {
+    "logit_difference": _logit_difference,
+    "metric": _task_metric,
+}

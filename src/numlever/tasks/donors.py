@@ -7,7 +7,7 @@ from itertools import groupby, zip_longest
 from typing import Any
 
 from numlever.errors import NumleverError, unknown
-from numlever.tasks.arithmetic import all_nines
+from numlever.tasks.arithmetic import Arithmetic, all_nines
 from numlever.tasks.finding import task_of
 from numlever.tasks.mechanisms import Mechanism, Values, parameters_of
 from numlever.tasks.problem import digit_count
@@ -22,25 +22,35 @@ Ask = Callable[[Any], Prompt]  # tokenises a problem
 
 
 def donors_for(task: Task, problems: Sequence[Any], given: Any, seed: int, ask: Ask | None = None) -> Donors:
-    """`given` names a variable or an input in which donors differ, or is a function, or one donor for each problem.
+    """Returns the function that gives a problem's donor from its row.
 
+    `given` names a variable or an input in which donors differ, or is a function, or one donor for each problem.
     Without it, the task's own donor is taken, or else the nearest problem with another answer. With `ask`, every
-    donor has its problem's token layout.
+    donor has its problem's token layout, and a donor that is sought has as many tokens if any has.
     """
-    given = next(each for each in (given, task.donor, "answer") if each is not None)
+    given = next(option for option in (given, task.donor, "answer") if option is not None)
 
-    def first(row: int, donors: Iterable[Any]) -> Any:
-        return next((each for each in donors if each and (not ask or same_layout(problems[row], each, ask))), None)
+    def best(row: int, candidates: Iterable[Any]) -> Any:
+        if not ask:
+            return next(iter(candidates), None)
+        problem = problems[row]
+        nearest_fitting = None
+        for donor in candidates:
+            if donor and same_layout(problem, donor, ask):
+                if len(ask(donor)) == len(ask(problem)):
+                    return donor
+                nearest_fitting = nearest_fitting or donor
+        return nearest_fitting
 
     if isinstance(given, str):
         names = task.groups.get(given, [given])
         if given not in (known := list(dict.fromkeys([*task.shown, *task.groups, *task.variables, "answer"]))):
             raise unknown("--donor", given, known)
-        return lambda row: first(row, nearest(task, problems[row], names, problems[:POOL], seed))
+        return lambda row: best(row, nearest(task, problems[row], names, problems[:POOL], seed))
     donor_of = _given(task, problems, given)
     if given is all_nines and ask:
-        return lambda row: first(row, [donor_of(row)]) or _most_nines(problems[row], ask)
-    return lambda row: first(row, [donor_of(row)])
+        return lambda row: best(row, [donor_of(row)]) or _most_nines(problems[row], ask)
+    return lambda row: best(row, [donor_of(row)])
 
 
 def same_layout(problem: Any, donor: Any, ask: Ask) -> bool:
@@ -78,8 +88,7 @@ def _given(task: Task, problems: Sequence[Any], given: Any) -> Donors:
 def _as_problem(task: Task, problem: Any, donor: Any) -> Any:
     """A donor is a problem, the inputs that change, or None."""
     if isinstance(donor, Mapping) and set(donor) <= set(task.inputs):
-        other = task.problem(**problem.inputs | dict(donor))
-        return replace(other, question=problem.question) if problem.question else other
+        return with_inputs(task, problem, donor)
     if donor is None or (hasattr(donor, "inputs") and task_of(donor).name == task.name):
         return donor
     raise NumleverError(
@@ -87,32 +96,47 @@ def _as_problem(task: Task, problem: Any, donor: Any) -> Any:
     )
 
 
+def with_inputs(task: Task, problem: Any, change: Mapping[str, Any]) -> Any:
+    """Returns the problem with some inputs changed, in its own wording if it has one."""
+    changed = task.problem(**problem.inputs | dict(change))
+    return replace(changed, question=problem.question) if problem.question else changed
+
+
 def nearest(task: Task, problem: Any, names: Sequence[str], pool: Sequence[Any], seed: int) -> Iterator[Any]:
-    """Problems with one input changed, in which `names` and the answer differ. In the first, least else does."""
-    base, found = task.evaluate(problem.inputs), []
+    """Yields problems with one input changed, in which `names` and the answer differ. In the first, least else does."""
+    base_values = task.evaluate(problem.inputs)
     changes = list(changes_of(task, problem, pool))
     random.Random(f"{seed} {problem}").shuffle(changes)
+    candidates = []
     for change in changes:
         if task.allows(inputs := problem.inputs | change):
             values = task.evaluate(inputs)
-            if values["answer"] != base["answer"] and any(values[name] != base[name] for name in names):
-                variables = sum(distance(values[name], base[name]) for name in task.variables)
-                characters = sum(distance(tuple(str(new)), tuple(str(base[name]))) for name, new in change.items())
-                found.append(((variables, characters), change))
-    return (_as_problem(task, problem, change) for _, change in sorted(found, key=lambda each: each[0]))
+            if values["answer"] != base_values["answer"] and any(values[name] != base_values[name] for name in names):
+                ((name, new_value),) = change.items()
+                resized = type(new_value) is int and len(str(new_value)) != len(str(base_values[name]))
+                variables = sum(distance(values[variable], base_values[variable]) for variable in task.variables)
+                candidates.append(((resized, variables, _digits_changed(base_values[name], new_value)), change))
+    candidates.sort(key=lambda candidate: candidate[0])
+    return (with_inputs(task, problem, change) for _, change in candidates)
+
+
+def _digits_changed(old_value: Any, new_value: Any) -> int:
+    """A word counts as one change, since its spelling says nothing of how near another word is."""
+    return 1 if isinstance(old_value, str) else distance(tuple(str(old_value)), tuple(str(new_value)))
 
 
 def changes_of(task: Task, problem: Any, pool: Sequence[Any]) -> Iterator[Values]:
-    """One digit of an integer; or a whole input, for another problem's. An integer keeps its length."""
-    for name in [name for name in task.shown if name in task.inputs] or task.inputs:
-        old = problem.inputs[name]
+    """Yields changes of one input: to its value in a problem of the `pool`, or in one digit of an integer."""
+    # Arithmetic's donors keep their operation. Another task's input may show only through a variable.
+    names = task.shown if isinstance(task, Arithmetic) else dict.fromkeys([*task.shown, *task.inputs])
+    for name in (name for name in names if name in task.inputs):
+        old_value = problem.inputs[name]
         options = [other.inputs[name] for other in pool]
-        if type(old) is int:
-            places = [10**column for column in range(len(str(abs(old))))]
-            nearby = (old + (digit - old // place % 10) * place for place in places for digit in range(10))
-            options += [new for new in nearby if new in task.inputs[name]]
-            options = [new for new in options if len(str(new)) == len(str(old))]
-        yield from ({name: new} for new in dict.fromkeys(options) if new != old)
+        if type(old_value) is int:
+            places = [10**column for column in range(digit_count(old_value))]
+            nearby = (old_value + (digit - old_value // place % 10) * place for place in places for digit in range(10))
+            options += [new for new in nearby if new in task.inputs[name] and len(str(new)) == len(str(old_value))]
+        yield from ({name: new_value} for new_value in dict.fromkeys(options) if new_value != old_value)
 
 
 def distance(first: Any, second: Any) -> int:

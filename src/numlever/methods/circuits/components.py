@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from math import ceil
 
 import numpy as np
 import torch
@@ -12,13 +13,14 @@ from numlever.engine.attribution import attributions
 from numlever.engine.sites import Site
 from numlever.errors import Unavailable
 from numlever.methods.circuits.pairs import Pairs
-from numlever.methods.patching import gap_closed
-from numlever.methods.stats import mean, rate
+from numlever.methods.patching import excludes_zero, gap_closed
+from numlever.methods.stats import mean
 from numlever.methods.work import Work
 from numlever.results import Estimate
 from numlever.runs import Arrays, digest
 from numlever.tasks import Prompt
 
+VERSION = 2  # raise it whenever a change here could change a stored unit
 KINDS = ("head", "mlp", "neuron")
 LEADERS = {"head": 16, "mlp": 8, "neuron": 16}  # that are patched one by one
 PAIRS = {"quick": 48, "full": 200}  # for the ranking, and as many again for the test
@@ -74,18 +76,19 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Patched:
-    """Scores, and whether the donor's token wins, for each patch and pair."""
+    """The scores of the clean and the donors' runs (pairs,), and what each patch does to them (patches, pairs)."""
 
     plain: np.ndarray
     donor: np.ndarray
     scores: np.ndarray
-    flips: np.ndarray
+    flips: np.ndarray  # whether the donor's token wins
+    stays: np.ndarray  # whether the problem's token still does
+
+    def take(self, patches: slice) -> "Patched":
+        return replace(self, scores=self.scores[patches], flips=self.flips[patches], stays=self.stays[patches])
 
     def restored(self, index: int) -> Estimate:
         return gap_closed(self.scores[index], self.plain, self.donor)
-
-    def flipped(self, index: int) -> Estimate:
-        return rate(self.flips[index])
 
     @property
     def gap(self) -> Estimate:
@@ -95,82 +98,93 @@ class Patched:
 def rank(
     work: Work, pairs: Pairs, leaders: dict[str, int], layers: Sequence[int] | None, gradients: int = 1
 ) -> Ranking:
-    """Every component of the kinds in `leaders`, of which so many are also patched one by one."""
+    """Ranks every component of the kinds in `leaders` by attribution, and patches so many of each one by one."""
     sites = [site for kind in leaders for site in work.model.parts.having(kind) if not layers or site.layer in layers]
     if not sites:
         raise Unavailable("numlever finds no heads, MLPs or neurons in this model's blocks")
-    require_enough(pairs)
-    vocabulary, blocks = work.model.config.vocab_size, pairs.blocks(PAIRS_IN_A_UNIT)
-    parts = [work.get(_Attribute(block, block.key(vocabulary), sites, gradients)) for block in blocks]
-    sums: Arrays = {name: np.sum([part[name] for part in parts], axis=0) / len(pairs) for name in parts[0]}
-    sign, kinds = np.sign(patch_each(work, pairs, []).gap.value or 1) if pairs.metric else 1, {}
+    require_enough(pairs, "training")
+    gap = require_gap(patch_each(work, pairs, []), "training")
+    parts = [work.get(_Attribute(block, sites, gradients)) for block in pairs.blocks(PAIRS_IN_A_UNIT)]
+    totals: Arrays = {name: np.sum([part[name] for part in parts], axis=0) for name in parts[0]}
+    if not (attributed_pairs := totals["attributed pairs"].item()):
+        raise Unavailable(f"the gradient of the score is NaN or infinite on all {len(pairs)} training pairs")
+    kinds = {}
     for kind in dict.fromkeys(site.part for site in sites):
-        by_layer = {site.layer: sums[f"{site} attribution"] for site in sites if site.part == kind}
-        shares = np.concatenate(list(by_layer.values()))
-        order = np.argsort(-sign * shares, kind="stable")
+        by_layer = {site.layer: totals[f"{site} attribution"] for site in sites if site.part == kind}
+        shares = np.concatenate(list(by_layer.values())) / attributed_pairs / gap.value
+        order = np.argsort(-shares, kind="stable")
         of_layer = np.repeat(list(by_layer), list(map(len, by_layer.values())))
-        units = np.concatenate([np.arange(len(each)) for each in by_layer.values()])
+        units = np.concatenate([np.arange(len(layer_shares)) for layer_shares in by_layer.values()])
         kinds[kind] = Ranked(kind, of_layer[order], units[order], shares[order])
-    singles = [(kind, index) for kind, own in kinds.items() for index in range(min(leaders[kind], len(own)))]
-    found = patch_each(work, pairs, [(kinds[kind].site(index),) for kind, index in singles])
-    if not is_clear(gap := found.gap):
-        raise Unavailable("the scores of problems and donors do not clearly differ")
-    for kind, own in kinds.items():
-        effects = [found.restored(number) for number, single in enumerate(singles) if single[0] == kind]
-        kinds[kind] = replace(own, attribution=own.attribution / (gap.value or 1)).measured(effects)
-    return Ranking(kinds, {str(site): sums[f"{site} mean"] for site in sites}, gap)
+    singles = [(kind, index) for kind, ranked in kinds.items() for index in range(min(leaders[kind], len(ranked)))]
+    patched = patch_each(work, pairs, [(kinds[kind].site(index),) for kind, index in singles])
+    for kind, ranked in kinds.items():
+        effects = [patched.restored(number) for number, single in enumerate(singles) if single[0] == kind]
+        kinds[kind] = ranked.measured(effects)
+    return Ranking(kinds, {str(site): totals[f"{site} mean"] / len(pairs) for site in sites}, gap)
 
 
-def require_enough(pairs: Pairs) -> None:
-    if len(pairs) < FEWEST_PAIRS:
-        raise Unavailable(
-            f"only {len(pairs)} pairs differ in it alone and are both right, where {FEWEST_PAIRS} are needed; "
-            "raise --n, or try easier problems"
-        )
+def require_enough(pairs: Pairs, split: str) -> None:
+    """Refuses too few pairs, and says why there are no more."""
+    if len(pairs) >= FEWEST_PAIRS:
+        return
+    reason = f"{FEWEST_PAIRS} {split} pairs are needed, and {pairs.account}"
+    if len(pairs) and pairs.dropped:
+        reason += f". At that rate it takes about {ceil(FEWEST_PAIRS * pairs.problems_tried / len(pairs)):,} problems"
+    raise Unavailable(reason)
 
 
-def is_clear(gap: Estimate) -> bool:
-    return gap.low is not None and gap.high is not None and not gap.low <= 0 <= gap.high
+def require_gap(patched: Patched, split: str) -> Estimate:
+    """Returns the gap between the clean and the donors' scores. Shares of a gap that may be zero mean nothing."""
+    if not excludes_zero(gap := patched.gap):
+        raise Unavailable(f"the scores of problems and donors do not clearly differ on {gap.n} {split} pairs")
+    return gap
 
 
 def patch_each(work: Work, pairs: Pairs, patches: Sequence[Patch], shuffled: bool = False) -> Patched:
-    """If `shuffled`, each pair gets the activations of another pair's donor."""
-    vocabulary, blocks, parts = work.model.config.vocab_size, pairs.blocks(PAIRS_IN_A_UNIT), []
-    sources = np.random.default_rng(0).permutation(len(pairs))
-    sources = np.roll(sources, 1)[np.argsort(sources)] if shuffled else np.arange(len(pairs))
+    """Runs each patch on each pair. If `shuffled`, a pair gets the activations of another pair's donor."""
+    blocks = pairs.blocks(PAIRS_IN_A_UNIT)
+    sources = np.arange(len(pairs))
+    if shuffled:
+        cycle = np.random.default_rng(0).permutation(len(pairs))
+        sources = np.roll(cycle, 1)[np.argsort(cycle)]
+    parts = []
     with work.track("Patching components", len(pairs)) as advance:
-        theirs = [work.get(_Lend(block.donors, pairs.at)) for block in blocks]
+        donor_runs = [work.get(_Lend(block.donors, pairs.at)) for block in blocks]
         names = {str(site.whole) for patch in patches for site in patch}
-        every = {name: np.concatenate([own[name] for own in theirs]) for name in names}
-        for first, block, own in zip(range(0, len(pairs), PAIRS_IN_A_UNIT), blocks, theirs, strict=True):
+        activations = {name: np.concatenate([run[name] for run in donor_runs]) for name in names}
+        for first, block, donor_run in zip(range(0, len(pairs), PAIRS_IN_A_UNIT), blocks, donor_runs, strict=True):
             rows = sources[first : first + len(block)]
-            lent = {name: each[rows] for name, each in every.items()} | {"output": own["output"]}
-            key = digest(block.key(vocabulary), [pairs.each[row].theirs.ids for row in rows])
+            lent = {name: values[rows] for name, values in activations.items()} | {"output": donor_run["output"]}
+            key = digest(block.key(), [pairs.items[row].donor_prompt.ids for row in rows])
             parts.append(work.get(_Patch(block, lent, key, patches)))
             advance(len(block))
-    scores, flips = (np.hstack([part[name] for part in parts]) for name in ("scores", "flips"))
-    return Patched(scores[1], scores[0], scores[2:], flips[2:])
+    scores, tokens = (np.hstack([part[name] for part in parts]) for name in ("scores", "tokens"))
+    flips = tokens[2:] == [donor.answer_ids[0] for donor in pairs.donors]
+    stays = tokens[2:] == [prompt.answer_ids[0] for prompt in pairs.prompts]
+    return Patched(scores[1], scores[0], scores[2:], flips, stays)
 
 
 @dataclass(frozen=True)
 class _Attribute:
-    """Gives sums over its pairs."""
+    """Sums the donors' activations over its pairs, and the attributions over those whose gradient is finite."""
 
     pairs: Pairs
-    name: str
     sites: Sequence[Site]
     gradients: int
 
     def key(self, context: str) -> str:
-        return digest("attribution", context, self.name, list(map(str, self.sites)), self.gradients)
+        return digest("attribution", VERSION, context, self.pairs.key(), list(map(str, self.sites)), self.gradients)
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:
         pairs = self.pairs
-        shares, theirs = attributions(
+        shares, donor_activations = attributions(
             model, pairs.prompts, pairs.donors, pairs.at, self.sites, pairs.score, self.gradients
         )
-        found = {f"{site} attribution": own.sum(dim=0).numpy() for site, own in shares.items()}
-        return found | {f"{site} mean": own.sum(dim=0).numpy() for site, own in theirs.items()}
+        is_finite = torch.stack([values.isfinite().all(dim=1) for values in shares.values()]).all(dim=0)
+        totals = {f"{site} attribution": values[is_finite].sum(dim=0).numpy() for site, values in shares.items()}
+        totals |= {f"{site} mean": values.sum(dim=0).numpy() for site, values in donor_activations.items()}
+        return totals | {"attributed pairs": np.array([int(is_finite.sum())])}
 
 
 @dataclass(frozen=True)
@@ -192,7 +206,7 @@ class _Lend:
 
 @dataclass(frozen=True)
 class _Patch:
-    """Gives the donors' plain run, the problems', and then each patch's."""
+    """Gives the score and the winning token of the donors' run, of the clean run, and then of each patch."""
 
     pairs: Pairs
     lent: Arrays  # as `_Lend` gives them
@@ -200,22 +214,21 @@ class _Patch:
     patches: Sequence[Patch]
 
     def key(self, context: str) -> str:
-        return digest("components", context, self.name, [list(map(str, patch)) for patch in self.patches])
+        return digest("components", VERSION, context, self.name, [list(map(str, patch)) for patch in self.patches])
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:
-        pairs, top = self.pairs, Site(model.n_layers - 1)
-        lent = {name: torch.tensor(own) for name, own in self.lent.items()}
+        pairs = self.pairs
+        last_block = Site(model.n_layers - 1)
+        lent = {name: torch.tensor(values) for name, values in self.lent.items()}
         edit = cache(lambda site: Replace(site, _of(site, lent[str(site.whole)]), at=pairs.at))
         arms = [(), *(tuple(map(edit, patch)) for patch in self.patches)]
-        outputs = torch.cat([lent["output"][None], model.read(pairs.prompts, ["last"], [top], arms)[:, 0, 0]])
-        tokens = torch.tensor([donor.answer_ids[0] for donor in pairs.donors])
+        outputs = torch.cat([lent["output"][None], model.read(pairs.prompts, ["last"], [last_block], arms)[:, 0, 0]])
 
-        def judged(places: np.ndarray, logits: torch.Tensor) -> torch.Tensor:
-            rows = places % len(pairs)
-            return torch.stack([pairs.score(rows, logits), logits.argmax(dim=1) == tokens[rows].to(logits.device)], 1)
+        def score_and_token(places: np.ndarray, logits: torch.Tensor) -> torch.Tensor:
+            return torch.stack([pairs.score(places % len(pairs), logits).float(), logits.argmax(dim=1).float()], 1)
 
-        found = model.unembed(outputs.flatten(0, 1), judged).view(len(outputs), -1, 2).numpy()
-        return {"scores": found[..., 0], "flips": found[..., 1] > 0}
+        results = model.unembed(outputs.flatten(0, 1), score_and_token).view(len(outputs), -1, 2).numpy()
+        return {"scores": results[..., 0], "tokens": results[..., 1].astype(int)}
 
 
 def _of(site: Site, whole: torch.Tensor) -> torch.Tensor:

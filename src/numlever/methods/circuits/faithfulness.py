@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from numlever.methods.circuits.components import Patch, Patched, Ranked, patch_each
+from numlever.methods.circuits.controls import DRAWS, mean_restored, random_sets
 from numlever.methods.circuits.pairs import Pairs
 from numlever.methods.stats.intervals import bootstrap
-from numlever.methods.streams import stream
 from numlever.methods.work import Work
 from numlever.results import UNMEASURED, Estimate
 
@@ -24,35 +24,36 @@ Point = tuple[str, str, int]  # a kind, a curve and a size
 class Faithfulness:
     kinds: dict[str, Ranked]
     seed: int
-    points: dict[Point, tuple[Patched, int]]  # where each one's scores lie
+    points: dict[Point, Patched]  # each with one patch, or with one for each random draw
 
     @classmethod
     def of(cls, work: Work, pairs: Pairs, kinds: dict[str, Ranked], seed: int, curves: bool = True) -> "Faithfulness":
-        """Without `curves`, the controls are measured only at the size that is enough."""
-        found, first = cls(kinds, seed, {}), list[Point]()
-        for kind, own in kinds.items():
-            sizes = [size for size in SIZES if size < len(own)]
-            first += [(kind, "top", size) for size in (*range(1, min(EVERY_SIZE[kind], len(own))), *sizes, len(own))]
-            first += [(kind, curve, size) for curve in CURVES[1:] for size in sizes if curves]
-        found = found._with(work, pairs, first)
-        while between := [(kind, "top", size) for kind in kinds for size in found._untried(kind)]:
-            found = found._with(work, pairs, between)
-        return found._with(
-            work, pairs, [(kind, curve, k) for kind in kinds if (k := found.least(kind)) for curve in CURVES]
-        )
+        """Finds the least size that is enough, and measures its controls, the random one in several draws.
 
-    def patch(self, kind: str, curve: str, size: int) -> Patch:
-        own = self.kinds[kind]
-        order = stream(f"random {kind}s", self.seed).permutation(len(own)) if "random" in curve else np.arange(len(own))
-        return own.patch(order[size:] if "all but" in curve else order[:size])
+        With `curves`, the controls are also measured at all `SIZES`, in one draw each.
+        """
+        first_points: list[Point] = []
+        for kind, ranked in kinds.items():
+            sizes = [size for size in SIZES if size < len(ranked)]
+            small_sizes = range(1, min(EVERY_SIZE[kind], len(ranked)))
+            first_points += [(kind, "top", size) for size in (*small_sizes, *sizes, len(ranked))]
+            first_points += [(kind, curve, size) for curve in CURVES[1:] for size in sizes if curves]
+        result = cls(kinds, seed, {})._with(work, pairs, first_points)
+        while between := [(kind, "top", size) for kind in kinds for size in result._untried(kind)]:
+            result = result._with(work, pairs, between)
+        least_sizes = {kind: size for kind in kinds if (size := result.least(kind))}
+        controls = [(kind, curve, size) for kind, size in least_sizes.items() for curve in ("random", "all but top")]
+        return result._with(work, pairs, controls, DRAWS)
+
+    def patches(self, kind: str, curve: str, size: int, draws: int = DRAWS) -> list[Patch]:
+        """Returns a point's one patch, or for a random curve, one for each draw that can be made."""
+        ranked = self.kinds[kind]
+        masks = random_sets(ranked, size, self.seed, draws) if "random" in curve else [np.arange(len(ranked)) < size]
+        return [ranked.patch(~mask if "all but" in curve else mask) for mask in masks]
 
     def restored(self, kind: str, curve: str, size: int) -> Estimate:
-        patched, index = self.points[kind, curve, size]
-        return patched.restored(index)
-
-    def flipped(self, kind: str, size: int) -> Estimate:
-        patched, index = self.points[kind, "top", size]
-        return patched.flipped(index)
+        patched = self.points.get((kind, curve, size))
+        return mean_restored(patched) if patched else UNMEASURED
 
     def least(self, kind: str) -> int | None:
         """The least size that restores enough, if any does."""
@@ -60,7 +61,7 @@ class Faithfulness:
         return next((size for size, share in zip(sizes, shares[0], strict=True) if share >= ENOUGH), None)
 
     def least_estimate(self, kind: str) -> Estimate:
-        """Its interval resamples the pairs, and ends on sizes that were tried."""
+        """Returns that size with an interval, which resamples the pairs and ends on sizes that were tried."""
         if (least := self.least(kind)) is None:
             return UNMEASURED
 
@@ -68,16 +69,19 @@ class Faithfulness:
             sizes, shares = self._shares(kind, weights)
             return np.where(shares >= ENOUGH, sizes, sizes[-1]).min(axis=1).astype(float)
 
-        found = bootstrap(resampled, len(self.points[kind, "top", least][0].plain))
-        return replace(found, value=least, low=int(found.low or least), high=int(np.ceil(found.high or least)))
+        size = bootstrap(resampled, len(self.points[kind, "top", least].plain))
+        return replace(size, value=least, low=int(size.low or least), high=int(np.ceil(size.high or least)))
 
     def _shares(self, kind: str, weights: np.ndarray | None) -> tuple[list[int], np.ndarray]:
-        sizes = sorted(size for own, curve, size in self.points if (own, curve) == (kind, "top"))
-        found = [self.points[kind, "top", size] for size in sizes]
-        shifts = np.array([patched.scores[index] - patched.plain for patched, index in found]).T
-        gaps = np.array([patched.donor - patched.plain for patched, _ in found]).T
+        """Returns the sizes of the top curve, and what each restores under each weighting of the pairs."""
+        sizes = sorted(point[2] for point in self.points if point[:2] == (kind, "top"))
+        runs = [self.points[kind, "top", size] for size in sizes]
+        shifts = np.array([patched.scores[0] - patched.plain for patched in runs]).T
+        gaps = np.array([patched.donor - patched.plain for patched in runs]).T
+        is_scored = ~np.isnan(shifts + gaps)  # a patch can make a task's metric NaN
         weights = np.ones((1, len(gaps))) if weights is None else weights
-        return sizes, weights @ shifts / (weights @ gaps)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return sizes, weights @ np.where(is_scored, shifts, 0) / (weights @ np.where(is_scored, gaps, 0))
 
     def _untried(self, kind: str) -> list[int]:
         if not (least := self.least(kind)):
@@ -85,8 +89,16 @@ class Faithfulness:
         below = max((size for size in self._shares(kind, None)[0] if size < least), default=0)
         return sorted({int(size) for size in np.linspace(below, least, AT_ONCE + 2)} - {below, least})
 
-    def _with(self, work: Work, pairs: Pairs, points: Iterable[Point]) -> "Faithfulness":
-        if not (new := [point for point in dict.fromkeys(points) if point not in self.points]):
+    def _with(self, work: Work, pairs: Pairs, points: Iterable[Point], draws: int = 1) -> "Faithfulness":
+        """Returns a copy that has these points too, all measured in one round of patching."""
+        patches: list[Patch] = []
+        places: dict[Point, slice] = {}
+        for point in dict.fromkeys(points):
+            new_patches = self.patches(*point, draws)
+            if len(new_patches) > (len(self.points[point].scores) if point in self.points else 0):
+                places[point] = slice(len(patches), len(patches) + len(new_patches))
+                patches += new_patches
+        if not patches:
             return self
-        patched = patch_each(work, pairs, [self.patch(*point) for point in new])
-        return replace(self, points=self.points | {point: (patched, index) for index, point in enumerate(new)})
+        patched = patch_each(work, pairs, patches)
+        return replace(self, points=self.points | {point: patched.take(place) for point, place in places.items()})

@@ -57,8 +57,11 @@ class Watch:
 
 
 def targets(prompts: Sequence[Prompt], steps: int, by_column: bool) -> Iterator[tuple[str, int | None, np.ndarray]]:
-    """For each input and column offset, marks (rows, steps, tokens) on what a head might look at. Unless `by_column`,
-    the input is one target, for the first step alone."""
+    """Yields, for each input and column offset, marks (rows, steps, tokens) on what a head might look at.
+
+    Unless `by_column`, the input is one target, for the first step alone. The first token is never marked: it is an
+    attention sink, which heads look at whatever stands there.
+    """
     width = max(len(prompt) + len(prompt.answer_ids) for prompt in prompts)
     for name in dict.fromkeys(name for prompt in prompts for name, _ in prompt.spans):
         for offset in OFFSETS if by_column else [None]:
@@ -67,10 +70,20 @@ def targets(prompts: Sequence[Prompt], steps: int, by_column: bool) -> Iterator[
                 digits = prompt.tokens(name)[::-1]
                 if offset is None:
                     marks[row, 0, list(digits)] = True
-                for column, step in enumerate(prompt.columns if offset is not None else ()):
-                    if offset is not None and 0 <= column + offset < len(digits):
+                    continue
+                for column, step in enumerate(prompt.columns):
+                    if 0 <= column + offset < len(digits):
                         marks[row, step, digits[column + offset]] = True
+            marks[..., 0] = False
             yield name, offset, marks
+
+
+def sink_marks(prompts: Sequence[Prompt], steps: int, by_column: bool) -> np.ndarray:
+    """Returns marks on the first token, at the steps at which `targets` marks the inputs."""
+    width = max(len(prompt) + len(prompt.answer_ids) for prompt in prompts)
+    marks = np.zeros((len(prompts), steps, width), dtype=bool)
+    marks[:, : steps if by_column else 1, 0] = True
+    return marks
 
 
 def weight_on(pattern: np.ndarray, marks: np.ndarray, counts: np.ndarray) -> Estimate:

@@ -9,10 +9,10 @@ from numlever.reporting.circuit_charts import evidence
 from numlever.reporting.circuit_diagram import LEAST_LOOK, diagrams
 from numlever.reporting.circuit_parts import KINDS, Carriers, circuits, column_of
 from numlever.reporting.parts import Part
-from numlever.reporting.topic import Answer, Row, Topic
-from numlever.reporting.words import FEWEST_CASES, bare, listed, number, percent, rough, share, value_of
-from numlever.results import BEATS_CONTROL, NOT_CLEAR, TOO_FEW_CASES, Estimate
-from numlever.results.circuits import Circuit
+from numlever.reporting.topic import Answer, Row, Topic, versus
+from numlever.reporting.words import bare, listed, number, percent, rough, share, value_of
+from numlever.results import BEATS_CONTROL, BELOW_CONTROL, NOT_CLEAR, TOO_FEW_CASES, Estimate
+from numlever.results.circuits import OTHER_HEADS, RANDOM, SAME_CARRY, Circuit
 
 _TOLD = ("head", "neuron")  # an MLP is its neurons
 _MOST_NAMED = 4
@@ -22,42 +22,54 @@ TERMS = {
     "neuron": "One unit of a layer's MLP, the part that works on each token alone. 24.7 is neuron 7 of layer 24.",
     "attribution": "An estimate of what patching would restore, from one gradient for all components.",
     "knock": "To knock a component out is to hold it at its mean while the model answers.",
+    "chained": "A carry is chained if the column below only passes it on, as one that sums to 9 does.",
+    "sink": "Heads put spare attention on the first token, whatever stands there.",
     "residual stream": "The hidden state on its way up. Every head and MLP reads it and adds to it.",
     "logit lens": "What the model would write if it stopped at that layer.",
 }
 
 
-def _is_above(high: Estimate | None, low: Estimate | None) -> bool:
-    """With both whole intervals."""
-    return bool(high and low and high.low is not None and low.high is not None and high.low > low.high)
+def _verdict(figure: Estimate | None) -> str | None:
+    return figure.verdict if figure else None
 
 
-def _is_circuit(own: Circuit) -> bool:
-    return _is_above(own.restored, own.random)
+def _fails(figure: Estimate | None) -> bool:
+    """Whether a figure was judged, on enough cases, not to beat its control."""
+    return _verdict(figure) in (NOT_CLEAR, BELOW_CONTROL)
 
 
 def _lost(kept: Estimate) -> Estimate:
-    return Estimate(1 - value_of(kept), 1 - (kept.high or 0), 1 - (kept.low or 0), kept.n)
+    return replace(kept, value=1 - value_of(kept), low=1 - (kept.high or 0), high=1 - (kept.low or 0))
 
 
 def _rows(circuit: Carriers, is_one: bool, is_brief: bool) -> Iterator[Row]:
     """A study's first screen has room for the heads alone."""
-    for kind, own in ((kind, circuit.kinds[kind]) for kind in _TOLD if kind in circuit.kinds):
-        if size := own.for_90:
-            verdict = TOO_FEW_CASES if size.n < FEWEST_CASES else BEATS_CONTROL if _is_circuit(own) else NOT_CLEAR
-            row = Row(f"{kind}s for 90% of {circuit.title}", size, own.random, "by random", verdict, ",.0f")
-            yield replace(row, control_form="%", minor=is_brief and kind != "head")
-        if own.kept and own.kept_random and kind == "head":
+    for kind in _TOLD:
+        if not (figures := circuit.kinds.get(kind)) or not figures.for_90:
+            continue
+        row = versus(f"{kind}s for 90% of {circuit.title}", figures.for_90, {RANDOM: figures.random}, ",.0f")
+        yield replace(row, against="by random", control_form="%", minor=is_brief and kind != "head")
+        if figures.chained:
+            controls = {RANDOM: figures.chained_random, OTHER_HEADS: figures.chained_all_but}
+            yield replace(versus("they restore of a chained carry", figures.chained, controls), minor=is_brief)
+        if figures.flipped and figures.same_carry:
+            row = versus("digits they turn with another carry", figures.flipped, {SAME_CARRY: figures.same_carry})
+            yield replace(row, minor=is_brief)
+        if figures.kept and figures.kept_random and kind == "head":
             what = "answers lost without " + ("them" if is_one else f"the heads for {circuit.title}")
-            verdict = BEATS_CONTROL if _is_above(own.kept_random, own.kept) else NOT_CLEAR
-            yield Row(what, _lost(own.kept), _lost(own.kept_random), "random", verdict, minor=is_brief or not is_one)
+            row = versus(what, _lost(figures.kept), {RANDOM: _lost(figures.kept_random)})
+            yield replace(row, minor=is_brief or not is_one)
 
 
 def _set(circuit: Carriers, kind: str) -> str:
-    """By name, if they are few heads."""
-    size, names = circuit.size(kind), list(circuit.members(kind)["name"])
-    noun = KINDS[kind] + "s" * (size > 1)
-    return f"{noun} {listed(names)}" if kind == "head" and size <= _MOST_NAMED else f"{size:,} {noun}"
+    """Names the heads that have a sizeable effect alone, if they are few, and counts all else."""
+    size = circuit.size(kind)
+    names = list(circuit.leaders(kind, size)["name"]) if kind == "head" else []
+    if not 0 < len(names) <= _MOST_NAMED:
+        return f"{size:,} {KINDS[kind]}{'s' * (size > 1)}"
+    unnamed = size - len(names)
+    weaker = [f"{unnamed:,} weaker one{'s' * (unnamed > 1)}"] if unnamed else []
+    return f"head{'s' * (len(names) > 1)} {listed(names + weaker)}"
 
 
 def _capital(text: str) -> str:
@@ -65,104 +77,159 @@ def _capital(text: str) -> str:
 
 
 def answer(part: Part) -> Answer | None:
-    if not (found := circuits(part)):
+    if not (carriers := circuits(part)):
         return None
     clauses: list[str] = []
-    for own in found:
-        sets = [_set(own, kind) for kind in _TOLD if kind in own.kinds and _is_circuit(own.kinds[kind])]
-        what = f"90% of {'that' if clauses else 'the effect'} of {own.title}"
-        none = f"no heads or neurons both restore {what} and clearly beat random ones"
-        clauses.append(f"{listed(sets, 'or')} can restore {what}" if sets else none)
-    fewest = min(own.gap.n for own in found)
-    sentence = _capital("; ".join(clauses)) + f", on only {fewest} pairs" * (fewest < FEWEST_CASES)
-    rows = [row for own in found for row in _rows(own, len(found) == 1, part.record["command"] == "study")]
-    return Answer(f"{sentence}.", rows, " ".join(story(part, found)))
+    for circuit in carriers:
+        kinds = [kind for kind in _TOLD if kind in circuit.kinds and not _fails(circuit.kinds[kind].restored)]
+        what = f"90% of {'that' if clauses else 'the effect'} of {circuit.title}"
+        if not kinds:
+            clauses.append(f"no heads or neurons both restore {what} and clearly beat random ones")
+            continue
+        clause = f"{listed((_set(circuit, kind) for kind in kinds), 'or')} can restore {what}"
+        if "head" in kinds and (chained := circuit.kinds["head"].chained):
+            clause += f" (the head{'s' * (circuit.size('head') > 1)}: {rough(chained.value)} where it is chained)"
+        if any(_verdict(circuit.kinds[kind].restored) == TOO_FEW_CASES for kind in kinds):
+            clause += f", on only {circuit.gap.n} pairs"
+        clauses.append(clause)
+    is_brief = part.record["command"] == "study"
+    rows = [row for circuit in carriers for row in _rows(circuit, len(carriers) == 1, is_brief)]
+    return Answer(f"{_capital('; '.join(clauses))}.", rows, " ".join(story(part, carriers)))
 
 
-def story(part: Part, found: Sequence[Carriers]) -> list[str]:
-    """How the model does it: by which heads, by which neurons, and what shows in its answers."""
-    heads, neurons = ("; ".join(_carried(own, kind) for own in found) for kind in _TOLD)
-    seen = "; ".join([*_appears(part), *(clause for own in found for clause in _needed(own))])
-    return [f"{_capital(text)}." for text in (heads, neurons, seen) if text]
+def story(part: Part, carriers: Sequence[Carriers]) -> list[str]:
+    """Tells how the model does it: by which heads, whether those bring a carry, by which neurons, and what shows."""
+    sentences = [
+        [_carried(circuit, "head") for circuit in carriers],
+        [clause for circuit in carriers for clause in _carry_tests(circuit)],
+        [_carried(circuit, "neuron") for circuit in carriers],
+        [*_appears(part), *(clause for circuit in carriers for clause in _needed(circuit))],
+    ]
+    return [f"{_capital('; '.join(clauses))}." for clauses in sentences if clauses]
 
 
 def _carried(circuit: Carriers, kind: str) -> str:
     effect = f"the effect of {circuit.title}"
-    if not (own := circuit.kinds.get(kind)):
+    if not (figures := circuit.kinds.get(kind)):
         if circuit.ranked(kind).empty:
             return f"no {kind}s were ranked for {circuit.title}"
         return f"the {kind}s that were ranked do not restore 90% of {effect}, even all together"
-    size, layers = circuit.size(kind), circuit.members(kind)["layer"]
-    text = f"{_set(circuit, kind)} restore{'s' * (size == 1)} {rough(value_of(own.restored))} of {effect}"
-    if not _is_circuit(own):
-        return f"{text}, which is not clearly more than as many random ones do"
+    verb = "restores" if circuit.size(kind) == 1 else "restore"
+    text = f"{_set(circuit, kind)} {verb} {rough(value_of(figures.restored))} of {effect}"
+    if _fails(figures.restored):
+        return f"{text}, which is not clearly more than as many random ones of the same layers do"
     if kind == "head":
         return text + _looking(circuit)
-    if len(layers):
-        first, last = layers.min(), layers.max()
-        text += f", in layer {first}" if first == last else f", in layers {first} to {last}"
-    return text + f", though the others restore {rough(value_of(own.all_but))} too" * (value_of(own.all_but) > 0.5)
+    if len(layers := circuit.members(kind)["layer"]):
+        text += (
+            f", in layer {layers.min()}" if layers.nunique() == 1 else f", in layers {layers.min()} to {layers.max()}"
+        )
+    if value_of(figures.all_but) > 0.5:
+        text += f", though the others restore {rough(value_of(figures.all_but))} too"
+    return text
+
+
+def _carry_tests(circuit: Carriers) -> Iterator[str]:
+    """Says what the heads do where fetching the column below is not enough, and where only the digits differ."""
+    if not (heads := circuit.kinds.get("head")):
+        return
+    is_one = circuit.size("head") == 1
+    subject = "it" if is_one else "they"
+    if heads.chained:
+        text = f"where the carry is chained, {subject} restore{'s' * is_one} {rough(heads.chained.value)}"
+        text += f" and all other heads {rough(value_of(heads.chained_all_but))}"
+        endings = {
+            BEATS_CONTROL: f", so {subject} bring{'s' * is_one} more than the column below",
+            TOO_FEW_CASES: f", on only {heads.chained.n} pairs",
+        }
+        unproven = f", so it is not shown that {subject} bring{'s' * is_one} the carry from further down"
+        yield text + endings.get(heads.chained.verdict or "", unproven)
+    if heads.same_carry and heads.flipped:
+        text = (
+            f"from donors with other digits and the same carry, {subject} change{'s' * is_one} "
+            f"{rough(heads.same_carry.value)} of digits, against {rough(heads.flipped.value)} with another carry"
+        )
+        yield text + f", so {subject} may only fetch digits" * _fails(heads.flipped)
 
 
 def _looking(circuit: Carriers) -> str:
-    groups, is_one = defaultdict(list), circuit.size("head") == 1
+    """Says which inputs the named heads look at. A lone head's share on the first token is given apart."""
+    is_one = circuit.size("head") == 1
+    places = {"": "", "this column": " in this column", "column below": " in the column below"}
+    heads_by_target = defaultdict(list)
     for head in circuit.leaders("head", 2 * _MOST_NAMED).itertuples():
-        columns = defaultdict(list)
+        inputs_by_column = defaultdict(list)
         for look in circuit.looks(head.site, _MAIN_LOOK).itertuples():
-            columns[column_of(look.offset)].append(look.input + f" ({look.value:.0%})" * is_one)
-        places = {"": "", "this column": " in this column", "column below": " in the column below"}
-        if columns:
-            where = (listed(names) + places.get(column, f", {column}") for column, names in columns.items())
-            groups[listed(where)].append(head.name)
+            inputs_by_column[column_of(look.offset)].append(look.input + f" ({look.value:.0%})" * is_one)
+        targets = [listed(names) + places.get(column, f", {column}") for column, names in inputs_by_column.items()]
+        if targets:
+            sink = circuit.sink(head.site)
+            beside = f", beside {sink:.0%} on the first token (a sink)" if is_one and sink >= _MAIN_LOOK else ""
+            heads_by_target[listed(targets) + beside].append(head.name)
     if is_one:
-        return "".join(f", and looks at {where}" for where in groups)
-    looks = [f"{listed(names)} look{'s' * (len(names) == 1)} at {where}" for where, names in groups.items()]
+        return "".join(f", and looks at {target}" for target in heads_by_target)
+    looks = [f"{listed(names)} look{'s' * (len(names) == 1)} at {target}" for target, names in heads_by_target.items()]
     return f" ({', '.join(looks)})" if looks else ""
 
 
 def _appears(part: Part) -> Iterator[str]:
-    """The layer from which the lens stays above half of the model's own figure."""
+    """Names the layer from which the lens stays above half of the model's own figure."""
     if (table := part.tables.get("logit_lens")) is None:
         return
-    own = table[table["metric"] != "probability"].sort_values("layer")
-    if len(own) and (last := own.iloc[-1])["low"] > 0 and len(early := own[own["value"] < last["value"] / 2]):
+    lens = table[table["metric"] != "probability"].sort_values("layer")
+    if len(lens) and (last := lens.iloc[-1])["value"] > 0 and len(early := lens[lens["value"] < last["value"] / 2]):
         what = "right tokens" if last["metric"] == "top" else "score"
         yield f"the logit lens shows at least half of the model's {what} from layer {early['layer'].max() + 1} on"
 
 
 def _needed(circuit: Carriers) -> Iterator[str]:
-    if (own := circuit.kinds.get("head")) and own.kept and own.kept_random:
-        kept, random = (round(value_of(each) * each.n) for each in (own.kept, own.kept_random))
-        doubt = "" if _is_above(own.kept_random, own.kept) else ", which is no clear difference"
+    if (heads := circuit.kinds.get("head")) and heads.kept and heads.kept_random:
+        doubt = ", which is not clearly more" if _fails(heads.kept) else ""
         yield (
-            f"with the head{'s' * (circuit.size('head') > 1)} for {circuit.title} knocked out, {kept} of {own.kept.n} "
-            f"answers stay, against {random} for as many random ones{doubt}"
+            f"with the head{'s' * (circuit.size('head') > 1)} for {circuit.title} knocked out, "
+            f"{rough(heads.kept.value)} of {heads.kept.n} answers stay, against {rough(heads.kept_random.value)} for "
+            f"as many random ones{doubt}"
         )
 
 
 def findings(part: Part) -> Iterator[str]:
-    for circuit in (found := circuits(part)):
+    for circuit in (carriers := circuits(part)):
+        count = int(value_of(circuit.contrasts))
+        contrasts = f" with {count:,} distinct contrast{'s' * (count > 1)}" if count else ""
         yield (
             f"Between a problem and a donor that differs in {circuit.title}, the score has a gap of "
-            f"{number(circuit.gap, 2)}, on {circuit.gap.n:,} test pairs."
+            f"{number(circuit.gap, 2)}, on {circuit.gap.n:,} test pairs{contrasts}."
         )
-        for kind, own in circuit.kinds.items():
-            if not (own.for_90 and own.restored):
-                continue
-            text = (
-                f"For {circuit.title}, it takes {share(own.for_90, ',.0f')} of {own.for_90.setting['of']:,} "
-                f"{KINDS[kind]}s to restore 90% of the gap. They restore {share(own.restored)}; as many random ones "
-                f"{bare(own.random)}, all the others {bare(own.all_but)}, and the same ones from another pair's donor "
-                f"{bare(own.shuffled)}."
-            )
-            text += f" The donor's token then wins in {percent(own.flipped)}." if own.flipped else ""
-            if own.kept and own.kept_random:
-                text += (
-                    f" Knocked out, they leave {percent(own.kept)} of answers; random ones, {bare(own.kept_random)}."
-                )
-            yield text
-    if found:
-        yield " ".join(story(part, found))
+        for kind, figures in circuit.kinds.items():
+            yield " ".join(_figures_in_words(circuit, kind, figures))
+    if carriers:
+        yield " ".join(story(part, carriers))
+
+
+def _figures_in_words(circuit: Carriers, kind: str, figures: Circuit) -> Iterator[str]:
+    if not (figures.for_90 and figures.restored):
+        return
+    yield (
+        f"For {circuit.title}, it takes {share(figures.for_90, ',.0f')} of {figures.for_90.setting['of']:,} "
+        f"{KINDS[kind]}s to restore 90% of the gap."
+    )
+    random = f"as many random ones {bare(figures.random)}, " if figures.random else ""
+    yield (
+        f"They restore {share(figures.restored)}; {random}all the others {bare(figures.all_but)}, and the same ones "
+        f"from another pair's donor {bare(figures.shuffled)}."
+    )
+    if figures.flipped:
+        yield f"The donor's token then wins in {percent(figures.flipped)}."
+    if figures.same_carry:
+        yield f"From donors with other digits and the same carry, they change {percent(figures.same_carry)} of digits."
+    if figures.chained:
+        random = f"as many random ones {bare(figures.chained_random)}, and " if figures.chained_random else ""
+        yield (
+            f"On {figures.chained.n:,} pairs with a chained carry they restore {share(figures.chained)}; {random}all "
+            f"the others {bare(figures.chained_all_but)}."
+        )
+    if figures.kept and figures.kept_random:
+        yield f"Knocked out, they leave {percent(figures.kept)} of answers; random ones, {bare(figures.kept_random)}."
 
 
 def figures(part: Part) -> Iterator[Figure]:

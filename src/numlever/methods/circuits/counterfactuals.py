@@ -1,0 +1,205 @@
+"""Finds a problem's donor: a counterfactual with as many tokens, and another value of one variable."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from itertools import combinations, islice
+from typing import Any, NamedTuple
+
+from numlever.methods.dataset import Dataset
+from numlever.tasks import Prompt, Slot, Task
+from numlever.tasks.arithmetic import all_nines
+from numlever.tasks.donors import POOL, changes_of, distance, donors_for, with_inputs
+from numlever.tasks.mechanisms import Values
+from numlever.tasks.task import COLUMNS
+
+MOST_CHANGES = 1000  # of two inputs at once, which are tried where no single change will do
+
+
+class Dropped(Enum):
+    """Why a problem gives no pair, in the order in which the checks are made. Each value follows a count."""
+
+    NO_VALUE = "where the problem has no value for it"
+    NO_COLUMN = "with no column through which a carry could be chained"
+    NO_TASK_DONOR = "for which the task gives no donor"
+    SAME_VALUE = "where the task's donor leaves it unchanged (--variable answer takes that donor as it is)"
+    NO_DONOR = "with no donor whose answer follows from its value of it alone"
+    SAME_PROMPT = "whose donor has the same prompt"
+    OTHER_TOKENS = "whose donor has another number of tokens, or has them in other places"
+    SAME_ANSWER = "whose donor has the same answer, which leaves no logit difference to score without a metric"
+    OTHER_STEP = "whose donor's answer first differs in another column"
+    WRONG_TOKEN = "where the model gets the problem's token or the donor's wrong"
+    NO_SCORE = "where the task's metric is NaN or infinite for the problem or its donor"
+
+
+class Pair(NamedTuple):
+    """Both prompts include the answer's tokens so far, and have the next one as their `answer_ids`."""
+
+    row: int
+    slot: Slot
+    problem: Any
+    donor: Any
+    prompt: Prompt
+    donor_prompt: Prompt
+    values: Values  # the problem's
+
+    @property
+    def contrast(self) -> frozenset[tuple[str, Any]]:
+        """The values of the inputs in which the two differ, whichever of them is the donor."""
+        return frozenset(self.problem.inputs.items() ^ self.donor.inputs.items())
+
+
+def is_family(task: Task, name: str) -> bool:
+    """Whether a variable has a value for each column of the answer."""
+    return name in task.variables and task.variables[name].at == COLUMNS
+
+
+def position_of(task: Task, name: str) -> str:
+    """Returns a variable's position in the prompt, or else "last" for the step that it decides."""
+    at = task.variables[name].at if name in task.variables else "last"
+    return "last" if at == COLUMNS or at.startswith("answer") else at
+
+
+def cut(prompt: Prompt, step: int) -> Prompt:
+    """Returns the prompt with its answer teacher-forced up to that step."""
+    return Prompt(prompt.ids + prompt.answer_ids[:step], prompt.answer_ids[step : step + 1], prompt.spans)
+
+
+@dataclass(frozen=True)
+class DonorSearch:
+    """Pairs the problems of a dataset with donors. A task that has a donor of its own never gets another."""
+
+    data: Dataset
+    seed: int
+
+    def pair(self, row: int, names: Sequence[str], turn: int) -> Pair | Dropped:
+        """Returns a problem's pair, or the last check that any of its donors failed.
+
+        `turn` decides which of the variables, and of a family's columns, is tried first.
+        """
+        task = self.data.task
+        columns = range(len(self.data.prompts[row].columns)) if is_family(task, names[0]) else [None]
+        slots = [Slot(name, column) for column in columns for name in names]
+        slots = [slot for slot in slots if task.value(self.data.values[row], slot) is not None]
+        failures = {Dropped.NO_VALUE}
+        for shift in range(len(slots)):
+            slot = slots[(turn + shift) % len(slots)]
+            for outcome in self.attempts(row, slot):
+                if isinstance(outcome, Pair):
+                    return outcome
+                failures.add(outcome)
+        return max(failures, key=list(Dropped).index)
+
+    def attempts(self, row: int, slot: Slot) -> Iterator[Pair | Dropped]:
+        """Yields what becomes of each donor that could be taken, the nearest first."""
+        # Arithmetic's all nines is a donor for the whole answer, and none for a single column.
+        task_donor = self.data.task.donor
+        if task_donor and not (task_donor is all_nines and slot.column is not None):
+            yield self._with_task_donor(row, slot)
+            return
+        is_training = self.data.problems[row].split == "train"
+        for donor in self._nearest_donors(row, slot):
+            if not (is_training and frozenset(donor.inputs.items()) in self._test_inputs):
+                yield self._aligned(row, slot, donor)
+        yield Dropped.NO_DONOR
+
+    @cached_property
+    def _test_inputs(self) -> set[frozenset[tuple[str, Any]]]:
+        """A test problem is no donor in training, or the ranking could see a test pair in reverse."""
+        return {frozenset(problem.inputs.items()) for problem in self.data.problems if problem.split == "test"}
+
+    def _with_task_donor(self, row: int, slot: Slot) -> Pair | Dropped:
+        task = self.data.task
+        ask = self.data.ask if task.donor is all_nines else None
+        donor = donors_for(task, self.data.problems, None, self.seed, ask)(row)
+        if donor is None:
+            return Dropped.NO_TASK_DONOR
+        if slot.name != "answer":
+            donor_values = task.evaluate(donor.inputs)
+            if task.value(donor_values, slot) == task.value(self.data.values[row], slot):
+                return Dropped.SAME_VALUE
+            if not self._explains(row, slot, donor_values):
+                return Dropped.NO_DONOR
+        return self._aligned(row, slot, donor)
+
+    def _aligned(self, row: int, slot: Slot, donor: Any) -> Pair | Dropped:
+        """Cuts both prompts at the step that is scored, if their tokens line up."""
+        data = self.data
+        prompt = data.prompts[row]
+        donor_prompt = data.ask(donor)
+        if donor_prompt.ids == prompt.ids:
+            return Dropped.SAME_PROMPT
+        at = position_of(data.task, slot.name)
+        if len(donor_prompt) != len(prompt) or donor_prompt.find(at) != prompt.find(at):
+            return Dropped.OTHER_TOKENS
+        if slot.column is not None and not _same_digit_tokens(data.values[row], prompt, donor_prompt):
+            return Dropped.OTHER_TOKENS
+        step = 0
+        if not data.task.metric:
+            tokens = zip(prompt.answer_ids, donor_prompt.answer_ids, strict=False)
+            differing = [index for index, (token, donor_token) in enumerate(tokens) if token != donor_token]
+            if not differing:
+                return Dropped.SAME_ANSWER
+            step = differing[0]
+            if slot.column is not None and step != prompt.columns[slot.column]:
+                return Dropped.OTHER_STEP
+        return Pair(row, slot, data.problems[row], donor, cut(prompt, step), cut(donor_prompt, step), data.values[row])
+
+    def _nearest_donors(self, row: int, slot: Slot) -> Iterator[Any]:
+        """Yields the donors that `_explains` accepts. In the first, the fewest other variables differ."""
+        task = self.data.task
+        problem = self.data.problems[row]
+        base_values = self.data.values[row]
+
+        def variables_changed(values: Values) -> int:
+            return sum(distance(values[name], base_values[name]) for name in task.variables)
+
+        for changes in self._changes(row, slot):
+            candidates = (problem.inputs | change for change in changes)
+            evaluated = (task.evaluate(inputs) for inputs in candidates if task.allows(inputs))
+            fitting = [values for values in evaluated if self._explains(row, slot, values)]
+            for values in sorted(fitting, key=variables_changed):
+                yield with_inputs(task, problem, {name: values[name] for name in problem.inputs})
+
+    def _changes(self, row: int, slot: Slot) -> Iterator[list[Values]]:
+        """Yields the changes of one input, and then larger ones for the cases that no single change can serve."""
+        problem = self.data.problems[row]
+        pool = self.data.problems[:POOL] if slot.column is None else []
+        rng = random.Random(f"{self.seed} {problem}")
+        singles = list(changes_of(self.data.task, problem, pool))
+        rng.shuffle(singles)
+        yield singles
+        columns = self.data.prompts[row].columns
+        if slot.column is None:
+            # The task's `where` may tie inputs together, so that none can change alone.
+            yield [other.inputs for other in rng.sample(pool, len(pool))]
+        elif columns.count(columns[slot.column]) > 1:
+            # In a token of several digits, only two changes can alter the carry and leave the digit below.
+            doubles = (first | second for first, second in combinations(singles, 2) if first.keys() != second.keys())
+            yield list(islice(doubles, MOST_CHANGES))
+
+    def _explains(self, row: int, slot: Slot, donor_values: Values) -> bool:
+        """Whether the donor has another value of the variable, from which alone its next token follows."""
+        task = self.data.task
+        base_values = self.data.values[row]
+        new_value = task.value(donor_values, slot)
+        if new_value is None or new_value == task.value(base_values, slot):
+            return False
+        if slot.name == "answer" or task.metric:
+            return True
+        expected = str(task.answer_if(base_values, slot, new_value))
+        donor_answer = str(task.answer_if(donor_values, slot, new_value))
+        if slot.column is None:
+            return expected == donor_answer
+        if not len(expected) == len(donor_answer) == len(str(self.data.answers[row])):
+            return False
+        columns = self.data.prompts[row].columns
+        token_end = len(expected) - columns.index(columns[slot.column])
+        return expected[:token_end] == donor_answer[:token_end]
+
+
+def _same_digit_tokens(values: Values, prompt: Prompt, donor_prompt: Prompt) -> bool:
+    """Whether every digit of an integer stands in the same token of both prompts."""
+    return all(tokens == donor_prompt.tokens(name) for name, tokens in prompt.spans if type(values[name]) is int)

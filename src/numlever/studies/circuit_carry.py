@@ -1,0 +1,82 @@
+"""Whether the heads of the carry's circuit bring the carry itself, or only fetch digits."""
+
+from dataclasses import replace
+
+from numlever.errors import Unavailable
+from numlever.methods.circuits.carry_pairs import CARRY, chained_pairs, same_carry_pairs
+from numlever.methods.circuits.components import patch_each, require_enough, require_gap
+from numlever.methods.circuits.controls import mean_restored, restored_lead
+from numlever.methods.circuits.faithfulness import Faithfulness
+from numlever.methods.circuits.pairs import Pairs
+from numlever.methods.dataset import Dataset
+from numlever.methods.stats import paired_difference, rate
+from numlever.methods.verdict import against_controls
+from numlever.methods.work import Work
+from numlever.results import UNMEASURED
+from numlever.results.circuits import OTHER_HEADS, RANDOM, SAME_CARRY, Circuit
+from numlever.studies.found import Found, Row
+
+
+def carry_controls(work: Work, data: Dataset, pairs: Pairs, curves: Faithfulness) -> Found:
+    """Tests the heads that restore 90% of the gap on chained carries, and under donors with the same carry."""
+    if "head" not in curves.kinds or not (size := curves.least("head")):
+        return Found()
+    return _chained(work, data, pairs, curves, size) | _same_carry(work, data, pairs, curves, size)
+
+
+def pair_rows(variable: str, pairs: Pairs, role: str) -> list[Row]:
+    """Returns the rows of the table `circuit_pairs`."""
+    return [
+        {"variable": variable, "pairs": role, "row": pair.row, "problem": str(pair.problem), "donor": str(pair.donor)}
+        | {"differs_in": pair.slot.name, "column": pair.slot.column}
+        for pair in pairs.items
+    ]
+
+
+def _chained(work: Work, data: Dataset, pairs: Pairs, curves: Faithfulness, size: int) -> Found:
+    """A head that only fetches the column below restores nothing here, as that column sums to 9 in both runs."""
+    result = Found()
+    try:
+        if data.task.variables[CARRY].kind is None:
+            raise Unavailable("the task does not say which carries are chained")
+        chained = chained_pairs(work, data, pairs, curves.seed)
+        require_enough(chained, "chained")
+        patches = [patch for curve in ("top", "all but top", "random") for patch in curves.patches("head", curve, size)]
+        patched = patch_each(work, chained, patches)
+        require_gap(patched, "chained")
+    except Unavailable as reason:
+        result.note("circuit", f"The carry's heads were not tested on chained carries: {reason}.")
+        result.put(Circuit(chained=UNMEASURED), CARRY, "heads_")
+        return result
+    top = patched.take(slice(0, 1))
+    controls = {OTHER_HEADS: patched.take(slice(1, 2))}
+    if len(patches) > 2:
+        controls[RANDOM] = patched.take(slice(2, None))
+    leads = {name: restored_lead(top, control) for name, control in controls.items()}
+    figures = Circuit(
+        chained=against_controls(mean_restored(top), leads),
+        chained_all_but=mean_restored(controls[OTHER_HEADS]),
+        chained_random=mean_restored(controls[RANDOM]) if RANDOM in controls else UNMEASURED,
+    )
+    result.put(figures, CARRY, "heads_")
+    result.add("circuit_pairs", pair_rows(CARRY, chained, "chained"))
+    return result
+
+
+def _same_carry(work: Work, data: Dataset, pairs: Pairs, curves: Faithfulness, size: int) -> Found:
+    """Heads that bring the carry and nothing else change no digit here. It is the control of `flipped`."""
+    result = Found()
+    matched = same_carry_pairs(work, data, pairs, curves.seed)
+    if not matched:
+        reason = f"none of {len(pairs)} problems has such a donor that the model gets right"
+        result.note("circuit", f"The carry's heads were not tested on donors with the same carry: {reason}.")
+        result.put(Circuit(same_carry=UNMEASURED), CARRY, "heads_")
+        return result
+    same_carry = replace(pairs, items=list(matched.values()))
+    changed = ~patch_each(work, same_carry, curves.patches("head", "top", size)).stays[0]
+    flipped = curves.points["head", "top", size].flips[0]
+    lead = paired_difference(flipped[list(matched)], changed)
+    judged_flips = against_controls(rate(flipped), {SAME_CARRY: lead})
+    result.put(Circuit(flipped=judged_flips, same_carry=rate(changed)), CARRY, "heads_")
+    result.add("circuit_pairs", pair_rows(CARRY, same_carry, SAME_CARRY))
+    return result
