@@ -195,7 +195,7 @@ def test_the_diagram_prints_in_a_column_with_the_tables_figures(found):
     save_figures([Section("", "", None, [figure])], {}, [], Path())
     svg, effects = Path("01-the-circuit.svg").read_text(), found.tables["components"].set_index("site")["effect"]
     texts = re.findall(r">([^<>]+)</text>", svg)
-    assert {"head 1.2", f"{effects['1.head[2]']:.0%}", "MLP 2", "a", "b", "c"} <= set(texts)
+    assert {"head 1.2", f"{effects['1.head[2]']:.0%}", "MLP 2", "b", "c"} <= set(texts) and "a" not in texts
     assert sum(text.startswith("head") for text in texts) == 1 and 'width="234pt"' in svg
 
 
@@ -339,3 +339,23 @@ def test_patch_does_not_call_unmeasured_what_it_gives_a_figure_for(planted, undr
     assert "Only the logits are scored" in notes and "could not be measured" not in notes
     result = numlever.patch(planted, task=replace(FIRST, donor=lambda: None), **options)
     assert "could not be measured" in " ".join(result.tables["notes"]["text"])
+
+
+def test_patch_scores_a_metric_on_every_problem_whatever_the_model_answers(words, undrawn):
+    hf = tiny.random_model()
+    task = replace(FIRST, metric=digit_metric, donor=lambda a: {"a": (a + 3) % 8}, parse=lambda text: text)
+    problems = numlever.data(task=task, n=12)
+    result = numlever.patch(hf, problems, tokenizer=words, max_tokens=1, at="last", layers=1, progress=False)
+    assert 0 < result.summary["patch.skipped"]["value"] < 1
+    shift = gap = 0
+    for problem in problems:
+        clean_ids, donor_ids = (
+            words(f"{a}{problem.b}{problem.c}=").input_ids for a in (problem.a, (problem.a + 3) % 8)
+        )
+        clean, _ = reference.forward(hf, clean_ids)
+        donor, donor_states = reference.forward(hf, donor_ids)
+        patched, _ = reference.forward(hf, clean_ids, reference.replacing(1, 3, donor_states[1, 3]))
+        shift += float(digit_metric(problem.a, patched[-1] - clean[-1]))
+        gap += float(digit_metric(problem.a, donor[-1] - clean[-1]))
+    assert result.summary["patch.metric"]["n"] == 12
+    assert result.summary["patch.metric"]["value"] == pytest.approx(shift / gap, abs=1e-3)

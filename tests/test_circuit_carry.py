@@ -1,4 +1,4 @@
-"""A head that brings the carry must be told from one that fetches the column below, and from one that fetches digits."""
+"""A head that brings the carry must be told from one that fetches the column below, or all digits."""
 
 from types import SimpleNamespace
 

@@ -75,8 +75,9 @@ def _same_carry(work: Work, data: Dataset, pairs: Pairs, curves: Faithfulness, s
     same_carry = replace(pairs, items=list(matched.values()))
     changed = ~patch_each(work, same_carry, curves.patches("head", "top", size)).stays[0]
     flipped = curves.points["head", "top", size].flips[0]
-    lead = paired_difference(flipped[list(matched)], changed)
-    judged_flips = against_controls(rate(flipped), {SAME_CARRY: lead})
+    matched_flips = flipped[list(matched)]
+    judged = against_controls(rate(matched_flips), {SAME_CARRY: paired_difference(matched_flips, changed)})
+    judged_flips = replace(rate(flipped), verdict=judged.verdict, control=judged.control)
     result.put(Circuit(flipped=judged_flips, same_carry=rate(changed)), CARRY, "heads_")
     result.add("circuit_pairs", pair_rows(CARRY, same_carry, SAME_CARRY))
     return result

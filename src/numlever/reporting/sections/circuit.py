@@ -12,7 +12,7 @@ from numlever.reporting.parts import Part
 from numlever.reporting.topic import Answer, Row, Topic, versus
 from numlever.reporting.words import bare, listed, number, percent, rough, share, value_of
 from numlever.results import BEATS_CONTROL, BELOW_CONTROL, NOT_CLEAR, TOO_FEW_CASES, Estimate
-from numlever.results.circuits import OTHER_HEADS, RANDOM, SAME_CARRY, Circuit
+from numlever.results.circuits import FIRST_TOKEN, OTHER_HEADS, RANDOM, SAME_CARRY, Circuit
 
 _TOLD = ("head", "neuron")  # an MLP is its neurons
 _MOST_NAMED = 4
@@ -154,6 +154,8 @@ def _carry_tests(circuit: Carriers) -> Iterator[str]:
 
 def _looking(circuit: Carriers) -> str:
     """Says which inputs the named heads look at. A lone head's share on the first token is given apart."""
+    if not circuit.attention["input"].eq(FIRST_TOKEN).any():
+        return ""  # such a table may have credited the sink to an input
     is_one = circuit.size("head") == 1
     places = {"": "", "this column": " in this column", "column below": " in the column below"}
     heads_by_target = defaultdict(list)
