@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import compress, islice, product
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,7 @@ def ablations(
         return result
     all_arms = [arm for group in arms.values() for arm in group]
     clean, *ablated = work.generate("Knocking the circuit out", test.prompts, [(), *all_arms])
-    expected = clean.values if data.task.metric else test.answers
+    expected: list[Any] = clean.values if data.task.metric else test.answers
     counts = np.array([value is not None for value in clean.values]) & clean.right(expected)
     if not counts.any():
         result.note("circuit", f"No knock-out is scored, as none of {len(test)} clean answers can be used.")

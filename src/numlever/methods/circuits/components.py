@@ -111,7 +111,7 @@ def rank(
     kinds = {}
     for kind in dict.fromkeys(site.part for site in sites):
         by_layer = {site.layer: totals[f"{site} attribution"] for site in sites if site.part == kind}
-        shares = np.concatenate(list(by_layer.values())) / attributed_pairs / gap.value
+        shares = np.concatenate(list(by_layer.values())) / attributed_pairs / (gap.value or 1)
         order = np.argsort(-shares, kind="stable")
         of_layer = np.repeat(list(by_layer), list(map(len, by_layer.values())))
         units = np.concatenate([np.arange(len(layer_shares)) for layer_shares in by_layer.values()])
