@@ -344,7 +344,7 @@ def test_patch_does_not_call_unmeasured_what_it_gives_a_figure_for(planted, undr
 def test_patch_scores_a_metric_on_every_problem_whatever_the_model_answers(words, undrawn):
     hf = tiny.random_model()
     task = replace(FIRST, metric=digit_metric, donor=lambda a: {"a": (a + 3) % 8})
-    task = replace(task, parse=lambda text: text, stop=lambda text: len(text) > 0)
+    task = replace(task, parse=lambda text: sum(map(ord, text)) % 2, stop=lambda text: len(text) > 0)
     problems = numlever.data(task=task, n=12)
     result = numlever.patch(hf, problems, tokenizer=words, max_tokens=1, at="last", layers=1, progress=False)
     assert 0 < result.summary["patch.skipped"]["value"] < 1
