@@ -37,6 +37,10 @@ def read(content, **options):
     return read_problems("file.dat", **options)
 
 
+def read_sums(content):
+    return read(content, default_op="add")
+
+
 def parquet(table):
     sink = pa.BufferOutputStream()
     pq.write_table(pa.table(table), sink)
@@ -189,7 +193,7 @@ def test_the_forms_of_public_sets_in_any_format(row, problem, template):
     ],
 )
 def test_a_coincidence_is_no_calculation(row, reason):
-    problems, (remark,) = read(json.dumps([{"a": 1, "b": 1}, row]))
+    problems, (remark,) = read_sums(json.dumps([{"a": 1, "b": 1}, row]))
     assert (problems, reason in remark) == ([Problem(1, 1)], True)
 
 
@@ -203,7 +207,7 @@ def test_sheets_are_splits_by_their_names_and_keep_long_numbers_as_text():
     content = workbook(
         notes=[["By me"]], Train=[["a", "b"], [str(10**20 + 1), 1]], dev=[["a", "b"], [3, 4], [1.204, 1]]
     )
-    problems, remarks = read(content)
+    problems, remarks = read_sums(content)
     assert problems == [Problem(10**20 + 1, 1, "add", "train"), Problem(3, 4, "add", "val")]
     assert "have a fraction: sheet 'dev', line 3" in remarks[1]
 
@@ -258,7 +262,7 @@ def test_a_missing_operation_follows_the_answer_then_the_file_then_the_flag():
 
 
 def test_splits_under_any_of_their_names():
-    assert [p.split for p in read("a,b,Split\n1,2,TEST\n1,3,dev\n1,4, train\n")[0]] == ["test", "val", "train"]
+    assert [p.split for p in read_sums("a,b,Split\n1,2,TEST\n1,3,dev\n1,4, train\n")[0]] == ["test", "val", "train"]
     assert [p.split for p in read(json.dumps({"validation": ROWS[:1], "test": ROWS[1:]}))[0]] == ["val", "test", "test"]
 
 
@@ -272,7 +276,7 @@ def test_splits_under_any_of_their_names():
     ],
 )
 def test_long_integers_stay_exact(save):
-    assert read(save(10**37 + 1))[0] == [Problem(10**37 + 1, 1)]
+    assert read_sums(save(10**37 + 1))[0] == [Problem(10**37 + 1, 1)]
 
 
 @pytest.mark.parametrize(
@@ -289,6 +293,9 @@ def test_long_integers_stay_exact(save):
         ("12 \\div 4", "are divisions"),
         ("2 + 3 = 7", "does not follow"),
         ("Week 3 of 2024", "name no operation"),
+        *((text, "more to them") for text in ("3C+41", "41+3C", "B7 - 12", "101₂ + 11₂", "12 + 30ff")),
+        *((f"Al has 12 figs and eats half. How many stay?{end}6", "fewer than two") for end in (" #### ", " ", " A: ")),
+        ("What is the gap between 4 and 9?", "need --op"),
         ("Hello", "fewer than two numbers"),
         ("I have 1, 2 and 3 figs. How many?", "more than two numbers"),
     ],
@@ -299,6 +306,57 @@ def test_what_is_no_problem_is_counted_and_shown(line, reason):
     assert remark.startswith("Skipped 3 of 4 rows")
     assert reason in remark
     assert f"line 2 ({line!r})" in remark
+
+
+@pytest.mark.parametrize("content", ["a,b\n9,4\n", "a,b,answer\n9,0,9\n", "question\nAl has 9 figs, Bo 4. The gap?"])
+def test_a_row_whose_operation_nothing_fixes_needs_op(content):
+    with pytest.raises(NumleverError, match="holds no problems.*need --op"):
+        read(content)
+    assert [(problem.a, problem.op) for problem in numlever.data("file.dat", op="sub")] == [(9, "sub")]
+
+
+def test_an_answer_that_fits_two_of_a_files_operations_fixes_neither():
+    problems, (remark,) = read("a,b,answer\n1,2,3\n4,5,9\n3,4,12\n2,2,4\n")
+    assert (len(problems), "fits several" in remark) == (3, True)
+
+
+@pytest.mark.parametrize("form", ["{}\n{}\n", "{}\nAnswer: {}\n\n", "{} #### {}\n", "{}\n#### {}\n"])
+def test_an_answer_may_follow_its_question(form):
+    rows = [("How far is 4 from 11?", 7), ("Join 6 and 8.", 14), ("3 - 9 =", -6), ("2 + 2 =", 5)]
+    problems, (remark,) = read("".join(form.format(*row) for row in rows))
+    assert problems == [
+        Problem(11, 4, "sub", question="How far is {b} from {a}?"),
+        Problem(6, 8, question="Join {a} and {b}."),
+        Problem(3, 9, "sub"),
+    ]
+    assert "does not follow" in remark
+
+
+def test_numbers_that_count_the_questions_are_no_answers():
+    assert read("1.\n5 + 6\n2.\n7 + 8\n")[0] == [Problem(5, 6), Problem(7, 8)]
+
+
+@pytest.mark.parametrize("column", ["original_text", "story"])
+def test_a_question_is_kept_whatever_its_column_is_called(column):
+    row = {column: "Bo has 8 pens and loses 3. How many stay?", "equation": "x=8-3", "ans": 5, "by": "one of us"}
+    wanted = Problem(8, 3, "sub", question="Bo has {a} pens and loses {b}. How many stay?")
+    for content in (json.dumps([row]), pd.DataFrame([row]).to_csv(), parquet(pd.DataFrame([row]))):
+        assert read(content) == ([wanted], [])
+
+
+def test_a_text_that_is_left_out_is_reported():
+    problems, (remark,) = read(json.dumps([{"equation": "8-3", "thoughts": "We take 3 from 8 and get 5."}]))
+    assert (problems, "column of an unknown name" in remark) == ([Problem(8, 3, "sub")], True)
+
+
+def test_unknown_columns_are_listed():
+    with pytest.raises(NumleverError, match="no column that gives a problem.*columns: clean, clean_result"):
+        read(json.dumps([{"clean": "5 + 6 = ", "clean_result": 11}]))
+
+
+def test_a_row_with_a_lone_surrogate_is_skipped():
+    problems, (remark,) = read(json.dumps(["1 + 1", "What is 2 + 3? \ud83d"]))
+    assert (problems, b"lone surrogate" in remark.encode()) == ([Problem(1, 1)], True)
 
 
 @pytest.mark.parametrize(
@@ -321,7 +379,7 @@ def test_what_is_no_problem_is_counted_and_shown(line, reason):
     ],
 )
 def test_every_part_of_a_row_counts_and_no_answer_enters_a_prompt(content, found):
-    assert read(content)[0] == found
+    assert read_sums(content)[0] == found
 
 
 @pytest.mark.parametrize(
@@ -332,11 +390,10 @@ def test_every_part_of_a_row_counts_and_no_answer_enters_a_prompt(content, found
         ("question,equation\n,1+1\nWhat is 5 minus 2?,5+2", "two different operations"),
         ("12 + 30 =\nProblem\n1 + 1 =", "above the header"),
         ('1 + 1 =\n{"a": 3, "b": 4}', "JSON among plain text"),
-        ("question\nOf 1 fig 1 goes. How many stay?", "so they are scored as add"),
     ],
 )
 def test_contradictions_and_guesses_are_reported(content, remark):
-    (problem,), (said,) = read(content)
+    (problem,), (said,) = read_sums(content)
     assert (problem.a, problem.b, remark in said) == (1, 1, True)
 
 

@@ -149,7 +149,7 @@ def test_files_in_the_papers_layout(tmp_path):
         {"id": 1, "num_digits": 2, "a": 61, "b": 25, "golden": 36, "split": "test"},
         {"a": 10**30 + 1, "b": 2},
     )
-    assert numlever.data(path) == [
+    assert numlever.data(path, op="add") == [
         Problem(61, 25, "add", "val"),
         Problem(61, 25, "sub", "test"),
         Problem(10**30 + 1, 2),
@@ -158,7 +158,7 @@ def test_files_in_the_papers_layout(tmp_path):
 
 def test_a_file_is_sampled_within_each_length_and_split(tmp_path):
     rows = [{"a": p.a, "b": p.b, "split": p.split} for p in numlever.data(digits="2-3", n=1000)]
-    sample = numlever.data(write(tmp_path, *rows), n=100)
+    sample = numlever.data(write(tmp_path, *rows), op="add", n=100)
     assert sorted(Counter((p.digits, p.split) for p in sample).values()) == [5, 5, 5, 5, 40, 40]
 
 

@@ -57,7 +57,7 @@ def first_integer(text: str, ended: bool, inputs: Inputs) -> int | None:
         if operands and _is_on_the_way(Result(number, found[:index], number.before, operands)):
             line, *rest = re.split(r"[\r\n]", text[start:], maxsplit=1)
             return final_integer(line, ended or bool(rest), inputs)
-        return None if re.match(r",? or -?[0-9]", number.after) else as_integer(number.value)
+        return None if re.match(r",? or (?:answer: )?-?[0-9]", number.after) else as_integer(number.value)
     return None
 
 

@@ -1,5 +1,7 @@
 """How much input is taken. Each limit is far above real use, and is checked before the work that it bounds."""
 
+import re
+
 from numlever.errors import NumleverError
 
 FILE_BYTES = 100_000_000
@@ -11,6 +13,15 @@ PROMPT_CHARACTERS = 10_000
 NESTING = 50  # levels of JSON
 JSON_VALUES = 12_000_000
 STUDY_FILE_BYTES = 1_000_000
+SURROGATE = re.compile(r"[\ud800-\udfff]")  # half of a character, which no tokenizer takes and no file can hold
+
+
+def require_unicode(text: str, role: str) -> None:
+    if surrogate := SURROGATE.search(text):
+        raise NumleverError(
+            f"The {role} {text!r:.80} has the lone surrogate {surrogate[0]!r}, which is no character. It comes from "
+            "a cut emoji, or from text in another encoding. Remove it."
+        )
 
 
 def check_rows(count: int) -> None:

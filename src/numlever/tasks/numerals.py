@@ -20,6 +20,15 @@ CUE = (
     r"|es|est|ist|ergibt|é|è|égale? à|igual a|равн[оа])|等于|是|为|得到?|は|은|는)"
     r"(?: (?:us|you|me|indeed|exactly|simply|just|therefore|thus|then|actually|still|also|again|now))*"
 )
+_BOX = r"\\(?:boxed|fbox) ?\{"
+# What follows a carry in a column sum: lines with no word, the last with a number, and then a sign and a number.
+_ROW = r"(?:\\[a-z]++|[^a-z\n\\]|\\[^a-z\\]){0,80}+(?:\\\\\s*+|\n\s*+)"
+_SIGNED = r"(?:\\[a-z]++|[ &{$]){0,20}+[-+*](?:\\[a-z]++|[ &\\,;{}]){0,20}+\d"
+_COLUMN_SUM = rf"(?:{_ROW}){{1,2}}(?=[^\n]{{0,80}}?\d){_ROW}{_SIGNED}"
+_REPEATED = re.compile(
+    r"(?<![\d,.])(?P<first>-?\d+(?:,\d{3})*(?:\.\d+)?),? \(?or,? (?:simply |just )?(?P<declared>answer: )?"
+    r"(?P<second>-?\d+(?:,\d{3})*(?:\.\d+)?)"
+)
 # In this order, on lower case. What is left has ASCII digits and signs, and no LaTeX, Markdown or currency.
 _REWRITES = [
     (re.compile(pattern), plain)
@@ -33,6 +42,10 @@ _REWRITES = [
         (r"[→⇒⟹]|=>|\\(?:rightarrow|implies|to)(?![a-z])", "->"),
         (r"\\(?:approx|sim)(?![a-z])|[≈~]", " about "),
         (r"≠|!=|\\neq?(?![a-z])", " is not "),
+        (r"\\(?:overset|stackrel) ?\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}", ""),  # such as a carry above its digit
+        (rf"(?<=\d)\}}[ &]*{_BOX}(?=\d\}})", ""),  # a box for each digit
+        (rf"(\b(?:carr(?:y|ies|ied|ying)|borrow\w*)(?: (?:over|the|a|of|is))*:? ?(?:\$|\\\()?){_BOX}", r"\1"),
+        (rf"{_BOX}[^\d{{}}]*(?:\d|[01]+)\}}(?={_COLUMN_SUM})", ""),  # carries in a row of their own
         (r"(-?)(?:\\(?:boxed|fbox) ?\{|<answer>|(?:^|\n)#### ?(?=[-$]*[\d,]+\s*$))\s*", r" answer: \1"),
         (r"\\\\|\\hline", "\n"),
         (r"\\(?:begin|end|phantom|color)\{[^{}]*\}(?:\{[rlc@{}|, \\]*\})?|</?[a-z]+>", ""),
@@ -100,7 +113,14 @@ def plain_text(text: str) -> str:
     text = text.lower()
     for pattern, plain in _REWRITES:
         text = pattern.sub(plain, text)
-    return text
+    return _REPEATED.sub(_said_once, text)
+
+
+def _said_once(match: re.Match[str]) -> str:
+    """In "85, or \\boxed{85}" the second number is the first in another form, and no alternative to it."""
+    if Decimal(match["first"].replace(",", "")) != Decimal(match["second"].replace(",", "")):
+        return match[0]
+    return f"{match['first']}. answer: {match['second']}" if match["declared"] else match["first"]
 
 
 def numerals(plain: str) -> list[Numeral]:

@@ -39,20 +39,24 @@ _NUMBER = re.compile(
 )
 # Signs that the numbers are not simply the operands.
 _MORE_TO_IT = re.compile(
-    rf"[\d)]\s*(?:\^|\*\*|[²³¹⁰⁴-⁹½¼¾%])|(?<![\w)] )(?<![\w)])[{MINUS}]\(|√"
+    rf"[\d)]\s*(?:\^|\*\*|[²³¹⁰⁴-⁹₀-₉½¼¾%]|_\{{\d)|(?<![\w)] )(?<![\w)])[{MINUS}]\(|√"
     r"|\\(?!times|cdot|div|n)[a-z]|\w\(\s*-?\d+\s*\)"
     r"|\b(?:mod|modulo|squared|cubed|power|root|percent|factorial|negative|hundred|thousand|[mb]illion|dozen)\b",
     re.IGNORECASE,
 )
 _OPERATOR = r"(?:[+*×÷/=]|\b(?:plus|minus|times|divided)\b)"
 # What may not stand before and after a calculation: an unknown, or a further step.
-_BEFORE = re.compile(rf"(?:(?:(?<![\w'’])[a-zNX-Z]|^\?|[_□]) *[{MINUS}]|(?i:twice|double|triple|half of))[ ($]*$")
+_BEFORE = re.compile(
+    rf"(?:(?:(?<![\w'’])[a-zNX-Z]|^\?|[_□]) *[{MINUS}]|(?i:twice|double|triple|half of))[ ($]*$"
+    r"|(?<!\\)[A-Za-z]$"
+)
 _AFTER = re.compile(
-    rf"[a-z]\b|[\s)]*(?!=)(?:{_OPERATOR}|[{MINUS}]\s*\w)"
+    rf"[A-Za-z]|[\s)]*(?!=)(?:{_OPERATOR}|[{MINUS}]\s*\w)"
     r"|(?s:.*)\b(?:then (?:add|subtract|multiply|divide|take away)|(?:doubl|tripl|halv)(?:ed|e (?:it|that|the)))\b"
 )
-_NO_QUANTITY = re.compile(r"[A-Za-z_]\d|\d(?:st|nd|rd|th)\b|\d:\d")  # number0, 2nd, 3:30
+_NO_QUANTITY = re.compile(r"[A-Za-z_]\d|\d(?:st|nd|rd|th|[A-Fa-f]+)\b|\d:\d")  # number0, 2nd, 9F, 3:30
 _ANSWER_CUE = re.compile(r"(?:=|\?|\t|→|->|\b(?:answer|a):|\b(?:equals|is))\s*\$?$", re.IGNORECASE)
+_LAST_OF_TWO_CUE = re.compile(r"(?:\?|→|->|=>|\b(?:answer|a):|\banswer is)\s*\$?$", re.IGNORECASE)
 _WRAPPED = re.compile(r"(?:\$+|`+|\*\*|\\[(\[])([^$`=]{1,2100}=\s*-?[\d,]+)\s*(?:\$+|`+|\*\*|\\[)\]])[\s.]*$")
 
 
@@ -139,8 +143,9 @@ def find_calculation(text: str) -> Calculation:
 def _parsed(text: str) -> tuple[str, list[Mention], list[Calculation], int | None]:
     """The text without its answer or a closing repeat of its sum; its numbers; what it spells out; and that answer."""
     found, answer = mentions(text := _WRAPPED.sub(r"\1", text)), None
-    last = found[-1] if len(found) > 2 else None
-    if last and not text[last.end :].strip(" \t.") and _ANSWER_CUE.search(text[max(last.start - 20, 0) : last.start]):
+    last = found[-1] if len(found) > 1 else None
+    cue = _ANSWER_CUE if len(found) > 2 else _LAST_OF_TWO_CUE  # in "3 is 4" or "3\t4", both may be operands
+    if last and not text[last.end :].strip(" \t.") and cue.search(text[max(last.start - 20, 0) : last.start]):
         text, found, answer = text[: last.start].rstrip(), found[:-1], last.value
     spelled = [each for pair in pairwise(found) if (each := _spelled(text, *pair))]
     if len(spelled) == 2 and len({(each.a.integer, each.op, each.b.integer) for each in spelled}) == 1:

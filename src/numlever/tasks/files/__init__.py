@@ -1,6 +1,6 @@
 """Reads problems from tables, workbooks, JSON or plain text, compressed or not, told apart by their content."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
 from numlever.errors import NumleverError
@@ -16,47 +16,75 @@ from numlever.tasks.problem import Problem
 
 _WRONG = "have an answer that does not follow from their operands"
 _CHANCE = "name no operation, and may fit one by chance as most such rows fit none"
+_UNNAMED = "name no operation and have no answer, so they need --op"
+_AMBIGUOUS = "name no operation and have an answer that fits several, so they need --op"
 
 
 def read_problems(
-    path: str | Path, default_op: str = "add", encoding: str | None = None
+    path: str | Path, default_op: str | None = None, encoding: str | None = None
 ) -> tuple[list[Problem], list[str]]:
-    """The problems in order, and a sentence for each assumption and each kind of row that was skipped."""
-    name, found, skipped = Path(path).name, [], defaultdict(list)
+    """The problems in order, and a sentence for each assumption and each kind of row that was skipped.
+
+    `default_op` is the operation of the rows that neither name one nor fix it by their answer.
+    """
+    name = Path(path).name
     try:
         rows, remarks = _rows(Path(path), encoding)
     except NumleverError as error:
         raise NumleverError(f"Cannot read {path}: {error}") from None
     mark = decimal_mark(row.fields.get(field) for row in rows for field in NUMERIC)
+    usable: list[Readings] = []
+    skipped: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         try:
-            found.append(readings(row, mark))
+            usable.append(readings(row, mark))
         except Unusable as reason:
             skipped[str(reason)].append(row)
         except NumleverError as error:
             raise NumleverError(f"{path}, {row.where}: {error}") from None
-    _check_third(path, [each for each in found if each.row.fields.keys() & {"third", "unnamed"}])
-    fits = [bool(each.problems) for each in found if each.answered and not each.names_op]
-    by_chance, kept = 4 * sum(fits) < len(fits), []
-    for each in found:
-        if not each.problems or (by_chance and each.answered and not each.names_op):
-            skipped[_CHANCE if each.problems else _WRONG].append(each.row)
-        else:
-            kept.append(each)
-    for cause, own in sorted(skipped.items(), key=lambda each: -len(each[1])):
-        examples = ", ".join(row.shown for row in own[:2]) + (f" and {len(own) - 2:,} more" if own[2:] else "")
-        remarks.append(f"Skipped {len(own):,} of {len(rows):,} rows of {name} that {cause}: {examples}.")
-    if guessed := sum(bool(each.problems[0].question) for each in kept if not each.answered and not each.names_op):
+    _check_third(path, [reading for reading in usable if reading.row.fields.keys() & {"third", "unnamed"}])
+    problems = _settled(usable, default_op, skipped)
+
+    for cause, lost in sorted(skipped.items(), key=lambda item: -len(item[1])):
+        examples = ", ".join(row.shown for row in lost[:2]) + (f" and {len(lost) - 2:,} more" if lost[2:] else "")
+        remarks.append(f"Skipped {len(lost):,} of {len(rows):,} rows of {name} that {cause}: {examples}.")
+    if unused := sum(reading.has_unused_text for reading in usable):
         remarks.append(
-            f"{guessed:,} questions in {name} name no operation and have no answer, so they are scored as "
-            f"{default_op}. Give --op or an answer column if that is wrong."
+            f"{unused:,} rows of {name} have a text with both operands in a column of an unknown name. It is left "
+            "out: name that column question if it is the prompt."
         )
-    if not kept:
+    if problems:
+        return problems, remarks
+    if skipped.keys() & {_UNNAMED, _AMBIGUOUS}:
+        fix = "Give --op add, sub or mul, or a column named op."
+    else:
         fix = "Give columns named a and b, sums such as 12 + 30 =, or a column named question."
-        raise NumleverError(" ".join([f"{path} holds no problems.", *remarks, fix]))
-    # An answer that fits several operations, as 4 does for 2 and 2, takes the file's commonest.
-    counts = Counter(each.problems[0].op for each in kept if len(each.problems) == 1)
-    return [max(e.problems, key=lambda p: (counts[p.op] * e.answered, p.op == default_op)) for e in kept], remarks
+    raise NumleverError(" ".join([f"{path} holds no problems.", *remarks, fix]))
+
+
+def _settled(usable: list[Readings], default_op: str | None, skipped: dict[str, list[Row]]) -> list[Problem]:
+    """The one problem that each row stands for. A row whose operation is in doubt is added to `skipped`.
+
+    An answer may fit several operations, as 4 does for 2 and 2. It takes the only one of them that other rows have.
+    """
+    fits = [bool(reading.problems) for reading in usable if reading.answered and not reading.names_op]
+    fit_by_chance = 4 * sum(fits) < len(fits)
+    file_ops = {reading.problems[0].op for reading in usable if len({p.op for p in reading.problems}) == 1}
+    problems = []
+    for reading in usable:
+        by_op = {problem.op: problem for problem in reversed(reading.problems)}
+        ops = by_op.keys() & file_ops if reading.answered and len(by_op) > 1 else set(by_op)
+        if not by_op:
+            skipped[_WRONG].append(reading.row)
+        elif fit_by_chance and reading.answered and not reading.names_op:
+            skipped[_CHANCE].append(reading.row)
+        elif len(ops) == 1:
+            problems.append(by_op[ops.pop()])
+        elif default_op is not None and default_op in by_op:
+            problems.append(by_op[default_op])
+        else:
+            skipped[_AMBIGUOUS if reading.answered else _UNNAMED].append(reading.row)
+    return problems
 
 
 def problem_in(text: str) -> Problem:

@@ -1,5 +1,6 @@
 """What a row can hold, and the names that files give those things."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,8 @@ _NAMES = {
     "unnamed": "column3",  # likewise
     "working": "solution rationale reasoning explanation steps output response",
     "split": "split partition subset set",
-    "question": "question squestion problem prompt query input text messages conversations conversation",
+    "question": "question squestion problem prompt query input text messages conversations conversation "
+    "originaltext questiontext problemtext problemstatement wordproblem",
     "body": "body context instruction",
     "equation": "equation lequations formula expression",
     "numbers": "numbers nums",
@@ -33,6 +35,7 @@ NUMERIC = ("a", "b", "answer")
 UNNAMED = {"nn": ["a", "b"], "nnn": ["a", "b", "column3"], "non": ["a", "op", "b"], "nonn": ["a", "op", "b", "answer"]}
 SPLIT_NAMES = {name: name for name in SPLITS} | dict.fromkeys(("validation", "valid", "dev"), "val")
 SPLIT_NAMES |= {"training": "train", "testing": "test"}
+_PROSE = re.compile(r"[^\W\d]{2,} \S+ \S")
 _EMPTY = ("", "na", "n/a", "nan", "null", "none", "#n/a", "\\n")
 
 
@@ -44,9 +47,14 @@ class Row:
 
     @property
     def shown(self) -> str:
-        own = [self.fields["equation"]] if "equation" in self.fields else self.fields.values()
-        own = [self.source] if isinstance(self.source, str) or not own else own
-        text = ", ".join(dict.fromkeys(str(value)[:200].strip() for value in own))
+        """Where the row stands, and the beginning of what it holds."""
+        if isinstance(self.source, str):
+            values = [self.source]
+        elif "equation" in self.fields:
+            values = [self.fields["equation"]]
+        else:
+            values = list(self.fields.values()) or [json.dumps(self.source, default=str)]
+        text = ", ".join(dict.fromkeys(str(value)[:200].strip() for value in values))
         return f"{self.where} ({text if len(text) <= 70 else text[:69] + '…'!r})"
 
 
@@ -68,12 +76,21 @@ def is_enough(fields: Iterable[str]) -> bool:
 
 
 def row_of(where: str, names: Sequence[object], values: Sequence[Any], source: object = None) -> Row:
+    """The fields of a record. Without a question, "prose" is its longest text in a column of an unknown name."""
+    known = places(tuple(names))
+    if not is_enough(known):
+        columns = ", ".join(str(name)[:30] for name in names[:20])
+        return Row(where, {"fault": "have no column that gives a problem"}, f"columns: {columns}")
     fields = {}
-    for field, place in places(tuple(names)).items():
+    for field, place in known.items():
         value = values[place] if place < len(values) else None
         value = value[0] if isinstance(value, list) and len(value) == 1 and not turns(value) else value
         if value is not None and value == value and not (isinstance(value, str) and value.strip().lower() in _EMPTY):
             fields[field] = value
+    if not known.keys() & {"question", "body"}:
+        others = (value for place, value in enumerate(values) if place not in known.values())
+        if texts := [value for value in others if isinstance(value, str) and _PROSE.search(value[:200])]:
+            fields["prose"] = max(texts, key=lambda text: ("?" in text, len(text)))
     return Row(where, fields, values if source is None else source)
 
 

@@ -72,6 +72,11 @@ def _parquet(content: bytes) -> Iterator[Row]:
         if not is_enough(fields := places(tuple(names))):
             raise NumleverError(f"its columns are {', '.join(names[:20])}. Name them a and b, or question.")
         wanted = list(dict.fromkeys(names[place] for place in fields.values()))
+        if not fields.keys() & {"question", "body"}:  # a text in any other column may be the question
+            schema = about.schema.to_arrow_schema()
+            wanted += [
+                column.name for column in schema if str(column.type).endswith("string") and column.name not in wanted
+            ]
         # As dictionaries, so that one long text on many rows is not copied before it is found.
         table = pd.read_parquet(BytesIO(content), columns=wanted, dtype_backend="pyarrow", read_dictionary=wanted)
         table = table.reset_index()[wanted]

@@ -9,7 +9,8 @@ from typing import Any
 from numlever.errors import NumleverError, unknown
 from numlever.tasks.files.fields import SPLIT_NAMES, Row, turns
 from numlever.tasks.integers import Unusable, check_length, to_integer
-from numlever.tasks.limits import PROMPT_CHARACTERS
+from numlever.tasks.limits import PROMPT_CHARACTERS, SURROGATE
+from numlever.tasks.number_words import with_digits
 from numlever.tasks.operations import OPERATIONS
 from numlever.tasks.problem import SPLITS, Problem
 from numlever.tasks.text import (
@@ -18,6 +19,7 @@ from numlever.tasks.text import (
     final_number,
     find_calculation,
     locate,
+    mentions,
     operation_named,
     plain_name,
 )
@@ -25,6 +27,7 @@ from numlever.tasks.text import (
 _UNKNOWN = re.compile(r"^\s*[a-z]\s*=|=\s*[a-z]\s*$", re.IGNORECASE)
 _PREFIX = re.compile(r"^[\s(]*([-+*/]) +(-?[\d.]+) +(-?[\d.]+)[\s)]*$")
 _SLOT = re.compile(r"\b(?:number|num|n)_?(\d{1,3})\b", re.IGNORECASE)
+_ANSWER_AFTER_HASHES = re.compile(r"(?<=\S)\s*####\s*(?=\S+\s*$)")  # as GSM8K marks it
 _MARK = re.compile(r"\{([ab])(?::,)?\}")
 
 
@@ -34,10 +37,11 @@ class Readings:
     problems: list[Problem]  # those that give its answer, if it has one
     answered: bool
     names_op: bool
+    has_unused_text: bool = False  # a column of an unknown name mentions both operands, and asks nothing
 
 
 def readings(row: Row, mark: str | None) -> Readings:
-    fields = _with_numbers(_without_turns(row.fields))
+    fields = _with_numbers(_without_hashes(_without_turns(row.fields)))
     text, equation = _text(fields), _PREFIX.sub(r"\2 \1 \3", _UNKNOWN.sub("", str(fields.get("equation", ""))))
     marked, has_operands = sorted(_MARK.findall(text)) == ["a", "b"], "a" in fields and "b" in fields
     if re.match(r"\D*[A-Za-z](?:-| +- )", equation):  # as in "start - 9 - 3 = 6"
@@ -48,12 +52,15 @@ def readings(row: Row, mark: str | None) -> Readings:
         stated += [find_calculation(equation), locate(equation, a, b)] if equation else []
     elif equation or text:
         stated.append(find_calculation(equation or text))
-        if stated[0].op is None and (equation or ("line" in fields and "?" not in text)):
+        if stated[0].op is None and (equation or ("line" in fields and "answer" not in fields and "?" not in text)):
             raise Unusable("name no operation")
         a, b = stated[0].a.value, stated[0].b.value
     else:
         raise Unusable("lack an operand")
     check_length(max(abs(a), abs(b)))
+    prose = "" if text else _prose_with(fields, a, b)
+    if "?" in prose:
+        text = prose
     if text and (equation or has_operands):
         stated.append(locate(_MARK.sub(lambda m: str(a if m[1] == "a" else b), text) if marked else text, a, b))
     ops = {each.op for each in stated if each.op} | ({operation_named(fields["op"])} if "op" in fields else set())
@@ -77,7 +84,26 @@ def readings(row: Row, mark: str | None) -> Readings:
         for first, second, own in orders[: 1 if OPERATIONS[op].commutes else 2]
         if op in (ops or OPERATIONS) and answers <= {OPERATIONS[op].apply(first, second)}
     ]
-    return Readings(row, problems, bool(answers), bool(ops))
+    return Readings(row, problems, bool(answers), bool(ops), has_unused_text=bool(prose and not text))
+
+
+def _prose_with(fields: dict[str, Any], a: int, b: int) -> str:
+    """The row's text in a column of an unknown name, if it mentions both operands or asks about a number."""
+    if "prose" not in fields or len(fields["prose"]) > PROMPT_CHARACTERS:
+        return ""
+    values = {mention.integer for mention in mentions(with_digits(fields["prose"]))}
+    is_about_it = {a, b} <= values or ("?" in fields["prose"] and bool(values))
+    return _text({"question": fields["prose"]}) if is_about_it else ""
+
+
+def _without_hashes(fields: dict[str, Any]) -> dict[str, Any]:
+    """What follows #### at the end of a question is its answer, and no part of it."""
+    for name in ("line", "question", "body"):
+        if isinstance(fields.get(name), str) and "####" in fields[name]:
+            question, *answer = _ANSWER_AFTER_HASHES.split(fields[name][: 2 * PROMPT_CHARACTERS], maxsplit=1)
+            if answer:
+                fields = {"answer": answer[0]} | fields | {name: question}
+    return fields
 
 
 def _without_turns(fields: dict[str, Any]) -> dict[str, Any]:
@@ -112,6 +138,8 @@ def _text(fields: dict[str, Any]) -> str:
     text = " ".join(str(fields[name]).strip() for name in ("body", "question", "line") if name in fields)
     if max(len(text), len(str(fields.get("equation")))) > PROMPT_CHARACTERS:
         raise NumleverError(f"The question has more than {PROMPT_CHARACTERS:,} characters, the limit. Shorten it.")
+    if SURROGATE.search(text):
+        raise Unusable("have a lone surrogate, which is no character")
     if "line" in fields and text.startswith('{"'):
         raise Unusable("are JSON among plain text")
     return re.sub("[\u00a0\u202f]", " ", text)

@@ -14,6 +14,7 @@ HEAD_ROWS = 60  # a header is looked for among these
 SUM = r"\d *[+*×=]|\d +- +\d"
 _NUMBERING = re.compile(r"^\s*(?:\(?\d{1,7}[.)]|#\d{1,7}[.:]?|[*•])\s+")
 _NUMBER = re.compile(r"\s*[-−+]?\d[\d.,]*(?:[eE][-+]?\d+)?\s*")
+_ANSWER_LINE = re.compile(r"(?i:a:|ans(?:wer)?:|the answer is|=|####)?\s*([-−]?\$?\d(?:[\d.,]*\d)?)\.?")
 
 Record = tuple[int, list[str]]  # a line number and its cells
 
@@ -110,7 +111,31 @@ def _table(records: Iterable[Record], header: Record, delimiter: str) -> Iterato
 
 
 def _lines(lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
+    """One row for each line, except that a lone number is the answer to the question on the line before it.
+
+    In a file that begins with a lone number, such numbers count the questions instead.
+    """
+    question: Row | None = None
+    is_first = True
+    numbers_lead = False
     for number, line in lines:
-        if (own := line.strip()) and (not own.startswith("#") or re.search(SUM, own)):
-            own = own[1:-1].replace('""', '"') if len(own) > 1 and own[0] == own[-1] == '"' else own
-            yield Row(f"line {number}", {"line": _NUMBERING.sub("", own)}, own)
+        text = line.strip()
+        answer = _ANSWER_LINE.fullmatch(text)
+        if not text or (text.startswith("#") and not answer and not re.search(SUM, text)):
+            continue
+        if answer and question and not numbers_lead:
+            yield Row(question.where, question.fields | {"answer": answer[1]}, f"{question.source} {text}")
+            question = None
+            continue
+        if question:
+            yield question
+        if len(text) > 1 and text[0] == text[-1] == '"':
+            text = text[1:-1].replace('""', '"')
+        row = Row(f"line {number}", {"line": _NUMBERING.sub("", text)}, text)
+        numbers_lead = numbers_lead or bool(answer and is_first)
+        is_first = False
+        question = None if answer else row
+        if answer:
+            yield row
+    if question:
+        yield question
