@@ -38,7 +38,7 @@ def test_a_whole_number_has_a_limit_that_is_stated_and_checked_before_any_model_
     assert f"| {kind.most:,}" in row[0], f"Give {flag} a row under Limits, unless its limit is {MOST:,}."
 
 
-@pytest.mark.parametrize("name", ["layers", "strength", "seeds", "direction"])
+@pytest.mark.parametrize("name", ["layers", "strength", "seeds", "direction", "template"])
 def test_an_endless_list_is_refused_without_being_spelled_out(name):
     with pytest.raises(NumleverError, match=f"--{name} has more than"):
         numlever.steer("no/such/model", **{name: range(1, 10**12)})

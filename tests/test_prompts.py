@@ -1,10 +1,21 @@
+import json
 import re
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import tiny
-from tokenizers import Regex, pre_tokenizers
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+from test_cli import run
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from numlever import NumleverError, Problem
+import numlever
+from numlever import NumleverError, Problem, Task
+from numlever.commands.arguments import settle
 from numlever.engine.loading import differs_from_file
 from numlever.tasks import ARITHMETIC, TEMPLATES, Wording
 
@@ -50,6 +61,127 @@ def test_a_space_that_is_glued_to_the_answer_is_not_fed():
     assert not prompt.splits_digits
 
 
+def joining_tokenizer(pieces):
+    """Takes the first of `pieces` that fits, or else one character. It puts a token at both ends of a text."""
+    vocabulary = {piece: index for index, piece in enumerate(["<eos>", "<bos>", *tiny.CHARACTERS, *pieces])}
+    inner = Tokenizer(models.WordLevel(vocabulary, unk_token="?"))
+    inner.pre_tokenizer = pre_tokenizers.Split(Regex("|".join([*map(re.escape, pieces), r"[\s\S]"])), "isolated")
+    inner.post_processor = processors.TemplateProcessing("<bos> $A <eos>", special_tokens=[("<bos>", 1), ("<eos>", 0)])
+    inner.decoder = decoders.Fuse()
+    return PreTrainedTokenizerFast(tokenizer_object=inner, eos_token="<eos>", bos_token="<bos>")
+
+
+def assert_one_prompt_for_all_answers(template, answers, tokenizer):
+    """Tasks that differ only in their answer must feed the same tokens, and the answer's must complete the text."""
+    tasks = [Task("fixed", template, {"x": [12]}, answer=lambda answer=answer: answer) for answer in answers]
+    prompts = Wording().prompts([task.problem(x=12) for task in tasks], tokenizer)
+    assert len({prompt.ids for prompt in prompts}) == 1
+    text = template.format(x=12)
+    assert tokenizer.decode(prompts[0].ids, skip_special_tokens=True).rstrip() == text.rstrip()
+    for prompt, answer in zip(prompts, answers, strict=True):
+        assert tokenizer.decode(prompt.ids + prompt.answer_ids, skip_special_tokens=True) == f"{text}{answer}"
+        if isinstance(answer, int):
+            writers = [tokenizer.decode(prompt.answer_ids[step]) for step in reversed(prompt.columns)]
+            assert all(digit in token for digit, token in zip(str(abs(answer)), writers, strict=True))
+
+
+JOINS = [
+    "= -",
+    "=-",
+    " -",
+    ": ",
+    " 4",
+    " 1",
+    "-4",
+    "45",
+    "=4",
+    "24",
+    "\n-",
+    "\n\n",
+    " y",
+    " a",
+    "=n",
+    "(-",
+    " (",
+    ": a",
+]
+ENDINGS = ["=", " = ", ":", ": ", "?\n", "\n\n", " (", "", "  "]
+ANSWERS = [[45, -45, 0, 1, 417], [4.5, -4.5, 1.0], ["yes", "no", " no", "April"]]
+
+
+@given(st.lists(st.sampled_from(JOINS), unique=True), st.sampled_from(ENDINGS), st.sampled_from(ANSWERS))
+def test_a_prompt_does_not_depend_on_its_answer(pieces, ending, answers):
+    assert_one_prompt_for_all_answers("Take {x}" + ending, answers, joining_tokenizer(pieces))
+
+
+@pytest.mark.parametrize(("name", "ending"), [("gpt2", "Answer:"), ("HuggingFaceTB/SmolLM2-135M", "Answer: ")])
+def test_real_tokenizers_keep_the_sign_out_of_the_prompt(name, ending):
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, local_files_only=True)
+    except OSError:
+        pytest.skip(f"{name} is not in the cache")
+    for template_ending in ENDINGS:
+        for answers in ANSWERS:
+            assert_one_prompt_for_all_answers("Take {x}" + template_ending, answers, tokenizer)
+    (negative,) = Wording("bare").prompts([Problem(12, 57, "sub")], tokenizer)
+    assert (tokenizer.decode(negative.ids), tokenizer.decode(negative.answer_ids)) == ("12-57=", "-45")
+    for template in [*TEMPLATES, "{a}+{b}\n\n"]:
+        (prompt,) = Wording(template).prompts([Problem(12, 34)], tokenizer)
+        text, _ = Wording(template).text(Problem(12, 34), tokenizer)
+        assert [*prompt.ids, *prompt.answer_ids] == tokenizer(text + "46").input_ids
+    assert tokenizer.decode(Wording().prompts([Problem(12, 34)], tokenizer)[0].ids).endswith(ending)
+
+
+def test_strings_of_digits_are_prompted_like_numbers():
+    tokenizer = joining_tokenizer([" a"])
+    task = Task("padded", "{x} is ", {"x": range(50)}, answer=lambda x: f"{x:03}")
+    assert tokenizer.decode(Wording().prompts([task.problem(x=7)], tokenizer)[0].answer_ids) == "007"
+
+
+def test_a_tasks_template_is_the_text_as_written(words):
+    task = Task("unequal", r"Is ${a} \neq {b:x}$? ", {"a": [1], "b": [26]}, answer=lambda a, b: a != b)
+    (prompt,) = Wording().prompts([task.problem(a=1, b=26)], words)
+    assert words.decode(prompt.ids) == r"Is $1 \neq 1a$? "
+    assert words.decode([prompt.ids[index] for index in prompt.tokens("b")]) == "1a"
+
+
+def test_the_command_line_can_write_a_line_break_and_a_backslash(adder_folder):
+    flags = ["inspect", adder_folder, "--dry-run", "--json", "--digits", 1]
+    done = run(*flags, "--template", r"Quiz: {a} + {b} \\neq 0 \to\nReply: ", "--prefill", r"So\n")
+    text = "".join(token["text"] for token in json.loads(done.stdout)["tokens"])
+    assert re.fullmatch(r"Quiz: \d \+ \d \\neq 0 \\to\nReply: So\n\d+", text)
+    assert run(*flags, "--template", r"{a} + {b} \neq ").exit_code == 2
+
+
+def test_a_saved_template_keeps_its_meaning():
+    stored = next((Path(__file__).parent / "stored/version2").glob("*/probes/*.safetensors"))
+    with safe_open(stored, "np") as file:
+        about = json.loads(file.metadata()["numlever.probe"])
+    del about["checksum"]
+    about["prompt"] |= {"template": r"{a}+{b}\nSum: ", "prefill": r"\n"}
+    save_file(load_file(stored), "old.safetensors", {"numlever.probe": json.dumps(about)})
+    probe = numlever.Probe.load("old.safetensors")
+    assert (probe.prompt["template"], probe.prompt["prefill"]) == ("{a}+{b}\nSum: ", "\n")
+    replace(probe, prompt={"template": r"{a}+{b} \neq "}).save("new.safetensors")
+    assert numlever.Probe.load("new.safetensors").prompt["template"] == r"{a}+{b} \neq "
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda words: Wording("\ud83d{a}+{b}=").prompts([Problem(1, 2)], words),
+        lambda words: Wording().prompts([Problem(1, 2, question="\ud83d{a}+{b}=")], words),
+        lambda words: Wording().other("\udc80", words),
+        lambda words: Task("broken", "\ud83d{x} ", {"x": [1]}, answer=lambda x: x),
+        lambda words: Task("broken", "{x} ", {"x": ["\ud83d"]}, answer=lambda x: x),
+    ],
+)
+def test_a_lone_surrogate_is_refused(words, use):
+    with pytest.raises(NumleverError, match="lone surrogate") as refusal:
+        use(words)
+    str(refusal.value).encode()  # the message itself can be printed
+
+
 def test_no_bos_is_invented(words):
     assert words.bos_token_id not in Wording().prompts([Problem(1, 2)], words)[0].ids
 
@@ -62,7 +194,8 @@ def test_no_bos_is_invented(words):
         ("numprobe", "add", "Question: What is the sum of 9 and 4 ?\nAnswer: "),
         ("bare", "add", "9+4="),
         ("spaced", "sub", "9 - 4 = "),
-        ("{{x}} {0.__class__} \\boxed{c} {a},{b}\\n", "add", "{x} {0.__class__} \\boxed{c} 9,4\n"),
+        ("{{x}} {0.__class__} \\boxed{c} {a},{b}\n", "add", "{x} {0.__class__} \\boxed{c} 9,4\n"),
+        (r"Is ${a} \neq {b}$? ", "add", r"Is $9 \neq 4$? "),
         ("{a} {word} {b}, that is {a}{op}{b}=", "mul", "9 times 4, that is 9*4="),
         ("{a} + 4 = ", "add", "9 + 4 = "),
     ],
@@ -198,15 +331,30 @@ def test_bad_templates(words, template, op, cause):
         ("Which is larger, {a} or {b}?", "add", "names no operation"),
         ("Take {a} and {b}. Their product is ", "add", "names another operation"),
         ("{a} + {b} + 1 = ", "add", "more than two terms"),
-        ("{a} + 7 = ", "add", "has no {b}"),
+        ("The number is {a}, plus ", "add", "has no {b}"),
+        ("{a} figs + {b} figs = ", "add", None),
+        ("  {a}\n- {b}\n----\n", "sub", None),
+        ("  {a}\n- {b}\n----\n", "add", "names another operation"),
         ("Take {a} and {b}. Their product is ", "mul", None),
         ("Subtract {b} from {a}: ", "sub", None),
         ("3 - 1 = 2\n{b} + {a} = ", "add", None),
         *((name, "sub", None) for name in TEMPLATES),
     ],
 )
-def test_a_template_that_may_ask_something_else_gets_a_warning(template, op, doubt):
-    assert [doubt in each for each in ARITHMETIC.doubts(template, "", [Problem(9, 7, op)])] == [True] * bool(doubt)
+def test_a_template_that_may_ask_something_else_is_refused_unless_op_is_given(template, op, doubt):
+    problems = [Problem(9, 7, op)]
+    if doubt:
+        with pytest.raises(NumleverError, match=f"{re.escape(doubt)}.*give --op"):
+            settle("eval", problems, {"template": template})
+    settle("eval", problems, {"template": template, "op": op if doubt else None})
+    assert [doubt in remark for remark in ARITHMETIC.doubts(template, "", problems)] == [True] * bool(doubt)
+
+
+def test_every_template_of_a_series_must_name_the_operation():
+    with pytest.raises(NumleverError, match="names no operation"):
+        numlever.eval("no/such-model", template=["bare", "{a} or {b}? "])
+    with pytest.raises(NumleverError, match="is used for a \\+ b and a - b"):
+        numlever.eval("no/such-model", [Problem(9, 7), Problem(9, 7, "sub")], template="{a} or {b}? ", op="add")
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ import numlever
 from numlever import NumleverError, Problem
 from numlever.engine import StopRule
 from numlever.settings import Prompting
+from numlever.studies.replies import why_more_tokens_fail
+from numlever.tasks import AnswerRule
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")
 PROBLEMS = [Problem(56, 27), Problem(12, 34, split="test")]
@@ -67,6 +69,58 @@ def test_a_run_says_how_many_answers_the_limit_cut_off(stepper):
     row, result = answers(stepper, chat=True, max_tokens=5)
     assert (row["predicted"], row["cut_off"], result.summary["eval.cut_off"]["value"]) == (None, True, 1)
     assert "limit of 5 tokens cut off 1 of 1 answers, which left 1 unparsed. Raise --max-tokens." in str(result)
+
+
+MONTHS = numlever.Task("months", "{start}, February, March:", {"start": ["January"]}, answer=lambda: " April")
+
+
+def test_a_reply_that_goes_on_can_be_scored_on_its_first_word_and_the_run_says_so():
+    model = talker([" April", " May", " June", " July", " August"])
+    problems = [MONTHS.problem(start="January")]
+    for limit in (3, 30):  # cut off, and ended
+        result = numlever.eval(model, problems, max_tokens=limit, progress=False)
+        assert result.summary["eval.accuracy"]["value"] == 0
+        assert "1 of 1 replies begin with the right answer and go on" in str(result)
+        assert "--answer word" in str(result)
+        assert "Raise --max-tokens" not in str(result)
+    result = numlever.eval(model, problems, answer="word", progress=False)
+    assert result.tables["answers"][["text", "correct"]].to_numpy().tolist() == [[" April May", True]]
+    assert "--answer word" not in str(result)
+
+
+@pytest.mark.parametrize(
+    ("answers", "text", "ended", "read"),
+    [
+        ([8], " 8 10", False, 8),
+        ([8], " 8, 10", False, 8),
+        ([8], " 8", False, None),
+        (["May"], "\nJune. ", False, "June"),
+    ],
+)
+def test_the_first_word_is_read_once_it_is_complete(answers, text, ended, read):
+    assert AnswerRule.of(answers, None, None, first_word=True).parse(text, ended) == read
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("The sum of 56 and", None),
+        ("111", None),
+        ("12345678", "longer than any answer"),
+        ("8 10 12 14 1", "lists of numbers"),
+        ("So" + " it is" * 9, "repeat themselves"),
+    ],
+)
+def test_a_higher_limit_is_advised_only_where_it_may_help(words, text, reason):
+    stop = StopRule(words, frozenset([0]), 30, None)
+    given = why_more_tokens_fail(stop, AnswerRule.of([111], None, None), words(text).input_ids, "111")
+    assert given is None if reason is None else reason in given
+
+
+def test_replies_that_end_with_no_answer_are_counted():
+    told = str(answers(talker(["No idea."]))[1])
+    assert "1 of 1 replies ended within the limit and are unparsed: 0 are empty, and 1 have no answer" in told
+    assert "Raise --max-tokens" not in told
 
 
 def test_the_engine_takes_the_same_wording(stepper):
@@ -158,11 +212,16 @@ def test_ask_refuses_a_template_of_another_operation(stepper):
         numlever.ask("46 - 24", stepper, template="{a}+{b}=")
 
 
-def test_a_template_with_one_operand_runs_and_is_doubted(on_adder):
+def test_a_number_in_place_of_an_operand_is_that_operand(on_adder):
     result = on_adder("probe", template="{a}+17=", n=60, layers=[0])
     assert "has no {b}" in str(result)
     assert "probe.a.r2" in result.summary
     assert "probe.b.r2" not in result.summary
+    table = on_adder("eval", template="{a}+17=", n=60).tables["answers"]
+    assert table["answer"].tolist() == (table["a"] + 17).tolist()
+    assert table["prompt"].is_unique
+    with pytest.raises(NumleverError, match=r"12 \+ 34 would be scored"):
+        on_adder("eval", [Problem(12, 17), Problem(12, 34)], template="{a}+17=")
 
 
 def test_another_operation_is_asked_with_its_own_sign(on_adder):

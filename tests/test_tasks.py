@@ -1,8 +1,11 @@
 """A user's own task, direction and donors, on a tiny model that the tests train to compare numbers."""
 
+import operator
 import random
 import re
 from dataclasses import replace
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +14,8 @@ import pytest
 import reference
 import tiny
 import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 from test_cli import run
@@ -19,6 +24,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import numlever
 from numlever import Lever, NumleverError, Probe, Problem, Task, Variable
+from numlever.commands.arguments import settle
 from numlever.methods.dataset import Dataset
 from numlever.reporting.words import rough
 from numlever.studies.potential import fit_law
@@ -133,7 +139,7 @@ def test_patching_takes_donors_that_differ_in_a_variable_and_gives_the_logit_dif
         shifts.append(scores[:, 1] - scores[:, 0])
         gaps.append(scores[:, 2] - scores[:, 0])
     cell = table.query("layer == 1 and position == 'last'").set_index("metric")["value"]
-    np.testing.assert_allclose(cell[["logit_difference", "metric"]], sum(shifts) / sum(gaps), atol=1e-3)
+    np.testing.assert_allclose(cell["logit_difference"], (sum(shifts) / sum(gaps))[0], atol=1e-3)
     top = table.query("layer == 2 and metric == 'logit_difference'").set_index("position")["value"]
     assert (top["last"], top["b.first"]) == (pytest.approx(1, abs=1e-3), 0)
 
@@ -226,7 +232,10 @@ def test_a_mistake_is_named_before_a_folder_is_made(on_adder, command, options, 
         ({"answer": lambda a_win: 1}, "parameters of answer: 'a_win'. Did you mean 'a_wins'"),
         ({"answer": lambda a, b: 1 // (a - 50)}, r"answer raises ZeroDivisionError .* for a=50, b=\d+"),
         ({"where": lambda a, b: a == b}, "Only 90 different problems of greater exist, but 700"),
-        ({"where": lambda a: False, "inputs": {"a": range(10**9), "b": range(10**30)}}, "Only 0 different"),
+        (
+            {"where": lambda a: False, "inputs": {"a": range(10**9), "b": range(10**30)}},
+            "random draws found 0 that `where` keeps",
+        ),
         ({"template": "{a}>{c}?"}, "field in the template of greater: 'c'"),
         ({"template": "{a}?"}, "has no {b}"),
         ({"template": "{a}>{b"}, "malformed"),
@@ -261,6 +270,100 @@ def test_no_seed_or_size_moves_a_problem_to_another_split():
     assert 0.08 < list(splits.values()).count("test") / len(splits) < 0.12
     by_value = numlever.data(task=GREATER, n=500, split_by="a")
     assert not {p.a for p in by_value if p.split == "test"} & {p.a for p in by_value if p.split == "train"}
+
+
+def prompts_by_split(problems, template=None):
+    texts = {split: set() for split in ("train", "val", "test")}
+    for problem in problems:
+        texts[problem.split].add(Wording(template).text(problem, None)[0])
+    return texts
+
+
+def assert_no_prompt_in_two_splits(problems, template=None):
+    texts = prompts_by_split(problems, template)
+    assert all(texts.values())
+    assert sum(map(len, texts.values())) == len(set().union(*texts.values()))
+
+
+TOTAL = Task("total", "{s} is ", SHAPE["inputs"], variables={"s": lambda a, b: a + b}, answer=lambda s: s % 2)
+
+
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [
+        (TOTAL, {}),
+        (TOTAL, {"split_by": "a"}),
+        (replace(TOTAL, split_key=lambda a, b: {a, b}), {}),
+        (replace(TOTAL, template="{a}{b} is ", inputs={"a": range(200), "b": range(200)}), {"n": 5000}),
+    ],
+)
+def test_equal_prompts_share_a_split(task, settings):
+    assert_no_prompt_in_two_splits(numlever.data(task=task, **settings))
+
+
+def test_a_prompt_keeps_its_split_under_any_seed_and_in_a_list():
+    drawn = [*numlever.data(task=TOTAL, seed=1), *numlever.data(task=TOTAL, seed=2)]
+    assert_no_prompt_in_two_splits([*drawn, *(TOTAL.problem(a=a, b=50) for a in range(10, 100))])
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_run_counts_each_prompt_of_its_own_template_once(is_listed):
+    task = replace(TOTAL, template="{a}+{b} is ")
+    request = settle("eval", numlever.data(task=task) if is_listed else None, {"task": task, "template": "{s} is "})
+    problems = request.source.choose(request.settings)
+    assert sorted(problem.s for problem in problems) == sorted({problem.s for problem in numlever.data(task=task)})
+    assert_no_prompt_in_two_splits(problems, "{s} is ")
+    assert request.source.remarks[0].startswith(f"{700 - len(problems)} of 700 problems have the prompt of another")
+
+
+def test_a_row_in_its_own_words_does_not_bring_a_training_prompt_into_the_test():
+    rows = [Problem(1, 2, split="train"), Problem(1, 2, split="test", question="{a}+{b}="), Problem(3, 4, split="test")]
+    request = settle("eval", rows, {"template": "bare"})
+    assert request.source.choose(request.settings) == [rows[0], rows[2]]
+
+
+def test_no_worked_example_has_the_problems_prompt():
+    task = replace(TOTAL, inputs={"a": range(6), "b": range(6)})
+    for problem in numlever.data(task=task, n=36):
+        examples = task.examples_for(problem, 6, seed=0)
+        assert len(examples) == 6
+        assert problem.s not in {example.s for example in examples}
+
+
+def test_a_split_key_may_be_a_fraction_and_one_that_cannot_be_hashed_is_refused():
+    problems = numlever.data(task=replace(GREATER, split_key=lambda a, b: Fraction(a, b)), n=3000)
+    splits = {}
+    assert all(splits.setdefault(Fraction(p.a, p.b), p.split) == p.split for p in problems)
+    assert len(set(splits.values())) == 3
+    with pytest.raises(NumleverError, match="split_key gives <object"):
+        numlever.data(task=replace(GREATER, split_key=lambda a: object()))
+
+
+def test_inspect_needs_no_more_problems_than_it_shows(adder_folder):
+    task = replace(GREATER, inputs={"a": range(10, 100), "b": [5, 7]})
+    first = numlever.data(task=task, n=180)[0]
+    assert str(first) in str(numlever.inspect(adder_folder, task=task, dry_run=True))
+
+
+DECIMALS = st.decimals(-(10**6), 10**6, places=3) | st.decimals(-1, 1, places=1)
+
+
+@given(DECIMALS, DECIMALS, st.sampled_from([operator.add, operator.sub, lambda a, b: a * 3 - b]))
+@example(Decimal("0.1"), Decimal("0.2"), operator.add)
+@example(Decimal("1000000.1"), Decimal("1000000"), operator.sub)
+@example(Decimal("0.1"), Decimal("0.3"), lambda a, b: a * 3 - b)
+def test_a_decimal_answer_is_the_one_that_exact_arithmetic_gives(a, b, calculate):
+    task = Task("decimals", "{a}, {b}: ", {"a": [0.5], "b": [0.5]}, answer=lambda a, b: calculate(a, b))
+    problem = task.problem(a=float(a), b=float(b))
+    rule = task.rule([problem])
+    assert rule.parse(f"{calculate(a, b)}\n", True) == problem.answer
+    assert rule.parse(f"{calculate(a, b) + Decimal('0.000001')}\n", True) != problem.answer
+
+
+@pytest.mark.parametrize(("a", "b"), [(1.0, 3.0), (0.001, 3e9), (0.1234567890123457, 1.0)])
+def test_a_quotient_that_is_no_short_decimal_stays_as_it_is(a, b):
+    task = Task("quotient", "{a}/{b}=", {"a": [a], "b": [b]}, answer=lambda a, b: a / b)
+    assert task.problem(a=a, b=b).answer == pytest.approx(a / b, rel=1e-6, abs=0)
 
 
 def test_setting_a_variable_changes_all_that_follows_from_it_and_nothing_else():

@@ -57,7 +57,7 @@ def _text(flag: str, value: Any) -> str:
 
 def _stop(flag: str, value: Any) -> Any:
     ending_of(value)  # refuses anything else
-    return value.replace("\\n", "\n") if isinstance(value, str) else value
+    return value
 
 
 def _function(flag: str, value: Any) -> Any:

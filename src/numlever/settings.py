@@ -75,7 +75,11 @@ class Drawing(Settings):
     task: Any = setting(ANYTHING, f"{', '.join(TASKS)}, or your own as FILE.py:NAME. Default: arithmetic.")
     data: str | None = setting(TEXT, "A file of arithmetic problems: CSV, JSON, Parquet or text.")
     encoding: str | None = setting(TEXT, "That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.")
-    op: str = setting(choice(*OPERATIONS), f"The operation: {', '.join(OPERATIONS)}.", "add")
+    op: str = setting(
+        choice(*OPERATIONS),
+        f"The operation: {', '.join(OPERATIONS)}. Needed where a template or a file names none.",
+        "add",
+    )
     digits: tuple[int, ...] | None = setting(
         ranges(1, MOST_DIGITS), "Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10."
     )
@@ -91,14 +95,18 @@ class Drawing(Settings):
 @dataclass(frozen=True, eq=False)
 class Prompting(Settings):
     template: str | None = setting(
-        TEXT, "question, numprobe, bare, spaced, or a text with {a} and {b}. Default: question, or the task's own."
+        TEXT,
+        r"question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n is not. "
+        "Default: question, or the task's own.",
     )
     shots: int = setting(whole(0, 1000), "Worked examples before each problem.", 0)
     chat: bool = setting(SWITCH, "Wrap each problem in the chat template.", False)
     chat_options: Mapping[str, Any] | None = setting(OPTIONS, "For the chat template, as enable_thinking=false.")
     prefill: str | None = setting(TEXT, "Begins each reply, with the template's fields, as in '{a} {op} {b} = '.")
     answer: str | None = setting(
-        choice(*RULES), "Read the first answer, or the final one of a whole reply. Default: first; with --chat, final."
+        choice(*RULES, "word"),
+        "Read the first answer, the final one of a whole reply, or only the first word. "
+        "Default: first; with --chat, final.",
     )
     max_tokens: int | None = setting(
         whole(1, 131_072), "The most tokens in an answer. Default: 30; final: 512, or 4,096 if the model thinks."
@@ -111,7 +119,7 @@ class Prompting(Settings):
         if self.chat_options and not self.chat:
             raise NumleverError("--chat-options go to the chat template. Add --chat.")
         object.__setattr__(self, "answer", self.answer or ("final" if self.chat else "first"))
-        if self.answer == "first":
+        if self.answer != "final":
             object.__setattr__(self, "max_tokens", self.max_tokens or FIRST_TOKENS)
 
     @property
@@ -119,7 +127,7 @@ class Prompting(Settings):
         return Wording(self.template, self.shots, self.chat, getattr(self, "seed", 0), self.prefill, self.chat_options)
 
     def rule(self, task: Task, problems: Sequence[Any]) -> AnswerRule:
-        return task.rule(problems, self.answer == "final", self.chat, self.parse, self.stop)
+        return task.rule(problems, str(self.answer), self.chat, self.parse, self.stop)
 
     def token_limit(self, wording: Wording, tokenizer: Any, hf: Any) -> int:
         return self.max_tokens or wording.final_tokens(tokenizer, hf.config.get_text_config(decoder=True))
@@ -130,7 +138,7 @@ class Loading(Settings):
     device: str = setting(TEXT, "cpu, cuda, cuda:1 and so on.", "auto")
     dtype: str = setting(
         choice("auto", "float32", "bfloat16", "float16"),
-        "float32, bfloat16 or float16. Default: what the hardware does fast.",
+        "float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.",
         "auto",
     )
     revision: str | None = setting(TEXT, "A branch, tag or commit of the model.")

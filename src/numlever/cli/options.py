@@ -1,5 +1,6 @@
 """Flags made from each command's settings class, so that a setting is declared once."""
 
+import re
 from collections.abc import Callable
 from dataclasses import fields
 from inspect import Parameter, signature
@@ -11,6 +12,25 @@ from numlever.settings import SETTINGS, Drawing, EvalSettings, Loading, Promptin
 
 _GROUPS = {"Problems": Drawing, "Prompt": Prompting, "Model": Loading, "Cluster": Spreading}
 _PANELS = {each.name: panel for panel, group in _GROUPS.items() for each in fields(group)}
+_WITH_LINE_BREAKS = ("template", "prefill", "stop")  # a shell makes a line break hard to type
+_LATEX_WITH_N = re.compile(r"(?<!\\)\\n(?:eq|leq|geq|mid|otin|abla|ewline)\b")
+
+
+def _unescaped(text: str) -> str:
+    r"""Turns `\n` into a line break, and `\\n` into a backslash and an n. Any other backslash stays."""
+    if command := _LATEX_WITH_N.search(text):
+        raise typer.BadParameter(
+            f"{command[0]} would be read as a line break and {command[0][2:]!r}. Write \\{command[0]} for LaTeX's "
+            "command, or type the line break itself."
+        )
+    return re.sub(r"\\(\\?)n", lambda escape: "\\n" if escape[1] else "\n", text)
+
+
+def _with_line_breaks(value: Any) -> Any:
+    """Reads the escapes in a flag's text, or in each text of a flag that is repeated."""
+    if isinstance(value, list | tuple):
+        return [_unescaped(text) for text in value]
+    return None if value is None else _unescaped(value)
 
 
 def with_settings(command: str, function: Callable[..., None]) -> Callable[..., None]:
@@ -21,6 +41,7 @@ def with_settings(command: str, function: Callable[..., None]) -> Callable[..., 
         option = typer.Option(
             flag_of(each.name),
             help=each.metadata["help"] + kind.limit + (" Repeat the flag to compare several." if compares else ""),
+            callback=_with_line_breaks if each.name in _WITH_LINE_BREAKS else None,
             rich_help_panel=_PANELS.get(each.name, "Experiment"),
             show_default=False if each.default in (None, False) else str(each.default),
         )

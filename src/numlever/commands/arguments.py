@@ -38,13 +38,14 @@ def settle(command: str, problems: Problems, values: dict[str, Any]) -> Request:
     if settings.data is not None:
         if given is not None:
             raise NumleverError("Both problems and a data file were given. Leave one out.")
-        given, skipped = read_problems(settings.data, settings.op, settings.encoding)
+        given, skipped = read_problems(settings.data, sizes.get("op"), settings.encoding)
     elif settings.encoding:
         raise NumleverError("--encoding describes a file of problems. Add --data FILE, or leave it out.")
+    source = replace(Source.of(task, given), op_is_given="op" in sizes)
     if isinstance(settings, Prompting):
         settings = replace(settings, template=settings.template or task.template)
-        task.resolve(str(settings.template))
-    return Request(command, settings, Source.of(task, given), skipped)
+        source.check_template(settings)
+    return Request(command, settings, source, skipped)
 
 
 def with_saved_prompt(prompt: dict[str, Any], given: dict[str, Any]) -> InspectSettings:

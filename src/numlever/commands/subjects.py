@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from numlever.errors import NumleverError
+from numlever.setting_kinds import items
 from numlever.tasks.templates import TEMPLATES
 
 
@@ -48,9 +49,7 @@ def templates_of(value: Any) -> list[Any]:
     """A text is one template, whatever commas it has."""
     if isinstance(value, str) or not isinstance(value, Iterable):
         return [value]
-    if not (found := list(dict.fromkeys(map(str, value)))):
-        raise NumleverError("--template is empty. Give at least one, or leave it out.")
-    return found
+    return list(dict.fromkeys(map(str, items("--template", value))))
 
 
 def _model_labels(models: list[tuple[str, str | None]]) -> list[str]:

@@ -93,7 +93,10 @@ class Dataset:
     @property
     def split_fault(self) -> str | None:
         """Why nothing can be fitted, chosen and tested, if nothing can."""
-        return next((f"the {split} split is empty; raise --n" for split in SPLITS if split not in self.splits), None)
+        counts = {split: int((self.splits == split).sum()) for split in SPLITS}
+        empty = next((split for split, count in counts.items() if not count), None)
+        sizes = ", ".join(f"{count:,} {split}" for split, count in counts.items())
+        return f"the {empty} split is empty (the problems are {sizes})" if empty else None
 
     def require_splits(self) -> None:
         if self.split_fault:

@@ -1,12 +1,12 @@
 """Which problems a command works on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from numlever.errors import NumleverError
-from numlever.settings import Drawing
-from numlever.tasks import Example, Problem, Task, draw_problems, quotas, subsample
+from numlever.settings import Drawing, InspectSettings, Prompting
+from numlever.tasks import SPLITS, Example, Problem, Task, asked, draw_problems, quotas, subsample
 from numlever.tasks.arithmetic import Arithmetic
 
 # A quick run spends its rows where the intervals need them: 80/10/10 would take 2,000 for 200 test rows.
@@ -23,6 +23,8 @@ class Source:
 
     task: Task
     given: Sequence[Any] | None = None
+    op_is_given: bool = True  # false where `op` is only its default
+    remarks: list[str] = field(default_factory=list)  # `choose` adds a sentence about the problems that it leaves out
 
     @classmethod
     def of(cls, task: Task, given: Sequence[Any] | None) -> "Source":
@@ -42,15 +44,69 @@ class Source:
         return isinstance(self.task, Arithmetic)
 
     def choose(self, settings: Drawing, length: int | None = None, quick: Mapping[str, int] = QUICK) -> list[Any]:
-        """Some of the given problems, or drawn ones. `length` and `quick` are the command's own defaults."""
+        """Some of the given problems, or drawn ones. `length` and `quick` are the command's own defaults.
+
+        Where the settings have a template, no two different problems have the same prompt in it.
+        """
+        if type(settings) is InspectSettings:  # it shows only the first
+            quick = dict.fromkeys(SPLITS, 1)
+        problems = self._drawn(settings, length, quick) if self.given is None else self._given(settings)
+        if isinstance(settings, Prompting):
+            self.check_template(settings)
+            problems = self._with_constants(problems, settings)
+            problems = self._one_for_each_prompt(problems, settings)
+        if self.given is not None and settings.n:
+            return subsample(problems, settings.n, settings.seed)
+        return problems
+
+    def check_template(self, settings: Any) -> None:
+        """Refuses a template that cannot be filled, or that may ask for another operation than is scored."""
+        template = settings.template or self.task.template
+        self.task.resolve(template)
+        if self.is_arithmetic:
+            templated = [problem for problem in self.given or () if not problem.question]
+            ops = {settings.op} if self.given is None else {problem.op for problem in templated}
+            asked.require_named(template, settings.prefill or "", ops, self.op_is_given)
+
+    def _with_constants(self, problems: list[Any], settings: Any) -> list[Any]:
+        """Drawn problems take the number that a template has in place of an operand. Given ones must have it."""
+        template = settings.template or self.task.template
+        constants = asked.constants(template) if self.is_arithmetic else {}
+        if not constants:
+            return problems
         if self.given is None:
-            return self._drawn(settings, length, quick)
-        problems = [problem for problem in self.given if problem.digits in (settings.digits or [problem.digits])]
+            problems = [replace(problem, **constants) for problem in problems]
+            return [problem.in_split(self.task.split_of(problem, settings.split_by)) for problem in problems]
+        for problem in problems:
+            if not problem.question and not constants.items() <= problem.inputs.items():
+                raise NumleverError(
+                    f"The template {template!r} has a number in place of an operand, but {problem} would be scored. "
+                    "Write {a} and {b} in it."
+                )
+        return problems
+
+    def _one_for_each_prompt(self, problems: list[Any], settings: Any) -> list[Any]:
+        """Keeps the first problem with each prompt, so that none is tested after training, or counted twice."""
+        donors = getattr(settings, "donor", None)
+        if isinstance(donors, Sequence) and not isinstance(donors, str):  # each belongs to one row
+            return problems
+        template = settings.template or self.task.template
+        first_by_prompt: dict[str, Any] = {}
+        for problem in problems:
+            first_by_prompt.setdefault(self.task.fill(template, problem)[0], problem)
+        repeats = len(problems) - len(first_by_prompt)
+        remark = f"{repeats:,} of {len(problems):,} problems have the prompt of another, and each prompt counts once."
+        if repeats and remark not in self.remarks:
+            self.remarks.append(remark)
+        return list(first_by_prompt.values())
+
+    def _given(self, settings: Drawing) -> list[Any]:
+        problems = [problem for problem in self.given or () if problem.digits in (settings.digits or [problem.digits])]
         if not problems:
             raise NumleverError("No problem has one of the lengths in --digits. Change it or leave it out.")
         if settings.split_by != "problem":
             problems = [problem.in_split(self.task.split_of(problem, settings.split_by)) for problem in problems]
-        return subsample(problems, settings.n, settings.seed) if settings.n else problems
+        return problems
 
     def _drawn(self, settings: Drawing, length: int | None, quick: Mapping[str, int]) -> list[Any]:
         is_full = settings.size == "full"

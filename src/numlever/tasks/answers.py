@@ -25,6 +25,7 @@ _LINE_BREAK_AFTER_DIGIT = re.compile(r"[0-9].*[\r\n]", re.DOTALL)
 _LINE_BREAK_AFTER_TEXT = re.compile(r"\S.*[\r\n]", re.DOTALL)
 _PHRASE_END = re.compile(r"[.,;:!?](?:\s|$)|[\r\n]")
 _PHRASE_ENDED = re.compile(r"\S.*(?:[.,;:!?]\s|[\r\n])", re.DOTALL)
+_WORD_ENDED = re.compile(r"\S\s")
 _DECLARATION = re.compile(r"\banswer(?: is:?|:)|\\boxed", re.IGNORECASE)
 _DECIMAL = re.compile(r"[-−]?(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?")
 
@@ -33,6 +34,7 @@ _DECIMAL = re.compile(r"[-−]?(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?"
 class AnswerRule:
     ending: Ending | None  # None runs to the end of the turn
     read: Reader
+    reads_a_phrase: bool = False  # whether all the words up to the first punctuation are the answer
 
     def parse(self, text: str, ended: bool, inputs: Inputs = ()) -> Answer | None:
         """`ended` is false if the token limit cut the text off. No rule is ever told the true answer."""
@@ -47,10 +49,12 @@ class AnswerRule:
         final: bool = False,
         chat: bool = False,
         problem: Callable[..., Any] = SimpleNamespace,
+        first_word: bool = False,
     ) -> "AnswerRule":
         """The usual rule for answers like these, with the user's own parser and ending where there are any.
 
         A `final` rule reads a whole reply, which only a `chat` model ends itself. `problem` makes one from its inputs.
+        With `first_word`, generation ends after one word, and nothing else is read.
         """
         kinds = set(map(type, answers))
         if not (kinds <= {int, float} or kinds == {str}):
@@ -64,18 +68,19 @@ class AnswerRule:
             usual = cls(None if chat else ANOTHER_QUESTION, readers[kind])
         if parse is not None:
             usual = cls(usual.ending if final else _LINE_BREAK_AFTER_TEXT, _users(parse, kind, problem))
+        if first_word:
+            usual = cls(_WORD_ENDED, partial(_first_word, usual.read))
         for answer in dict.fromkeys(answers if parse is None else ()):
             if (found := usual.parse(f"{answer}\n", True)) != answer:
-                raise NumleverError(
-                    f"The answer {answer!r} would be read as {found!r}. Give the task a parse= function."
-                )
+                fix = "Leave out --answer word" if first_word else "Give the task a parse= function"
+                raise NumleverError(f"The answer {answer!r} would be read as {found!r}. {fix}.")
         ending = ending_of(stop)
         cut = ending if isinstance(ending, re.Pattern) and ending is not stop else None
 
         def read_reply(text: str, ended: bool, inputs: Inputs) -> Answer | None:
             return usual.read(without_thinking(cut.split(text)[0] if cut else text), ended, inputs)
 
-        return cls(ending or usual.ending, read_reply)
+        return cls(ending or usual.ending, read_reply, usual.reads_a_phrase)
 
 
 def ending_of(stop: Stop) -> Ending | None:
@@ -126,6 +131,13 @@ def _users(parse: Callable[..., Any], kind: type, problem: Callable[..., Any]) -
     return read
 
 
+def _first_word(read: Reader, text: str, ended: bool, inputs: Inputs) -> Answer | None:
+    """What `read` makes of the text's first word, if that is complete."""
+    if not text.strip() or not (ended or _WORD_ENDED.search(text)):
+        return None
+    return read(text.split()[0], True, inputs)
+
+
 def _phrase(text: str, ended: bool, inputs: Inputs = ()) -> str | None:
     first, *rest = _PHRASE_END.split(text.lstrip(), maxsplit=1)
     return first.strip() or None if ended or rest else None
@@ -161,4 +173,4 @@ def _decimal(text: str, ended: bool, inputs: Inputs) -> float | None:
 
 INTEGERS = AnswerRule(_LINE_BREAK_AFTER_DIGIT, first_integer)
 DECIMALS = AnswerRule(_LINE_BREAK_AFTER_DIGIT, _decimal)
-WORDS = AnswerRule(_PHRASE_ENDED, _phrase)
+WORDS = AnswerRule(_PHRASE_ENDED, _phrase, reads_a_phrase=True)

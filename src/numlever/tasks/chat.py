@@ -69,10 +69,10 @@ class Chat:
     def may_think(self) -> bool:
         return has_mark(self.template) and (bool(left_open(self.opening)) or not has_mark(self.opening))
 
-    def begun(self, text: str, prefill: str, answer: str = "") -> str:
+    def begun(self, text: str, prefill: str) -> str:
         """`text`, with the reply begun by `prefill`. One that has marks of thinking takes care of those itself."""
         if not has_mark(prefill):
-            return text + (self.lead.rstrip(" ") if (prefill + answer).startswith(" ") else self.lead) + prefill
+            return text + (self.lead.rstrip(" ") if prefill.startswith(" ") else self.lead) + prefill
         thought = left_open(self.opening)
         return (text[: text.rindex(thought)] if thought and prefill.startswith(thought) else text) + prefill
 

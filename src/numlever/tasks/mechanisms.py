@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from numlever.errors import NumleverError, unknown
+from numlever.tasks.limits import require_unicode
 
 Values = dict[str, Any]  # of inputs and variables, by name
 
@@ -78,6 +79,9 @@ def options_of(name: str, given: Any) -> Sequence[Any]:
     if isinstance(given, Iterable) and not isinstance(given, str):
         values = [plain(each) for each in (sorted(given, key=repr) if isinstance(given, Set) else given)]
         if values and all(isinstance(each, int | float | str) and each == each for each in values):
+            for value in values:
+                if isinstance(value, str):
+                    require_unicode(value, f"input {name} with the value")
             return tuple(dict.fromkeys(values))
     raise NumleverError(f"The input {name} is {given!r:.60}. Give a range, or a list of numbers or strings.")
 

@@ -3,9 +3,14 @@
 import json
 import random
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date, time, timedelta
+from decimal import Decimal
+from fractions import Fraction
 from functools import cached_property
+from itertools import count as count_from
 from itertools import product
 from math import prod
 from string import Formatter
@@ -13,13 +18,16 @@ from typing import Any, NamedTuple
 
 from numlever.errors import NumleverError, unknown
 from numlever.tasks.answers import Answer, AnswerRule, Stop, bare
+from numlever.tasks.limits import require_unicode
 from numlever.tasks.mechanisms import Mechanism, Values, in_order, options_of
 from numlever.tasks.problem import SPLITS, digit_count, hashed_split
+from numlever.tasks.rounding import without_float_error
 from numlever.tasks.sampling import fill_quotas, too_few
 
 COLUMNS = "column"
 MOST_LISTED = 200_000  # up to so many combinations of inputs are all listed; more are drawn at random
 MOST_MISSES = 100_000  # draws in a row that give no new problem
+SAMPLED_ANSWERS = 100  # draws that show how a task's answers begin
 # These name positions, built-in targets and the columns of tables.
 RESERVED = (
     *("answer", "last", "token", "all", "output", "correct", "magnitude", "cause", "logits", "tokenizer", "problem"),
@@ -71,6 +79,7 @@ class Task:
     def __post_init__(self) -> None:
         if not (isinstance(self.inputs, Mapping) and self.inputs and isinstance(self.variables, Mapping)):
             raise NumleverError(f"The task {self.name} needs inputs and variables by name, as in {{'a': range(10)}}.")
+        require_unicode(str(self.name), "task's name")
         variables = {name: own if isinstance(own, Variable) else Variable(own) for name, own in self.variables.items()}
         object.__setattr__(self, "variables", variables)
         object.__setattr__(self, "inputs", {name: options_of(name, own) for name, own in self.inputs.items()})
@@ -114,7 +123,7 @@ class Task:
         """The inputs, every variable and the answer."""
         values = dict(inputs)
         for name, mechanism in self.mechanisms.items():
-            values[name] = mechanism(values)
+            values[name] = _computed(mechanism, values)
         for name, variable in self.variables.items():
             _check_value(name, values[name], variable.at == COLUMNS)
         return values
@@ -126,7 +135,7 @@ class Task:
         values, changed = values | {slot.name: new}, {slot.name}
         for name, mechanism in self.mechanisms.items():
             if changed.intersection(mechanism.parents):
-                values[name] = mechanism(values)
+                values[name] = _computed(mechanism, values)
                 changed.add(name)
         return bare(values["answer"])
 
@@ -152,11 +161,23 @@ class Task:
         return where is None or bool(where(inputs if set(where.parents) <= set(inputs) else self.evaluate(inputs)))
 
     def split_of(self, problem: Any, by: str = "problem") -> str:
+        """Hashes one input, or else the split key, or else what the model sees of the problem."""
         if by != "problem" and by not in self.inputs:
             raise unknown("--split-by", by, ["problem", *self.inputs])
-        own = self.mechanism("split_key")
-        key = problem.inputs[by] if by != "problem" else own(problem.values) if own else problem.inputs
-        return hashed_split(json.dumps(key, sort_keys=True, default=lambda each: sorted(each, key=repr)))
+        if by != "problem":
+            key = problem.inputs[by]
+        elif split_key := self.mechanism("split_key"):
+            key = split_key(problem.values)
+        elif set(self.inputs) <= set(self.shown):
+            key = problem.inputs
+        else:
+            key = self.fill(self.template, problem)[0]
+        try:
+            return hashed_split(json.dumps(key, sort_keys=True, default=_as_json))
+        except TypeError:
+            raise NumleverError(
+                f"The task's split_key gives {key!r:.60}. Give a number or a string, or a tuple or a set of them."
+            ) from None
 
     def seed_of(self, problem: Any) -> tuple[int, ...]:
         """For random choices that no other problem may affect."""
@@ -164,36 +185,89 @@ class Task:
         return tuple(own if isinstance(own, int) and own >= 0 else zlib.crc32(repr(own).encode()) for own in shown)
 
     def draw(self, wanted: Mapping[str, int], seed: int = 0, split_by: str = "problem") -> list[Any]:
-        """Different problems, so many for each split."""
-        allowed = (self.problem(**inputs) for inputs in self._candidates(random.Random(f"{seed} {self.name}")))
-        drawn = fill_quotas((each.in_split(self.split_of(each, split_by)) for each in allowed), wanted)
-        if len(drawn) < sum(wanted.values()):
-            raise too_few(len(drawn), f"problems of {self.name}", sum(wanted.values()), "widen its inputs or `where`")
-        return drawn
+        """Different problems, so many for each split. No prompt occurs in two splits."""
+        problems = (self.problem(**inputs) for inputs in self._candidates(random.Random(f"{seed} {self.name}")))
+        problems = (problem.in_split(self.split_of(problem, split_by)) for problem in problems)
+        clashes: list[Any] = []
+        drawn = fill_quotas(self._one_split_for_each_prompt(problems, clashes), wanted)
+        total = sum(wanted.values())
+        if len(drawn) == total:
+            return drawn
+        if clashes:
+            raise NumleverError(
+                f"Only {len(drawn):,} problems of {self.name} were found, but {total:,} were asked for: "
+                f"{len(clashes):,} more have the prompt of a problem in another split. Lower --n, or split by what "
+                "the template shows."
+            )
+        if prod(self._sizes) <= MOST_LISTED:
+            raise too_few(len(drawn), f"problems of {self.name}", total, "widen its inputs or `where`")
+        raise NumleverError(
+            f"The inputs of {self.name} have too many combinations to list, and {MOST_MISSES:,} or more random draws "
+            f"found {len(drawn):,} that `where` keeps, of the {total:,} that were asked for. Work out what `where` "
+            "demands as a variable instead, narrow the inputs, or give the problems as a list."
+        )
+
+    def _one_split_for_each_prompt(self, problems: Iterable[Any], clashes: list[Any]) -> Iterator[Any]:
+        """Puts a problem in `clashes`, and does not yield it, if an earlier one of another split has its prompt."""
+        split_by_prompt: dict[str, str] = {}
+        for problem in problems:
+            prompt, _ = self.fill(self.template, problem)
+            if split_by_prompt.setdefault(prompt, problem.split) == problem.split:
+                yield problem
+            else:
+                clashes.append(problem)
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        """How many values each input may take. `len` would fail on a range past 64 bits."""
+        return [options.index(options[-1]) + 1 for options in self.inputs.values()]
+
+    def _random_inputs(self, rng: random.Random) -> Values:
+        sized = zip(self.inputs.items(), self._sizes, strict=True)
+        return {name: options[rng.randrange(size)] for (name, options), size in sized}
 
     def _candidates(self, rng: random.Random) -> Iterator[Values]:
-        options = list(self.inputs.values())
-        sizes = [own.index(own[-1]) + 1 for own in options]  # `len` fails on a range past 64 bits
-        if prod(sizes) <= MOST_LISTED:
-            listed = [dict(zip(self.inputs, each, strict=True)) for each in product(*options)]
+        """The different inputs that `where` keeps, in a random order."""
+        if prod(self._sizes) <= MOST_LISTED:
+            listed = [dict(zip(self.inputs, values, strict=True)) for values in product(*self.inputs.values())]
             rng.shuffle(listed)
             yield from filter(self.allows, listed)
             return
-        seen, misses = set[tuple[Any, ...]](), 0
+        seen: set[tuple[Any, ...]] = set()
+        misses = 0
         while misses < MOST_MISSES and len(seen) < 10 * MOST_LISTED:
-            drawn = tuple(own[rng.randrange(size)] for own, size in zip(options, sizes, strict=True))
-            inputs, misses = dict(zip(self.inputs, drawn, strict=True)), misses + 1
-            if drawn not in seen and self.allows(inputs):
+            inputs = self._random_inputs(rng)
+            misses += 1
+            if tuple(inputs.values()) not in seen and self.allows(inputs):
                 misses = 0
                 yield inputs
-            seen.add(drawn)
+            seen.add(tuple(inputs.values()))
+
+    @cached_property
+    def answers_with_digits(self) -> bool:
+        """Whether its answers begin with a digit, as strings such as "07" do. A fixed sample of inputs decides."""
+        rng = random.Random(0)
+        answers = []
+        for _ in range(SAMPLED_ANSWERS):
+            inputs = self._random_inputs(rng)
+            with suppress(NumleverError):  # the user's own list of problems may avoid such inputs
+                answers.append(str(self.evaluate(inputs)["answer"]))
+        return bool(answers) and all(answer.lstrip("-")[:1].isdigit() for answer in answers)
 
     def examples_for(self, problem: Any, count: int, seed: int) -> list[Any]:
-        """Worked examples from the training split, none of which has the problem's values, in any order."""
-        if (count, seed) not in self._example_pools:
-            self._example_pools[count, seed] = self.draw({"train": count + 2}, seed)
-        own = set(problem.inputs.values())
-        return [each for each in self._example_pools[count, seed] if set(each.inputs.values()) != own][:count]
+        """Worked examples from the training split, none of which shows the problem's values, in any order."""
+
+        def shown_values(example: Any) -> set[Any]:
+            return {example.values[name] for name in self.shown}
+
+        for spare in count_from(2):
+            if (count + spare, seed) not in self._example_pools:
+                self._example_pools[count + spare, seed] = self.draw({"train": count + spare}, seed)
+            pool = self._example_pools[count + spare, seed]
+            examples = [example for example in pool if shown_values(example) != shown_values(problem)]
+            if len(examples) >= count:
+                break
+        return examples[:count]
 
     @cached_property
     def _example_pools(self) -> dict[tuple[int, int], list[Any]]:
@@ -216,9 +290,10 @@ class Task:
 
     def _pieces(self, text: str, role: str) -> list[Any]:
         try:
-            pieces = [piece[:3] for piece in Formatter().parse(text.replace("\\n", "\n"))]
-        except (ValueError, AttributeError):
+            pieces = [piece[:3] for piece in Formatter().parse(text)]
+        except (ValueError, TypeError):
             raise NumleverError(f"The {role} {text!r} is malformed. Write a literal brace twice.") from None
+        require_unicode(text, role)
         for name in {name for _, name, _ in pieces if name is not None} - set(self.names):
             raise unknown(f"field in the {role} of {self.name}:", name, self.names)
         return pieces
@@ -241,19 +316,34 @@ class Task:
         for literal, name, spec in pieces:
             text += literal
             if name is not None:
-                value = problem.values[name]
-                written = Mechanism(f"template's {{{name}:{spec}}}", format, ())(problem.values, value, spec)
-                marks = [at for at, char in enumerate(written) if char.isdigit() or not isinstance(value, int)]
+                value = problem.values[name] if name in self.variables else problem.inputs[name]
+                written = Mechanism(f"template's {{{name}:{spec}}}", format, ())(problem.inputs, value, spec)
+                marks = [at for at, char in enumerate(written) if char.isalnum() or not isinstance(value, int)]
                 spans.setdefault(name, [len(text) + at for at in marks or range(len(written))])
                 text += written
         return text, spans
 
     def rule(
-        self, problems: Sequence[Any], final: bool = False, chat: bool = False, parse: Any = None, stop: Stop = None
+        self, problems: Sequence[Any], name: str = "first", chat: bool = False, parse: Any = None, stop: Stop = None
     ) -> AnswerRule:
-        """A `parse` or a `stop` that is given goes before the task's own."""
+        """The answer rule with this `name`. A `parse` or a `stop` that is given goes before the task's own."""
         answers = [problem.answer for problem in problems]
-        return AnswerRule.of(answers, parse or self.parse, stop or self.stop, final, chat, self.problem)
+        return AnswerRule.of(
+            answers, parse or self.parse, stop or self.stop, name == "final", chat, self.problem, name == "word"
+        )
+
+
+def _computed(mechanism: Mechanism, values: Values) -> Any:
+    return without_float_error(mechanism(values), [values[name] for name in mechanism.parents])
+
+
+def _as_json(key: Any) -> Any:
+    """What JSON holds in place of a part of a split key. Equal numbers give the same, whatever their type."""
+    if isinstance(key, Fraction | Decimal):
+        return int(key) if key == int(key) else float(key)
+    if hasattr(key, "tolist"):
+        return key.tolist()
+    return str(key) if isinstance(key, date | time | timedelta | complex) else sorted(key, key=repr)
 
 
 def _check_value(name: str, value: Any, is_family: bool) -> None:

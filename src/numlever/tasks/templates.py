@@ -57,7 +57,7 @@ def other_wordings(op: str, template: str) -> list[str]:
 
 
 def resolve(template: str) -> str:
-    """The text of a template, given by name or as text, in which `\\n` stands for a line break."""
+    """The text of a template, given by name or as text."""
     text = _with_room(TEMPLATES.get(template, template), "template")
     if not _TERM.search(text.replace("{phrase}", "{a}")):
         raise NumleverError(
@@ -70,7 +70,7 @@ def resolve(template: str) -> str:
 @lru_cache(maxsize=256)
 def _with_room(text: str, role: str) -> str:
     """A user's text, if it has known fields alone and leaves room for the answer."""
-    text = _short(text.replace("\\n", "\n"))
+    limits.require_unicode(_short(text), role)
     for name in filter(None, _NAMED.findall(text)):
         if f"{{{name}}}" not in FIELDS:
             raise NumleverError(

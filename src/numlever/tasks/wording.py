@@ -8,9 +8,11 @@ from numlever.errors import NumleverError
 from numlever.tasks.asked import for_any_operation, names_an_operation
 from numlever.tasks.chat import Chat
 from numlever.tasks.finding import task_of
+from numlever.tasks.limits import require_unicode
 from numlever.tasks.prompt import Prompt
 from numlever.tasks.task import Spans
 from numlever.tasks.thinking import has_mark, left_open
+from numlever.tasks.tokenizing import tokenize
 
 RESTATED = "{a} {op} {b} = "
 FIRST_TOKENS, FINAL_TOKENS, THINKING_TOKENS = 30, 512, 4096
@@ -54,6 +56,7 @@ class Wording:
         chat = self.frame(tokenizer)
         text = chat.text([text.strip()]) if chat else text
         text = chat.begun(text, begun) if chat and self.prefill is not None else text + begun
+        require_unicode(text, "prompt")
         return Prompt(tuple(tokenizer(text, add_special_tokens=not self.chat)["input_ids"]))
 
     def final_tokens(self, tokenizer: Any, config: Any) -> int:
@@ -86,7 +89,7 @@ class Wording:
             if found < 0:
                 raise NumleverError("The chat template rewrites the question. Run without --chat.")
             first, end = found - (len(question) - len(question.lstrip())), found + len(question.strip())
-            text = text if prefill is None else chat.begun(text, prefill, problem.written)
+            text = text if prefill is None else chat.begun(text, prefill)
         else:
             text = "".join(f"{asked}{reply}\n" for asked, reply in solved) + question
             first, end, text = len(text) - len(question), len(text), text + (prefill or "")
@@ -95,22 +98,21 @@ class Wording:
 
     def _prompt(self, problem: Any, tokenizer: Any, chat: Chat | None, prefill: str | None) -> Prompt:
         text, characters, thought = self._text(problem, chat, prefill)
-        # Together, because a tokenizer may glue the prompt's last space to the answer. A chat template
-        # writes its own special tokens.
-        encoded = tokenizer(text + problem.written, return_offsets_mapping=True, add_special_tokens=not self.chat)
-        ids, offsets = encoded["input_ids"], encoded["offset_mapping"]
-        answer = [i for i, (_, end) in enumerate(offsets) if end > len(text)]
-        owner = {char: i for i, (start, end) in enumerate(offsets) for char in range(start, end)}
-        spans = tuple(
-            (name, tuple(owner.get(char, len(ids)) for char in chars if not text[char].isspace()))
-            for name, chars in characters.items()
-        )
-        if not answer or any(token >= answer[0] for _, tokens in spans for token in tokens):
-            raise NumleverError(
-                f"The tokenizer drops a part of {problem}, or joins an input to the answer. "
-                "Use a template with more text after the inputs."
-            )
-        fed, due, shown = tuple(ids[: answer[0]]), tuple(ids[i] for i in answer), tuple(x for x in spans if x[1])
-        digits = range(len(text), len(text) + len(problem.written)) if type(problem.answer) is int else range(0)
-        columns = tuple(owner[char] - answer[0] for char in digits[::-1] if (text + problem.written)[char].isdigit())
-        return Prompt(fed, due, shown, columns, inputs=tuple(problem.inputs.items()), thought=thought)
+        answer = problem.written
+        if chat and text.endswith(" "):  # the chat template has written the space that leads the answer
+            answer = answer.removeprefix(" ")
+        is_numeral = not isinstance(problem.answer, str) or task_of(problem).answers_with_digits
+        stand_in = "1" if is_numeral else "a"
+        # A chat template writes its own special tokens.
+        fed, answer_tokens = tokenize(text, answer, stand_in, tokenizer, special_tokens=not self.chat)
+
+        token_at = fed.index_by_character()
+        visible = {name: [char for char in chars if not text[char].isspace()] for name, chars in characters.items()}
+        if not answer_tokens.ids or any(char not in token_at for chars in visible.values() for char in chars):
+            raise NumleverError(f"The tokenizer drops a part of {problem} or its answer. Use other characters.")
+        spans = tuple((name, tuple(token_at[char] for char in chars)) for name, chars in visible.items() if chars)
+
+        step_at = answer_tokens.index_by_character()
+        digits = [len(text) + place for place, char in enumerate(answer) if char.isdigit()]
+        columns = tuple(step_at[char] for char in reversed(digits)) if type(problem.answer) is int else ()
+        return Prompt(fed.ids, answer_tokens.ids, spans, columns, inputs=tuple(problem.inputs.items()), thought=thought)
