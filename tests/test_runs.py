@@ -87,7 +87,7 @@ def hooked(hf):
 )
 def test_any_change_misses_the_stored_units(words, computed, tmp_path, alter, settings, misses):
     for name, b in (("mine", 2), ("other", 3)):
-        (tmp_path / f"{name}.jsonl").write_text(json.dumps({"a": 1, "b": b}))
+        (tmp_path / f"{name}.jsonl").write_text(json.dumps({"a": 1, "op": "add", "b": b}))
     usual = {"tokenizer": words, "data": "mine.jsonl", "max_tokens": 2, "progress": False}
     numlever.eval(tiny.random_model(), out="first", **usual)
     shutil.copytree("first/units", "second/units")

@@ -58,10 +58,12 @@ class Command:
         self.settings = replace(request.settings, revision=revision)
         self.request = replace(request, settings=self.settings)
         self.function = function
-        self.parts = PLANS[request.command](self.settings, request.source, *([function] if function else []))
-        task, problems = request.source.task, [problem for part in self.parts for problem in part.problems]
-        self.rule = self.settings.rule(task, problems)
-        self.remarks = request.skipped + task.doubts(self.settings.template, self.settings.prefill or "", problems)
+        source = replace(request.source, remarks=[])  # the runs of a series each collect their own
+        self.parts = PLANS[request.command](self.settings, source, *([function] if function else []))
+        problems = [problem for part in self.parts for problem in part.problems]
+        self.rule = self.settings.rule(source.task, problems)
+        doubts = source.task.doubts(self.settings.template, self.settings.prefill or "", problems)
+        self.remarks = request.skipped + source.remarks + doubts
 
     def estimate(self, source: Any, tokenizer: Any) -> Result:
         hf, tokenizer, device = load_outline(source, tokenizer, self.settings)
