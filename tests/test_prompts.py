@@ -132,6 +132,12 @@ def test_real_tokenizers_keep_the_sign_out_of_the_prompt(name, ending):
     assert tokenizer.decode(Wording().prompts([Problem(12, 34)], tokenizer)[0].ids).endswith(ending)
 
 
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_sentencepiece_marks_no_answer_as_the_start_of_a_text(ending):
+    for answers in ANSWERS:
+        assert_one_prompt_for_all_answers("Take {x}" + ending, answers, tiny.sentencepiece())
+
+
 def test_strings_of_digits_are_prompted_like_numbers():
     tokenizer = joining_tokenizer([" a"])
     task = Task("padded", "{x} is ", {"x": range(50)}, answer=lambda x: f"{x:03}")

@@ -46,7 +46,7 @@ def test_several_models_run_as_one_job_and_flags_go_before_the_file(adder_folder
     tiny.random_model().save_pretrained("random")
     words.save_pretrained("random")
     (tmp_path / "study").mkdir()
-    (tmp_path / "study/mine.csv").write_text("a,b\n" + "".join(f"{a},17\n" for a in range(10, 50)))
+    (tmp_path / "study/mine.csv").write_text("a,op,b\n" + "".join(f"{a},+,17\n" for a in range(10, 50)))
     settings = 'data = "mine.csv"\ntemplate = "bare"\nmax-tokens = 5\nseed = 3\nn = 20\nout = "both"'
     (tmp_path / "study/s.toml").write_text(f'models = ["{adder_folder.as_posix()}", "random"]\n{settings}')
     done = run("eval", "--config", "study/s.toml", "--seed", 0, "--dtype", "float32")
