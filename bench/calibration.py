@@ -1,10 +1,13 @@
-"""Counts how often simulated studies are given the verdict `lever`: on planted nulls, and on planted levers.
+"""Counts how often simulated studies are given a positive verdict: on planted nulls, and on planted effects.
 
 Usage: python -m bench.calibration [--studies 200] [--seed 0]
 
 Only the model is simulated. An edit works on a row with log-odds that add up the worth of its vector, that of its
 setting and the ease of the row. The spreads make 19 searched random directions fix from about 0% to about 45% of the
 errors, as on SmolLM2-360M. A null is one more draw from the same distribution.
+
+The second table is for the donor check, the saturation check and "beats control", at the number of cases that a quick
+and a full run give them. Each null passes everything but the check that is simulated.
 """
 
 import argparse
@@ -14,13 +17,16 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
-from numlever.methods.stats import mean_difference, paired_difference
+from numlever.methods.stats import mean_difference, paired_difference, rate
 from numlever.methods.streams import stream
-from numlever.methods.verdict import Ranking, gain_check, judged
-from numlever.results import LEVER, NO_LEVER, NOT_TESTED
+from numlever.methods.variables.controls import donor_figures, saturation_figures
+from numlever.methods.verdict import FEWEST_CASES, Ranking, against_controls, gain_check, judged, variable_checks
+from numlever.results import BEATS_CONTROL, LEVER, NO_LEVER, NOT_TESTED, Estimate
+from numlever.results.levers import Mapped
 from numlever.studies.contests import mean_effect
+from numlever.studies.mapping import FEWEST_CONTROL_CASES, SIZES
 
 CONTROLS = 19
 SETTINGS = 10  # of layer and strength, as in a quick search
@@ -29,7 +35,15 @@ COLUMNS, SEARCHED, TESTED = 4, 20, 100  # a single-digit edit has a case in each
 
 TYPICAL, PLANTED = -4.5, 1.0  # log-odds, of a random vector and of a lever at its one good setting
 BY_VECTOR, BY_SETTING, BY_ROW = 1.4, 1.0, 1.2  # their standard deviations
+BY_CASE = np.pi / np.sqrt(3)  # that of the logistic noise which decides a single case
 DAMAGE = 0.15  # the share of the other answers that move either way
+
+WORKS = 0.69  # the share of cases in which a planted effect works
+RIVAL = 0.2  # and in which its rival explanation comes true, as SmolLM2-360M's carry overshoots
+NULL_RATES = (0.2, 0.4)  # a planted "add one" works in a share of cases from this range
+CASES_PER_PROBLEM = 2
+CHECKED_CASES = {"quick": FEWEST_CONTROL_CASES, "full": SIZES["full"][-1]}
+SURE_GAIN = Estimate(0.5, 0.4, 0.6, 100)  # over random edits, so that only the simulated check can stop a lever
 
 
 class Study(NamedTuple):
@@ -95,6 +109,64 @@ def simulate(kind: str, planted: bool, count: int, seed: int = 0) -> list[Study]
     return [KINDS[kind](stream(f"calibration {kind}", seed, planted, number), planted) for number in range(count)]
 
 
+def saturation_study(rng: np.random.Generator, planted: bool, cases: int) -> str | None:
+    """Judges a variable of two values. The null adds one, so it overshoots as often as it steers, and else stays."""
+    rows = np.arange(cases) // CASES_PER_PROBLEM
+    null_rate = rng.uniform(*NULL_RATES)
+    steered = _draws(rng, rows) < (WORKS if planted else null_rate)
+    reversed_push = _draws(rng, rows)
+    overshoots = reversed_push < (RIVAL if planted else null_rate)
+    stays = reversed_push > 1 - WORKS if planted else ~overshoots
+    return _lever_verdict(saturation_figures(steered, stays, overshoots, rows.tolist()))
+
+
+def donor_study(rng: np.random.Generator, planted: bool, cases: int) -> str | None:
+    """Judges a variable of ten values. Under the null, the donor's own answer comes as often as the wanted one."""
+    rows = np.arange(cases) // CASES_PER_PROBLEM
+    null_rate = rng.uniform(*NULL_RATES)
+    draws = _draws(rng, rows)
+    works = draws < (WORKS if planted else null_rate)
+    copied = draws > 1 - (RIVAL if planted else null_rate)
+    return _lever_verdict(donor_figures(works, copied, np.ones(cases, dtype=bool), rows.tolist()))
+
+
+def comparison_study(rng: np.random.Generator, planted: bool, cases: int) -> str | None:
+    """Judges a rate against one control, on one case for each problem. The null has two equal rates."""
+    null_rate = rng.uniform(0.1, 0.9)
+    hits = rng.random(cases) < (WORKS if planted else null_rate)
+    control_hits = rng.random(cases) < (RIVAL if planted else null_rate)
+    return against_controls(rate(hits), {"control": paired_difference(hits, control_hits)}).verdict
+
+
+def _draws(rng: np.random.Generator, rows: np.ndarray) -> np.ndarray:
+    """Returns a uniform number for each case. Those of one problem are correlated, as its cases tend to go alike."""
+    shared = rng.normal(0, BY_ROW, rows.max() + 1)[rows]
+    return ndtr((shared + rng.normal(0, BY_CASE, len(rows))) / np.hypot(BY_ROW, BY_CASE))
+
+
+def _lever_verdict(figures: Mapped) -> str | None:
+    return judged(SURE_GAIN, variable_checks(SURE_GAIN, figures, is_the_answer=False)).verdict
+
+
+CHECKS = {"saturation": saturation_study, "donor": donor_study, "beats control": comparison_study}
+
+
+def count_positive(check: str, planted: bool, cases: int, count: int, seed: int = 0) -> int:
+    """Returns how many of `count` simulated studies are called a lever, or said to beat their control."""
+    rngs = (stream(f"calibration {check}", seed, planted, cases, number) for number in range(count))
+    return sum(CHECKS[check](rng, planted, cases) in (LEVER, BEATS_CONTROL) for rng in rngs)
+
+
+def print_checks(count: int, seed: int) -> None:
+    print(f"| Positive, of {count} studies | Cases | Null | Planted effect |")
+    print("|---" * 4 + "|")
+    for check in CHECKS:
+        sizes = CHECKED_CASES | ({"quick": FEWEST_CASES} if check == "beats control" else {})
+        for size, cases in sizes.items():
+            null, planted = (count_positive(check, planted, cases, count, seed) for planted in (False, True))
+            print(f"| {check}, {size} | {cases} | {null} | {planted} |")
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.calibration", description=__doc__)
     parser.add_argument("--studies", type=int, default=200)
@@ -118,7 +190,8 @@ def main(arguments: list[str] | None = None) -> None:
                 " to ".join(dict.fromkeys((f"{least:.0%}", f"{most:.0%}"))),
             ]
             print(f"| {' | '.join(map(str, cells))} |")
-    print("Effect is the mean over the studies; Controls, the weakest and the strongest of a median study.")
+    print("Effect is the mean over the studies; Controls, the weakest and the strongest of a median study.\n")
+    print_checks(options.studies, options.seed)
 
 
 if __name__ == "__main__":

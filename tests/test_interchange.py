@@ -30,7 +30,7 @@ def swapped(on_adder, tmp_path_factory):
         (interchanging, "_tested"),
         (Learning, "compute"),
     )
-    run.folder, (_, run.data, run.trials, _) = out, run.calls["_tested"][0]
+    run.folder, (_, run.data, run.trials, *_) = out, run.calls["_tested"][0]
     return run
 
 
@@ -75,6 +75,7 @@ def test_the_control_has_the_learnt_subspaces_site_rank_and_steps(swapped):
     learnt, control = (swapped.summary[f"map.answer_digit.interchange{arm}"] for arm in ("", "_control"))
     assert learnt["setting"] == control["setting"]
     assert learnt["low"] > 0.5 > control["high"]
+    assert (learnt["verdict"], learnt["control"]) == ("beats control", "control")
     jobs = [job for job, *_ in swapped.calls["compute"]]
     assert [(len(job.batches), job.first.shape[2]) for job in jobs] == [(30, 16)] * 3
     assert {job.site for job in jobs} == {Site(2), Site(2, "head")}

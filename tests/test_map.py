@@ -273,7 +273,7 @@ def test_other_test_rows_change_no_setting_of_the_map(on_adder, undrawn):
     def chosen(seed):
         fixed = [p for p in numlever.data(digits=2, n=300) if p.split != "test"]
         result = on_adder("map", fixed + [p for p in numlever.data(digits=2, n=200, seed=seed) if p.split == "test"])
-        table = result.tables["map"].query("metric != 'chance'")
+        table = result.tables["map"].query("metric not in ('chance', 'problem_only')")
         return table[["variable", "metric", "layer", "strength", "chosen"]].fillna(0).to_numpy().tolist()
 
     assert chosen(1) == chosen(2)

@@ -161,7 +161,7 @@ def scripted(on_adder, monkeypatch):
         monkeypatch.setattr(Trial, "arm", arm)
         monkeypatch.setattr(Sweep, "outcomes", outcomes)
         monkeypatch.setattr(Mapping, "_variables", lambda *_: Found())
-        sizes = {"n": 300, "layers": [1, 2], "search_rows": 4, "controls": 19}
+        sizes = {"n": 300, "search_rows": 4, "controls": 19}
         return on_adder(command, **sizes | options).summary
 
     return run
@@ -244,7 +244,7 @@ def column_of(problem, column):
 def planted(on_adder, words, monkeypatch):
     """Maps a model whose layer 1 holds `show(a, b, carry)` for each column, and which writes `read` of that."""
 
-    def run(show, read):
+    def run(show, read, *, sees_clean=False, **options):
         problems, chunks = numlever.data(digits=2, n=1500), Activations.chunks
         columns = {f"answer.step[-{column + 1}]": column for column in range(3)}
 
@@ -262,14 +262,15 @@ def planted(on_adder, words, monkeypatch):
             for arm, row in np.argwhere(most).tolist():
                 text = words.decode(prompts[row].ids + prompts[row].answer_ids)
                 problem = Problem(int(text[:2]), int(text[3:5]))
-                found = state(problem, len(str(problem.answer)) - 1 - len(text[6:]))
-                found = found + sum(edit.values[row].numpy() for edit in arms[arm])
-                tokens[arm][row] = tuple(words(str(read(found) % 10)).input_ids)
+                clean = state(problem, len(str(problem.answer)) - 1 - len(text[6:]))
+                edited = clean + sum(edit.values[row].numpy() for edit in arms[arm] if edit.site.layer == 1)
+                digit = read(edited, clean) if sees_clean else read(edited)
+                tokens[arm][row] = tuple(words(str(digit % 10)).input_ids)
             return [Answers(own, [], []) for own in tokens]
 
         monkeypatch.setattr(Activations, "chunks", shown)
         monkeypatch.setattr(Work, "resume", resume)
-        return on_adder("map", problems, layers=[1], search_rows=10, test_rows=80).summary
+        return on_adder("map", problems, **{"layers": [1], "search_rows": 10, "test_rows": 80} | options).summary
 
     return run
 
@@ -286,13 +287,56 @@ def test_digits_and_a_carry_that_the_model_reads_are_levers(planted):
 
 
 def test_a_layer_that_holds_only_the_sum_steers_by_both_and_is_a_lever_of_neither(planted):
-    summary = planted(lambda a, b, carry: [a + b + carry], lambda x: round(float(x[0])))
+    summary = planted(lambda a, b, carry: [a + b + carry], lambda x: round(float(x[0])), layers=None)
     for name, reason in (("operand_digit", "a donor's activation"), ("carry", "pushes the answer along")):
         steerable, gain = summary[f"map.{name}.steerable"], summary[f"map.{name}.over_random"]
         assert gain["low"] > 0.3
         assert (steerable["verdict"], gain["setting"]["lever"]) == ("no lever", False)
         assert reason in steerable["reason"]
     assert summary["map.carry.overshoots"]["value"] == summary["map.operand_digit.donor_copied"]["value"] == 1
+
+
+def test_an_add_one_that_works_in_a_third_of_the_cases_is_no_carry(planted):
+    """The layer shows the column's sum and its carry. Only where a's digit is 1, 4 or 7 does the model read it."""
+
+    def show(a, b, carry):
+        return [a + b + carry, a, b, carry]
+
+    def read(edited, clean):
+        return round(float(clean[0] + (edited - clean)[3] * (clean[1] % 3 == 1)))
+
+    summary = planted(show, read, variable="carry", test_rows=None, sees_clean=True)
+    figures = {name.rpartition(".")[2]: figure for name, figure in summary.items() if name.startswith("map.carry.")}
+    assert 0.2 < figures["steered"]["value"] == figures["overshoots"]["value"] < 0.4
+    assert figures["over_random"]["low"] > 0.05
+    assert figures["saturates_over_overshoots"]["low"] > 0
+    assert figures["steerable"]["verdict"] == "not tested"
+    assert figures["steerable"]["reason"] == (
+        "the search covered only 1 of 4 layers, where it pushes the answer along whatever the variable's value"
+    )
+
+
+@pytest.mark.parametrize("command", JUDGED)
+@pytest.mark.parametrize("search", ["some layers", "coarse"])
+def test_a_search_that_skips_layers_never_says_no_lever(scripted, monkeypatch, command, search):
+    options, *names = JUDGED[command]
+    options = options | ({"window": 1} if options else {})
+    if search == "coarse":
+        for constant in ("mapping.COARSE_LAYERS", "fixing.COARSE_LAYERS", "resizing.COARSE_WINDOWS"):
+            monkeypatch.setattr(f"numlever.studies.{constant}", 2)
+    else:
+        options["layers"] = [1, 2]
+    summary = scripted(command, lambda *_: None, **options)
+    for name in names:
+        assert summary[name]["verdict"] == "not tested"
+        assert summary[name]["reason"].startswith("the search covered only 2 of 4 layers, where ")
+
+
+@pytest.mark.parametrize("check", calibration.CHECKS)
+def test_each_check_is_silent_on_nulls_and_finds_planted_effects_in_a_quick_run(check):
+    cases = calibration.CHECKED_CASES["quick"]
+    assert calibration.count_positive(check, False, cases, 200) <= 10
+    assert calibration.count_positive(check, True, cases, 200) >= 180
 
 
 @pytest.mark.parametrize(

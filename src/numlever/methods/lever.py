@@ -80,13 +80,17 @@ class Lever:
             raise NumleverError(f"The scale is {factor}. Give a finite number.")
         return replace(self, vectors=factor * self.vectors)
 
+    def at_every_token(self) -> "Lever":
+        """Returns the lever as llama.cpp would apply it. That is another edit, so score it with `steer`."""
+        return replace(self, at="all")
+
     @property
     def edits(self) -> tuple[Add, ...]:
         """As an arm for `Model`."""
         if self.vectors.ndim == 3:
             needs = "a column and a value" if self.at == COLUMNS else "a value"
             raise NumleverError(f"The lever {self.name} needs {needs} to write. In Python, use its `writing`.")
-        part, shape = ("head", (self.heads, -1)) if self.heads else ("output", (-1,))
+        part, shape = ("head", (1, self.heads, -1)) if self.heads else ("output", (-1,))
         pairs = zip(self.layers, self.vectors, strict=True)
         return tuple(Add(Site(layer, part), vector.reshape(shape), at=self.at) for layer, vector in pairs)
 
@@ -96,10 +100,20 @@ class Lever:
         A plain forward takes all its tokens for the prompt, unless `prompt_length` says that some follow it.
         """
         hf = model.hf if isinstance(model, Model) else model
+        self.require_model()
         require_same_model(hf, self.model, "lever")
         return attached(hf, self.edits, None, prompt_length)
 
+    def require_model(self) -> None:
+        """Refuses a lever that was made by hand without the description of its model."""
+        if not (isinstance(self.model, dict) and {"name", "signature"} <= self.model.keys()):
+            raise NumleverError(
+                f"The lever {self.name} does not say which model it belongs to. Take `model` from a probe or a lever "
+                "of that model, or give the bare vector to `Add` or to steer(direction=...)."
+            )
+
     def save(self, path: str | Path) -> None:
+        self.require_model()
         arrays = {name: own for name, own in vars(self).items() if isinstance(own, np.ndarray)}
         about = {name: own for name, own in vars(self).items() if name not in arrays and own not in (None, False)}
         save_fitted(Path(path), "lever", about, arrays)

@@ -19,6 +19,7 @@ from numlever.results import (
     TOO_FEW_CASES,
     Estimate,
 )
+from numlever.results.levers import Mapped
 
 MARGIN = 0.05  # several variables are judged at once, and a sure gain of one point is no lever
 RULED_OUT = 0.15  # a gain within the margin counts against a lever only if its interval stays under this
@@ -26,6 +27,7 @@ LEVEL = 0.05  # the chance that a random direction ranks as well
 FEWEST_CONTROLS = 19  # with fewer, not even the first rank reaches that level
 FEWEST_CASES = 30  # on fewer, a real lever often ties with a random direction
 FEWEST_PROBLEMS = 10  # one long problem has a case in every column, and those succeed or fail together
+PUSHES_ALONG = "it pushes the answer along whatever the variable's value"
 
 
 def against_controls(figure: Estimate, leads: Mapping[str, Estimate]) -> Estimate:
@@ -56,6 +58,12 @@ def _rank_of_lead(lead: Estimate) -> tuple[bool, float]:
     return not is_loss, -np.inf if lead.low is None else lead.low
 
 
+def against_permutations(figure: Estimate, p_value: Estimate, control: str) -> Estimate:
+    """Returns the figure with the verdict of a one-sided permutation test, whose permutations are named `control`."""
+    is_significant = p_value.value is not None and p_value.value <= LEVEL
+    return replace(figure, verdict=BEATS_CONTROL if is_significant else NOT_CLEAR, control=control)
+
+
 @dataclass(frozen=True)
 class Check:
     passed: bool | None  # None if it could not tell
@@ -80,6 +88,41 @@ def specificity_check(lead: Estimate, failure: str) -> Check:
     if lead.high is not None and lead.high < 0:
         return Check(False, failure)
     return Check(None, f"there are too few cases to rule out that {failure}")
+
+
+def overshoot_check(lead: Estimate) -> Check:
+    """Tells a variable of two values from "add one", which overshoots as often as it steers, however often that is.
+
+    `lead` is the paired excess of the cases that are steered over those that overshoot under the opposite push.
+    """
+    check = specificity_check(lead, PUSHES_ALONG)
+    is_ruled_out = lead.value is not None and lead.high is not None and lead.value <= MARGIN and lead.high < RULED_OUT
+    return Check(False, PUSHES_ALONG) if check.passed is None and is_ruled_out else check
+
+
+def variable_checks(gain: Estimate, figures: Mapped, *, is_the_answer: bool) -> list[Check]:
+    """Returns the check of a variable's gain over random edits, and those of its controls that it is able to fail.
+
+    `is_the_answer` says that the variable is itself what is judged, so that no donor's answer could differ from it.
+    """
+    checks = [gain_check(gain)]
+    if figures.steered_over_overshoots and figures.saturates_over_overshoots:
+        checks.append(overshoot_check(figures.steered_over_overshoots))
+        checks.append(specificity_check(figures.saturates_over_overshoots, PUSHES_ALONG))
+    elif figures.donor_over_copied and not is_the_answer:
+        checks.append(specificity_check(figures.donor_over_copied, "a donor's activation brings its own answer along"))
+    return checks
+
+
+def skill_check(leads: Sequence[Estimate]) -> Check:
+    """Passes if the model's answers beat a constant guess by any of these paired leads.
+
+    Any network's activations tell and move its own output, trained or not, and an untrained one is right now and then
+    by luck. So neither says anything about the task until the model is seen to do it.
+    """
+    if any(lead.low is not None and lead.low > 0 for lead in leads):
+        return Check(True)
+    return Check(None, "the model's answers are not clearly better than a constant guess")
 
 
 @dataclass(frozen=True)
@@ -123,6 +166,26 @@ def on_enough_problems(checks: list[Check], rows: Sequence[int]) -> list[Check]:
     """Checks on cases from these rows, unless the rows are too few for any to count."""
     is_enough = len(set(rows)) >= FEWEST_PROBLEMS
     return checks if is_enough else [Check(None, "its cases come from too few problems to tell")]
+
+
+def on_every_layer(checks: Sequence[Check], searched: int, available: int, width: int = 1) -> list[Check]:
+    """Returns the checks, with each failure turned into a doubt unless the search was complete.
+
+    A lever may work at one layer alone. `searched` and `available` count layers, or windows of `width` layers.
+    """
+    failures = [check.reason for check in checks if check.passed is False]
+    if searched >= available or not failures:
+        return list(checks)
+    places = "layers" if width == 1 else f"windows of {width} layers"
+    return [Check(None, f"the search covered only {searched} of {available} {places}, where {failures[0]}")]
+
+
+def provided(figure: Estimate, checks: Sequence[Check]) -> Estimate:
+    """Returns the figure, but as not tested if it beats its controls while one of these checks does not pass."""
+    reasons = [check.reason for check in checks if not check.passed]
+    if figure.verdict == BEATS_CONTROL and reasons:
+        return replace(figure, verdict=NOT_TESTED, reason=reasons[0])
+    return figure
 
 
 def judged(figure: Estimate, checks: Sequence[Check]) -> Estimate:

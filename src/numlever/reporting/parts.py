@@ -46,7 +46,9 @@ class Part:
     @property
     def has_verdicts(self) -> bool:
         """False for a map stored without them, whose levers and causes of error have other meanings."""
-        return any("verdict" in figure for name, figure in self.summary.items() if name.startswith("map."))
+        return any(
+            name.startswith("map.") and figure.keys() & {"verdict", "reason"} for name, figure in self.summary.items()
+        )
 
     def lengths(self, command: str) -> list[int]:
         """Of a step's problems, in digits."""

@@ -53,7 +53,10 @@ class Oracle(Figures):
 
 @dataclass(frozen=True)
 class Mapped(Figures):
-    """One variable of the map. `steerable` has the verdict, and the setting of `over_random` repeats it as `lever`."""
+    """One variable of the map. `readable`, `steerable` and `interchange` have verdicts.
+
+    The setting of `over_random` repeats that of `steerable` as `lever`.
+    """
 
     topic = "map"
     readable: Figure = None
@@ -63,6 +66,7 @@ class Mapped(Figures):
     random: Figure = None
     over_random: Figure = None
     problem_only: Figure = None  # read from the problem, with no activation
+    over_problem_only: Figure = None  # the paired lead of `readable`
     random_best: Figure = None  # the strongest control, where `random` is the first
     p: Figure = None  # its rank among the controls, as a p-value
     any_form: Figure = None  # `steerable`, with the answers that change their form or length
@@ -77,10 +81,13 @@ class Mapped(Figures):
     donor_over_copied: Figure = None  # the check of a variable with more than two values
     saturates: Figure = None  # with two values: pushed toward the one that is there, the answer stays
     overshoots: Figure = None  # or it moves on, as if one were added
-    saturates_over_overshoots: Figure = None  # the check of such a variable
+    saturates_over_overshoots: Figure = None
+    steered: Figure = None  # `steerable`, on the cases of `overshoots`
+    steered_over_overshoots: Figure = None  # 0 for an edit that adds one, however often it works
     interchange: Figure = None  # within a learnt subspace
     interchange_means: Figure = None  # within the span of the class means
     interchange_control: Figure = None  # within a subspace that is learnt for a value that does not matter there
+    interchange_over_control: Figure = None  # paired by the problem that is edited
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from numlever.methods.directions import Direction
+from numlever.methods.guessing import leads_over_guessing
 from numlever.methods.outcomes import Outcome
+from numlever.methods.plain import Plain
 from numlever.methods.search import Merit, Search, Trial, search, try_out
 from numlever.methods.stats import paired_difference, rate
 from numlever.methods.sweep import Sweep
-from numlever.methods.verdict import FEWEST_CONTROLS, Ranking
+from numlever.methods.verdict import FEWEST_CONTROLS, Check, Ranking, judged, on_every_layer, skill_check
 from numlever.results import Estimate
 from numlever.settings import Controlled
 from numlever.studies.found import Row, estimate_rows
@@ -22,19 +24,26 @@ def control_count(settings: Controlled) -> int:
     return settings.controls or (FEWEST_CONTROLS if settings.size == "full" else 1)
 
 
+def model_skill(plain: Plain) -> Check:
+    """Checks, on the training problems, that the unedited model answers better than a constant guess."""
+    rows = plain.data.rows("train")
+    return skill_check(leads_over_guessing(plain.data, rows, [plain.answers.values[row] for row in rows]))
+
+
 @dataclass(frozen=True)
 class Contest:
     """The settings that validation chose for a direction and for each of its controls."""
 
     own: Trial
     controls: list[Trial]
+    search: Search
 
     @classmethod
     def of(cls, validation: Sweep, own: Search, controls: Sequence[Direction]) -> "Contest":
         like = own.direction
         alike = (replace(own, direction=replace(each, layers=like.layers, scales=like.scales)) for each in controls)
         best, *others = (each.best() for each in search(validation, dict(enumerate([own, *alike]))).values())
-        return cls(best, others)
+        return cls(best, others, own)
 
     @classmethod
     def pair(
@@ -52,6 +61,25 @@ class Contest:
         outcomes = try_out(test, "Steering test problems", self.trials)
         own, *others = (effects(outcomes[trial]) for trial in self.trials)
         return Ranking(own, np.array(others))
+
+    def verdict(self, plain: Plain, test: Sweep, effects: Effects, *, is_users: bool = False) -> Estimate:
+        """Returns the direction's mean effect on the test rows, with its setting and its verdict.
+
+        A direction that the user brings may belong to some layers alone, and then only those need to be searched.
+        """
+        ranking = self.ranking(test, effects)
+        n_layers = test.work.model.n_layers
+        grid = self.search.grid
+        available = n_layers - grid.width + 1
+        if is_users and len(plain.layers) == n_layers:
+            available = len(self.search.starts)
+        checks = on_every_layer(ranking.checks, len(grid.coarse(self.search.starts)), available, grid.width)
+
+        skill = model_skill(plain)
+        if not skill.passed:  # the edit itself may be what makes the model do the task
+            steered = try_out(test, "Steering test problems", [self.own])[self.own].edited
+            skill = skill_check(leads_over_guessing(plain.data, test.rows, steered.values))
+        return judged(mean_effect(ranking.own).at(**self.own.setting), [*checks, skill])
 
     def rows(self, ranking: Ranking, metric: str, **keys: str) -> list[Row]:
         """For the table `controls`. Control 0 is the direction itself."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from numlever.engine.token_text import Continuations
 from numlever.methods.dataset import Dataset
 from numlever.methods.plain import Plain
 from numlever.methods.probes.fitting import Fit
@@ -120,8 +121,9 @@ def _flipped(data: Dataset, row: int, column: int) -> int | None:
 
 
 def _as_number(data: Dataset, row: int, text: str) -> str:
-    """Without the space that a tokenizer may join to the right answer's first digit."""
-    return text.removeprefix(" ") if data.tokenizer.decode(data.prompts[row].answer_ids).startswith(" ") else text
+    """Returns the text without the space that a tokenizer may join to the right answer's first digit."""
+    right_text = Continuations(data.tokenizer).text(data.prompts[row].answer_ids)
+    return text.removeprefix(" ") if right_text.startswith(" ") else text
 
 
 def matched(

@@ -13,7 +13,6 @@ from numlever.methods.plain import Plain, origin
 from numlever.methods.search import Grid, Search, Searched, Trial, search, try_out
 from numlever.methods.stats import paired_difference, rate
 from numlever.methods.sweep import Sweep
-from numlever.methods.verdict import judged
 from numlever.methods.work import Work
 from numlever.results.levers import Fixing
 from numlever.studies.contests import Contest, control_count, strongest
@@ -76,7 +75,10 @@ class Fix(Steering):
         }
         arms += [trial.arm(test.rows) for pair in contests.values() for contest in pair for trial in contest.trials]
         return Choice(
-            arms, lambda: found | self._test(work, plain, test, searched, chosen, tested) | _ranks(contests, test)
+            arms,
+            lambda: (
+                found | self._test(work, plain, test, searched, chosen, tested) | self._ranks(contests, plain, test)
+            ),
         )
 
     def _controls(self, work: Work, plain: Plain, name: str) -> list[directions.Direction]:
@@ -146,6 +148,26 @@ class Fix(Steering):
                 found.note("steer", f"{missing} could not be measured: the model gets no test problem {state}.")
         return found
 
+    def _ranks(self, contests: dict[str, tuple[Contest, Contest]], plain: Plain, test: Sweep) -> Found:
+        """Ranks each direction among its controls.
+
+        Zhang's post counts every fix. The verdict counts only those that leave the answer's form alone.
+        """
+        result = Found()
+        for name, (loose, strict) in contests.items():
+            any_form = loose.ranking(test, lambda outcome: outcome.fixes)
+            same_form = strict.ranking(test, fixes_of_same_form)
+            figures = Fixing(
+                fixed_over_random=any_form.gain,
+                fixed_p=any_form.p_value,
+                fixed_random_best=strongest(any_form),
+                fixed_same_form=strict.verdict(plain, test, fixes_of_same_form, is_users=name in self.own),
+            )
+            result.put(figures, name)
+            result.add("controls", loose.rows(any_form, "fixed", step="fix", direction=name))
+            result.add("controls", strict.rows(same_form, "fixed_same_form", step="fix", direction=name))
+        return result
+
     def costs(self, prices: Prices, search_rows: int, test_rows: int) -> Iterator[Cost]:
         """An arm of the oracle counts as a third of one. Directions share the usual random control's trials."""
         searched, tested, controls = 0, 0, control_count(self.settings)
@@ -159,19 +181,6 @@ class Fix(Steering):
         searched, tested = searched + (controls - 1) * usual, tested + 2 * controls - 1
         yield prices.sweep("steer to fix: search", search_rows, searched, passes=2)
         yield prices.sweep("steer to fix: test", test_rows, tested)
-
-
-def _ranks(contests: dict[str, tuple[Contest, Contest]], test: Sweep) -> Found:
-    """The post's figure counts every fix. The verdict counts only those that leave the answer's form alone."""
-    found = Found()
-    for name, (loose, strict) in contests.items():
-        every, formal = loose.ranking(test, lambda own: own.fixes), strict.ranking(test, fixes_of_same_form)
-        verdict = judged(rate(formal.own).at(**strict.own.setting), formal.checks)
-        ranks = {"fixed_p": every.p_value, "fixed_random_best": strongest(every)}
-        found.put(Fixing(fixed_over_random=every.gain, fixed_same_form=verdict, **ranks), name)
-        for metric, contest, ranking in (("fixed", loose, every), ("fixed_same_form", strict, formal)):
-            found.add("controls", contest.rows(ranking, metric, step="fix", direction=name))
-    return found
 
 
 def _cosines(pca: directions.Direction, meandiff: directions.Direction) -> Iterator[Row]:

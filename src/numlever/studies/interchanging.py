@@ -8,14 +8,15 @@ import numpy as np
 
 from numlever.engine.sites import Site
 from numlever.methods.dataset import Dataset
-from numlever.methods.stats import mean_rate
+from numlever.methods.stats import mean_difference, mean_rate
 from numlever.methods.variables.cases import right_cases
 from numlever.methods.variables.interchange import BATCH, Cases, Pair, Subspaces, Swapping, interchanged, tape_of
 from numlever.methods.variables.reading import Readings
 from numlever.methods.variables.subspaces import Tape
 from numlever.methods.variables.writing import CLOSER_LOOK, levers_of
+from numlever.methods.verdict import Check, against_controls, on_enough_problems, provided
 from numlever.methods.work import Work
-from numlever.results import Estimate
+from numlever.results import BEATS_CONTROL, Estimate
 from numlever.results.levers import Mapped
 from numlever.studies.found import Found, Row, estimate_rows
 from numlever.studies.map_tables import column_rows
@@ -37,19 +38,26 @@ class Interchange:
     reach: int | None = None  # only so many layers are tried, from that of the variable's lever down
 
     def run(
-        self, work: Work, readings: Readings, layers: Mapping[str, int], val: Cases, test: Cases, seed: int
+        self,
+        work: Work,
+        readings: Readings,
+        layers: Mapping[str, int],
+        val: Cases,
+        test: Cases,
+        skill: Mapping[str, Check],
+        seed: int,
     ) -> Found:
-        """`layers` has that of each variable's lever."""
+        """For each variable, `layers` has its lever's layer, and `skill` whether its right cases are more than luck."""
         found, data = Found(), readings.plain.data
         most = min(self.train_rows, work.model.lanes(max(map(len, data.prompts))))  # their keys and values are kept
         train, own = right_cases(work, readings, data.rows("train", most)), dict[str, Swapping]()
         for group in layers:
             slots = [slot for slot in readings.slots(group) if len({case.old for case in train[slot]}) > 1]
-            if all(Swapping(readings, slots, seed).pairs(each, self.test_pairs) for each in (val, test)):
-                own[group] = Swapping(readings, slots, seed)
+            swapping = Swapping(readings, slots, seed)
+            if fault := self._why_no_pairs(swapping, val, test):
+                found.unmeasured("map", f"Interchange of {group} could not be measured: {fault}.", Mapped, ARMS, group)
             else:
-                text = f"Interchange of {group} could not be measured: too few right answers differ in it."
-                found.unmeasured("map", text, Mapped, ARMS, group)
+                own[group] = swapping
         if not own:
             return found
         sites = {group: self._sites(work, readings, group, layers[group]) for group in own}
@@ -76,7 +84,16 @@ class Interchange:
             for group in own
             for arm, ranked, swappings in ((LEARNT, learnt, own), (MEANS, means, own), (CONTROL, controls, fake))
         }
-        return found | _tested(work, data, trials)
+        return found | _tested(work, data, trials, skill)
+
+    def _why_no_pairs(self, swapping: Swapping, val: Cases, test: Cases) -> str | None:
+        if not swapping.slots:
+            return "it does not vary among the training answers that the model has right"
+        for split, right in (("validation", val), ("test", test)):
+            if not swapping.pairs(right, self.test_pairs):
+                count = sum(len(right[slot]) for slot in swapping.slots)
+                return f"of {count:,} {split} cases that the model has right, none drew a donor that changes its answer"
+        return None
 
     def _sites(self, work: Work, readings: Readings, group: str, lever: int) -> list[Site]:
         """The most readable first. That settles ties, as when the class means do nothing anywhere."""
@@ -122,22 +139,43 @@ def _ranked(
     return ranked, rows
 
 
-def _tested(work: Work, data: Dataset, trials: dict[tuple[str, str], tuple[Subspaces, list[Pair]]]) -> Found:
-    """A learnt subspace is saved if its interval lies above its control's."""
-    found, figures = Found(), {}
-    hits = interchanged(work, data, "Interchanging test pairs", list(trials.values()))
-    for ((group, arm), (own, pairs)), hit in zip(trials.items(), hits, strict=True):
-        oracle = {"oracle": True} if own.site == Site(work.model.n_layers - 1) else {}
-        figures[group, arm] = figure = _rate(hit, pairs).at(**own.setting | oracle)
-        found.put(Mapped(**{arm: figure}), group)
-        found.add("interchange", estimate_rows({arm: figure}, variable=group, split="test", **own.setting))
+def _tested(
+    work: Work, data: Dataset, trials: dict[tuple[str, str], tuple[Subspaces, list[Pair]]], skill: Mapping[str, Check]
+) -> Found:
+    """Scores every subspace on its test pairs. A learnt subspace is saved if it beats its control."""
+    result = Found()
+    figures = {}
+    hits_by_case = {}
+    all_hits = interchanged(work, data, "Interchanging test pairs", list(trials.values()))
+    for ((group, arm), (subspaces, pairs)), hits in zip(trials.items(), all_hits, strict=True):
+        oracle = {"oracle": True} if subspaces.site == Site(work.model.n_layers - 1) else {}
+        figure = _rate(hits, pairs).at(**subspaces.setting | oracle)
         cases = [(case.slot, case.row) for case, _ in pairs]
-        found.add("map_columns", column_rows(data, group, arm, own.site.layer, cases, hit))
-    for (group, arm), (own, _) in trials.items():
-        if arm == LEARNT and (figures[group, arm].low or 0) > (figures[group, CONTROL].high or 1):
-            levers = levers_of(work, data, own.site, own.means, own.bases)
-            found.saved |= {f"directions/{each.name}.subspace": each for each in levers}
-    return found
+        figures[group, arm] = figure
+        hits_by_case[group, arm] = dict(zip(cases, hits, strict=True))
+        result.put(Mapped(**{arm: figure}), group)
+        result.add("interchange", estimate_rows({arm: figure}, variable=group, split="test", **subspaces.setting))
+        result.add("map_columns", column_rows(data, group, arm, subspaces.site.layer, cases, hits))
+
+    for group in dict.fromkeys(group for group, _ in trials):
+        learnt_hits = hits_by_case[group, LEARNT]
+        control_hits = hits_by_case[group, CONTROL]
+        shared = [case for case in learnt_hits if case in control_hits]  # a case may lack a donor in one arm
+        rows = [row for _, row in shared]
+        lead = mean_difference(
+            [learnt_hits[case] for case in shared],
+            [control_hits[case] for case in shared],
+            [slot for slot, _ in shared],
+            rows,
+        )
+        figure = against_controls(figures[group, LEARNT], {"control": lead})
+        figure = provided(figure, on_enough_problems([skill[group]], rows))
+        result.put(Mapped(interchange=figure, interchange_over_control=lead), group)
+        if figure.verdict == BEATS_CONTROL:
+            subspaces, _ = trials[group, LEARNT]
+            levers = levers_of(work, data, subspaces.site, subspaces.means, subspaces.bases)
+            result.saved |= {f"directions/{lever.name}.subspace": lever for lever in levers}
+    return result
 
 
 def _in_turns(ranked: list[Subspaces]) -> list[Subspaces]:

@@ -17,19 +17,19 @@ from numlever.methods.outcomes import (
     same_length_merit,
 )
 from numlever.methods.plain import Plain, origin
-from numlever.methods.probes.baselines import problem_only
-from numlever.methods.probes.scan import Ridge, scan
+from numlever.methods.probes.scan import Ridge
 from numlever.methods.probes.targets import named_target
 from numlever.methods.search import Grid, Search, search, try_out
 from numlever.methods.stats import rate
 from numlever.methods.sweep import Sweep
-from numlever.methods.verdict import gain_check, judged
+from numlever.methods.verdict import gain_check
 from numlever.methods.work import Work
-from numlever.results import LEVER, Estimate
+from numlever.results import LEVER
 from numlever.results.levers import Mapped
 from numlever.settings import MapSettings
 from numlever.studies.contests import Contest, Effects, control_count, mean_effect, strongest
 from numlever.studies.found import Choice, Found
+from numlever.studies.map_reading import read_whole_answer
 from numlever.studies.map_tables import curve_rows
 
 FIGURES = ("readable", "steerable", "random")  # left null for a variable that could not be mapped
@@ -39,8 +39,6 @@ FIGURES = ("readable", "steerable", "random")  # left null for a variable that c
 class Whole:
     title: str
     target: str
-    metric: str  # of its probe
-    chance: float
     direction: Callable[[Work, Plain, Ridge], directions.Direction]
     merit: Callable[[Outcome], float]
     effects: Effects  # what the verdict rests on
@@ -51,8 +49,6 @@ WHOLE = {
     "magnitude": Whole(
         "Magnitude",
         "output",
-        "r2_within_length",
-        0.0,
         directions.magnitude,
         same_length_merit,
         moves_of_same_length,
@@ -61,8 +57,6 @@ WHOLE = {
     "correct": Whole(
         "Correctness",
         "correct",
-        "auc",
-        0.5,
         lambda work, plain, ridge: directions.contrast(plain, "meandiff", 0),
         same_form_merit,
         fixes_of_same_form,
@@ -78,7 +72,9 @@ def choose(
     found, searches, (validation, test, _), ridge = Found(), {}, sweeps, Ridge(settings.penalty, settings.size)
     for name, whole in ((name, whole) for name, whole in WHOLE.items() if name in names):
         try:
-            found |= _read(work, plain, name, ridge, settings.seed)
+            plain.data.require_splits()
+            target = named_target(plain.data, whole.target, plain.answers.values)
+            found |= read_whole_answer(work, plain, name, target, ridge, settings.seed)
             searches[name] = Search(whole.direction(work, plain, ridge), grid, whole.merit)
         except Unavailable as reason:
             found.unmeasured("map", f"{whole.title} could not be mapped: {reason}.", Mapped, FIGURES, name)
@@ -90,30 +86,10 @@ def choose(
     def tested() -> Found:
         result = found | _curves(contests, searches, sweeps)
         for name, contest in contests.items():
-            result |= _verdict(name, contest, test, origin(work, plain.data))
+            result |= _verdict(name, contest, plain, test, origin(work, plain.data))
         return result
 
     return Choice([trial.arm(test.rows) for contest in contests.values() for trial in contest.trials], tested)
-
-
-def _read(work: Work, plain: Plain, name: str, ridge: Ridge, seed: int) -> Found:
-    plain.data.require_splits()
-    found, whole, figures = Found(), WHOLE[name], {}
-    target = named_target(plain.data, whole.target, plain.answers.values)
-    if fault := target.fault():
-        raise Unavailable(fault)
-    (reading,) = scan(work, plain.activations, [(target, "last")], plain.layers, ridge, seed)
-    for arm, fits, best in (
-        ("readable", reading.fits, reading.best),
-        ("shuffled", reading.controls, reading.best_control),
-    ):
-        curve = {fit.layer: fit.metrics()[whole.metric] for fit in fits}
-        found.add("map", curve_rows(name, arm, curve, best.layer))
-        figures[arm] = curve[best.layer].at(layer=best.layer)
-    chance = Estimate(whole.chance, None, None, figures["readable"].n)
-    found.add("map", curve_rows(name, "chance", dict.fromkeys(plain.layers, chance), None))
-    found.put(Mapped(**figures, chance=chance, problem_only=problem_only(plain.data, target)[whole.metric]), name)
-    return found
 
 
 def _curves(contests: dict[str, Contest], searches: dict[str, Search], sweeps: tuple[Sweep, Sweep, Sweep]) -> Found:
@@ -139,23 +115,27 @@ def _curves(contests: dict[str, Contest], searches: dict[str, Search], sweeps: t
     return found
 
 
-def _verdict(name: str, contest: Contest, test: Sweep, belongs_to: dict[str, Any]) -> Found:
-    found, whole, best = Found(), WHOLE[name], contest.own
-    ranking, outcome = contest.ranking(test, whole.effects), try_out(test, "Steering test problems", [best])[best]
-    steerable = judged(mean_effect(ranking.own).at(**best.setting), ranking.checks)
+def _verdict(name: str, contest: Contest, plain: Plain, test: Sweep, belongs_to: dict[str, Any]) -> Found:
+    """Returns a variable's steering figures, and its direction if that gains over the random ones."""
+    result = Found()
+    variable = WHOLE[name]
+    chosen = contest.own
+    ranking = contest.ranking(test, variable.effects)
+    outcome = try_out(test, "Steering test problems", [chosen])[chosen]
+    steerable = contest.verdict(plain, test, variable.effects)
     figures = Mapped(
         steerable=steerable,
         random=mean_effect(ranking.controls[0]).at(**contest.controls[0].setting),
         random_best=strongest(ranking),
         over_random=ranking.gain.at(lever=steerable.verdict == LEVER),
         p=ranking.p_value,
-        any_form=mean_effect(whole.any_form(outcome)),
+        any_form=mean_effect(variable.any_form(outcome)),
     )
     if name == "correct":
-        found.put(replace(figures, kept=rate(outcome.after[outcome.before]), restated=outcome.restated()), name)
+        result.put(replace(figures, kept=rate(outcome.after[outcome.before]), restated=outcome.restated()), name)
     else:
-        found.put(replace(figures, length_changed=resizing(outcome).length_changed), name)
-    found.add("controls", contest.rows(ranking, "steerable", step="map", direction=name))
+        result.put(replace(figures, length_changed=resizing(outcome).length_changed), name)
+    result.add("controls", contest.rows(ranking, "steerable", step="map", direction=name))
     if gain_check(ranking.gain).passed:
-        found.saved[f"directions/{name}"] = best.lever(name, belongs_to)
-    return found
+        result.saved[f"directions/{name}"] = chosen.lever(name, belongs_to)
+    return result

@@ -3,40 +3,46 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from numlever.errors import unknown
 from numlever.methods.dataset import Dataset
 from numlever.methods.plain import Plain
-from numlever.methods.probes.fitting import Fit
 from numlever.methods.probes.scan import Ridge
 from numlever.methods.probes.targets import Target
 from numlever.methods.search import Grid
-from numlever.methods.stats import mean_difference, mean_rate
+from numlever.methods.stats import mean_difference
 from numlever.methods.sweep import Sweep
 from numlever.methods.variables import controls
-from numlever.methods.variables.cases import Case, draw_cases, right_cases, spread
+from numlever.methods.variables.cases import Case, draw_cases, lead_over_commonest, right_cases, spread
+from numlever.methods.variables.interchange import Cases
 from numlever.methods.variables.reading import (
     MOST_VALUES,
     Readings,
-    best_layer,
     positions_of,
     read_variables,
     targets_of,
 )
 from numlever.methods.variables.writing import ARMS, STRENGTHS, Curve, Setting, Writer
-from numlever.methods.verdict import gain_check, judged, on_enough_problems, specificity_check
+from numlever.methods.verdict import (
+    Check,
+    gain_check,
+    judged,
+    on_enough_problems,
+    on_every_layer,
+    skill_check,
+    variable_checks,
+)
 from numlever.methods.work import Work
-from numlever.results import LEVER, Estimate
+from numlever.results import LEVER
 from numlever.results.levers import Mapped
 from numlever.settings import MapSettings
 from numlever.studies import map_answers
-from numlever.studies.contests import control_count
+from numlever.studies.contests import control_count, model_skill
 from numlever.studies.diagnosis import diagnose
 from numlever.studies.fixing import COARSE_LAYERS, RELATIVE
 from numlever.studies.found import Choice, Found, Step
 from numlever.studies.interchanging import Interchange
 from numlever.studies.map_answers import FIGURES
+from numlever.studies.map_reading import read_group
 from numlever.studies.map_tables import column_rows, curve_rows, kind_of
 from numlever.studies.prices import Cost, Prices
 from numlever.studies.steering import most_starts
@@ -48,6 +54,7 @@ FOLLOWED_UP = 0.3  # about the share of edits after which a whole number is writ
 ENOUGH_CASES = 100  # for each column; fewer get a note
 NO_COLUMNS = "the answers are no integers, so they have no columns"
 SIZES = {"quick": (20, 100, 100), "full": (100, 400, 1000)}  # the three numbers of cases below
+FEWEST_CONTROL_CASES = 50  # for the donor and saturation checks to find nine levers in ten; see bench/calibration.py
 SUBSPACES = {"quick": (2, 120, 400), "full": (4, 500, 2000)}  # sites, steps and training rows
 BRIEF = (1, 20, 96)  # those of a quick study
 
@@ -108,34 +115,53 @@ class Mapping:
         return Choice(whole.arms, lambda: whole.test() | self._variables(work, plain, test.rows))
 
     def _variables(self, work: Work, plain: Plain, test_rows: list[int]) -> Found:
-        data, seed = plain.data, self.settings.seed
-        targets, found = _usable(data, groups := self.groups(data))
+        """Reads, steers and interchanges the task's own variables."""
+        data = plain.data
+        seed = self.settings.seed
+        groups = self.groups(data)
+        targets, result = _usable(data, groups)
         if not (targets and groups):
-            return found
+            return result
         readings = read_variables(work, plain, targets, self.ridge, seed)
-        right = [right_cases(work, readings, rows) for rows in (data.rows("val", self.test_cases), test_rows)]
-        (val_cases, test_cases), searched, tested, rare = (draw_cases(readings, own, seed) for own in right), {}, {}, {}
-        for group, slots in ((group, slots) for group in groups if (slots := readings.slots(group))):
-            found |= _readable(readings, group)
-            own = spread([val_cases[s] for s in slots]), spread([test_cases[s][: self.test_cases] for s in slots])
-            if not all(own):
-                text = f"{_named(data, group)} could not be steered: {_why_no_cases(data, slots)}."
-                found.unmeasured("map", text, Mapped, ARMS, group)
+        val_rows = data.rows("val", self.test_cases)
+        val_right = right_cases(work, readings, val_rows)
+        test_right = right_cases(work, readings, test_rows)
+        val_cases = draw_cases(readings, val_right, seed)
+        test_cases = draw_cases(readings, test_right, seed)
+
+        searched = {}
+        tested = {}
+        rare = {}
+        skill = {}
+        for group in groups:
+            if not (slots := readings.slots(group)):
                 continue
-            searched[group], tested[group] = own
+            all_right = {slot: val_right[slot] + test_right[slot] for slot in slots}
+            skill[group] = skill_check([lead_over_commonest(readings, slots, all_right, val_rows + test_rows)])
+            result |= read_group(readings, group, skill[group] if skill[group].passed else model_skill(plain))
+            to_search = spread([val_cases[slot] for slot in slots])
+            to_test = spread([test_cases[slot][: self.test_cases] for slot in slots])
+            if not (to_search and to_test):
+                split, right = ("test", test_right) if to_search else ("validation", val_right)
+                text = f"{_named(data, group)} could not be steered: {_why_no_cases(data, slots, split, right)}."
+                result.unmeasured("map", text, Mapped, ARMS, group)
+                continue
+            searched[group] = to_search
+            tested[group] = to_test
             spare = (case for slot in slots for case in test_cases[slot][self.test_cases :])
             rare[group] = [case for case in spare if kind_of(data, case.slot, case.row) == "chained"]
-            found |= self._scarcity(data, group, slots, min(len(test_cases[slot]) for slot in slots))
+            result |= self._scarcity(readings, group, test_rows, test_right, test_cases)
+
         writer = Writer(work, readings, seed)
         curves = writer.search(searched, self.search_cases)
-        found |= self._steerable(writer, curves, tested, rare)
+        result |= self._steerable(writer, curves, tested, rare, skill)
         levers = {group: curves[group, "steerable"].best for group in tested}
         if levers and (interchange := self.interchange):
-            layers = {group: own.layer for group, own in levers.items()}
-            found |= interchange.run(work, readings, layers, right[0], right[1], seed)
+            layers = {group: lever.layer for group, lever in levers.items()}
+            result |= interchange.run(work, readings, layers, val_right, test_right, skill, seed)
         if isinstance(data.task, Arithmetic) and not self.settings.variable:
-            found |= diagnose(writer, levers, test_rows, self.truth_rows)
-        return found
+            result |= diagnose(writer, levers, test_rows, self.truth_rows)
+        return result
 
     def _steerable(
         self,
@@ -143,6 +169,7 @@ class Mapping:
         curves: dict[tuple[str, str], Curve],
         tested: dict[str, list[Case]],
         rare: dict[str, list[Case]],
+        skill: dict[str, Check],
     ) -> Found:
         """`rare` cases count only in the table by column, which they give enough of their kind."""
         found, data, few = Found(), writer.data, CURVE * self.search_cases
@@ -159,42 +186,63 @@ class Mapping:
         levers = {group: curves[group, "steerable"].best for group in tested}
         asked = {k: controls.controls_of(writer, levers[k], own[: self.control_cases]) for k, own in tested.items()}
         for group, figures in controls.run_controls(writer, asked).items():
-            found |= self._verdict(writer, levers[group], curves[group, "random"].best, tested[group], figures)
+            control = curves[group, "random"].best
+            found |= self._verdict(writer, levers[group], control, tested[group], figures, skill[group])
         return found
 
-    def _verdict(self, writer: Writer, lever: Setting, control: Setting, cases: list[Case], figures: Mapped) -> Found:
-        """A lever must beat its random edits, and pass the check of its own variable that it is able to fail."""
-        found, hits = Found(), writer.hits("", dict.fromkeys((lever, control), cases))
-        gain = mean_difference(hits[lever], hits[control], [case.slot for case in cases], [case.row for case in cases])
-        checks = [gain_check(gain)]
-        if lead := figures.saturates_over_overshoots:
-            checks.append(specificity_check(lead, "it pushes the answer along whatever the variable's value"))
-        elif (lead := figures.donor_over_copied) and not controls.decides_the_answer(cases):
-            checks.append(specificity_check(lead, "a donor's activation brings its own answer along"))
+    def _verdict(
+        self, writer: Writer, lever: Setting, control: Setting, cases: list[Case], figures: Mapped, skill: Check
+    ) -> Found:
+        """Judges a variable's lever, given the figures of its controls, and saves it if it gains over random edits."""
+        result = Found()
+        n_layers = writer.work.model.n_layers
+        rows = [case.row for case in cases]
+        hits = writer.hits("", dict.fromkeys((lever, control), cases))
+        gain = mean_difference(hits[lever], hits[control], [case.slot for case in cases], rows)
+        checks = variable_checks(gain, figures, is_the_answer=controls.decides_the_answer(cases))
+        checks = on_every_layer([*checks, skill], len(writer.readings.plain.layers), n_layers)
+
         steerable, random = (
-            writer.rate(s, cases).at(layer=s.layer, strength=s.strength, scale="means") for s in (lever, control)
+            writer.rate(setting, cases).at(layer=setting.layer, strength=setting.strength, scale="means")
+            for setting in (lever, control)
         )
-        if lever.layer == writer.work.model.n_layers - 1:  # no block is left, so the edit can only add to the logits
+        if lever.layer == n_layers - 1:  # no block is left, so the edit can only add to the logits
             steerable = steerable.at(**steerable.setting, oracle=True)
-        steerable = judged(steerable, on_enough_problems(checks, [case.row for case in cases]))
-        matched = writer.rate(lever._replace(arm="random"), cases)
-        figures = replace(figures, steerable=steerable, random=random, random_matched=matched)
-        found.put(replace(figures, over_random=gain.at(lever=steerable.verdict == LEVER)), lever.variable)
+        steerable = judged(steerable, on_enough_problems(checks, rows))
+        figures = replace(
+            figures,
+            steerable=steerable,
+            random=random,
+            random_matched=writer.rate(lever._replace(arm="random"), cases),
+            over_random=gain.at(lever=steerable.verdict == LEVER),
+        )
         if cases[0].by_digit:
-            consistent = writer.rate(lever, [case for case in cases if case.agrees_with_what_is_fed(writer.data)])
-            found.put(Mapped(steerable_consistent=consistent), lever.variable)
-        if checks[0].passed:
-            found.saved |= {f"directions/{each.name}": each for each in writer.levers(lever)}
-        return found
+            consistent = [case for case in cases if case.agrees_with_what_is_fed(writer.data)]
+            figures = replace(figures, steerable_consistent=writer.rate(lever, consistent))
+        result.put(figures, lever.variable)
+        if gain_check(gain).passed:
+            result.saved |= {f"directions/{saved.name}": saved for saved in writer.levers(lever)}
+        return result
 
-    def _scarcity(self, data: Dataset, group: str, slots: Sequence[Slot], fewest: int) -> Found:
-        found, wanted, name = Found(), min(self.test_cases, ENOUGH_CASES), _named(data, group)
-        if fewest < wanted:
-            text = f"There are only {fewest} test problems, of those that the model has right, on which to steer"
-            text = text if slots[0].column is None else f"A column has only {fewest} test digits on which to steer"
-            advice = f"A tenth of --n is for testing, so give well over {10 * len(data.rows('test')):,}."
-            found.note("map", f"{text} t{name[1:]}, where {wanted} are wanted. {advice}")
-        return found
+    def _scarcity(self, readings: Readings, group: str, rows: list[int], right: Cases, usable: Cases) -> Found:
+        """Notes a shortage of test cases, with the count that is left after each condition on a case."""
+        result = Found()
+        wanted = min(self.test_cases, ENOUGH_CASES)
+        slot = min(readings.slots(group), key=lambda slot: len(usable[slot]))
+        count = len(usable[slot])
+        if count < wanted:
+            name = _named(readings.plain.data, group).removeprefix("The ")
+            shortage = f"There are only {count} test problems"
+            if slot.column is not None:
+                shortage = f"A column has only {count} test digits"
+            having = sum(readings.value(slot, row) in readings.options(slot) for row in rows)
+            result.note(
+                "map",
+                f"{shortage} on which to steer the {name}, where {wanted} are wanted. Of {len(rows):,} test problems, "
+                f"{having:,} have it, the model has {len(right[slot]):,} of those right, and another value would "
+                f"change the answer in {count}.",
+            )
+        return result
 
     def costs(self, prices: Prices, search_rows: int, test_rows: int) -> Iterator[Cost]:
         machine, n, layers, data = prices.machine, prices.rows, prices.layers, prices.sample
@@ -224,10 +272,12 @@ def _named(data: Dataset, group: str) -> str:
     return f"The {group.replace('_', ' ')}" if isinstance(data.task, Arithmetic) else f"The variable {group}"
 
 
-def _why_no_cases(data: Dataset, slots: Sequence[Slot]) -> str:
-    if slots[0].column is not None and data.digit_tokens:
-        return "the model has no digit right to change"
-    return "the model has no problem right whose answer another value of it would change"
+def _why_no_cases(data: Dataset, slots: Sequence[Slot], split: str, right: Cases) -> str:
+    """Says why a split, in which the model has the cases `right`, leaves none to steer."""
+    unit = "digit" if slots[0].column is not None and data.digit_tokens else "problem"
+    if count := sum(len(right[slot]) for slot in slots):
+        return f"another value of it would change none of the {count:,} {split} {unit}s that the model has right"
+    return f"the model has no {unit} right among those that have it in the {split} split"
 
 
 def _usable(data: Dataset, groups: Sequence[str]) -> tuple[dict[Slot, Target], Found]:
@@ -249,33 +299,3 @@ def _usable(data: Dataset, groups: Sequence[str]) -> tuple[dict[Slot, Target], F
             reason = "it varies in no column of these problems"
         found.unmeasured("map", f"{subject} could not be mapped: {reason}.", Mapped, FIGURES, group)
     return {slot: target for slot, target in targets.items() if not faults[slot]}, found
-
-
-def _readable(readings: Readings, group: str) -> Found:
-    """The probes at each layer, beside those on shuffled labels and a guess of the commonest value."""
-    found, slots = Found(), readings.slots(group)
-    targets = [readings.target(slot) for slot in slots]
-    cases = [(slot, row) for slot in slots for row in np.flatnonzero(readings.target(slot).mask("test")).tolist()]
-
-    def hits(fits: Sequence[Fit]) -> np.ndarray:
-        return np.concatenate([_hits(fit.target, fit.outputs.argmax(axis=1)) for fit in fits])
-
-    def average(own: np.ndarray) -> Estimate:
-        return mean_rate(own, [slot for slot, _ in cases], [row for _, row in cases])
-
-    chance = average(np.concatenate([_hits(t, t.truth[t.mask("train")].sum(axis=0).argmax()) for t in targets]))
-    found.put(Mapped(chance=chance), group)
-    for arm, by_layer in (("readable", readings.fits(group)), ("shuffled", readings.fits(group, control=True))):
-        curve, best = {fits[0].layer: average(hits(fits)) for fits in by_layer}, best_layer(by_layer)
-        layer = best[0].layer
-        found.put(Mapped(**{arm: curve[layer].at(layer=layer)}), group)
-        found.add("map", curve_rows(group, arm, curve, layer))
-        if arm == "readable":
-            found.add("map_columns", column_rows(readings.plain.data, group, arm, layer, cases, hits(best)))
-    found.add("map", curve_rows(group, "chance", dict.fromkeys(readings.plain.layers, chance), None))
-    return found
-
-
-def _hits(target: Target, chosen: np.ndarray) -> np.ndarray:
-    truth = target.truth[target.mask("test")]
-    return truth[np.arange(len(truth)), chosen] > 0

@@ -6,11 +6,13 @@ import numpy as np
 import torch
 
 from numlever.engine import Model
+from numlever.engine.token_text import Continuations
 from numlever.methods.dataset import Dataset
 from numlever.methods.flipping import flip_strengths
 from numlever.methods.plain import Plain, closing_token, final_outputs
 from numlever.methods.stats import median, rate
 from numlever.methods.streams import stream
+from numlever.methods.verdict import against_permutations
 from numlever.methods.work import Work
 from numlever.results import Estimate
 from numlever.results.levers import Oracle
@@ -30,8 +32,9 @@ def measure_flips(work: Work, plain: Plain, rows: Sequence[int]) -> Found:
     wrong, (formula, exact) = chosen != right, np.full((2, len(steps)), np.nan)
     if wrong.any():
         formula[wrong], exact[wrong] = flip_strengths(model, outputs[wrong], right[wrong].tolist())
+    continuations = Continuations(model.tokenizer)
     for k, (row, step, back) in enumerate(steps):
-        texts = {"right": model.tokenizer.decode([right[k]]), "wrote": model.tokenizer.decode([chosen[k]])}
+        texts = {"right": continuations.text([right[k]]), "wrote": continuations.text([chosen[k]])}
         strengths = {"wrong": bool(wrong[k]), "formula": formula[k], "exact": exact[k]}
         found.add("flip_steps", [{"row": row, "step": step, "from_end": back} | texts | strengths])
 
@@ -69,6 +72,7 @@ def measure_geometry(model: Model, data: Dataset, seed: int) -> Found:
     # The ten rows are all there is, so these are exact and have no interval.
     near, far = (Estimate(cosines[own].mean(), None, None, int(own.sum()) // 2) for own in (APART == 1, APART > 1))
     p_value = Estimate(neighbour_p_value(cosines, seed), None, None, RELABELLINGS)
+    near = against_permutations(near, p_value, "random order")
     found.put(Oracle(neighbour_cosine=near, distant_cosine=far, neighbour_p=p_value))
     return found
 

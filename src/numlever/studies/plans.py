@@ -28,7 +28,7 @@ from numlever.settings import (
 from numlever.studies import encoding, patching
 from numlever.studies.circuits import Circuits
 from numlever.studies.fixing import Fix
-from numlever.studies.mapping import Mapping
+from numlever.studies.mapping import FEWEST_CONTROL_CASES, Mapping
 from numlever.studies.part import Part, Searcher
 from numlever.studies.probing import OwnTarget, Probing
 from numlever.studies.problems import Source
@@ -119,7 +119,11 @@ def _quick_study(settings: StudySettings, source: Source, wanted: set[str]) -> l
     if "map" in wanted:
         mapping = Mapping.of(settings.narrowed(MapSettings))
         mapping = replace(mapping, search_cases=settings.search_rows or 10, curve_rows=12, is_brief=True)
-        steps.append(mapping if settings.n else replace(mapping, test_cases=50, control_cases=30, truth_rows=24))
+        steps.append(
+            mapping
+            if settings.n
+            else replace(mapping, test_cases=50, control_cases=FEWEST_CONTROL_CASES, truth_rows=24)
+        )
     if "repair" in wanted:
         repairing = _repairing(settings.narrowed(RepairSettings), source, usual=("vector",))
         steps.append(replace(repairing, short_steps=12, gate_share=1 / 3, tries_other_problems=False))

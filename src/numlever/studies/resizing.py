@@ -15,10 +15,9 @@ from numlever.methods.probes.scan import Ridge
 from numlever.methods.search import Grid, Search, Trial, search, try_out
 from numlever.methods.stats import median, paired_difference, rate
 from numlever.methods.sweep import Sweep
-from numlever.methods.verdict import judged
 from numlever.methods.work import Work
 from numlever.results.levers import Resizing
-from numlever.studies.contests import Contest, control_count, mean_effect
+from numlever.studies.contests import Contest, control_count
 from numlever.studies.found import Choice, Found, Step, estimate_rows
 from numlever.studies.prices import Cost, Prices
 from numlever.studies.steering import Steering
@@ -95,7 +94,7 @@ class Resize(Steering):
         }
         ranked = (trial for pair in contests.values() for contest in pair for trial in contest.trials)
         arms = [trial.arm(test.rows) for trial in (*tested, *ranked)]
-        return Choice(arms, lambda: found | _test(test, picks, tested) | _ranks(contests, test))
+        return Choice(arms, lambda: found | _test(test, picks, tested) | self._ranks(contests, plain, test))
 
     @property
     def at(self) -> str:
@@ -131,6 +130,21 @@ class Resize(Steering):
         for variant in (anchor.reversed, *(replace(anchor, width=width) for width in other_widths)):
             starts = self.search_grid(variant.width).coarse(anchor.direction.starts(variant.width))
             yield from (replace(variant, layer=start) for start in starts)
+
+    def _ranks(self, contests: dict[str, tuple[Contest, Contest]], plain: Plain, test: Sweep) -> Found:
+        """Ranks each direction among its controls.
+
+        Zhu et al. count every larger answer. The verdict counts only those of unchanged length.
+        """
+        result = Found()
+        for name, (loose, strict) in contests.items():
+            any_length = loose.ranking(test, lambda outcome: np.nan_to_num(outcome.signs))
+            same_length = strict.ranking(test, moves_of_same_length)
+            verdict = strict.verdict(plain, test, moves_of_same_length, is_users=name in self.own)
+            result.put(Resizing(net_over_random=any_length.gain, net_same_length=verdict), name)
+            result.add("controls", loose.rows(any_length, "net", step="resize", direction=name))
+            result.add("controls", strict.rows(same_length, "net_same_length", step="resize", direction=name))
+        return result
 
     def costs(self, prices: Prices, search_rows: int, test_rows: int) -> Iterator[Cost]:
         widths, count = self.widths(self.settings.layers or range(prices.layers)), len([*self.own, *self.names]) + 1
@@ -175,19 +189,6 @@ def _test(test: Sweep, picks: Picks, tested: list[Trial]) -> Found:
     if unparsed := zero.plain.values.count(None):
         reason = "their clean answer is unparsed"
         found.note("resize", f"{unparsed} of {len(test.rows)} test problems are left out: {reason}.")
-    return found
-
-
-def _ranks(contests: dict[str, tuple[Contest, Contest]], test: Sweep) -> Found:
-    """The paper's figure counts every larger answer. The verdict counts only those of unchanged length."""
-    found = Found()
-    for name, (loose, strict) in contests.items():
-        every = loose.ranking(test, lambda own: np.nan_to_num(own.signs))
-        formal = strict.ranking(test, moves_of_same_length)
-        verdict = judged(mean_effect(formal.own).at(**strict.own.setting), formal.checks)
-        found.put(Resizing(net_over_random=every.gain, net_same_length=verdict), name)
-        for metric, contest, ranking in (("net", loose, every), ("net_same_length", strict, formal)):
-            found.add("controls", contest.rows(ranking, metric, step="resize", direction=name))
     return found
 
 

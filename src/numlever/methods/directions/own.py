@@ -34,6 +34,7 @@ class Own:
         if isinstance(given, Probe):
             return cls(given.direction, source=given)
         if isinstance(given, Lever):
+            given.require_model()
             vectors = np.stack([_array(edit.values) for edit in given.edits])
             if len(vectors) == 1:
                 return cls(vectors[0], None, given.at, given)

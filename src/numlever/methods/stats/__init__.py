@@ -11,7 +11,7 @@ from numlever.methods.stats.intervals import (
     rate,
 )
 from numlever.methods.stats.metrics import area_under_curve, auc, magnitude_metrics, regression_metrics
-from numlever.methods.stats.paired import auc_difference, clustered_bootstrap, r2_difference
+from numlever.methods.stats.paired import auc_difference, clustered_bootstrap, r2_difference, weighted_r2
 
 __all__ = [
     "UNMEASURED",
@@ -29,4 +29,5 @@ __all__ = [
     "r2_difference",
     "rate",
     "regression_metrics",
+    "weighted_r2",
 ]

@@ -7,7 +7,7 @@ import numpy as np
 
 from numlever.methods.stats.intervals import bootstrap
 from numlever.methods.stats.metrics import area_under_curve
-from numlever.results import Estimate
+from numlever.results import UNMEASURED, Estimate
 
 
 def clustered_bootstrap(
@@ -50,21 +50,26 @@ def r2_difference(
     The arrays have shape (rows,) or (rows, outputs), and the sums of squares are pooled over the outputs. `within`
     gives each row a group, such as its length, and R² is then taken against the variance left within the groups.
     """
-    n = len(truth)
-    if n == 0:
-        return Estimate(None, None, None, 0)
-    predicted, control_predicted, truth = (
-        np.asarray(values, dtype=float).reshape(n, -1) for values in (predicted, control_predicted, truth)
-    )
-    error_saved = ((control_predicted - truth) ** 2 - (predicted - truth) ** 2).sum(axis=1)
-    groups = np.zeros(n) if within is None else within
-    members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+    if not len(truth):
+        return UNMEASURED
 
     def lead(weights: np.ndarray) -> np.ndarray:
-        total_squares = sum(_squares_about_mean(truth[rows], weights[:, rows]) for rows in members)
-        return weights @ error_saved / total_squares
+        return weighted_r2(predicted, truth, weights, within) - weighted_r2(control_predicted, truth, weights, within)
 
-    return clustered_bootstrap(lead, n, clusters)
+    return clustered_bootstrap(lead, len(truth), clusters)
+
+
+def weighted_r2(
+    predicted: np.ndarray, truth: np.ndarray, weights: np.ndarray, within: np.ndarray | None = None
+) -> np.ndarray:
+    """Returns R² under each row of `weights`. The other arguments are those of `r2_difference`."""
+    n = len(truth)
+    truth = np.asarray(truth, dtype=float).reshape(n, -1)
+    squared_errors = ((np.reshape(predicted, (n, -1)) - truth) ** 2).sum(axis=1)
+    groups = np.zeros(n) if within is None else within
+    members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+    total_squares = sum(_squares_about_mean(truth[rows], weights[:, rows]) for rows in members)
+    return 1 - weights @ squared_errors / total_squares
 
 
 def _squares_about_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The cases on which a lever is tried: those that the model has right, each with a new value to write."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
@@ -12,6 +13,7 @@ from numlever.engine.sites import Site
 from numlever.methods.dataset import Dataset
 from numlever.methods.plain import final_outputs
 from numlever.methods.pushes import Push, run_pushes
+from numlever.methods.stats import Estimate, mean_difference
 from numlever.methods.streams import stream
 from numlever.methods.variables.reading import Readings
 from numlever.methods.work import Work
@@ -95,6 +97,34 @@ def right_cases(work: Work, readings: Readings, rows: list[int]) -> dict[Slot, l
             if wrote[row][step] == prompt.answer_ids[step] if slot in by_digit else is_right:
                 own.append(Case(row, slot, step, old, old, answer, slot in by_digit))
     return cases
+
+
+def lead_over_commonest(
+    readings: Readings, slots: Sequence[Slot], right: Mapping[Slot, Sequence[Case]], rows: Sequence[int]
+) -> Estimate:
+    """Returns how much more often the model is right than the commonest training answer is, at these slots.
+
+    `right` holds the cases that the model has right among `rows`. Where a digit is judged, the guess is a digit.
+    """
+    data = readings.plain.data
+
+    def judged_answers(slot: Slot, candidates: Sequence[int]) -> dict[int, Answer]:
+        usable = [row for row in candidates if readings.value(slot, row) in readings.options(slot)]
+        if slot.column is None or not data.digit_tokens:
+            return {row: data.answers[row] for row in usable}
+        return {row: int(data.answers[row]) // 10**slot.column % 10 for row in usable}
+
+    cases = []
+    model_is_right = []
+    guess_is_right = []
+    for slot in slots:
+        ((guess, _),) = Counter(judged_answers(slot, data.rows("train")).values()).most_common(1)
+        right_rows = {case.row for case in right[slot]}
+        for row, answer in judged_answers(slot, rows).items():
+            cases.append((slot, row))
+            model_is_right.append(row in right_rows)
+            guess_is_right.append(answer == guess)
+    return mean_difference(model_is_right, guess_is_right, [slot for slot, _ in cases], [row for _, row in cases])
 
 
 def draw_cases(readings: Readings, right: dict[Slot, list[Case]], seed: int) -> dict[Slot, list[Case]]:

@@ -1,12 +1,13 @@
 """Does a lever move its own variable and nothing else?"""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import orth
 
 from numlever.methods.pushes import Push, run_pushes
@@ -69,21 +70,36 @@ def donated(writer: Writer, setting: Setting, cases: list[Case]) -> Control:
     activation that lies in the span of the class means is taken. If that span held the output rather than the
     variable, the model would copy the donor's (MIB, arXiv 2504.13151).
     """
-    work, data = writer.work, writer.data
-    found = list(_donations(writer.readings, setting.layer, cases, writer.seed))
-    pushes = [case.push(work, data, setting.layer, partial(np.multiply, setting.strength, v)) for case, _, v in found]
+    work = writer.work
+    data = writer.data
+    donations = list(_donations(writer.readings, setting.layer, cases, writer.seed))
+    pushes = [
+        case.push(work, data, setting.layer, partial(np.multiply, setting.strength, shift))
+        for case, _, shift in donations
+    ]
 
     def figures(written: list[tuple[int, ...]]) -> Mapped:
-        works, telling = [], []
-        for (case, donor, _), tokens in zip(found, written, strict=True):
-            wrote, theirs = case.wrote(work, data, tokens), case.in_column(data.answers[donor])
+        works = []
+        copied = []
+        is_telling = []
+        for (case, donor, _), tokens in zip(donations, written, strict=True):
+            wrote = case.wrote(work, data, tokens)
+            donor_answer = case.in_column(data.answers[donor])
             works.append(wrote == case.judged(case.answer))
-            if theirs != case.in_column(case.answer):
-                telling.append((works[-1], case.shows(wrote, theirs), case.row))
-        lead = None if has_two_values(writer, cases) else _lead(telling)
-        return Mapped(donor=rate(works), donor_copied=rate([own[1] for own in telling]), donor_over_copied=lead)
+            copied.append(case.shows(wrote, donor_answer))
+            is_telling.append(donor_answer != case.in_column(case.answer))
+        result = donor_figures(works, copied, is_telling, [case.row for case, _, _ in donations])
+        return replace(result, donor_over_copied=None) if has_two_values(writer, cases) else result
 
     return Control(pushes, figures)
+
+
+def donor_figures(works: ArrayLike, copied: ArrayLike, is_telling: ArrayLike, rows: Sequence[int]) -> Mapped:
+    """Returns the donor control's figures. A case is telling if its donor's own answer is not the wanted one."""
+    telling = np.flatnonzero(is_telling)
+    telling_copied = np.asarray(copied)[telling]
+    lead = _lead(np.asarray(works)[telling], telling_copied, [rows[index] for index in telling])
+    return Mapped(donor=rate(works), donor_copied=rate(telling_copied), donor_over_copied=lead)
 
 
 def has_two_values(writer: Writer, cases: list[Case]) -> bool:
@@ -98,30 +114,49 @@ def decides_the_answer(cases: list[Case]) -> bool:
 def saturation(writer: Writer, setting: Setting, cases: list[Case]) -> Control:
     """Pushes a variable of two values toward the one that is already there.
 
-    Two means span one dimension, along which no donor can bring its answer, so the donor control cannot fail. But a
-    carry saturates, where an edit that adds one does not: it moves the digit one further the other way.
+    For a binary variable the class means span one dimension, which cannot carry a donor's answer, so the donor control
+    cannot fail. But a carry saturates, where an edit that adds one moves the digit as often one further the other way.
     """
-    work, data = writer.work, writer.data
-    back = (replace(case, old=case.new, new=case.old) for case in cases)
-    pushes = [case.push(work, data, setting.layer, partial(writer.vector, setting, case)) for case in back]
+    work = writer.work
+    data = writer.data
+    reversed_cases = (replace(case, old=case.new, new=case.old) for case in cases)
+    pushes = [case.push(work, data, setting.layer, partial(writer.vector, setting, case)) for case in reversed_cases]
 
     def figures(written: list[tuple[int, ...]]) -> Mapped:
-        outcomes = []
+        stays = []
+        overshoots = []
         for case, tokens in zip(cases, written, strict=True):
-            wrote, own = case.wrote(work, data, tokens), data.answers[case.row]
-            moves_on = wrote != own
-            if case.slot.column is not None:
-                moves_on = case.shows(wrote, (2 * int(case.in_column(own)) - int(case.in_column(case.answer))) % 10)
-            outcomes.append((wrote == case.judged(own), moves_on, case.row))
-        stays, overshoots = (rate([own[k] for own in outcomes]) for k in range(2))
-        return Mapped(saturates=stays, overshoots=overshoots, saturates_over_overshoots=_lead(outcomes))
+            wrote = case.wrote(work, data, tokens)
+            true_answer = data.answers[case.row]
+            stays.append(wrote == case.judged(true_answer))
+            if case.slot.column is None:
+                overshoots.append(wrote != true_answer)
+            else:
+                one_further = (2 * int(case.in_column(true_answer)) - int(case.in_column(case.answer))) % 10
+                overshoots.append(case.shows(wrote, one_further))
+        steered = writer.hits("Steering test cases", {setting: cases})[setting]
+        return saturation_figures(steered, stays, overshoots, [case.row for case in cases])
 
     return Control(pushes, figures)
 
 
-def _lead(outcomes: list[tuple[bool, bool, int]]) -> Estimate:
-    """The first outcome's excess over the second, with whole problems resampled."""
-    first, second, rows = ([own[k] for own in outcomes] for k in range(3))
+def saturation_figures(steered: ArrayLike, stays: ArrayLike, overshoots: ArrayLike, rows: Sequence[int]) -> Mapped:
+    """Returns the saturation control's figures.
+
+    For each case, `steered` says whether the push toward the other value worked. `stays` and `overshoots` say what
+    became of the answer under the opposite push.
+    """
+    return Mapped(
+        steered=rate(steered),
+        saturates=rate(stays),
+        overshoots=rate(overshoots),
+        steered_over_overshoots=_lead(steered, overshoots, rows),
+        saturates_over_overshoots=_lead(stays, overshoots, rows),
+    )
+
+
+def _lead(first: ArrayLike, second: ArrayLike, rows: Sequence[int]) -> Estimate:
+    """Returns the first outcome's excess over the second, with whole problems resampled."""
     return mean_difference(first, second, [0] * len(rows), rows)
 
 

@@ -121,7 +121,9 @@ class Learning:
                 optimizer.step()
                 schedule.step()
         if not weight.isfinite().all():
-            raise NumleverError("Learning a subspace gave NaN or infinity. Use --dtype float32 or bfloat16.")
+            advice = " Gradients can overflow in float16: use --dtype float32 or bfloat16."
+            is_float16 = model.hf.dtype == torch.float16
+            raise NumleverError(f"Learning a subspace at site {self.site} gave NaN or infinity.{advice * is_float16}")
         return {"bases": torch.linalg.qr(weight.detach()).Q.cpu().numpy()}
 
     def loss(self, model: Model, bases: Tensor, batch: list[Swap]) -> Tensor:

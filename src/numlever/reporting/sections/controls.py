@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from numlever.reporting.charts import Figure, among, counted
 from numlever.reporting.parts import Part
 from numlever.reporting.topic import Row, judged
-from numlever.reporting.words import direction_titles
+from numlever.reporting.words import direction_titles, verdict
 from numlever.results import Estimate
 
 _COUNTED = {
@@ -16,6 +16,13 @@ _COUNTED = {
 }
 _OF_THE_MAP = {"magnitude": "magnitude, unchanged length", "correct": "correctness, unchanged form"}
 _FIXED, _NET = "wrong answers made right", "larger minus smaller"
+
+
+def verdict_sentence(figure: Estimate | None) -> str:
+    """Returns a sentence with an edit's stored verdict, or with the reason why an earlier release's was withdrawn."""
+    if figure and figure.verdict:
+        return verdict(figure)
+    return f" There is no verdict, as {figure.reason}." if figure and figure.reason else ""
 
 
 def among_controls(part: Part, step: str) -> Iterator[Figure]:

@@ -6,7 +6,7 @@ import pandas as pd
 
 from numlever.reporting.charts import Figure, Spec, counted, lines, ranges
 from numlever.reporting.parts import Part
-from numlever.reporting.sections.controls import among_controls, direction_rows
+from numlever.reporting.sections.controls import among_controls, direction_rows, verdict_sentence
 from numlever.reporting.topic import Answer, Row, Topic, standing
 from numlever.reporting.words import (
     at_best,
@@ -19,7 +19,6 @@ from numlever.reporting.words import (
     share,
     strength_label,
     value_of,
-    verdict,
     where,
 )
 from numlever.results.levers import Fixing
@@ -65,7 +64,7 @@ def findings(part: Part) -> Iterator[str]:
             if (same := own.fixed_same_form) and own.fixed and own.fixed_p:
                 text += f" On all fixes, {ranked(own.fixed_p, own.fixed_random_best)}."
                 text += f" With the answer's form unchanged, it fixes {share(same)}{at_best(same)}."
-            yield text + (verdict(same) if same else one_draw(own.fixed_over_random))
+            yield text + (verdict_sentence(same) if same else one_draw(own.fixed_over_random))
 
 
 def figures(part: Part) -> Iterator[Figure]:

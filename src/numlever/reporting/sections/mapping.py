@@ -8,14 +8,13 @@ import pandas as pd
 from numlever.reporting.charts import Figure, counted, lines, ranges
 from numlever.reporting.map_chart import map_panels, overview_panels, rows_of
 from numlever.reporting.parts import Part
-from numlever.reporting.sections.controls import among_controls
+from numlever.reporting.sections.controls import among_controls, verdict_sentence
 from numlever.reporting.topic import Answer, Topic, judged, standing, versus
 from numlever.reporting.words import (
     NO_VERDICTS,
     ORACLE_EDIT,
     bare,
     column_name,
-    doubt,
     mapped,
     number,
     percent,
@@ -24,10 +23,9 @@ from numlever.reporting.words import (
     restating,
     share,
     variable_titles,
-    verdict,
     where,
 )
-from numlever.results import LEVER
+from numlever.results import BELOW_CONTROL, LEVER, NOT_CLEAR, NOT_TESTED, TOO_FEW_CASES, Estimate
 from numlever.results.levers import Mapped
 
 SAMPLES = 4
@@ -41,6 +39,11 @@ _CHAINS = (
     "A carry is chained where the column below sums to 9, so that it depends on the one below that; in subtraction "
     "it is a borrow, chained where those digits are equal. "
 )
+_IN_THE_PROMPT = (
+    "An operand's digits stand in the prompt and can be read from an untrained model too, so reading them is no "
+    "achievement of training."
+)
+_CONTROLS = {"shuffled": "shuffled labels", "problem alone": "the problem alone", "control": "the control"}
 _METRICS = {"magnitude": "within-length R²", "correct": "AUC"}
 _EFFECTS = {"magnitude": "gives a larger minus smaller of", "correct": "fixes"}
 
@@ -69,36 +72,59 @@ def answer(part: Part) -> Answer | None:
 
 
 def findings(part: Part) -> Iterator[str]:
-    titles, variables = variable_titles(part), mapped(part)
-    if not part.has_verdicts and any(own.steerable for own in variables.values()):
+    titles = variable_titles(part)
+    variables = mapped(part)
+    if not part.has_verdicts and any(variable.steerable for variable in variables.values()):
         yield f"{NO_VERDICTS}."
-    for name, own in variables.items():
+    for name, variable in variables.items():
         title = titles[name].capitalize() if name in titles else name
-        text = f"{title} has no figure."
-        if read := own.readable:
-            how = f"{_METRICS[name]} {number(read, 2)}" if name in _METRICS else f"accuracy {share(read)}"
-            text = f"{title} reads with {how} at {where(read)}"
-            text += f"; the problem alone gives {number(own.problem_only, 2)}" if own.problem_only else ""
-            text += "." if name in _METRICS else f", where chance is {bare(own.chance)}."
-            text += doubt(
-                read, {"chance": own.chance, "shuffled labels": own.shuffled, "the problem alone": own.problem_only}
-            )
+        text = _reading(title, _METRICS.get(name), variable)
+        if name == "operand_digit" and part.is_arithmetic and variable.readable:
+            text += f" {_IN_THE_PROMPT}"
         unit = "digit" if part.is_by_column(name) else "answer"
-        text += _steering(own, _EFFECTS.get(name, f"gives the {unit} that should follow for"))
-        yield text + (_checks(own) + verdict(own.steerable) if own.steerable and own.steerable.verdict else "")
-        yield from _interchange(titles.get(name, name), own, unit)
+        text += _steering(variable, _EFFECTS.get(name, f"gives the {unit} that should follow for"))
+        if verdict := verdict_sentence(variable.steerable):
+            text += _checks(variable) + verdict
+        yield text
+        yield from _interchange(titles.get(name, name), variable, unit)
 
 
-def _interchange(title: str, own: Mapped, unit: str) -> Iterator[str]:
-    if learnt := own.interchange:
+def _reading(title: str, metric: str | None, variable: Mapped) -> str:
+    """Returns the sentences on a variable's probe, which is scored by accuracy unless `metric` names another score."""
+    if not (readable := variable.readable):
+        return f"{title} has no figure."
+    if metric:
+        text = f"{title} reads with {metric} {number(readable, 2)} at {where(readable)}"
+    else:
+        text = f"{title} reads with accuracy {share(readable)} at {where(readable)}"
+        text += f", where chance is {bare(variable.chance)}"
+    if baseline := variable.problem_only:
+        text += f"; the problem alone gives {number(baseline, 2) if metric else share(baseline)}"
+    return f"{text}.{_comparison(readable)}"
+
+
+def _comparison(figure: Estimate) -> str:
+    """Returns a sentence on the stored verdict of a comparison with controls, unless it beats them or has none."""
+    control = _CONTROLS.get(figure.control or "", figure.control)
+    sentences = {
+        NOT_CLEAR: f" That is not clearly better than {control}.",
+        BELOW_CONTROL: f" That is worse than {control}.",
+        TOO_FEW_CASES: f" That is from too few cases to tell ({figure.n}).",
+        NOT_TESTED: f" That gives no verdict, as {figure.reason}.",
+    }
+    return sentences.get(figure.verdict or "", "")
+
+
+def _interchange(title: str, variable: Mapped, unit: str) -> Iterator[str]:
+    if learnt := variable.interchange:
         oracle = f" ({ORACLE_EDIT})" if learnt.setting.get("oracle") else ""
-        means = own.interchange_means
+        means = variable.interchange_means
         yield (
             f"Interchanging {title} in a learnt subspace of rank {learnt.setting['rank']} at {where(learnt)}{oracle} "
             f"gives the {unit} that should follow for {share(learnt)} of {learnt.n:,} pairs; the control gives "
-            f"{bare(own.interchange_control)}"
+            f"{bare(variable.interchange_control)}"
             + (f", and the span of the class means {bare(means)} at {where(means)}." if means else ".")
-            + doubt(learnt, {"the control": own.interchange_control})
+            + _comparison(learnt)
         )
 
 
@@ -123,21 +149,27 @@ def _steering(own: Mapped, effect: str) -> str:
     return f"{text}: a gain of {points(own.over_random)}." + restating(own.restated)
 
 
-def _checks(own: Mapped) -> str:
-    """Whether the edit moves its own variable. With two values a donor could not fail, so it goes unsaid."""
-    is_lever = own.steerable and own.steerable.verdict == LEVER
-    text = f" Later digits stay for {percent(own.others_stay)}." if own.others_stay and is_lever else ""
-    if lead := own.saturates_over_overshoots:
-        return (
-            f"{text} Pushed toward the value that it already has, the answer stays for {bare(own.saturates)} and "
-            f"overshoots for {bare(own.overshoots)} ({points(lead)})."
+def _checks(variable: Mapped) -> str:
+    """Says whether the edit moves its own variable. With two values a donor could not fail, so it goes unsaid."""
+    is_lever = variable.steerable and variable.steerable.verdict == LEVER
+    text = f" Later digits stay for {percent(variable.others_stay)}." if variable.others_stay and is_lever else ""
+    if lead := variable.saturates_over_overshoots:
+        text += (
+            f" Pushed toward the value that it already has, the answer stays for {bare(variable.saturates)} and "
+            f"overshoots for {bare(variable.overshoots)} ({points(lead)})."
         )
-    if lead := own.donor_over_copied:
+        if lead := variable.steered_over_overshoots:
+            text += (
+                f" The same cases are steered for {bare(variable.steered)} ({points(lead)}), where an edit that adds "
+                "one would steer as often as it overshoots."
+            )
+        return text
+    if lead := variable.donor_over_copied:
         return (
-            f"{text} A donor's value works for {bare(own.donor)}, and the donor's own answer is copied for "
-            f"{bare(own.donor_copied)} ({points(lead)})."
+            f"{text} A donor's value works for {bare(variable.donor)}, and the donor's own answer is copied for "
+            f"{bare(variable.donor_copied)} ({points(lead)})."
         )
-    return text + (f" A donor's value works for {percent(own.donor)}." if own.donor else "")
+    return text + (f" A donor's value works for {percent(variable.donor)}." if variable.donor else "")
 
 
 def cover(part: Part) -> Figure | None:
@@ -145,8 +177,8 @@ def cover(part: Part) -> Figure | None:
         return None
     return Figure(
         "What can be read, and what steers the answer",
-        "Blue is how well a probe reads the variable. Orange is how often an edit there changes the answer as it "
-        "should. Large dots mark the chosen layers.",
+        "Blue is how well a probe reads the variable, which counts only above the line for the problem alone. Orange "
+        "is how often an edit there changes the answer as it should. Large dots mark the chosen layers.",
         "map",
         overview_panels(_with_problem_alone(part), part.is_arithmetic),
     )
@@ -198,6 +230,8 @@ def _map(part: Part, table: pd.DataFrame) -> Figure:
     steered = table[table["metric"] == "steerable"]
     counts = f" Steering: {counted(steered[steered['chosen']])} test cases at the marked layers" if len(steered) else ""
     counts += f", {counted(rest)} at the others." if len(rest := steered[~steered["chosen"]]) else "." * bool(counts)
+    if part.is_arithmetic and "operand_digit" in set(table["variable"]):
+        columns += f"{_IN_THE_PROMPT} "
     judged, verdicts = f"{NO_VERDICTS}.", {}
     if part.has_verdicts:
         judged = "One random edit is drawn here, and a verdict takes more than to beat it."
@@ -218,12 +252,16 @@ def _map(part: Part, table: pd.DataFrame) -> Figure:
 
 
 def _with_problem_alone(part: Part) -> pd.DataFrame:
-    table = part.tables["map"]
-    for name, own in mapped(part).items():
-        if own.problem_only:
-            level = table[table["variable"].eq(name) & table["metric"].eq("chance")]
-            table = pd.concat([table, level.assign(metric="problem_only", **own.problem_only.as_row())])
-    return table
+    """Returns the map's table with one line for each baseline in the summary, which earlier runs kept only there."""
+    table = part.tables["map"].query("metric != 'problem_only'")
+    baselines = [
+        table[table["variable"].eq(name) & table["metric"].eq("chance")].assign(
+            metric="problem_only", **variable.problem_only.as_row()
+        )
+        for name, variable in mapped(part).items()
+        if variable.problem_only
+    ]
+    return pd.concat([table, *baselines])
 
 
 def _samples(answers: pd.DataFrame) -> Iterator[Figure]:

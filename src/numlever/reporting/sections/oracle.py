@@ -11,11 +11,15 @@ from numlever.reporting.words import (
     bare,
     column_name,
     number,
-    value_of,
 )
+from numlever.results import BEATS_CONTROL, NOT_CLEAR
 from numlever.results.levers import Oracle
 
 _KINDS = {"formula": "By the post's formula", "exact": "Exact"}
+_NEIGHBOURS = {
+    BEATS_CONTROL: ": they are closer than in a random order",
+    NOT_CLEAR: ": they are not clearly closer than in a random order",
+}
 
 
 def answer(part: Part) -> Answer | None:
@@ -34,12 +38,11 @@ def findings(part: Part) -> Iterator[str]:
             f"{exact.n:,} steps; the post's formula gives {number(own.alpha_min_formula, 1)}. "
             f"Such a strength exists for {bare(own.alpha_min_flippable)} of wrong steps."
         )
-    if own.neighbour_cosine and own.neighbour_p:
+    if (neighbours := own.neighbour_cosine) and own.neighbour_p:
+        comparison = _NEIGHBOURS.get(neighbours.verdict or "", ", against random orders of the digits")
         yield (
-            f"Neighbouring digits' unembedding rows have a mean cosine of {own.neighbour_cosine.value:.3f}, and other "
-            f"pairs {bare(own.distant_cosine, '.3f')}: they are "
-            f"{'' if value_of(own.neighbour_p) < 0.05 else 'not clearly '}closer "
-            f"than in a random order (p = {own.neighbour_p.value:.2g})."
+            f"Neighbouring digits' unembedding rows have a mean cosine of {neighbours.value:.3f}, and other "
+            f"pairs {bare(own.distant_cosine, '.3f')}{comparison} (p = {own.neighbour_p.value:.2g})."
         )
 
 

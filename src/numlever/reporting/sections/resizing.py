@@ -6,7 +6,7 @@ import pandas as pd
 
 from numlever.reporting.charts import Figure, Spec, counted, lines, ranges
 from numlever.reporting.parts import Part
-from numlever.reporting.sections.controls import among_controls, direction_rows
+from numlever.reporting.sections.controls import among_controls, direction_rows, verdict_sentence
 from numlever.reporting.topic import Answer, Topic, standing
 from numlever.reporting.words import (
     at_best,
@@ -16,7 +16,6 @@ from numlever.reporting.words import (
     percent,
     share,
     strength_label,
-    verdict,
     where,
 )
 from numlever.results import Estimate
@@ -54,7 +53,7 @@ def findings(part: Part) -> Iterator[str]:
                         f" Larger minus smaller is {bare(own.net)}, and {share(same)} in answers of unchanged length"
                         f"{at_best(same)}; {bare(own.length_changed)} change length."
                     )
-                yield text + (verdict(same) if same else one_draw(own.net_over_random))
+                yield text + (verdict_sentence(same) if same else one_draw(own.net_over_random))
 
 
 def _is_same(one: Estimate | None, other: Estimate | None) -> bool:

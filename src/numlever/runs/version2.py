@@ -1,0 +1,57 @@
+"""Withdraws the verdicts that earlier releases gave on too little evidence. The figures stay as they are."""
+
+from typing import Any
+
+from numlever.results import LEVER, NO_LEVER
+
+# How many layers a quick search tried when it could still end in "no lever", and how many windows.
+_QUICK_LAYERS = 4
+_QUICK_WINDOWS = 7
+_OLD_SATURATION = 'its saturation check could not tell the variable from "add one"'
+_COARSE_SEARCH = "its search did not cover every layer"
+
+
+def without_unsupported_verdicts(record: dict[str, Any], summary: dict[str, Any]) -> dict[str, Any]:
+    """Returns the summary, in which a figure with such a verdict has none, and a `reason` that says why."""
+    summary = dict(summary)
+    for name, figure in list(summary.items()):
+        subject = name.rpartition(".")[0]
+        if _rests_on_old_saturation(subject, figure, summary):
+            reason = _OLD_SATURATION
+        elif figure.get("verdict") == NO_LEVER and _search_was_coarse(name, figure, record, summary):
+            reason = _COARSE_SEARCH
+        else:
+            continue
+        summary[name] = _without(figure, "verdict") | {"reason": reason}
+        if gain := summary.get(f"{subject}.over_random"):  # its setting repeats the verdict
+            summary[f"{subject}.over_random"] = _without(gain, "setting")
+    return summary
+
+
+def _rests_on_old_saturation(subject: str, figure: dict[str, Any], summary: dict[str, Any]) -> bool:
+    """A variable that did no better than random edits keeps its verdict, as that never needed the check."""
+    had_old_check = (
+        f"{subject}.saturates_over_overshoots" in summary and f"{subject}.steered_over_overshoots" not in summary
+    )
+    return had_old_check and (figure.get("verdict") == LEVER or "pushes the answer along" in figure.get("reason", ""))
+
+
+def _search_was_coarse(name: str, figure: dict[str, Any], record: dict[str, Any], summary: dict[str, Any]) -> bool:
+    n_layers = record["model"]["layers"]
+    settings = record["settings"]
+    if record["command"] == "tour":  # it takes every second layer
+        return n_layers > 1
+    if settings.get("layers"):
+        return len(set(settings["layers"])) < n_layers
+    if settings.get("size") == "full":
+        return False
+    if name.endswith(".net_same_length"):
+        has_users_direction = any(other.startswith("steer.own") for other in summary)
+        windows = n_layers - figure.get("setting", {}).get("width", 1) + 1
+        return windows > _QUICK_WINDOWS and not has_users_direction
+    is_whole_answer = name.startswith(("steer.", "map.magnitude.", "map.correct."))
+    return is_whole_answer and n_layers > _QUICK_LAYERS and not name.startswith("steer.own")
+
+
+def _without(figure: dict[str, Any], key: str) -> dict[str, Any]:
+    return {name: value for name, value in figure.items() if name != key}
