@@ -137,3 +137,14 @@ def test_a_run_that_did_not_record_its_tokenizer_is_left_as_it_is(on_adder):
     folder = shutil.copytree(Path(__file__).parent / "stored/version2/error", "old")
     with pytest.raises(NumleverError, match="an earlier numlever made it"):
         on_adder("probe", n=20, out=folder)
+
+
+def test_only_a_run_of_an_earlier_release_loses_a_verdict_from_a_partial_search(on_adder):
+    results = Results.load(on_adder("eval", n=10).folder)
+    results.record["settings"]["layers"] = [1]
+    results.summary["steer.pca.fixed_same_form"] = {"value": 0, "low": 0, "high": 0.1, "n": 40, "verdict": "no lever"}
+    results.save()
+    assert Results.load(results.folder).summary == results.summary
+    del results.record["functions"]
+    results.save()
+    assert "verdict" not in Results.load(results.folder).summary["steer.pca.fixed_same_form"]
