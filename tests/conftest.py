@@ -19,18 +19,6 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--default-dtype", choices=["float32", "bfloat16"], help="imitate a processor with that default")
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _default_dtype(request):
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        if dtype := request.config.getoption("--default-dtype"):
-            monkeypatch.setattr("numlever.engine.loading.has_native_bfloat16", lambda device: dtype == "bfloat16")
-        yield
-
-
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -122,11 +122,11 @@ def judged(what: str, figure: Estimate, control: Estimate | None, against: str =
 
 def standing(edits: Sequence[tuple[str, Row]], begins: bool = True) -> str:
     """A sentence, or the end of one, on which of these edits are levers, each under its title."""
-    by_verdict = {
-        verdict: {title: row.figure for title, row in edits if row.verdict == verdict}
-        for verdict in (LEVER, NO_LEVER, NOT_TESTED)
+    levers = {title: row.figure for title, row in edits if row.verdict == LEVER}
+    refuted = {title: row.figure for title, row in edits if row.verdict == NO_LEVER}
+    untested = {
+        title: row.figure for title, row in edits if row.figure.reason and row.verdict in (NOT_TESTED, NO_VERDICT)
     }
-    levers, refuted, untested = by_verdict.values()
     places = [
         f"{title} ({layers(own)}{', the oracle' * bool(own.setting.get('oracle'))})" for title, own in levers.items()
     ]

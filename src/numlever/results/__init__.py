@@ -4,7 +4,7 @@ A figure's stored name is its topic, its subject if it has one, a variant and it
 A field is None where it does not apply.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
@@ -31,6 +31,7 @@ class Estimate:
     verdict: str | None = None  # on a figure that is judged; only `methods/verdict.py` gives one
     reason: str | None = None  # why an intervention is no lever, or was not tested
     control: str | None = None  # the name of the control that decided a comparison
+    bounds: Sequence[float | None] | None = field(default=None, compare=False)  # its range, if it is no share
 
     def at(self, **setting: Any) -> "Estimate":
         return replace(self, setting=setting)
@@ -39,7 +40,13 @@ class Estimate:
         return {"value": self.value, "low": self.low, "high": self.high, "n": self.n}
 
     def as_entry(self) -> dict[str, Any]:
-        more = {"setting": dict(self.setting), "verdict": self.verdict, "reason": self.reason, "control": self.control}
+        more: dict[str, Any] = {
+            "setting": dict(self.setting),
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "control": self.control,
+        }
+        more["bounds"] = list(self.bounds or ())
         return self.as_row() | {name: own for name, own in more.items() if own}
 
 
