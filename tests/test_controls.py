@@ -89,7 +89,7 @@ def controls_at_the_engine(run, adder, words):
     train = torch.tensor([ids for ids, row in by_prompt.items() if row.split == "train"])
     states = torch.stack([reference.forward(adder, ids.tolist())[1][:, -1] for ids in train[::8]])
     norms, found = states.norm(dim=-1).mean(0).numpy(), {}
-    for _, _, prompts, arms, written in run.calls["generate"]:
+    for _, _, prompts, arms, *_, written in run.calls["generate"]:
         rows = [by_prompt[prompt.ids] for prompt in prompts]
         for arm, edited in zip(arms, written, strict=True):
             if len(arm) != 1 or not isinstance(arm[0], Add) or not arm[0].values.any():

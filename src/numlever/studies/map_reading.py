@@ -110,7 +110,12 @@ def read_whole_answer(work: Work, plain: Plain, name: str, target: Target, ridge
         SHUFFLED: _lead(probe, shuffled.target, shuffled.outputs),
         PROBLEM_ALONE: _lead(probe, target, problem_outputs),
     }
-    figures["readable"] = provided(against_controls(readable, leads), [model_skill(plain)])
+    rows = np.flatnonzero(target.mask("test"))
+    if isinstance(target.code, Binary):  # an AUC rests on the rarer outcome, and its bootstrap collapses on a few
+        is_right = target.truth[rows, 0] > 0
+        rows = min(rows[is_right], rows[~is_right], key=len)
+    checks = on_enough_problems([model_skill(plain)], rows.tolist())
+    figures["readable"] = provided(against_controls(readable, leads), checks)
     result.put(Mapped(**figures, over_problem_only=leads[PROBLEM_ALONE]), name)
     return result
 
