@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,7 +19,6 @@ from numlever.methods.probes import PENALTIES, Binary, Circular, Classes, Digits
 from numlever.methods.probes.fitting import fit_targets, score
 from numlever.methods.probes.logistic import fit_logistic
 from numlever.methods.probes.mlp import fit_and_predict
-from numlever.methods.probes.steps import by_problem
 from numlever.methods.probes.targets import Target
 from numlever.reporting.sections import sections
 from numlever.runs import Results
@@ -154,7 +155,7 @@ def test_any_function_at_any_position_gets_the_same_controls(on_adder):
     assert seen.summary["probe.parity.accuracy"]["value"] > 0.95
     assert seen.summary["probe.parity.accuracy_control"]["low"] < 0.55
     assert early.summary["probe.parity.accuracy"]["low"] < 0.55
-    assert set(seen.tables["probes"]["arm"]) == {"probe", "control", "length only"}
+    assert set(seen.tables["probes"]["arm"]) == {"probe", "control", "length only", "problem only"}
     assert "Reading parity, at b.last" in seen.report.read_text()
 
 
@@ -172,14 +173,6 @@ def test_any_function_at_any_position_gets_the_same_controls(on_adder):
 def test_bad_targets(on_adder, options, cause):
     with pytest.raises(NumleverError, match=cause):
         on_adder("probe", **options)
-
-
-def test_exact_reading_is_scored_only_on_unseen_values(on_adder, study):
-    assert study.summary["probe.a.seen_in_training"]["value"] > 0.9
-    assert (study.summary["probe.a.exact"]["n"] or 0) < 20
-    by_value = on_adder("probe", target="a", split_by="a", n=600).summary
-    assert by_value["probe.a.seen_in_training"]["value"] == 0
-    assert by_value["probe.a.exact"]["n"] == 60
 
 
 def test_a_saved_probe_reads_new_prompts_on_its_own_model_only(study, adder, words, adder_folder):
@@ -260,6 +253,10 @@ def test_the_gates_classifier_equals_scikit_learns_and_keeps_a_huge_state_on_its
     assert np.mean((states @ found[:-1] + found[-1] > 0) == labels) > 0.8
 
 
+# Of log-probabilities: the 11 classes' probabilities, and none, those or all of the logarithms.
+SCALES = [lambda logs, count=count: np.hstack([np.exp(logs[:, :11]), logs[:, :count]]) for count in (0, 11, 75)]
+
+
 def test_the_error_probe_equals_scikit_learn_on_the_models_own_answers(on_adder, adder, words):
     def steps(problem, answer):
         ids = words(f"{problem.a}+{problem.b}={answer}", return_tensors="pt").input_ids
@@ -268,12 +265,50 @@ def test_the_error_probe_equals_scikit_learn_on_the_models_own_answers(on_adder,
             logits = adder(ids).logits[0, 5:]
         return seen[0][5:].double().numpy(), logits.log_softmax(dim=1)
 
+    def by_class(log_probabilities):
+        of_digits = log_probabilities.double()[:, 2:12]
+        of_others = log_probabilities.double()[:, [0, 1, *range(12, log_probabilities.shape[1])]].logsumexp(dim=1)
+        return np.column_stack([of_others, of_digits, log_probabilities.double()[:, likeliest_others()]])
+
+    @cache
+    def likeliest_others():
+        first_cases = torch.vstack([steps(problem, problem.answer)[1] for problem in train[:100]])[:256]
+        ranked = first_cases.exp().mean(dim=0).argsort(descending=True).tolist()
+        return [token for token in ranked if token not in range(2, 12)][:64]
+
+    @cache
+    def split_outputs(split):
+        chosen = [problem for problem in problems if problem.split == split]
+        outputs = np.vstack([by_class(steps(problem, problem.answer)[1]) for problem in chosen])
+        return outputs, [digit for problem in chosen for digit in f"{problem.answer}$"]
+
+    def output_cases(split, scale):
+        outputs, digits = split_outputs(split)
+        return scale(outputs), digits
+
+    def merit(classifier, features, digits):
+        errors = (classifier.decision_function(features) + 1) / 2 - np.equal.outer(digits, classifier.classes_)
+        return classifier.score(features, digits), -np.mean(errors**2)
+
     problems = numlever.data(digits=2)[:200] + numlever.data(digits=2)[400:600]
     knowing = on_adder("probe", problems, target="error", layers="2-3")
     figure = knowing.summary["probe.error.auc"]
     train = [each for each in problems if each.split == "train"]
     states = np.vstack([steps(each, each.answer)[0] for each in train])
     probe = RidgeClassifier(figure["setting"]["penalty"]).fit(states, [x for p in train for x in f"{p.answer}$"])
+    output_probes = [
+        max(
+            (RidgeClassifier(penalty).fit(*output_cases("train", scale)) for penalty in PENALTIES),
+            key=lambda fitted, scale=scale: merit(fitted, *output_cases("val", scale)),
+        )
+        for scale in SCALES
+    ]
+    merits = [
+        merit(fitted, *output_cases("val", scale))[0] for fitted, scale in zip(output_probes, SCALES, strict=True)
+    ]
+    output_probe = output_probes[np.argmax(merits)]
+    output_scale = SCALES[np.argmax(merits)]
+    output_risks = []
     cases, answers = [], []
     for row, problem in ((row, each) for row, each in enumerate(problems) if each.split == "test"):
         wrote, risks = "", []
@@ -284,6 +319,9 @@ def test_the_error_probe_equals_scikit_learn_on_the_models_own_answers(on_adder,
             risks.append(-scores.pop(digit) + max(scores.values()))
             if digit != "$" and problem.written.startswith(wrote):
                 cases.append((row, not problem.written.startswith(wrote + digit), risks[-1], -float(chances[-1].max())))
+                outputs = output_probe.decision_function(output_scale(by_class(chances))[-1:])[0] / 2
+                scores = dict(zip(output_probe.classes_, outputs, strict=True))
+                output_risks.append(-scores.pop(digit) + max(scores.values()))
             wrote += digit
         answers.append((max(risks), wrote == f"{problem.answer}$"))
     _, wrong, risk, doubt = np.array(cases).T
@@ -295,6 +333,12 @@ def test_the_error_probe_equals_scikit_learn_on_the_models_own_answers(on_adder,
         roc_auc_score(wrong, doubt), abs=1e-3
     )
     assert figure["value"] > knowing.summary["probe.error.auc_control"]["value"] + 0.03  # the control knows the step
+    np.testing.assert_allclose(knowing.tables["error_digits"]["output"], output_risks, atol=2e-3)
+    assert knowing.summary["probe.error.auc_output"]["value"] == pytest.approx(
+        roc_auc_score(wrong, output_risks), abs=2e-3
+    )
+    assert knowing.summary["probe.error.auc_columns"]["value"] > figure["value"]  # it adds better with no model at all
+    assert figure["verdict"] in ("not clear", "below control")
     kept = knowing.tables["declining"].query("arm == 'probe'")
     assert list(kept["value"]) == [np.mean([right for _, right in sorted(answers)[:count]]) for count in kept["n"]]
     assert list(kept["n"] / len(answers)) == list(kept["coverage"])
@@ -302,14 +346,6 @@ def test_the_error_probe_equals_scikit_learn_on_the_models_own_answers(on_adder,
     assert (section.title, section.rows[0].figure.value) == ("Own errors", figure["value"])
     drawn = pd.DataFrame(section.figures[0].panels[0]["data"]["values"])
     assert list(drawn.query("arm == 'probe'")["value"]) == pytest.approx(list(kept["value"]))
-
-
-def test_an_interval_is_no_narrower_for_more_digits_of_the_same_problems():
-    values = np.random.default_rng(0).normal(size=40)
-    one, five = (
-        by_problem(lambda w, k=k: w @ values.repeat(k) / w.sum(axis=1), np.arange(40).repeat(k)) for k in (1, 5)
-    )
-    assert (five.low, five.high, five.n) == (pytest.approx(one.low), pytest.approx(one.high), 200)
 
 
 def test_a_model_that_writes_no_digit_has_no_error_probe(on_adder, monkeypatch):

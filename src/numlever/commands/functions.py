@@ -14,7 +14,7 @@ from numlever.commands.arguments import Problems, settle, with_saved_prompt
 from numlever.commands.launching import launch
 from numlever.errors import NumleverError, unknown
 from numlever.settings import DEFAULT_MODEL
-from numlever.tasks import Problem, problem_in
+from numlever.tasks import Problem, problem_in, task_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -174,9 +174,10 @@ def export(
     value: int | None = None,
     scale: float | None = None,
 ) -> Path:
-    """Writes a `constant` repair or a lever as a control vector for llama.cpp, and returns its path.
+    """Writes a `constant` repair, or a lever that was scored at every token, as a control vector for llama.cpp.
 
-    llama.cpp adds it at every token of every text: there is no gate.
+    llama.cpp adds it at every token of every text, with no gate, so a lever for other positions is refused. Returns
+    the file's path.
     """
     if to != "gguf":
         raise unknown("--to", to, ["gguf"])
@@ -217,13 +218,26 @@ def inspect(
 def read(
     model: Any, probe: "Probe | str | Path", problems: Problems, *, tokenizer: Any = None, **settings: Any
 ) -> "pd.DataFrame":
-    """What a saved probe reads from new problems, in its own template unless another is given."""
+    """What a saved probe reads from new problems.
+
+    Unless a `template` is given, problems of the probe's task are put in the probe's template, and those of another
+    task in that task's.
+    """
     from numlever.commands.looking import read_with
     from numlever.methods.probes import Probe
 
     loaded = probe if isinstance(probe, Probe) else Probe.load(probe)
-    chosen = with_saved_prompt(loaded.prompt, settings)
-    return read_with(model, tokenizer, chosen, loaded, _chosen("data", problems, {})[1])
+    if isinstance(problems, Iterable) and not isinstance(problems, str):
+        problems = list(problems)
+        tasks = {(task_of(problem).name, task_of(problem).template) for problem in problems}
+        if len(tasks) > 1:
+            names = ", ".join(sorted(name for name, _ in tasks))
+            raise NumleverError(f"The problems belong to {len(tasks)} tasks ({names}). Read one task at a time.")
+    _, chosen_problems = _chosen("data", problems, {})
+    task = task_of(chosen_problems[0])
+    is_settled = settings.get("template") and loaded.task is None
+    prompt = loaded.prompt if is_settled else loaded.prompt_for(task)
+    return read_with(model, tokenizer, with_saved_prompt(prompt, settings), loaded, chosen_problems)
 
 
 def report(*runs: "Run | Iterable[Run]", out: str | Path | None = None, figures: str | Path | None = None) -> Path:
@@ -260,6 +274,7 @@ def _chosen(command: str, problems: Problems, values: dict[str, Any]) -> tuple[A
 def _set(
     lever: "Lever", column: int | None, value: int | None, scale: float | None, problem: Problem | None
 ) -> "Lever":
+    lever.require_model()
     if column is not None and value is None:
         raise NumleverError("--column and --value go together. Give both.")
     lever = lever if value is None else lever.writing(value, column, problem)

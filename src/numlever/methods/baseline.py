@@ -1,4 +1,4 @@
-"""One plain answer for each prompt in a run."""
+"""Each prompt's first clean answer in a run, and how often later passes differ from it."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ Tokens = tuple[int, ...]
 
 
 class PlainAnswers:
-    """In 16 bits an answer can change with its batch. The first pass decides, and later ones are counted against it."""
+    """In 16 bits an answer can change with its batch. Later passes are counted against the first one."""
 
     def __init__(self) -> None:
         self._first: dict[Tokens, Tokens] = {}

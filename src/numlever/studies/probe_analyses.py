@@ -4,24 +4,24 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from numlever.methods.dataset import Dataset
-from numlever.methods.plain import origin
 from numlever.methods.probes import Digits
-from numlever.methods.probes.baselines import in_sample, mlp_outputs, problem_only
-from numlever.methods.probes.fitting import VERSION, Fit, score
+from numlever.methods.probes.baselines import in_sample, mlp_outputs
+from numlever.methods.probes.fitting import VERSION, Fit, predict, score
 from numlever.methods.probes.scan import Reading, Ridge, scan
-from numlever.methods.probes.targets import target_of
+from numlever.methods.probes.targets import target_of, unseen_if_enough
 from numlever.methods.stats import mean
 from numlever.methods.work import Activations, Work
 from numlever.results import Estimate
 from numlever.results.probes import Probed
 from numlever.runs import digest
 from numlever.settings import ProbeSettings
-from numlever.studies.found import Found, estimate_rows
+from numlever.studies.found import Found, Row, estimate_rows
 from numlever.studies.probe_tables import arm_rows, keys_of, reading_rows
 from numlever.studies.problems import Source
 from numlever.tasks import OPERATIONS, digit_count, draw_problems, other_operation
@@ -31,15 +31,15 @@ PARTIAL_DIGITS = 8
 TRANSFER_ROWS = 200
 
 
-def audit(data: Dataset, held: Activations, reading: Reading) -> Found:
-    """What a correctness probe's AUC is worth: in-sample, and from the problem with no model at all."""
-    found, alone = Found(), problem_only(data, reading.best.target)
+def audit(data: Dataset, activations: Activations, reading: Reading) -> Found:
+    """Scores a correctness probe on its own training rows, which shows how much of an AUC can be memory."""
+    result = Found()
     for fit in reading.fits:
-        own = in_sample(held, fit)
-        found.add("probes", arm_rows(data, fit, "in sample", {"auc": own}) + arm_rows(data, fit, "problem only", alone))
+        area = in_sample(activations, fit)
+        result.add("probes", arm_rows(data, fit, "in sample", {"auc": area}))
         if fit is reading.best:
-            found.put(Probed(auc_operands_only=alone["auc"], auc_in_sample=own), fit.target.name)
-    return found
+            result.put(Probed(auc_in_sample=area), fit.target.name)
+    return result
 
 
 def read_each_length(work: Work, held: Activations, pooled: Reading, ridge: Ridge) -> Found:
@@ -64,7 +64,7 @@ def compare_mlp(work: Work, data: Dataset, held: Activations, reading: Reading, 
             metrics = score(target, outputs["test"])
             found.add("probes", arm_rows(data, fit, "mlp", metrics))
             merit = target.code.merit(outputs["val"], target.truth[target.mask("val")])
-            errors.append((merit, metrics["mse"].at(**fit.place)))
+            errors.append((merit, metrics["mse"].at(**fit.place, **target.scored_on)))
             advance(1)
     found.put(Probed(mse_mlp=max(errors, key=lambda each: each[0])[1]), target.name)
     return found
@@ -77,6 +77,7 @@ def calculate_from_probes(data: Dataset, answers: Sequence[Any], a: Reading, b: 
     Eq. 14 needs only a parsed answer and a true result above 0.
     """
     found = Found()
+    seen_values = keys_of(a.best)["seen_values"] or keys_of(b.best)["seen_values"]
     for fits in zip(a.fits, b.fits, strict=True):
         read_a, read_b = (
             dict(
@@ -96,7 +97,9 @@ def calculate_from_probes(data: Dataset, answers: Sequence[Any], a: Reading, b: 
                 "log_mse": mean([(math.log2(each[source]) - math.log2(each["true"])) ** 2 for each in positive]),
                 "margin": Estimate(worst, None, None, len(results)),
             }
-            found.add("probed_arithmetic", estimate_rows(metrics, **fits[0].place, source=source))
+            found.add(
+                "probed_arithmetic", estimate_rows(metrics, **fits[0].place, source=source, seen_values=seen_values)
+            )
     return found
 
 
@@ -108,47 +111,74 @@ def partial_problems(like: Dataset, settings: ProbeSettings) -> tuple[Dataset, l
 
 
 def probe_partial_numbers(work: Work, like: Dataset, settings: ProbeSettings, layers: Sequence[int]) -> Found:
-    """At each token of an eight-digit a, the value of the digits so far (App. F)."""
-    (data, digits), found, wanted = partial_problems(like, settings), Found(), []
+    """Reads, at each token of an eight-digit a, the value of the digits so far (App. F)."""
+    result = Found()
+    data, digits = partial_problems(like, settings)
+    if len(digits) < 2:
+        reason = f"only {len(digits)} of a's {PARTIAL_DIGITS} digits end a token in every problem"
+        result.note("probe", f"Partial numbers could not be measured: {reason}.")
+        return result
+    wanted = []
     for digit in digits:
         values = [int(str(problem.a)[: digit + 1]) for problem in data.problems]
-        target = replace(target_of(data, "a so far", values, "magnitude"), lengths=np.full(len(data), digit + 1))
-        wanted += [] if target.fault() else [(target, f"a.digit[{digit}]")]
-    if len(wanted) < 2:
-        reason = "there are too few problems, or the tokenizer does not cut every number at the same digits"
-        found.note("probe", f"Partial numbers could not be measured: {reason}.")
-        return found
-    held = work.read("Reading partial numbers", data.prompts, [position for _, position in wanted], layers)
-    for reading in scan(work, held, wanted, layers, Ridge(settings.penalty, settings.size), settings.seed):
-        found.add("partial_numbers", reading_rows(data, reading))
-    return found
+        lengths = np.full(len(data), digit + 1)
+        target = replace(target_of(data, "a so far", values, "magnitude"), lengths=lengths, shown_as="a")
+        if fault := target.fault():
+            result.note("probe", f"Partial numbers could not be measured at a.digit[{digit}]: {fault}.")
+        else:
+            wanted.append((target, f"a.digit[{digit}]"))
+    if not wanted:
+        return result
+    activations = work.read("Reading partial numbers", data.prompts, [position for _, position in wanted], layers)
+    for reading in scan(work, activations, wanted, layers, Ridge(settings.penalty, settings.size), settings.seed):
+        result.add("partial_numbers", reading_rows(data, reading))
+    return result
 
 
 def measure_transfer(work: Work, data: Dataset, settings: ProbeSettings, fits: list[Fit]) -> Found:
-    """The saved operand probes, unchanged, on another template and on another operation."""
-    found, own = Found(), data.take(data.rows("test")).problems
-    op, template = other_operation(data.problems[0].op), other_template(settings.template or data.task.template)
-    lengths = sorted({problem.digits for problem in own if problem.digits > 1}) or [2]
+    """Scores the saved operand probes, unchanged, on another template and on another operation."""
+    result = Found()
+    test_problems = data.take(data.rows("test")).problems
+    op = other_operation(data.problems[0].op)
+    template = other_template(settings.template or data.task.template)
+    lengths = sorted({problem.digits for problem in test_problems if problem.digits > 1}) or [2]
+    reworded = [replace(problem, question=None) for problem in test_problems]
     conditions = {
-        f"template {template}": data.of([replace(problem, question=None) for problem in own], template=template),
+        f"template {template}": data.of(reworded, template=template),
         f"operation {op}": data.of_another_operation(
             draw_problems(op, lengths, {"test": TRANSFER_ROWS}, settings.seed, settings.split_by)
         ),
     }
     for fit in fits:
-        found.add("probe_transfer", estimate_rows(fit.metrics(), **keys_of(fit), condition="as trained"))
+        result.add("probe_transfer", estimate_rows(fit.metrics(), **keys_of(fit), condition="as trained"))
     for condition, other in conditions.items():
-        usable = [fit for fit in fits if all(prompt.find(fit.position) is not None for prompt in other.prompts)]
+        usable = []
+        for fit in fits:
+            if lacking := sum(prompt.find(fit.position) is None for prompt in other.prompts):
+                reason = f"{lacking:,} of its {len(other):,} prompts have no position {fit.position}"
+                result.note("probe", f"Transfer to the {condition} could not be measured: {reason}.")
+            else:
+                usable.append(fit)
         if not usable:
             continue
-        positions, layers = sorted({fit.position for fit in usable}), sorted({fit.layer for fit in usable})
-        held = work.read("Reading other prompts", other.prompts, positions, layers)
+        positions = sorted({fit.position for fit in usable})
+        layers = sorted({fit.layer for fit in usable})
+        activations = work.read("Reading other prompts", other.prompts, positions, layers)
         for fit in usable:
-            target, values = fit.target, [getattr(problem, fit.target.name) for problem in other.problems]
-            trained = {target.values[row] for row in data.rows("train")} if target.unseen_only else set()
-            keep = np.array([value > 0 and value not in trained for value in values])
-            if kept := [value for value, wanted in zip(values, keep, strict=True) if wanted]:
-                outputs = fit.probe(origin(work, data)).outputs(held.gather(fit.layer, fit.position, keep))
-                metrics = target.code.metrics(outputs, target.code.encode(kept), np.array(list(map(digit_count, kept))))
-                found.add("probe_transfer", estimate_rows(metrics, **keys_of(fit), condition=condition))
-    return found
+            result.add("probe_transfer", _transfer_rows(fit, other, activations, condition))
+    return result
+
+
+def _transfer_rows(fit: Fit, other: Dataset, activations: Activations, condition: str) -> list[Row]:
+    """Scores a probe on other problems, and like its own test, on values that training lacks where enough remain."""
+    target = fit.target
+    trained = {target.values[row] for row in np.flatnonzero(target.mask("train")).tolist()}
+    values = [getattr(problem, target.name) for problem in other.problems]
+    seen = np.array([value in trained for value in values])
+    scored = unseen_if_enough(np.array([value > 0 for value in values]), seen)
+    if not scored.any():
+        return []
+    truth = list(compress(values, scored))
+    outputs = predict(partial(activations.chunks, fit.layer, fit.position), scored, fit.weight, fit.bias)
+    metrics = target.code.metrics(outputs, target.code.encode(truth), np.array(list(map(digit_count, truth))))
+    return estimate_rows(metrics, **keys_of(fit) | {"seen_values": bool(seen[scored].any())}, condition=condition)

@@ -5,14 +5,22 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from numlever.methods.dataset import Dataset
-from numlever.methods.probes.fitting import Fit, length_only
+from numlever.methods.probes.fitting import Fit, length_only, score
 from numlever.methods.probes.scan import Reading
 from numlever.results import Estimate
 from numlever.studies.found import Row, estimate_rows
 
 
 def keys_of(fit: Fit) -> Row:
-    return {"target": fit.target.name, "kind": fit.target.code.kind, "position": fit.position, **fit.place}
+    target = fit.target
+    seen_values = target.scored_on.get("values") == "seen"
+    return {
+        "target": target.name,
+        "kind": target.code.kind,
+        "position": fit.position,
+        **fit.place,
+        "seen_values": seen_values,
+    }
 
 
 def arm_rows(data: Dataset, fit: Fit, arm: str, estimates: Mapping[str, Estimate], **more: object) -> list[Row]:
@@ -26,7 +34,7 @@ def reading_rows(data: Dataset, reading: Reading, is_home: bool = True) -> Itera
     for arm, fits, best in (("probe", reading.fits, reading.best), ("control", reading.controls, reading.best_control)):
         for fit in fits:
             yield from arm_rows(data, fit, arm, fit.metrics(), penalty=fit.penalty, chosen=fit is best, home=is_home)
-    baseline = length_only(reading.best.target)
+    baseline = score(reading.best.target, length_only(reading.best.target))
     for fit in reading.fits:
         yield from arm_rows(data, fit, "length only", baseline, home=is_home)
 

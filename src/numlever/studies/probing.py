@@ -10,8 +10,8 @@ import numpy as np
 from numlever.errors import NumleverError, Unavailable, unknown
 from numlever.methods.dataset import Dataset
 from numlever.methods.plain import origin
-from numlever.methods.probes import Binary, Digits, Magnitude, Number
-from numlever.methods.probes.fitting import length_only
+from numlever.methods.probes import Binary, Magnitude, Number
+from numlever.methods.probes.probe import describe_task
 from numlever.methods.probes.scan import Reading, Ridge, scan
 from numlever.methods.probes.targets import (
     OF_THE_ANSWER,
@@ -20,10 +20,9 @@ from numlever.methods.probes.targets import (
     home_position,
     is_count,
     named_target,
+    problem_target,
     target_names,
-    target_of,
 )
-from numlever.methods.stats import rate
 from numlever.methods.work import Activations, Work
 from numlever.results.probes import Probed
 from numlever.settings import ANALYSES, ProbeSettings
@@ -31,7 +30,8 @@ from numlever.studies import knowing, potential
 from numlever.studies import probe_analyses as analyses
 from numlever.studies.found import Found, Step
 from numlever.studies.prices import Cost, Prices
-from numlever.studies.probe_tables import length_rows, prediction_rows, reading_rows
+from numlever.studies.probe_headlines import headlines, remarks
+from numlever.studies.probe_tables import reading_rows
 from numlever.tasks.arithmetic import OPERANDS, Arithmetic
 from numlever.tasks.sums import Sums
 
@@ -105,7 +105,7 @@ class Probing:
             found.note("probe", f"The probes read the site {settings.site} of each layer, and not the block's output.")
         ridge, targets = Ridge(settings.penalty, settings.size), []
         for target in self._targets(data, answers):
-            found |= _remarks(target)
+            found |= remarks(target)
             targets += [] if target.fault() else [target]
         wanted = [(target, at) for target in targets for at in self.positions_of(data, target.name)]
         held = held or work.read("Reading activations", data.prompts * bool(wanted), self.positions(data), layers)
@@ -113,9 +113,10 @@ class Probing:
         for (target, _), reading in zip(wanted, scan(work, held, wanted, layers, ridge, settings.seed), strict=True):
             found.add("probes", reading_rows(data, reading, homes.setdefault(target, reading) is reading))
         for target, reading in homes.items():
-            found |= _headlines(reading, is_input=target.name in data.task.inputs and not self.own)
+            is_of_the_answer = target.name in OF_THE_ANSWER and not self.own
+            found |= headlines(data, reading, answers if is_of_the_answer else None)
             file = re.sub(r"[^\w.-]", "_", f"{target.name}.{target.code.kind}")
-            found.saved[f"probes/{file}"] = reading.best.probe(origin(work, data))
+            found.saved[f"probes/{file}"] = reading.best.probe(origin(work, data) | {"task": describe_task(data.task)})
             if isinstance(target.code, Binary):
                 found |= analyses.audit(data, held, reading)
             if target.code.kind == "digits":
@@ -139,7 +140,7 @@ class Probing:
 
     def _targets(self, data: Dataset, answers: Sequence[Any]) -> list[Target]:
         if self.own:
-            return [target_of(data, *self.own)]
+            return [problem_target(data, *self.own)]
         names = self.targets(data)
         counts = [name for name in names if is_count(data.task, name) and "exact" in self.analyses(data)]
         exact = [target for name in counts for target in exact_targets(data, name)]
@@ -196,37 +197,3 @@ class Probing:
 def _stepwise(data: Dataset) -> list[str]:
     """A task's own names go first."""
     return [name for name in ["error"] + ["potential"] * isinstance(data.task, Sums) if name not in data.task.names]
-
-
-def _figure(target: Target, metric: str) -> str:
-    return metric + ("_circular" if target.code.kind == "circular" else "")
-
-
-def _remarks(target: Target) -> Found:
-    found, kind, missing = Found(), target.code.kind, int((~target.present).sum())
-    if fault := target.fault():
-        more = {"magnitude": ["r2_length_only", "aacc"], "binary": ["auc_operands_only"]}.get(kind, [])
-        text = f"The {kind} probe for {target.name} could not be fitted: {fault}."
-        found.unmeasured("probe", text, Probed, [_figure(target, target.code.headline), *more], target.name)
-    elif missing and not target.unseen_only:
-        text = f"The probe for {target.name} leaves out {missing:,} of {len(target.values):,} rows"
-        found.note("probe", f"{text}, which have no value that it can read (unparsed, or not positive).")
-    return found
-
-
-def _headlines(reading: Reading, is_input: bool) -> Found:
-    best, control, target, found = reading.best, reading.best_control, reading.best.target, Found()
-    metrics, metric = best.metrics(), target.code.headline
-    setting = best.place | {"at": best.position, "penalty": best.penalty}
-    figures = {_figure(target, name): estimate.at(**setting) for name, estimate in metrics.items()}
-    figures[_figure(target, metric) + "_control"] = control.metrics()[metric].at(**control.place)
-    if not isinstance(target.code, Digits):
-        figures[f"{metric}_length_only"] = length_only(target)[metric]
-    if is_input and isinstance(target.code, Magnitude | Number):
-        figures["seen_in_training"] = rate(target.seen[target.mask("test")])
-    found.put(Probed(**figures), target.name)
-    if metrics[metric].value is None:
-        found.note("probe", f"R² for {target.name} could not be measured: its test values do not vary. Raise --n.")
-    found.add("probe_predictions", prediction_rows(reading) if isinstance(target.code, Magnitude | Number) else ())
-    found.add("probe_by_length", length_rows(best))
-    return found

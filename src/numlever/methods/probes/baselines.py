@@ -1,12 +1,14 @@
 """Other ways to read a probe's target, which say what its figure is worth."""
 
 import math
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from numlever.methods.dataset import Dataset
 from numlever.methods.probes.codes import Digits
+from numlever.methods.probes.features import Features
 from numlever.methods.probes.fitting import Fit, fit_targets, predict, score
 from numlever.methods.probes.mlp import fit_and_predict
 from numlever.methods.probes.ridge import PAPER_PENALTY, PENALTIES, fit_ridge
@@ -18,6 +20,7 @@ from numlever.runs import Arrays
 from numlever.tasks import COLUMNS
 
 SIZE_STEPS = 10
+ROWS_AT_ONCE = 4096
 
 
 def in_sample(held: Activations, fit: Fit) -> Estimate:
@@ -35,12 +38,26 @@ def problem_only(data: Dataset, target: Target) -> dict[str, Estimate]:
 
 def from_features(features: np.ndarray, target: Target) -> np.ndarray:
     """What a probe of these features, in place of activations, reads on the test rows."""
-    return fit_targets(lambda mask: iter([(np.flatnonzero(mask), features[mask])]), [target], [PENALTIES])["0.test"]
+    return from_best_features([features.__getitem__], target)
+
+
+def from_best_features(candidates: Sequence[Features], target: Target) -> np.ndarray:
+    """Does the same for the candidate that validation chooses, as it chooses the layer for a probe of activations."""
+    fits = [fit_targets(partial(_chunks, features), [target], [PENALTIES]) for features in candidates]
+    merits = [fit["0.choice"][1] for fit in fits]
+    return fits[int(np.argmax(merits))]["0.test"]
+
+
+def _chunks(features: Features, mask: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    rows = np.flatnonzero(mask)
+    for first in range(0, len(rows), ROWS_AT_ONCE):
+        chunk = rows[first : first + ROWS_AT_ONCE]
+        yield chunk, features(chunk)
 
 
 def problem_features(data: Dataset) -> np.ndarray:
     """Indicators of the length, of every digit of an integer input, and of the value of any other input or variable;
-    and the size of the true answer, as a logarithm and in steps.
+    and the size of the true answer, as a logarithm and in steps, or the answer itself if it is a word.
 
     Of the families, only those of two values are taken, such as the carries: the others spell out numbers.
     """
@@ -50,6 +67,8 @@ def problem_features(data: Dataset) -> np.ndarray:
         sizes = np.array([math.log(1 + abs(answer)) for answer in data.answers if not isinstance(answer, str)])
         edges = np.quantile(sizes[data.splits == "train"], np.linspace(0, 1, SIZE_STEPS + 1)[1:-1])
         features += [sizes[:, None], sizes[:, None] > edges]
+    elif len((answers := classes_of(data, data.answers)).classes) <= MOST_CLASSES:
+        features.append(answers.encode(data.answers))
     for name in task.names:
         values = [own[name] for own in data.values]
         if name in task.variables and task.variables[name].at == COLUMNS:

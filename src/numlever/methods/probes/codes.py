@@ -84,7 +84,7 @@ class Binary(Code):
 
 
 @dataclass(frozen=True)
-class _Discrete(Code):
+class Discrete(Code):
     """A value made of one or more symbols, which is right only if all of them are."""
 
     def symbols(self, outputs: np.ndarray) -> np.ndarray:
@@ -101,7 +101,7 @@ class _Discrete(Code):
 
 
 @dataclass(frozen=True)
-class Classes(_Discrete):
+class Classes(Discrete):
     """One column for each class seen in training. A value outside them is never read right."""
 
     classes: Sequence[Any]
@@ -123,7 +123,7 @@ class Classes(_Discrete):
 
 
 @dataclass(frozen=True)
-class Digits(_Discrete):
+class Digits(Discrete):
     """A ten-way choice for each of `places` digits, from the units up, with leading zeros."""
 
     places: int

@@ -41,6 +41,7 @@ class Fit:
         return score(self.target, self.outputs)
 
     def probe(self, origin: dict[str, Any]) -> Probe:
+        """Returns the probe that can be saved. `origin` gives its model, prompt and task."""
         name, code = self.target.name, self.target.code
         return Probe(name, at=self.position, code=code, weight=self.weight, bias=self.bias, **self.place | origin)
 
@@ -50,14 +51,15 @@ def score(target: Target, outputs: np.ndarray) -> dict[str, Estimate]:
     return target.code.metrics(outputs, target.truth[test], target.lengths[test])
 
 
-def length_only(target: Target) -> dict[str, Estimate]:
-    """The figures of a guess that knows the digit count and nothing else: the training mean at that length."""
-    train, lengths = target.mask("train"), target.lengths[target.mask("test")]
+def length_only(target: Target) -> np.ndarray:
+    """Returns, for the test rows, a guess that knows only the digit count: the training mean at that length."""
+    train = target.mask("train")
+    lengths = target.lengths[target.mask("test")]
     guesses = {}
     for length in np.unique(lengths):
         alike = train & (target.lengths == length)
         guesses[length] = target.truth[alike if alike.any() else train].mean(axis=0)
-    return score(target, np.array([guesses[length] for length in lengths]))
+    return np.array([guesses[length] for length in lengths])
 
 
 def fit_targets(

@@ -9,6 +9,12 @@ import numpy as np
 from numlever.errors import NumleverError
 from numlever.methods.probes.codes import CODES, Code
 from numlever.runs import open_fitted, save_fitted
+from numlever.tasks import ARITHMETIC, TEMPLATES, Task
+
+
+def describe_task(task: Task) -> dict[str, str]:
+    """Returns what tells a task's prompts from another's: its name and its own template."""
+    return {"name": task.name, "template": task.template}
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +30,7 @@ class Probe:
     model: dict[str, Any] = field(repr=False)  # the name and signature of the model that it was fitted on
     prompt: dict[str, Any] = field(repr=False)  # the template, shots, chat and seed of its training rows
     site: str | None = None
+    task: dict[str, str] | None = field(default=None, repr=False)  # of its training rows, if its file names one
 
     def __call__(self, states: Any) -> list[Any]:
         """The value read from each of `states`, an array or tensor (n, width)."""
@@ -49,9 +56,29 @@ class Probe:
             raise NumleverError(f"A {self.code.kind} probe has no single direction. Use its `weight`.")
         return self.weight[:, 0] / np.linalg.norm(self.weight)
 
+    def prompt_for(self, task: Task) -> dict[str, Any]:
+        """Returns how to ask a task's problems: as in training, but for another task in that task's own words."""
+        template = self.prompt.get("template")
+        if self.task is not None:
+            is_same_task = self.task == describe_task(task)
+        elif template in (None, task.template):
+            is_same_task = True
+        elif template in TEMPLATES:
+            is_same_task = describe_task(task) == describe_task(ARITHMETIC)
+        else:
+            raise NumleverError(
+                f"The probe does not record its task, so its template may not be meant for {task.name}. Pass "
+                f"template={template!r} for the probe's, or template={task.template!r} for the task's."
+            )
+        if is_same_task:
+            return self.prompt
+        # An empty prefill still closes the chat frame where the probe's did.
+        return self.prompt | {"template": task.template, "prefill": self.prompt.get("prefill") and ""}
+
     def save(self, path: str | Path) -> None:
         about = {name: getattr(self, name) for name in ("target", "layer", "at", "model", "prompt")}
-        about |= {"kind": self.code.kind, "code": asdict(self.code)} | ({"site": self.site} if self.site else {})
+        about |= {"kind": self.code.kind, "code": asdict(self.code)}
+        about |= {name: getattr(self, name) for name in ("site", "task") if getattr(self, name)}
         save_fitted(Path(path), "probe", about, {"weight": self.weight, "bias": self.bias})
 
     @classmethod

@@ -1,7 +1,7 @@
 """One probe for all the steps of an answer. Its cases are numbered problem by problem, and then step by step."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,7 @@ import numpy as np
 from numlever.methods.dataset import Dataset
 from numlever.methods.probes.codes import Code
 from numlever.methods.probes.targets import Target
-from numlever.methods.stats.intervals import bootstrap
 from numlever.methods.work import Activations, Work
-from numlever.results import Estimate
 from numlever.tasks import Prompt
 
 STEPS = "answer"  # the position of such a probe
@@ -42,10 +40,3 @@ class Steps(Activations):
         """The step takes the place of the length, so a control shuffles values within one step."""
         steps = np.tile(np.arange(len(self.at)), len(data))
         return Target(name, code, self.spread(values), steps, np.repeat(data.splits, len(self.at)))
-
-
-def by_problem(statistic: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> Estimate:
-    """A bootstrap of cases that resamples their problems, as the digits of one answer go wrong together."""
-    problems, own = np.unique(rows, return_inverse=True)
-    found = bootstrap(lambda weights: statistic(weights[:, own]), len(problems))
-    return replace(found, n=len(rows))

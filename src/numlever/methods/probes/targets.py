@@ -1,7 +1,8 @@
 """The things that probes are asked to read."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +19,7 @@ from numlever.tasks.mechanisms import plain
 OF_THE_ANSWER = ("output", "correct")  # the targets for which the model must answer
 FEW_VALUES = 20  # a variable with no more than these is read as classes
 MOST_CLASSES = 1000
+FEWEST_UNSEEN = 30  # with fewer rows of values that training lacks, all the rows of a split are scored
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,8 @@ class Target:
     values: Sequence[Any]  # one for each problem; None where there is none
     lengths: np.ndarray  # the digit count that goes with each value
     splits: np.ndarray
-    unseen_only: bool = False  # whether values that occur in training are left out of validation and test
+    shown_as: str | None = None  # the input whose values these are, if the prompt shows them
+    left_out: Mapping[str, int] = field(default_factory=dict)  # how many rows have no value, by the reason
 
     @cached_property
     def present(self) -> np.ndarray:
@@ -51,16 +54,26 @@ class Target:
         """Of all that a fit to this target depends on."""
         return digest(repr(self.code), self.truth, *map(self.mask, SPLITS))
 
+    @cached_property
+    def is_numeric_input(self) -> bool:
+        return self.shown_as is not None and are_numbers(self.values)
+
+    @cached_property
+    def scored_on(self) -> dict[str, str]:
+        """For a numeric input, whether training has any of the scored test values, as an entry of a `setting`."""
+        if not self.is_numeric_input:
+            return {}
+        return {"values": "seen" if self.seen[self.mask("test")].any() else "unseen"}
+
     def mask(self, split: str) -> np.ndarray:
-        mask = self.present & (self.splits == split)
-        return mask & ~self.seen if self.unseen_only and split != "train" else mask
+        """Returns which rows of a split are used. A numeric input is validated and tested on unseen values."""
+        rows = self.present & (self.splits == split)
+        return unseen_if_enough(rows, self.seen) if self.is_numeric_input and split != "train" else rows
 
     def fault(self) -> str | None:
-        """Why no probe can be fitted, chosen and tested, if none can."""
+        """Returns why no probe can be fitted, chosen and tested, or None if one can."""
         for split in SPLITS:
             values = {self.values[row] for row in np.flatnonzero(self.mask(split)).tolist()}
-            if not values and self.unseen_only and (self.present & (self.splits == split)).any():
-                return f"all its {split} values also occur in training; try --split-by {self.name}"
             if not values:
                 return f"the {split} split has no row with a usable value"
             if len(values) == 1 and (split == "train" or isinstance(self.code, Binary)):
@@ -76,6 +89,19 @@ class Target:
                 rows = rng.permutation(np.flatnonzero(self.mask(split) & (self.lengths == length)))
                 source[rows] = np.roll(rows, 1)
         return replace(self, values=[self.values[row] for row in source.tolist()])
+
+
+def unseen_if_enough(rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Narrows a mask to the values that training lacks, unless too few rows would remain.
+
+    The activation at a number depends mostly on that number, so a probe can read a value that it was fitted on by rote.
+    """
+    unseen = rows & ~seen
+    return unseen if unseen.sum() >= FEWEST_UNSEEN else rows
+
+
+def are_numbers(values: Sequence[Any]) -> bool:
+    return all(isinstance(value, int | float) and not isinstance(value, bool) for value in values if value is not None)
 
 
 def target_names(task: Task, is_numeric: bool) -> list[str]:
@@ -98,35 +124,58 @@ def is_count(task: Task, name: str) -> bool:
 
 
 def named_target(data: Dataset, name: str, answers: Sequence[Any] = ()) -> Target:
-    """`answers` are the model's own."""
+    """Returns the target for an input, a variable, or the model's `answers` and their correctness."""
     if name == "correct":
-        return target_of(data, name, [own == true for own, true in zip(answers, data.answers, strict=True)], "binary")
+        is_right = [answer == truth for answer, truth in zip(answers, data.answers, strict=True)]
+        return target_of(data, name, is_right, "binary")
     if name == "output":
-        return target_of(data, name, answers, "magnitude")
-    values = [own[name] for own in data.values]
+        return target_of(data, name, answers, "magnitude", missing="with no parsed answer")
+    values = [problem_values[name] for problem_values in data.values]
     if is_count(data.task, name):
-        return replace(target_of(data, name, values, "magnitude"), lengths=np.array(list(map(digit_count, values))))
+        lengths = np.array(list(map(digit_count, values)))
+        return replace(problem_target(data, name, values, "magnitude"), lengths=lengths)
     distinct = set(values) - {None}
     is_number = len(distinct) > FEW_VALUES and all(isinstance(value, int | float) for value in distinct)
-    return target_of(data, name, values, "number" if is_number else "class")
+    return problem_target(data, name, values, "number" if is_number else "class")
 
 
 def exact_targets(data: Dataset, name: str) -> list[Target]:
-    """An input digit by digit, scored only on values that training never had."""
+    """Returns the targets that read an integer input digit by digit: as ten classes, and as an angle."""
     given = [getattr(problem, name) for problem in data.problems]
-    lengths, values = np.array(list(map(digit_count, given))), [value if value >= 0 else None for value in given]
-    return [Target(name, code(int(lengths.max())), values, lengths, data.splits, True) for code in (Digits, Circular)]
+    lengths = np.array(list(map(digit_count, given)))
+    values = [value if value >= 0 else None for value in given]
+    left_out = Counter("whose value is negative" for value in given if value < 0)
+    return [
+        Target(name, code(int(lengths.max())), values, lengths, data.splits, _shown_as(data, values), left_out)
+        for code in (Digits, Circular)
+    ]
 
 
-def target_of(data: Dataset, name: str, values: Sequence[Any], kind: str) -> Target:
+def problem_target(data: Dataset, name: str, values: Sequence[Any], kind: str) -> Target:
+    """Returns the target for a function of the problem. One that only repeats a shown input counts as that input."""
+    return replace(target_of(data, name, values, kind), shown_as=_shown_as(data, values))
+
+
+def _shown_as(data: Dataset, values: Sequence[Any]) -> str | None:
+    for name in data.task.shown:
+        pairs = zip(values, data.values, strict=True)
+        if name not in data.hidden and all(value is None or value == shown[name] for value, shown in pairs):
+            return name
+    return None
+
+
+def target_of(data: Dataset, name: str, values: Sequence[Any], kind: str, missing: str = "with no value") -> Target:
+    """Returns a target of that kind. `missing` describes the rows whose value is None."""
     codes: dict[str, Code] = {"binary": Binary(), "number": Number(), "magnitude": Magnitude()}
-    if kind == "magnitude":  # only positive numbers have a logarithm
+    left_out = Counter(missing for value in values if value is None)
+    if kind == "magnitude":
+        left_out.update("whose value is not positive" for value in values if value is not None and value <= 0)
         values = [value if value and value > 0 else None for value in values]
     if kind == "class":
         codes[kind] = code = classes_of(data, values)
         if len(code.classes) > MOST_CLASSES:
             raise NumleverError(f"The target {name} has {len(code.classes):,} classes. Use kind='number', or fewer.")
-    return Target(name, codes[kind], values, data.lengths, data.splits)
+    return Target(name, codes[kind], values, data.lengths, data.splits, left_out=left_out)
 
 
 def classes_of(data: Dataset, values: Sequence[Any]) -> Classes:

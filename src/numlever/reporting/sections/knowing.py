@@ -7,26 +7,31 @@ import pandas as pd
 
 from numlever.reporting.charts import Figure, counted, lines
 from numlever.reporting.parts import Part
+from numlever.reporting.sections.probe_verdicts import level, verdict_clause, verdict_sentence
 from numlever.reporting.topic import Answer, Row, Topic, versus
 from numlever.reporting.words import bare, layers, number, percent
-from numlever.results import BEATS_CONTROL, BELOW_CONTROL, NOT_CLEAR, TOO_FEW_CASES, Estimate
-from numlever.results.probes import Probed
+from numlever.results import BEATS_CONTROL, Estimate
+from numlever.results.probes import CHANCE, CONFIDENCE, FROM_OUTPUT, FROM_PROBLEM, PROBLEM_ALONE, SHUFFLED, Probed
 
 _ARMS = {
     "probe": "probe",
     "confidence": "its own confidence",
     "direct": "probe of errors",
-    "problem only": "problem alone",
-    "control": "shuffled",
+    "output": FROM_OUTPUT,
+    "columns": FROM_PROBLEM,
+    "problem only": PROBLEM_ALONE,
+    "control": SHUFFLED,
 }
-_CONTROLS = ("problem alone", "shuffled")
+_CONTROLS = (PROBLEM_ALONE, SHUFFLED)
 _CURVES = {
     "error_probes": ("layer", "The probe reads the right digit; the probe of errors, whether a digit is wrong."),
     "error_by_step": ("step", "Some steps go wrong more often than others, which lifts an AUC over all of them."),
 }
-_RELATIONS = {BEATS_CONTROL: "more than", BELOW_CONTROL: "less than", NOT_CLEAR: "not clearly apart from"}
 TERMS = {
     "confidence": "The probability that the model gives to the token that it writes.",
+    FROM_OUTPUT: "The same probe of the right digit, fitted on the model's output probabilities and no activation.",
+    FROM_PROBLEM: "The same probe, fitted on the operands' digits in that column and the one below, or where a task "
+    "has no columns, on its inputs. It adds with no model.",
     "coverage": "The share of the problems that are answered, when the most doubtful answers are withheld.",
 }
 
@@ -36,47 +41,71 @@ def _read(part: Part) -> Probed:
 
 
 def answer(part: Part) -> Answer | None:
-    own = _read(part)
-    if not (own.auc and own.auc_over_confidence):
+    probed = _read(part)
+    if not probed.auc:
         return None
-    blind = {"chance": Estimate(0.5, None, None, 0), "shuffled": own.auc_control}
-    digits = versus("wrong digit AUC", own.auc, blind | {"problem alone": own.auc_operands_only}, ".2f")
-    gain = own.auc_over_confidence
-    paired = BEATS_CONTROL if (gain.low or 0) > 0 else BELOW_CONTROL if (gain.high or 0) < 0 else NOT_CLEAR
-    lead = Row("its lead", gain, own.auc_confidence, "confidence", paired, ".2f")
-    rows = [digits, replace(lead, verdict=TOO_FEW_CASES) if digits.verdict == TOO_FEW_CASES else lead]
-    if own.auc_answer:
-        whole = versus("wrong answer AUC", own.auc_answer, {"confidence": own.auc_answer_confidence}, ".2f")
-        rows.append(replace(whole, minor=True))
-    text = f"A probe at {layers(own.auc)} tells wrong digits from right ones with AUC {digits.value}"
-    if digits.verdict == TOO_FEW_CASES:
-        return Answer(f"{text}, on too few digits to judge it.", rows)
-    text += f", {_RELATIONS[paired]} the model's own confidence ({bare(own.auc_confidence, '.2f')})"
-    doubted = "" if digits.verdict == BEATS_CONTROL else f", and does not clearly beat its control ({digits.rival})"
-    return Answer(f"{text}{doubted}.", rows)
+    digit_controls = {
+        CHANCE: level(0.5),
+        SHUFFLED: probed.auc_control,
+        CONFIDENCE: probed.auc_confidence,
+        PROBLEM_ALONE: probed.auc_operands_only,
+        FROM_OUTPUT: probed.auc_output,
+        FROM_PROBLEM: probed.auc_columns,
+    }
+    answer_controls = {
+        CHANCE: level(0.5),
+        SHUFFLED: probed.auc_answer_control,
+        CONFIDENCE: probed.auc_answer_confidence,
+        PROBLEM_ALONE: probed.auc_answer_operands_only,
+        FROM_OUTPUT: probed.auc_answer_output,
+        FROM_PROBLEM: probed.auc_answer_columns,
+    }
+    digits = versus("wrong digit AUC", probed.auc, digit_controls, ".2f")
+    rows = [digits]
+    for control, lead in ((FROM_OUTPUT, probed.auc_over_output), (CONFIDENCE, probed.auc_over_confidence)):
+        if lead:
+            rows.append(Row(f"its lead over {control}", lead, digit_controls[control], control, form=".2f", minor=True))
+    if probed.auc_answer:
+        rows.append(replace(versus("wrong answer AUC", probed.auc_answer, answer_controls, ".2f"), minor=True))
+    text = f"A probe trained on true digits at {layers(probed.auc)} tells wrong digits with AUC {digits.value}"
+    if probed.auc.verdict == BEATS_CONTROL:
+        return Answer(f"{text}, better than the same probe does from the model's output or from the problem.", rows)
+    return Answer(f"{text}{verdict_clause(digits)}.", rows)
 
 
 def findings(part: Part) -> Iterator[str]:
-    own = _read(part)
-    if not (own.auc and own.auc_confidence and own.auc_over_confidence):
+    probed = _read(part)
+    if not (probed.auc and probed.auc_confidence and probed.auc_over_confidence):
         return
     yield (
         f"A probe of the right digit, set against the one that is written, finds wrong digits with held-out AUC "
-        f"{number(own.auc, 2)} at {layers(own.auc)}, on {own.auc.n:,} digits. The model's own confidence gives "
-        f"{number(own.auc_confidence, 2)}, so the probe's lead is {number(own.auc_over_confidence, 2)}. A probe that "
-        f"is fitted to the errors gives {bare(own.auc_direct, '.2f')}, the problem alone "
-        f"{bare(own.auc_operands_only, '.2f')}, and shuffled digits {bare(own.auc_control, '.2f')}."
+        f"{number(probed.auc, 2)} at {layers(probed.auc)}, on {probed.auc.n:,} digits. It is a second adder, trained "
+        f"on true digits, so this alone does not show that the model knows of its errors.{verdict_sentence(probed.auc)}"
     )
-    if own.auc_answer:
+    if probed.auc_output and probed.auc_over_output and probed.auc_columns and probed.auc_over_columns:
         yield (
-            f"By its most doubtful step, a wrong answer is found with AUC {number(own.auc_answer, 2)}; by the model's "
-            f"confidence, with {bare(own.auc_answer_confidence, '.2f')}."
+            f"The same recipe gives {number(probed.auc_output, 2)} on the model's output probabilities, so the "
+            f"activations lead by {number(probed.auc_over_output, 2)}. On the problem, with no model, it gives "
+            f"{number(probed.auc_columns, 2)}, and they lead by {number(probed.auc_over_columns, 2)}."
         )
+    yield (
+        f"The model's own confidence, with nothing fitted, gives {number(probed.auc_confidence, 2)}, and the probe "
+        f"leads it by {number(probed.auc_over_confidence, 2)}. A probe that is fitted to the errors gives "
+        f"{bare(probed.auc_direct, '.2f')} on the activations and {bare(probed.auc_operands_only, '.2f')} on the "
+        f"problem alone, and one that is fitted to shuffled digits {bare(probed.auc_control, '.2f')}."
+    )
+    if probed.auc_answer:
+        text = f"By its most doubtful step, a wrong answer is found with AUC {number(probed.auc_answer, 2)}; "
+        text += f"by the model's confidence, with {bare(probed.auc_answer_confidence, '.2f')}"
+        if probed.auc_answer_output and probed.auc_answer_columns:
+            text += f"; by the same recipe on the output, with {bare(probed.auc_answer_output, '.2f')}, "
+            text += f"and on the problem, with {bare(probed.auc_answer_columns, '.2f')}"
+        yield f"{text}.{verdict_sentence(probed.auc_answer)}"
     if "declining" in part.tables:
         kept = part.tables["declining"].query("arm == 'probe'")
         half, whole = (kept[kept["coverage"] >= least].iloc[0] for least in (0.5, 1))
         few, every = (Estimate(*each[["value", "low", "high", "n"]]) for each in (half, whole))
-        yield f"Of the half of the answers that it doubts least, {percent(few)} are right; of all, {bare(every)}."
+        yield f"Of the half of the answers with the least doubt, {percent(few)} are right; of all, {bare(every)}."
 
 
 def figures(part: Part) -> Iterator[Figure]:
@@ -101,4 +130,4 @@ def _named(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(arm=table["arm"].map(_ARMS))
 
 
-TOPIC = Topic("error", "Own errors", "Does it know which digit it gets wrong?", answer, findings, figures, TERMS)
+TOPIC = Topic("error", "Own errors", "Can a probe tell which digit it gets wrong?", answer, findings, figures, TERMS)

@@ -5,18 +5,28 @@ from dataclasses import replace
 
 from numlever.reporting.charts import Figure, counted, lines
 from numlever.reporting.parts import Part
+from numlever.reporting.sections.probe_verdicts import level, verdict_clause, verdict_sentence
 from numlever.reporting.topic import Answer, Row, Topic, versus
 from numlever.reporting.words import bare, layers, number, percent
-from numlever.results import BEATS_CONTROL, Estimate
-from numlever.results.probes import CarryLaw, Probed
+from numlever.results.probes import (
+    CHANCE,
+    FLAT_RATE,
+    PROBLEM_ALONE,
+    RIGHT_DIGIT,
+    SHUFFLED,
+    TRUE_CARRY,
+    CarryLaw,
+    Probed,
+)
 
-_ZERO = Estimate(0, None, None, 0)
 _RATES = {"off_by_one": "off by one", "one_low": "one too low", "one_high": "one too high", "law": "the law"}
 TERMS = {
     "potential": "The sum of all that lies to the right of a column, in units of that column. The carry is its whole "
     "part, and the rest is its fraction.",
     "the law": "That noise σ in the potential puts a digit off by one, most often where the fraction is near 0 or 1 "
     "(Wen et al., arXiv 2606.03645).",
+    RIGHT_DIGIT: "A control for the law, with one rate for each column and right digit. It explains the slips of a "
+    "model that guesses.",
 }
 
 
@@ -26,18 +36,29 @@ def _read(part: Part) -> tuple[CarryLaw, Probed]:
 
 
 def answer(part: Part) -> Answer | None:
-    (law, probed), rows, clauses = _read(part), [], []
+    law, probed = _read(part)
+    rows = []
+    clauses = []
     if law.r2 and law.sigma and law.off_by_one:
-        rows += [fit := versus("the law's R²", law.r2, {"flat rate": _ZERO}, ".2f")]
-        rows += [Row("its noise σ", law.sigma, form=".2f", minor=True), Row("errors off by one", law.off_by_one)]
-        how = "better" if fit.verdict == BEATS_CONTROL else "not clearly better"
-        clauses.append(f"the law fits the digits that are off by one {how} than a flat rate")
+        fit = versus("the law's R²", law.r2, {FLAT_RATE: level(0), RIGHT_DIGIT: law.r2_digit_only}, ".2f")
+        rows += [fit, Row("its noise σ", law.sigma, form=".2f", minor=True), Row("errors off by one", law.off_by_one)]
+        clauses.append(f"the law fits the digits that are off by one with R² {fit.value}{verdict_clause(fit)}")
     if probed.r2 and probed.pearson_within_carry:
-        rivals = {"shuffled": probed.r2_control, "true carry": probed.r2_carry_only}
-        rows += [replace(versus("potential R²", probed.r2, rivals, ".2f"), minor=True)]
-        rows += [within := versus("its fraction, Pearson", probed.pearson_within_carry, {"chance": _ZERO}, ".2f")]
-        reads = "reads" if within.verdict == BEATS_CONTROL else "does not clearly read"
-        clauses.append(f"a probe {reads} more of the potential than the carry (correlation {within.value})")
+        r2_controls = {
+            SHUFFLED: probed.r2_control,
+            TRUE_CARRY: probed.r2_carry_only,
+            PROBLEM_ALONE: probed.r2_problem_only,
+        }
+        fraction_controls = {
+            CHANCE: level(0),
+            SHUFFLED: probed.pearson_within_carry_control,
+            PROBLEM_ALONE: probed.pearson_within_carry_problem_only,
+        }
+        fraction = versus("its fraction, Pearson", probed.pearson_within_carry, fraction_controls, ".2f")
+        rows += [replace(versus("potential R²", probed.r2, r2_controls, ".2f"), minor=True), fraction]
+        clauses.append(
+            f"a probe is scored on the potential's fraction (correlation {fraction.value}){verdict_clause(fraction)}"
+        )
     text = "; ".join(clauses)
     return Answer(f"{text[0].upper()}{text[1:]}.", rows) if rows else None
 
@@ -47,16 +68,24 @@ def findings(part: Part) -> Iterator[str]:
     if law.off_by_one:
         yield f"In answers of the right length, {percent(law.off_by_one)} of first wrong digits are off by one."
     if law.r2 and law.sigma:
-        yield (
-            f"The carry-potential law fits their rate with R² {number(law.r2, 2)}, where a flat rate gives 0, at a "
-            f"noise σ of {number(law.sigma, 2)}."
+        text = f"The carry-potential law fits their rate with R² {number(law.r2, 2)}, at a noise σ of "
+        text += f"{number(law.sigma, 2)}. A flat rate gives 0"
+        text += (
+            f", and a rate for each column and right digit {bare(law.r2_digit_only, '.2f')}"
+            if law.r2_digit_only
+            else ""
         )
+        yield f"{text}.{verdict_sentence(law.r2)}"
     if probed.r2 and probed.pearson_within_carry:
-        yield (
-            f"The potential reads with R² {number(probed.r2, 2)} at {layers(probed.r2)}; the true carry and column "
-            f"give {bare(probed.r2_carry_only, '.2f')}, shuffled values {bare(probed.r2_control, '.2f')}. Among digits "
-            f"of one carry and column, the reading's correlation with it is {number(probed.pearson_within_carry, 2)}."
-        )
+        text = f"The potential reads with R² {number(probed.r2, 2)} at {layers(probed.r2)}; the true carry and column "
+        text += f"give {bare(probed.r2_carry_only, '.2f')}, "
+        text += f"the problem alone {bare(probed.r2_problem_only, '.2f')}, " if probed.r2_problem_only else ""
+        text += f"shuffled values {bare(probed.r2_control, '.2f')}.{verdict_sentence(probed.r2)}"
+        text += " Among digits of one carry and column, the reading's correlation with it is "
+        text += number(probed.pearson_within_carry, 2)
+        if alone := probed.pearson_within_carry_problem_only:
+            text += f", and that of the problem alone {bare(alone, '.2f')}"
+        yield f"{text}.{verdict_sentence(probed.pearson_within_carry)}"
 
 
 def figures(part: Part) -> Iterator[Figure]:
@@ -75,8 +104,9 @@ def figures(part: Part) -> Iterator[Figure]:
             ],
         )
     if (table := part.tables.get("potential_probes")) is not None:
-        table = table.replace({"arm": {"control": "shuffled", "carry only": "true carry"}})
-        controls, panels = ["shuffled", "true carry"], []
+        table = table.replace({"arm": {"control": SHUFFLED, "carry only": TRUE_CARRY, "problem only": PROBLEM_ALONE}})
+        controls = [SHUFFLED, TRUE_CARRY, PROBLEM_ALONE]
+        panels = []
         for metric, title, unit in (("r2", "The potential", "R²"), ("pearson_within_carry", "Its fraction", "Pearson")):
             panels.append(lines(table[table["metric"] == metric], title, "layer", "arm", unit, controls=controls))
         yield Figure(

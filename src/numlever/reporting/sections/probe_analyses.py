@@ -7,6 +7,7 @@ import pandas as pd
 
 from numlever.reporting.charts import LOG_FLOOR, Figure, counted, heat, lines, ranges
 from numlever.reporting.parts import Part
+from numlever.reporting.words import listed
 
 METRICS = {
     "pearson": "Pearson correlation",
@@ -18,6 +19,20 @@ METRICS = {
     "accuracy": "accuracy",
     "auc": "AUC",
 }
+
+
+def seen_mark(table: pd.DataFrame) -> str:
+    """Returns the words for a chart's title, if the table scores values that occur in training."""
+    return " (seen values)" if "seen_values" in table and table["seen_values"].any() else ""
+
+
+def scored_values(*tables: pd.DataFrame | None, by: str = "target") -> str:
+    """Returns a sentence that names, by one of the tables' columns, the figures that score values seen in training."""
+    seen = [table.loc[table["seen_values"], by] for table in tables if table is not None and seen_mark(table)]
+    if not seen:
+        return ""
+    names = listed(dict.fromkeys(str(name) for column in seen for name in column))
+    return f" For {names}, seen values are scored too, as too few test values are absent from training."
 
 
 def analyses(part: Part, probes: pd.DataFrame) -> Iterator[Figure]:
@@ -57,7 +72,7 @@ def _positions(part: Part, probes: pd.DataFrame) -> Iterator[Figure]:
             f"Where {target} can be read" + " exactly" * (kind == "digits"),
             "One probe for each layer and position, with the prompt running down the rows. Brighter is better. "
             f"Before a {thing} appears, only what the {source} gives away can be read. "
-            f"{counted(probe)} test problems.",
+            f"{counted(probe)} test problems.{scored_values(probe)}",
             "probes",
             panels,
         )
@@ -74,7 +89,7 @@ def _partial(table: pd.DataFrame) -> Figure:
     return Figure(
         "The value of the digits so far",
         "At each digit of an eight-digit a, a probe reads log2 of the number up to there. Brighter is better; the "
-        f"controls are in the table. {counted(own)} test problems.",
+        f"controls are in the table. {counted(own)} test problems.{scored_values(own, by='position')}",
         "partial_numbers",
         [heat(own[own["metric"] == m], METRICS[m], "position", METRICS[m], **scale) for m, scale in scales.items()],
     )
@@ -87,7 +102,7 @@ def _arithmetic(table: pd.DataFrame) -> Figure:
         "margin": ("Worst error", "relative, capped at 1"),
     }
     return Figure(
-        "Calculating with the probed numbers",
+        "Calculating with the probed numbers" + seen_mark(table),
         "The operation is applied, outside the model, to the two numbers that the probes read. Lower is better. "
         f"Both lines use the same {counted(table)} test problems: those with a parsed answer and, for the "
         "logarithms, no result at or below 0.",
@@ -104,7 +119,8 @@ def _transfer(table: pd.DataFrame) -> Figure:
     return Figure(
         "The saved probes on other prompts",
         f"Each operand's probe, unchanged, on another template and another operation. Where the prompts are "
-        f"the same up to a, its probe has nothing new to face. {counted(shown)} problems.",
+        f"the same up to a, its probe has nothing new to face. {counted(shown)} problems."
+        + scored_values(shown, by="condition"),
         "probe_transfer",
         [
             ranges(own, f"{kind} probes", "condition", METRICS[own["metric"].iloc[0]], series="target")

@@ -6,22 +6,12 @@ import pandas as pd
 
 from numlever.reporting.charts import Figure, Spec, counted, lines, scatter
 from numlever.reporting.parts import Part
-from numlever.reporting.sections.probe_analyses import METRICS, analyses
+from numlever.reporting.sections.probe_analyses import METRICS, analyses, scored_values, seen_mark
+from numlever.reporting.sections.probe_verdicts import level, verdict_sentence
 from numlever.reporting.topic import Answer, Row, Topic, versus
-from numlever.reporting.words import (
-    FEWEST_CASES,
-    bare,
-    doubt,
-    listed,
-    number,
-    percent,
-    rough,
-    target_title,
-    value_of,
-    where,
-)
-from numlever.results import BEATS_CONTROL, TOO_FEW_CASES, Estimate
-from numlever.results.probes import Probed
+from numlever.reporting.words import bare, listed, number, percent, rough, target_title, value_of, where
+from numlever.results import BEATS_CONTROL, NOT_TESTED, TOO_FEW_CASES, Estimate
+from numlever.results.probes import CHANCE, CONSTANT, DIGIT_COUNT, MEAN, PROBLEM_ALONE, SHUFFLED, Probed
 
 _HEADLINES = {"magnitude": "r2", "number": "r2", "digits": "exact", "class": "accuracy", "binary": "auc"}
 _FORMS = {"": "%", " R²": ".3f", " AUC": ".2f"}
@@ -37,51 +27,84 @@ def _probed(part: Part) -> list[tuple[str, Probed]]:
 
 def answer(part: Part) -> Answer | None:
     rows: dict[str, Row] = {}
-    exactly: dict[str, Estimate] = {}
-    for target, own in _probed(part):
-        rows |= dict(_rows(part, target, own))
-        if own.exact and _is_exact(own.exact):
-            exactly[target] = own.exact
+    read_exactly: dict[str, Estimate] = {}
+    for target, probed in _probed(part):
+        rows |= dict(_rows(part, target, probed))
+        if probed.exact and _is_mostly_exact(probed.exact):
+            read_exactly[target] = probed.exact
     if not rows:
         return None
-    read = [subject for subject, row in rows.items() if row.verdict == BEATS_CONTROL]
-    if exactly:
-        shares = [rough(each) for each in sorted(map(value_of, exactly.values()))]
+    verdicts = {row.figure.verdict for row in rows.values()}
+    beating = [subject for subject, row in rows.items() if row.verdict == BEATS_CONTROL]
+    has_digit_tokens = any(row.figure.setting.get("digit_tokens") for row in rows.values())
+    if read_exactly:
+        shares = [rough(share) for share in sorted(map(value_of, read_exactly.values()))]
         least = "at least " * (shares[0] != shares[-1]) + shares[0]
-        text = f"A probe reads every digit of {listed(exactly)} in {least} of new cases"
-        read = [subject for subject in read if subject not in [_subject(each, "digits") for each in exactly]]
-        text += f", and beats its controls on {listed(read)}" if read else ""
-    elif all(row.verdict == TOO_FEW_CASES for row in rows.values()):
+        text = f"A probe reads every digit of {listed(read_exactly)} in {least} of new cases"
+        others = [subject for subject in beating if subject not in [_subject(name, "digits") for name in read_exactly]]
+        text += f", and beats its controls on {listed(others)}" if others else ""
+    elif beating:
+        text = f"A probe beats its controls on {listed(beating)}"
+    elif verdicts == {None}:
+        text = "The probes stand beside their controls, and were stored without a verdict"
+    elif verdicts == {TOO_FEW_CASES}:
         text = "There are too few test problems to tell what a probe can read"
+    elif verdicts <= {TOO_FEW_CASES, NOT_TESTED}:
+        text = "No probe could be judged"
     else:
-        text = f"A probe beats its controls on {listed(read)}" if read else "No probe clearly beats its controls"
+        text = "No probe clearly beats its controls"
+    if has_digit_tokens:
+        text += f"; reading {_an_input(part)} whose digits are tokens is no achievement of training"
     return Answer(f"{text}.", list(rows.values()))
 
 
-def _is_exact(exact: Estimate) -> bool:
-    return (exact.low or 0) > 0.5 and exact.n >= FEWEST_CASES
+def _an_input(part: Part) -> str:
+    return "an operand" if part.is_arithmetic else "an input"
 
 
-def _rows(part: Part, target: str, own: Probed) -> Iterator[tuple[str, Row]]:
-    """Each with its subject. A number that is read exactly needs no row for its size."""
-    blind = "digit count" if part.has_lengths else "constant"
-    by_auc = {"shuffled": own.auc_control, blind: own.auc_length_only, "problem alone": own.auc_operands_only}
+def _is_mostly_exact(exact: Estimate) -> bool:
+    """Whether the share of new values that are read exactly leads the sentence, in place of the number's size."""
+    return exact.verdict == BEATS_CONTROL and value_of(exact) > 0.5 and not _is_on_seen_values(exact)
+
+
+def _is_on_seen_values(figure: Estimate) -> bool:
+    return figure.setting.get("values") == "seen"
+
+
+def _rows(part: Part, target: str, probed: Probed) -> Iterator[tuple[str, Row]]:
+    """Yields each row with its subject. A number that is read exactly needs no row for its size."""
+    blind = DIGIT_COUNT if part.has_lengths else CONSTANT
     size = "magnitude" if part.is_read_by_size(target) else "number"
-    r2 = None if own.exact and _is_exact(own.exact) else own.r2
+    r2 = None if probed.exact and _is_mostly_exact(probed.exact) else probed.r2
+    exact_controls = {SHUFFLED: probed.exact_control, PROBLEM_ALONE: probed.exact_problem_only}
+    r2_controls = {
+        MEAN: level(0),
+        SHUFFLED: probed.r2_control,
+        blind: probed.r2_length_only,
+        PROBLEM_ALONE: probed.r2_problem_only,
+    }
+    accuracy_controls = {
+        SHUFFLED: probed.accuracy_control,
+        blind: probed.accuracy_length_only,
+        PROBLEM_ALONE: probed.accuracy_problem_only,
+    }
+    auc_controls = {
+        CHANCE: level(0.5),
+        SHUFFLED: probed.auc_control,
+        blind: probed.auc_length_only,
+        PROBLEM_ALONE: probed.auc_operands_only,
+    }
     for kind, unit, figure, controls in (
-        ("digits", "", own.exact, {"shuffled": own.exact_control}),
-        (size, " R²", r2, {"mean": _level(0), "shuffled": own.r2_control, blind: own.r2_length_only}),
-        ("class", "", own.accuracy, {"shuffled": own.accuracy_control, blind: own.accuracy_length_only}),
-        ("binary", " AUC", own.auc, {"chance": _level(0.5), **by_auc}),
+        ("digits", "", probed.exact, exact_controls),
+        (size, " R²", r2, r2_controls),
+        ("class", "", probed.accuracy, accuracy_controls),
+        ("binary", " AUC", probed.auc, auc_controls),
     ):
         if figure:
             subject = _subject(target, kind)
-            what = subject.removeprefix("the ") + unit
-            yield subject, versus(what, figure, controls, _FORMS[unit])
-
-
-def _level(value: float) -> Estimate:
-    return Estimate(value, None, None, 0)
+            seen = " (seen values)" * _is_on_seen_values(figure)
+            what = subject.removeprefix("the ") + unit + seen
+            yield subject + seen, versus(what, figure, controls, _FORMS[unit])
 
 
 def _subject(target: str, kind: str) -> str:
@@ -92,38 +115,61 @@ def _subject(target: str, kind: str) -> str:
 
 def findings(part: Part) -> Iterator[str]:
     blind = "digit count alone" if part.has_lengths else "a constant guess"
-    for target, own in _probed(part):
+    for target, probed in _probed(part):
         subject = target_title(part, target)
-        if own.r2:
-            text = f"{subject} reads with R² {number(own.r2)} at {where(own.r2)}"
-            if own.r2_within_length and part.has_lengths:
-                text += f"; within one length {own.r2_within_length.value:.3f}"
-            text += f"; {blind} gives {bare(own.r2_length_only, '.3f')}"
-            text += f", the control {own.r2_control.value:.3f}." if own.r2_control else "."
-            text += doubt(own.r2, {"guessing the mean": 0, blind: own.r2_length_only, "the control": own.r2_control})
-            if own.aacc:
-                text += f" {percent(own.aacc)} are within 1%."
-            if own.seen_in_training and own.seen_in_training.value:
-                text += f" {bare(own.seen_in_training)} of its test values also occur in training."
-            yield text
-        if own.exact:
-            text = f"Digit probes read {target} exactly for {percent(own.exact)} of unseen values at {where(own.exact)}"
-            yield text + (f"; circular probes for {bare(own.exact_circular)}." if own.exact_circular else ".")
-        if own.accuracy:
-            yield (
-                f"{subject} reads with accuracy {percent(own.accuracy)} at {where(own.accuracy)}; {blind} gives "
-                f"{bare(own.accuracy_length_only)}, shuffled labels {bare(own.accuracy_control)}."
-            ) + doubt(own.accuracy, {blind: own.accuracy_length_only, "the control": own.accuracy_control})
-        if own.auc:
-            alone, in_sample = own.auc_operands_only, own.auc_in_sample
-            text = f"{subject} reads with held-out AUC {number(own.auc, 2)} at {where(own.auc)}. "
-            text += (
-                f"The problem alone gives {number(alone, 2)}, shuffled labels " if alone else "Shuffled labels give "
-            )
-            text += bare(own.auc_control, ".2f")
-            text += f", and scoring in-sample {in_sample.value:.2f}." if in_sample else "."
-            rivals = {blind: own.auc_length_only, "the control": own.auc_control, "the problem alone": alone}
-            yield text + doubt(own.auc, {"chance": 0.5, **rivals})
+        if r2 := probed.r2:
+            text = f"{subject} reads with R² {number(r2)} at {where(r2)}{_on_values(r2)}"
+            if probed.r2_within_length and part.has_lengths:
+                text += f"; within one length {probed.r2_within_length.value:.3f}"
+            text += f"; {blind} gives {bare(probed.r2_length_only, '.3f')}"
+            text += f", the problem alone {bare(probed.r2_problem_only, '.3f')}" if probed.r2_problem_only else ""
+            text += f", the control {probed.r2_control.value:.3f}." if probed.r2_control else "."
+            text += verdict_sentence(r2)
+            if probed.aacc:
+                text += f" {percent(probed.aacc)} are within 1%."
+            yield text + _seen_in_training(r2, probed.seen_in_training) + _digit_tokens(part, r2)
+        if exact := probed.exact:
+            values = "seen" if _is_on_seen_values(exact) else "unseen"
+            text = f"Digit probes read {target} exactly for {percent(exact)} of {values} values at {where(exact)}"
+            text += f"; circular probes for {bare(probed.exact_circular)}." if probed.exact_circular else "."
+            yield text + verdict_sentence(exact) + _digit_tokens(part, exact)
+        if accuracy := probed.accuracy:
+            text = f"{subject} reads with accuracy {percent(accuracy)} at {where(accuracy)}{_on_values(accuracy)}; "
+            text += f"{blind} gives {bare(probed.accuracy_length_only)}, "
+            text += f"the problem alone {bare(probed.accuracy_problem_only)}, " if probed.accuracy_problem_only else ""
+            text += f"shuffled labels {bare(probed.accuracy_control)}.{verdict_sentence(accuracy)}"
+            yield text + _seen_in_training(accuracy, probed.seen_in_training) + _digit_tokens(part, accuracy)
+        if auc := probed.auc:
+            text = f"{subject} reads with held-out AUC {number(auc, 2)} at {where(auc)}. "
+            if probed.auc_operands_only:
+                text += f"The problem alone gives {number(probed.auc_operands_only, 2)}, shuffled labels "
+            else:
+                text += "Shuffled labels give "
+            text += bare(probed.auc_control, ".2f")
+            text += f", and scoring in-sample {probed.auc_in_sample.value:.2f}." if probed.auc_in_sample else "."
+            yield text + verdict_sentence(auc)
+
+
+def _on_values(figure: Estimate) -> str:
+    return f", on {figure.setting['values']} values" if "values" in figure.setting else ""
+
+
+def _seen_in_training(figure: Estimate, share: Estimate | None) -> str:
+    """Returns a sentence on the test rows whose value occurs in training, if there are any."""
+    if not (share and share.value):
+        return ""
+    outcomes = {"seen": ", which leaves too few to score the others alone", "unseen": ", and those are not scored"}
+    outcome = outcomes.get(figure.setting.get("values", ""), "")
+    return f" {bare(share)} of its test values also occur in training{outcome}."
+
+
+def _digit_tokens(part: Part, figure: Estimate) -> str:
+    if not figure.setting.get("digit_tokens"):
+        return ""
+    return (
+        f" Each digit is a token here, so {_an_input(part)} can be read from an untrained model too, and reading it is "
+        "no achievement of training."
+    )
 
 
 def figures(part: Part) -> Iterator[Figure]:
@@ -168,14 +214,14 @@ def _headlines(home: pd.DataFrame) -> Figure:
     home = home.assign(arm=home["arm"].replace({"length only": "baseline", "constant guess": "baseline"}))
     home = home[home["arm"].isin(["probe", "control", "baseline", "problem only"])]
     panels = [
-        metric_lines(own, _HEADLINES[str(kind)], _subject(str(target), str(kind)))
+        metric_lines(own, _HEADLINES[str(kind)], _subject(str(target), str(kind)) + seen_mark(own))
         for (target, kind), own in home.groupby(["target", "kind"], sort=False)
         if kind in _HEADLINES
     ]
     return Figure(
         "What a probe reads at each layer",
         "The control is the same probe, fitted to values that are not the problem's. The baseline sees no hidden "
-        "state. A probe has found something only where it lies above the grey lines.",
+        "state, and nor does “problem only”. A probe has found something only where it lies above the grey lines.",
         "probes",
         panels,
     )
@@ -195,9 +241,10 @@ def _by_layer(part: Part, target: str, own: pd.DataFrame) -> Figure:
         controls = "value, which this prompt does not show; the constant guess is the training mean"
     return Figure(
         f"Reading {unit}{target} at {_place(own)}",
-        f"The control is fitted to another problem's {controls}. A probe has found something only where it beats both. "
+        f"The control is fitted to another problem's {controls}. "
+        "A probe has found something only where it beats the grey lines. "
         + "All problems have one length, so R² is also R² within one length. " * bool(one_length and part.has_lengths)
-        + f"R² under −0.5 is drawn at −0.5. {counted(own)} test problems.",
+        + f"R² under −0.5 is drawn at −0.5. {counted(own)} test problems.{scored_values(own)}",
         "probes",
         [metric_lines(own, metric, METRICS[metric].capitalize().replace("aacc", "AAcc")) for metric in metrics],
     )
@@ -215,7 +262,7 @@ def _predictions(table: pd.DataFrame) -> Figure:
     how = "One dot for each test problem (at most 1,000), at an early, a middle and a late layer."
     return Figure(
         "Read against true",
-        f"{how} A perfect probe would lie on the dashed line.",
+        f"{how} A perfect probe would lie on the dashed line.{scored_values(table)}",
         "probe_predictions",
         panels,
     )
@@ -230,14 +277,15 @@ def _exact(part: Part, table: pd.DataFrame) -> Iterator[Figure]:
         metric_lines(own, "exact", f"{target} at {_place(own)}") for target, own in table.groupby("target", sort=False)
     ]
     by_length = part.tables.get("probe_by_length")
-    if by_length is not None and by_length["digits"].nunique() > 1:
-        for target, own in by_length[by_length["metric"] == "exact"].groupby("target", sort=False):
+    exact_by_length = None if by_length is None else by_length[by_length["metric"] == "exact"]
+    if exact_by_length is not None and exact_by_length["digits"].nunique() > 1:
+        for target, own in exact_by_length.groupby("target", sort=False):
             panels.append(metric_lines(own, "exact", f"{target} by length, at the chosen layer", "digits", "kind"))
     yield Figure(
         f"Reading an {'operand' if part.is_arithmetic else 'integer'} exactly",
         "One ten-way probe for each digit, or one that reads it as an angle. A number counts only if every digit is "
         "right. With mixed lengths, one probe serves all; “one length” is a probe and a layer for that length alone. "
-        f"Only values that never occur in training are scored: {counted(table)} test problems.",
+        f"{counted(table)} test problems.{scored_values(table, exact_by_length)}",
         "probes",
         panels,
     )
@@ -264,7 +312,7 @@ def _labels(part: Part, table: pd.DataFrame) -> Iterator[Figure]:
         subject = title if title == target else title[0].lower() + title[1:]
         yield Figure(
             f"Reading {subject}, at {_place(own)}",
-            f"{how} {held_out} test problems.",
+            f"{how} {held_out} test problems.{scored_values(own)}",
             "probes",
             [panel],
         )
