@@ -73,7 +73,7 @@ def headlines(data: Dataset, reading: Reading, answers: Sequence[Any] | None) ->
         figures["seen_in_training"] = rate(target.seen[target.present & (target.splits == "test")])
     result.put(Probed(**figures), target.name)
     if figures[headline].value is None:
-        reason = f"its {figures[headline].n:,} scored test rows have one value between them"
+        reason = f"it has one value on all its scored test rows ({figures[headline].n:,})"
         result.note("probe", f"R² for {target.name} could not be measured: {reason}.")
     result.add("probe_predictions", prediction_rows(reading) if isinstance(target.code, Magnitude | Number) else ())
     result.add("probe_by_length", length_rows(probe))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from numlever.reporting.charts import Figure, counted, lines
 from numlever.reporting.parts import Part
-from numlever.reporting.sections.probe_verdicts import level, verdict_clause, verdict_sentence
+from numlever.reporting.sections.probe_verdicts import level, verdict_clause, verdict_predicate, verdict_sentence
 from numlever.reporting.topic import Answer, Row, Topic, versus
 from numlever.reporting.words import bare, layers, number, percent
 from numlever.results.probes import (
@@ -57,7 +57,7 @@ def answer(part: Part) -> Answer | None:
         fraction = versus("its fraction, Pearson", probed.pearson_within_carry, fraction_controls, ".2f")
         rows += [replace(versus("potential R²", probed.r2, r2_controls, ".2f"), minor=True), fraction]
         clauses.append(
-            f"a probe is scored on the potential's fraction (correlation {fraction.value}){verdict_clause(fraction)}"
+            f"a probe of the potential's fraction (correlation {fraction.value}) {verdict_predicate(fraction)}"
         )
     text = "; ".join(clauses)
     return Answer(f"{text[0].upper()}{text[1:]}.", rows) if rows else None

@@ -26,5 +26,10 @@ def verdict_clause(row: Row) -> str:
     return f", and {_outcome(row.figure, row.rival)}" if row.figure.verdict else ""
 
 
+def verdict_predicate(row: Row) -> str:
+    """Returns what follows the subject of a sentence about the row's figure."""
+    return _outcome(row.figure, row.rival) if row.figure.verdict else "was stored without a verdict"
+
+
 def _outcome(figure: Estimate, control: str | None) -> str:
     return _OUTCOMES[str(figure.verdict)].format(control=control, n=figure.n, reason=figure.reason)
