@@ -17,6 +17,7 @@ from numlever.methods.dataset import Dataset
 from numlever.methods.plain import Plain
 from numlever.methods.work import Answers
 from numlever.studies.diagnosis import CAUSES, diagnosis_of
+from numlever.studies.interchanging import Interchange
 from numlever.studies.mapping import Mapping
 from numlever.tasks import ARITHMETIC, Slot, Wording
 from numlever.tasks.answers import INTEGERS
@@ -72,11 +73,16 @@ def carrier():
 
 @pytest.fixture(scope="module")
 def mapped(carrier, tmp_path_factory):
-    out, small = tmp_path_factory.mktemp("joined"), {"test_rows": 60, "search_rows": 8, "max_tokens": 3}
-    run = spied(
-        lambda: numlever.map(carrier, template="bare", digits=2, subspace_steps=12, out=out, progress=False, **small),
-        (Mapping, "_verdict"),
-    )
+    """Interchange tries blocks' outputs alone, since the heads that write the planted dimension tie with it."""
+    out = tmp_path_factory.mktemp("joined")
+    small = {"test_rows": 60, "search_rows": 8, "max_tokens": 3, "subspace_steps": 12}
+    all_sites = Interchange._sites
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Interchange, "_sites", lambda *args: [site for site in all_sites(*args) if site.part == "output"])
+        run = spied(
+            lambda: numlever.map(carrier, template="bare", digits=2, out=out, progress=False, **small),
+            (Mapping, "_verdict"),
+        )
     run.folder = out
     return run
 

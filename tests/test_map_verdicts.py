@@ -105,6 +105,18 @@ def test_an_untrained_model_gets_no_positive_verdict(words, monkeypatch):
     assert {"map.magnitude.readable", "map.answer_digit.interchange"} <= positive(map_untrained(words))
 
 
+def test_an_untrained_models_random_features_do_not_make_a_variable_readable(words):
+    """The parity of a sum is not linear in the digits, so random features read it better than the problem alone."""
+    inputs = {"a": range(10, 100), "b": range(10, 100)}
+    variables = {"parity": lambda a, b: (a + b) % 2}
+    task = numlever.Task("parity", "{a}+{b}=", inputs, variables=variables, answer=lambda parity: parity)
+    options = {"variable": "parity", "layers": [0, 1], "search_rows": 4, "test_rows": 10, "subspace_sites": 0}
+    model = tiny.random_model(hidden_size=256, num_hidden_layers=2)
+    summary = numlever.map(model, tokenizer=words, task=task, n=6000, max_tokens=2, progress=False, **options).summary
+    assert summary["map.parity.over_problem_only"]["low"] > 0
+    assert summary["map.parity.readable"]["verdict"] == "not tested"
+
+
 def test_every_variable_is_read_beside_the_problem_alone(on_adder):
     result = on_adder("map", layers=[3], search_rows=4, test_rows=10)
     part = Part.of(Results.load(result.folder))

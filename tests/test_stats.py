@@ -170,3 +170,11 @@ def test_a_difference_of_r2_matches_scikit_learn():
     assert (lead.low, lead.high) == pytest.approx(tuple(reference.confidence_interval), abs=0.01)
     means = np.array([truth[lengths == length].mean(axis=0) for length in lengths])
     assert r2_difference(predicted, control, truth, within=lengths).value == pytest.approx(expected(rows, means))
+
+
+def test_a_figure_that_is_no_share_states_its_range():
+    truth = np.arange(8.0)
+    assert rate([True, False]).bounds is mean(truth / 8).bounds is None
+    assert paired_difference([1, 1], [0, 1]).bounds == mean_difference([1, 1], [0, 1], "xx", [0, 1]).bounds == (-1, 1)
+    assert mean(truth).bounds == median(truth).bounds == paired_difference(truth, -truth).bounds == (None, None)
+    assert regression_metrics(truth / 2, truth, np.ones(8))["r2"].bounds == (None, 1)

@@ -1,6 +1,7 @@
 """How well each variable of the map can be read, beside chance, shuffled labels and the problem alone."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -126,7 +127,7 @@ def _lead(probe: Fit, control_target: Target, control_outputs: np.ndarray) -> Es
     def difference(weights: np.ndarray) -> np.ndarray:
         return _resampled(probe.target, probe.outputs, weights) - _resampled(control_target, control_outputs, weights)
 
-    return clustered_bootstrap(difference, len(probe.outputs))
+    return replace(clustered_bootstrap(difference, len(probe.outputs)), bounds=(None, None))
 
 
 def _resampled(target: Target, outputs: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from scipy.special import bdtr, stdtrit
 from numlever.results import UNMEASURED, Estimate
 
 Z = 1.959963984540054
+UNBOUNDED = (None, None)
 RESAMPLES = 1000
 RESAMPLED_AT_ONCE = 2**21  # resamples times rows, so that memory stays bounded
 
@@ -66,7 +67,8 @@ def paired_difference(first: ArrayLike, second: ArrayLike) -> Estimate:
     half = Z * math.sqrt((((differences**2).sum() + 1) / (n + 2) - centre**2) / (n + 2))
     limit = max(1.0, float(np.abs(differences).max()))
     low, high = max(centre - half, -limit), min(centre + half, limit)
-    return Estimate(value, float(min(low, value)), float(max(high, value)), n)
+    bounds = (-1, 1) if limit == 1 else UNBOUNDED
+    return Estimate(value, float(min(low, value)), float(max(high, value)), n, bounds=bounds)
 
 
 def mean_rate(hits: ArrayLike, groups: Sequence[Hashable], rows: Sequence[int]) -> Estimate:
@@ -89,7 +91,8 @@ def mean_difference(first: ArrayLike, second: ArrayLike, groups: Sequence[Hashab
     if pooled.low is None or pooled.high is None:
         return UNMEASURED
     differences = np.asarray(first, dtype=float) - np.asarray(second, dtype=float)
-    return _widened(_mean_over_groups(differences, groups, rows), pooled.low, pooled.high)
+    estimate = _widened(_mean_over_groups(differences, groups, rows), pooled.low, pooled.high)
+    return replace(estimate, bounds=pooled.bounds)
 
 
 def _widened(found: Estimate, low: float, high: float) -> Estimate:
@@ -110,7 +113,13 @@ def _mean_over_groups(values: ArrayLike, groups: Sequence[Hashable], rows: Seque
 
 def mean(values: ArrayLike) -> Estimate:
     values = np.asarray(values, dtype=float)
-    return bootstrap(lambda weights: weights @ values / len(values), len(values))
+    estimate = bootstrap(lambda weights: weights @ values / len(values), len(values))
+    return replace(estimate, bounds=_bounds_of(values))
+
+
+def _bounds_of(values: np.ndarray) -> tuple[None, None] | None:
+    """Returns None, which marks a share, if every value lies between 0 and 1."""
+    return None if ((values >= 0) & (values <= 1)).all() else UNBOUNDED
 
 
 def median(values: ArrayLike) -> Estimate:
@@ -121,8 +130,9 @@ def median(values: ArrayLike) -> Estimate:
         return UNMEASURED
     outside = int((bdtr(np.arange(n), n, 0.5) <= 0.025).sum())
     if outside == 0:
-        return Estimate(float(np.median(ordered)), None, None, n)
-    return Estimate(float(np.median(ordered)), float(ordered[outside - 1]), float(ordered[n - outside]), n)
+        return Estimate(float(np.median(ordered)), None, None, n, bounds=_bounds_of(ordered))
+    low, high = float(ordered[outside - 1]), float(ordered[n - outside])
+    return Estimate(float(np.median(ordered)), low, high, n, bounds=_bounds_of(ordered))
 
 
 def bootstrap(statistic: Callable[[np.ndarray], np.ndarray], n: int) -> Estimate:

@@ -1,8 +1,17 @@
 """How good a probe's predictions are (Zhu et al., section 2.4), and the controls beside them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from numlever.methods.stats.intervals import Estimate, bootstrap, mean, rate
+
+_BOUNDS: dict[str, tuple[float | None, float | None]] = {
+    "pearson": (-1, 1),
+    "r2": (None, 1),
+    "r2_within_length": (None, 1),
+    "mse": (0, None),
+}
 
 
 def regression_metrics(predicted: np.ndarray, truth: np.ndarray, lengths: np.ndarray) -> dict[str, Estimate]:
@@ -21,12 +30,13 @@ def regression_metrics(predicted: np.ndarray, truth: np.ndarray, lengths: np.nda
         counts = np.maximum(weights @ same_length, 1)
         return (weights @ within**2 - (weights @ within) ** 2 / counts).sum(axis=1)
 
-    return {
+    figures = {
         "pearson": bootstrap(lambda w: spread(w, x, y) / np.sqrt(spread(w, x, x) * spread(w, y, y)), n),
         "r2": bootstrap(lambda w: 1 - w @ errors / spread(w, y, y), n),
         "r2_within_length": bootstrap(lambda w: 1 - w @ errors / spread_within(w), n),
         "mse": mean(errors),
     }
+    return {name: replace(figure, bounds=_BOUNDS[name]) for name, figure in figures.items()}
 
 
 def magnitude_metrics(predicted: np.ndarray, truth: np.ndarray, lengths: np.ndarray) -> dict[str, Estimate]:

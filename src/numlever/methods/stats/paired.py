@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from numlever.methods.stats.intervals import bootstrap
+from numlever.methods.stats.intervals import UNBOUNDED, bootstrap
 from numlever.methods.stats.metrics import area_under_curve
 from numlever.results import UNMEASURED, Estimate
 
@@ -34,7 +34,7 @@ def auc_difference(
     def lead(weights: np.ndarray) -> np.ndarray:
         return area_under_curve(scores, labels, weights) - area_under_curve(control_scores, labels, weights)
 
-    return clustered_bootstrap(lead, len(labels), clusters)
+    return replace(clustered_bootstrap(lead, len(labels), clusters), bounds=(-1, 1))
 
 
 def r2_difference(
@@ -56,7 +56,7 @@ def r2_difference(
     def lead(weights: np.ndarray) -> np.ndarray:
         return weighted_r2(predicted, truth, weights, within) - weighted_r2(control_predicted, truth, weights, within)
 
-    return clustered_bootstrap(lead, len(truth), clusters)
+    return replace(clustered_bootstrap(lead, len(truth), clusters), bounds=UNBOUNDED)
 
 
 def weighted_r2(
