@@ -15,10 +15,10 @@ from numlever import Lever, NumleverError
 DIRECTIONS = Path(__file__).parent / "stored/version2/study/directions"
 
 
-@pytest.mark.parametrize(("name", "options"), [("meandiff", {}), ("answer_digit", {"column": 0, "value": 7})])
-def test_a_lever_that_was_scored_at_some_tokens_is_not_exported(name, options, tmp_path):
+@pytest.mark.parametrize("name", ["meandiff", "answer_digit"])
+def test_a_lever_that_was_scored_at_some_tokens_is_not_exported(name, tmp_path):
     with pytest.raises(NumleverError, match="llama.cpp adds a control vector at every token"):
-        numlever.export(DIRECTIONS / f"{name}.safetensors", **options)
+        numlever.export(DIRECTIONS / f"{name}.safetensors")
     assert not list(tmp_path.iterdir())
 
 

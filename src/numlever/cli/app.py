@@ -134,11 +134,9 @@ def _ask(
 
 
 def _export(
-    file: Annotated[Path, typer.Argument(help="A constant repair, or a file from a run's directions/ folder.")],
+    file: Annotated[Path, typer.Argument(help="A constant repair, or a lever scored at every token.")],
     to: Annotated[str, typer.Option(help="The format: gguf, a control vector for llama.cpp.")] = "gguf",
     out: Annotated[Path | None, typer.Option(help="The file to write. Default: the same name, here.")] = None,
-    column: Column = None,
-    value: Value = None,
     scale: Scale = None,
     dry_run: DryRun = False,
     as_json: Json = False,
@@ -146,10 +144,10 @@ def _export(
     with _polite_exit():
         if dry_run:
             with tempfile.TemporaryDirectory() as folder:  # only trying shows whether GGUF can express it
-                numlever.export(file, to=to, out=Path(folder, "try.gguf"), column=column, value=value, scale=scale)
+                numlever.export(file, to=to, out=Path(folder, "try.gguf"), scale=scale)
             _foretell(f"{file} would be written as {to}", "a few kB of", as_json)
             return
-        path = numlever.export(file, to=to, out=out, column=column, value=value, scale=scale)
+        path = numlever.export(file, to=to, out=out, scale=scale)
         print(json.dumps({"file": str(path)}) if as_json else printable(f"Wrote {path}. Use: --control-vector {path}"))
         _say(
             "It has no gate: llama.cpp adds it at every token of every text. Only `constant` is fitted so.", aside=True

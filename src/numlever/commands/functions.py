@@ -170,8 +170,6 @@ def export(
     *,
     to: str = "gguf",
     out: str | Path | None = None,
-    column: int | None = None,
-    value: int | None = None,
     scale: float | None = None,
 ) -> Path:
     """Writes a `constant` repair, or a lever that was scored at every token, as a control vector for llama.cpp.
@@ -191,9 +189,8 @@ def export(
         file = Repair.load(file) if kind_of(Path(file)) == "repair" else Lever.load(file)
     if out is None or Path(out).suffix != ".gguf":
         raise NumleverError("The control vector needs a name that ends in .gguf. Give it as --out.")
-    write_control_vector(
-        _set(as_lever(file) if isinstance(file, Repair) else file, column, value, scale, None), Path(out)
-    )
+    lever = as_lever(file) if isinstance(file, Repair) else file
+    write_control_vector(lever if scale is None else lever.scaled(scale), Path(out))
     return Path(out)
 
 

@@ -23,15 +23,16 @@ def as_lever(repair: Repair) -> Lever:
 def write_control_vector(lever: Lever, path: Path) -> None:
     """Writes the file, or refuses a lever that llama.cpp would not apply as it was scored."""
     lever.require_model()
-    layers = [edit.site.layer for edit in lever.edits]
     if lever.heads:
         raise NumleverError("This lever acts on attention heads, and llama.cpp adds only to a block's output.")
     if lever.at != "all":
+        written = ".writing(...)" if lever.vectors.ndim == 3 else ""
         raise NumleverError(
             f"The lever {lever.name} acts at {lever.at!r}, but llama.cpp adds a control vector at every token, where "
-            "this one was never scored. Score it there with numlever.steer(direction=lever.at_every_token()) and "
-            "export the lever that this saves, or export the repair from `numlever repair --method constant`."
+            f"this one was never scored. Score it there with numlever.steer(direction=lever{written}.at_every_token()) "
+            "and export the lever that this saves, or export the repair from `numlever repair --method constant`."
         )
+    layers = [edit.site.layer for edit in lever.edits]
     if 0 in layers:
         raise NumleverError("llama.cpp takes no control vector for layer 0. Run again with --layers from 1 up.")
     try:
