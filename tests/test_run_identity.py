@@ -1,6 +1,7 @@
 """What makes a run another run, and what a comparison says about it."""
 
 import copy
+import json
 import re
 import shutil
 from functools import partial
@@ -148,3 +149,14 @@ def test_only_a_run_of_an_earlier_release_loses_a_verdict_from_a_partial_search(
     del results.record["functions"]
     results.save()
     assert "verdict" not in Results.load(results.folder).summary["steer.pca.fixed_same_form"]
+
+
+def test_an_earlier_releases_backslash_and_n_is_the_line_break_that_it_stood_for(on_adder):
+    now = on_adder("eval", n=10, template="{a}+{b}=\n")
+    earlier = shutil.copytree(Path(__file__).parent / "stored/version1/run", Path("earlier"))
+    record = json.loads((earlier / "run.json").read_text())
+    record["settings"]["template"] = r"{a}+{b}=\n"
+    (earlier / "run.json").write_text(json.dumps(record))
+    assert "differ in template" not in compare(now, numlever.Result.load(earlier))
+    literal = on_adder("eval", n=10, template=r"{a}+{b}=\n")
+    assert "differ in template" in compare(now, literal)

@@ -80,6 +80,7 @@ class Results:
             raise NumleverError(f"The files of {folder} are not as numlever wrote them: {fault}. {REBUILD}")
         if "functions" not in record:  # only runs of earlier releases lack that entry
             summary = version2.without_unsupported_verdicts(record, summary)
+            record["settings"] = version2.with_line_breaks(record["settings"])
         return cls(folder, record, summary, tables)
 
 

@@ -1,4 +1,7 @@
-"""Withdraws the verdicts that earlier releases gave on too little evidence. The figures stay as they are."""
+"""Opens the runs of earlier releases, whose figures stay as they are.
+
+Verdicts that rested on too little evidence are withdrawn, and templates get real line breaks.
+"""
 
 from typing import Any
 
@@ -9,6 +12,12 @@ _QUICK_LAYERS = 4
 _QUICK_WINDOWS = 7
 _OLD_SATURATION = 'its saturation check could not tell the variable from "add one"'
 _COARSE_SEARCH = "its search did not cover every layer"
+
+
+def with_line_breaks(prompt_settings: dict[str, Any]) -> dict[str, Any]:
+    """Returns the settings with a line break for each backslash and n in the template and the prefill."""
+    texts = {name: prompt_settings.get(name) for name in ("template", "prefill")}
+    return prompt_settings | {name: text.replace("\\n", "\n") for name, text in texts.items() if isinstance(text, str)}
 
 
 def without_unsupported_verdicts(record: dict[str, Any], summary: dict[str, Any]) -> dict[str, Any]:
