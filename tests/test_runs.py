@@ -3,6 +3,7 @@ import os
 import random
 import shutil
 import sys
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -424,3 +425,12 @@ def test_many_digits_of_a_few_problems_give_no_verdict(on_adder, study, undrawn)
     summary = on_adder("map", few, layers="3").summary
     assert summary["map.answer_digit.over_random"]["low"] > 0.05  # by its digits alone, it would pass
     assert summary["map.answer_digit.steerable"]["reason"] == "its cases come from too few problems to tell"
+
+
+def test_a_command_that_rewords_keeps_a_problem_in_one_split_whatever_its_wording():
+    trained = Problem(12, 34, split="train")
+    problems = [trained, replace(trained, question="Add 12 and 34."), Problem(12, 34, "add", "test", "12 plus 34?")]
+    assert distinct_rows(problems, True)[0] == [0, 1, 2]
+    rows, (remark,) = distinct_rows(problems, True, is_reworded=True)
+    assert rows == [0, 1]
+    assert "1 test rows are left out" in remark

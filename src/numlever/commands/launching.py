@@ -74,7 +74,12 @@ def _once_each(request: Request) -> Request:
     donors = getattr(settings, "donor", None)
     donors = donors if isinstance(donors, Sequence) and not isinstance(donors, str) else ()
     listed = donors if len(donors) == len(given) else None
-    rows, remarks = distinct_rows(given, settings.split_by == "problem", listed if request.command == "patch" else None)
+    rows, remarks = distinct_rows(
+        given,
+        has_own_splits=settings.split_by == "problem",
+        donors=listed if request.command == "patch" else None,
+        is_reworded=request.command in ("repair", "study"),
+    )
     return replace(
         request,
         settings=replace(settings, donor=[listed[row] for row in rows]) if listed else settings,

@@ -8,20 +8,24 @@ from numlever.tasks import OPERATIONS, SPLITS, Problem
 
 
 def distinct_rows(
-    problems: Sequence[Any], has_own_splits: bool, donors: Sequence[Any] | None = None
+    problems: Sequence[Any], has_own_splits: bool, donors: Sequence[Any] | None = None, *, is_reworded: bool = False
 ) -> tuple[list[int], list[str]]:
-    """The rows to keep, and sentences about the others. A problem stays in the earliest split that has it.
+    """Returns the rows to keep, and sentences about the others. A problem stays in the earliest split that has it.
 
-    With `donors`, a problem may come again with another donor.
+    With `donors`, a problem may come again with another donor. `is_reworded` says that the command puts problems into
+    other words, as a repair does. Two wordings of one problem could then become one prompt, so they need one split.
     """
     kept: dict[Hashable, int] = {}
-    repeats, leaks = 0, Counter[str]()
+    earliest_split: dict[Hashable, str] = {}
+    repeats = 0
+    leaks = Counter[str]()
     for row in sorted(range(len(problems)), key=lambda row: SPLITS.index(problems[row].split) * has_own_splits):
-        own = problems[row]
-        first = kept.setdefault((*own.inputs.items(), own.question, str(donors[row]) if donors else None), row)
-        if has_own_splits and problems[first].split != own.split:
-            leaks[own.split] += 1
-        elif first != row:
+        problem = problems[row]
+        inputs = tuple(problem.inputs.items())
+        key = inputs, problem.question, str(donors[row]) if donors else None
+        if has_own_splits and earliest_split.setdefault(inputs if is_reworded else key, problem.split) != problem.split:
+            leaks[problem.split] += 1
+        elif kept.setdefault(key, row) != row:
             repeats += 1
     rows, remarks = sorted(kept.values()), []
     if repeats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from numlever.errors import NumleverError
-from numlever.settings import Drawing, InspectSettings, Prompting
+from numlever.settings import Drawing, InspectSettings, PatchSettings, Prompting
 from numlever.tasks import SPLITS, Example, Problem, Task, asked, draw_problems, quotas, subsample
 from numlever.tasks.arithmetic import Arithmetic
 
@@ -88,8 +88,8 @@ class Source:
     def _one_for_each_prompt(self, problems: list[Any], settings: Any) -> list[Any]:
         """Keeps the first problem with each prompt, so that none is tested after training, or counted twice."""
         donors = getattr(settings, "donor", None)
-        if isinstance(donors, Sequence) and not isinstance(donors, str):  # each belongs to one row
-            return problems
+        if type(settings) is PatchSettings and isinstance(donors, Sequence) and not isinstance(donors, str):
+            return problems  # each donor belongs to one row, and patching trains on nothing
         template = settings.template or self.task.template
         first_by_prompt: dict[str, Any] = {}
         for problem in problems:
