@@ -12,10 +12,11 @@ from sklearn.metrics import r2_score
 import numlever
 from numlever import NumleverError, Probe, Problem, Task
 from numlever.methods.dataset import Dataset
-from numlever.methods.probes import Magnitude
+from numlever.methods.probes import Digits, Magnitude
 from numlever.methods.probes.baselines import from_best_features, from_features
 from numlever.methods.probes.features import Shown
 from numlever.methods.probes.fitting import Fit, score
+from numlever.methods.probes.judging import lead_over
 from numlever.methods.probes.scan import Reading
 from numlever.methods.probes.targets import Target, named_target, problem_target
 from numlever.methods.stats import auc
@@ -284,3 +285,20 @@ def test_a_probe_reads_another_tasks_problems_in_that_tasks_template(untrained):
         read(older, [age])
     assert read(older, [age], template=ages.template) == expected("4 aged 123")
     assert read(replace(older, prompt={"template": "bare"}), [age]) == expected("4 aged 123")
+
+
+@pytest.mark.parametrize(("code", "metric"), [(Magnitude(), "r2"), (Digits(2), "exact")])
+def test_repeating_an_inputs_values_does_not_narrow_its_intervals(code, metric):
+    rng = np.random.default_rng(0)
+    values = list(range(10, 50))
+    outputs = code.encode(values) + 0.3 * rng.normal(size=code.encode(values).shape)
+
+    def widths(repeats, shown_as):
+        rows = len(values) * repeats
+        target = Target("a", code, values * repeats, np.full(rows, 2), np.full(rows, "test"), shown_as)
+        probe = Fit(target, 0, "a.last", 1.0, 0.0, np.zeros(1), np.zeros(1), np.tile(outputs, (repeats, 1)))
+        figures = probe.metrics()[metric], lead_over(probe, target, target.truth)
+        return np.array([figure.high - figure.low for figure in figures])
+
+    assert widths(16, "a") == pytest.approx(widths(1, "a"), rel=0.2)
+    assert (widths(16, None) < 0.4 * widths(1, "a")).all()

@@ -180,5 +180,5 @@ def _transfer_rows(fit: Fit, other: Dataset, activations: Activations, condition
         return []
     truth = list(compress(values, scored))
     outputs = predict(partial(activations.chunks, fit.layer, fit.position), scored, fit.weight, fit.bias)
-    metrics = target.code.metrics(outputs, target.code.encode(truth), np.array(list(map(digit_count, truth))))
+    metrics = target.metrics(outputs, target.code.encode(truth), np.array(list(map(digit_count, truth))))
     return estimate_rows(metrics, **keys_of(fit) | {"seen_values": bool(seen[scored].any())}, condition=condition)

@@ -51,5 +51,5 @@ def length_rows(fit: Fit) -> Iterator[Row]:
     target, test = fit.target, fit.target.mask("test")
     for length in np.unique(target.lengths[test]).tolist():
         own = target.lengths[test] == length
-        metrics = target.code.metrics(fit.outputs[own], target.truth[test][own], target.lengths[test][own])
+        metrics = target.metrics(fit.outputs[own], target.truth[test][own], target.lengths[test][own])
         yield from estimate_rows(metrics, **keys_of(fit), digits=length)

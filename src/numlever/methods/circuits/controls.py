@@ -1,15 +1,14 @@
 """Random components from a circuit's own layers, and the paired leads of the circuit over them."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import stats
 
 from numlever.methods.circuits.components import Patched, Ranked
 from numlever.methods.matching import layer_matched
 from numlever.methods.patching import gap_closed
-from numlever.methods.stats import mean, paired_difference, rate
+from numlever.methods.stats import paired_difference
+from numlever.methods.stats.intervals import clipped, clustered_rate, widened_to_draws
 from numlever.methods.streams import stream
 from numlever.results import UNMEASURED, Estimate
 
@@ -31,7 +30,7 @@ def random_sets(ranked: Ranked, size: int, seed: int, draws: int = DRAWS) -> lis
 def mean_restored(draws: Patched) -> Estimate:
     """Returns the share of the gap that the patches restore on average."""
     pooled = gap_closed(draws.scores.mean(axis=0), draws.plain, draws.donor)
-    return _across_draws(pooled, [draws.restored(draw).value for draw in range(len(draws.scores))])
+    return widened_to_draws(pooled, [draws.restored(draw).value for draw in range(len(draws.scores))])
 
 
 def restored_lead(top: Patched, control: Patched) -> Estimate:
@@ -43,28 +42,12 @@ def mean_kept(kept: np.ndarray) -> Estimate:
     """Returns the share of answers kept, from (draws, problems). Problems are resampled with all their draws."""
     if not kept.size:
         return UNMEASURED
-    pooled = mean(kept.mean(axis=0))
-    # A bootstrap collapses where every answer is kept, and Wilson's interval does not.
-    wilson = rate(np.arange(kept.shape[1]) < round(kept.mean() * kept.shape[1]))
-    pooled = _across_draws(_widened(pooled, wilson.low, wilson.high), kept.mean(axis=1).tolist())
-    return replace(pooled, low=max(pooled.low or 0, 0), high=min(pooled.high or 0, 1))
+    draws, problems = kept.shape
+    pooled = clustered_rate(kept.ravel(), list(range(problems)) * draws)
+    return clipped(widened_to_draws(replace(pooled, n=problems), kept.mean(axis=1).tolist()), 0, 1)
 
 
 def lost_lead(kept_top: np.ndarray, kept_random: np.ndarray) -> Estimate:
     """Returns how many more of the answers are lost without the circuit than without the random draws."""
     pooled = paired_difference(kept_random.mean(axis=0), kept_top)
-    return _across_draws(pooled, kept_random.mean(axis=1).tolist())
-
-
-def _across_draws(pooled: Estimate, values: Sequence[float | None]) -> Estimate:
-    """Widens an interval over rows to Student's interval over the draws' `values`, where that is wider."""
-    measured = [value for value in values if value is not None]
-    if pooled.value is None or pooled.low is None or len(measured) < 2:
-        return pooled
-    half_width = float(stats.t.ppf(0.975, len(measured) - 1) * stats.sem(measured))
-    return _widened(pooled, pooled.value - half_width, pooled.value + half_width)
-
-
-def _widened(estimate: Estimate, low: float | None, high: float | None) -> Estimate:
-    ends = [end for end in (estimate.low, estimate.value, estimate.high, low, high) if end is not None]
-    return replace(estimate, low=min(ends), high=max(ends))
+    return widened_to_draws(pooled, kept_random.mean(axis=1).tolist())

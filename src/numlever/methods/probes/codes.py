@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from numlever.methods.stats import Estimate, area_under_curve, auc, magnitude_metrics, rate, regression_metrics
+from numlever.methods.stats import Estimate, area_under_curve, auc, magnitude_metrics, regression_metrics
+from numlever.methods.stats.metrics import Clusters, hit_rate
 
 TIE_BREAK = 1e-6  # among settings that are right equally often, the closer fit wins
 
@@ -29,7 +30,9 @@ class Code:
         """What validation maximises."""
         return -float(np.mean((outputs - truth) ** 2))
 
-    def metrics(self, outputs: np.ndarray, truth: np.ndarray, lengths: np.ndarray) -> dict[str, Estimate]:
+    def metrics(
+        self, outputs: np.ndarray, truth: np.ndarray, lengths: np.ndarray, clusters: Clusters = None
+    ) -> dict[str, Estimate]:
         raise TypeError("Code is abstract.")
 
 
@@ -43,8 +46,10 @@ class Number(Code):
     def decode(self, outputs: np.ndarray) -> list[float]:
         return outputs[:, 0].tolist()
 
-    def metrics(self, outputs: np.ndarray, truth: np.ndarray, lengths: np.ndarray) -> dict[str, Estimate]:
-        return regression_metrics(outputs[:, 0], truth[:, 0], lengths)
+    def metrics(
+        self, outputs: np.ndarray, truth: np.ndarray, lengths: np.ndarray, clusters: Clusters = None
+    ) -> dict[str, Estimate]:
+        return regression_metrics(outputs[:, 0], truth[:, 0], lengths, clusters)
 
 
 @dataclass(frozen=True)
@@ -59,8 +64,10 @@ class Magnitude(Code):
     def decode(self, outputs: np.ndarray) -> list[float]:
         return np.exp2(np.minimum(outputs[:, 0], 1023)).tolist()
 
-    def metrics(self, outputs: np.ndarray, truth: np.ndarray, lengths: np.ndarray) -> dict[str, Estimate]:
-        return magnitude_metrics(outputs[:, 0], truth[:, 0], lengths)
+    def metrics(
+        self, outputs: np.ndarray, truth: np.ndarray, lengths: np.ndarray, clusters: Clusters = None
+    ) -> dict[str, Estimate]:
+        return magnitude_metrics(outputs[:, 0], truth[:, 0], lengths, clusters)
 
 
 @dataclass(frozen=True)
@@ -79,8 +86,10 @@ class Binary(Code):
         area = area_under_curve(outputs[:, 0], truth[:, 0], np.ones((1, len(truth))))[0]
         return float(np.nan_to_num(area)) + TIE_BREAK * super().merit(outputs, truth)
 
-    def metrics(self, outputs: np.ndarray, truth: np.ndarray, lengths: np.ndarray) -> dict[str, Estimate]:
-        return {"auc": auc(outputs[:, 0], truth[:, 0])}
+    def metrics(
+        self, outputs: np.ndarray, truth: np.ndarray, lengths: np.ndarray, clusters: Clusters = None
+    ) -> dict[str, Estimate]:
+        return {"auc": auc(outputs[:, 0], truth[:, 0], clusters)}
 
 
 @dataclass(frozen=True)
@@ -96,8 +105,10 @@ class Discrete(Code):
     def merit(self, outputs: np.ndarray, truth: np.ndarray) -> float:
         return float(self.hits(outputs, truth).mean()) + TIE_BREAK * super().merit(outputs, truth)
 
-    def metrics(self, outputs: np.ndarray, truth: np.ndarray, lengths: np.ndarray) -> dict[str, Estimate]:
-        return {self.headline: rate(self.hits(outputs, truth))}
+    def metrics(
+        self, outputs: np.ndarray, truth: np.ndarray, lengths: np.ndarray, clusters: Clusters = None
+    ) -> dict[str, Estimate]:
+        return {self.headline: hit_rate(self.hits(outputs, truth), clusters)}
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class Fit:
 
 def score(target: Target, outputs: np.ndarray) -> dict[str, Estimate]:
     test = target.mask("test")
-    return target.code.metrics(outputs, target.truth[test], target.lengths[test])
+    return target.metrics(outputs, target.truth[test], target.lengths[test])
 
 
 def length_only(target: Target) -> np.ndarray:

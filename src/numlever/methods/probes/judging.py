@@ -8,7 +8,13 @@ import numpy as np
 from numlever.methods.probes.codes import Binary, Discrete
 from numlever.methods.probes.fitting import Fit
 from numlever.methods.probes.targets import Target
-from numlever.methods.stats import area_under_curve, clustered_bootstrap, paired_difference, weighted_r2
+from numlever.methods.stats import (
+    area_under_curve,
+    clustered_bootstrap,
+    mean_difference,
+    paired_difference,
+    weighted_r2,
+)
 from numlever.methods.verdict import FEWEST_PROBLEMS, Check
 from numlever.results import Estimate
 
@@ -19,15 +25,20 @@ def lead_over(probe: Fit, control_target: Target, control_outputs: np.ndarray) -
     test = probe.target.mask("test")
     truth = probe.target.truth[test]
     control_truth = control_target.truth[test]
+    clusters = probe.target.clusters(truth)
     if isinstance(code, Discrete):
-        return paired_difference(code.hits(probe.outputs, truth), code.hits(control_outputs, control_truth))
+        hits = code.hits(probe.outputs, truth)
+        control_hits = code.hits(control_outputs, control_truth)
+        if clusters is None:
+            return paired_difference(hits, control_hits)
+        return mean_difference(hits, control_hits, [0] * len(hits), clusters)
     metric: Callable[..., np.ndarray] = area_under_curve if isinstance(code, Binary) else weighted_r2
 
     def lead(weights: np.ndarray) -> np.ndarray:
         control = metric(control_outputs[:, 0], control_truth[:, 0], weights)
         return metric(probe.outputs[:, 0], truth[:, 0], weights) - control
 
-    return clustered_bootstrap(lead, len(truth))
+    return clustered_bootstrap(lead, len(truth), clusters)
 
 
 def lead_over_level(figure: Estimate, level: float) -> Estimate:

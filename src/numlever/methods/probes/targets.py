@@ -12,6 +12,7 @@ from numlever.errors import NumleverError, unknown
 from numlever.methods.dataset import Dataset
 from numlever.methods.probes.codes import Binary, Circular, Classes, Code, Digits, Magnitude, Number
 from numlever.methods.streams import stream
+from numlever.results import Estimate
 from numlever.runs import digest
 from numlever.tasks import COLUMNS, SPLITS, Task, digit_count
 from numlever.tasks.mechanisms import plain
@@ -69,6 +70,21 @@ class Target:
         """Returns which rows of a split are used. A numeric input is validated and tested on unseen values."""
         rows = self.present & (self.splits == split)
         return unseen_if_enough(rows, self.seen) if self.is_numeric_input and split != "train" else rows
+
+    def clusters(self, truth: np.ndarray) -> list[int] | None:
+        """Numbers the rows by their value, if this is a numeric input whose values repeat among them.
+
+        The activation at a number depends mostly on that number, so its rows are right or wrong together, and an
+        interval has to resample the values.
+        """
+        if not self.is_numeric_input:
+            return None
+        distinct, numbers = np.unique(truth, axis=0, return_inverse=True)
+        return numbers.ravel().tolist() if len(distinct) < len(truth) else None
+
+    def metrics(self, outputs: np.ndarray, truth: np.ndarray, lengths: np.ndarray) -> dict[str, Estimate]:
+        """Scores a probe's outputs on some rows, whose encoded values are `truth`."""
+        return self.code.metrics(outputs, truth, lengths, self.clusters(truth))
 
     def fault(self) -> str | None:
         """Returns why no probe can be fitted, chosen and tested, or None if one can."""

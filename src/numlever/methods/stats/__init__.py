@@ -3,6 +3,7 @@
 from numlever.methods.stats.intervals import (
     UNMEASURED,
     Estimate,
+    clustered_bootstrap,
     mean,
     mean_difference,
     mean_rate,
@@ -11,7 +12,7 @@ from numlever.methods.stats.intervals import (
     rate,
 )
 from numlever.methods.stats.metrics import area_under_curve, auc, magnitude_metrics, regression_metrics
-from numlever.methods.stats.paired import auc_difference, clustered_bootstrap, r2_difference, weighted_r2
+from numlever.methods.stats.paired import auc_difference, r2_difference, weighted_r2
 
 __all__ = [
     "UNMEASURED",

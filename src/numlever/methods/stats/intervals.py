@@ -31,20 +31,35 @@ def clustered_rate(hits: ArrayLike, clusters: Sequence[Hashable]) -> Estimate:
     Whole clusters are resampled. The cases of one may all go the same way, and a bootstrap sees nothing of clusters
     that were not drawn, so the interval is never narrower than Wilson's for so many clusters.
     """
-    hits, names = np.asarray(hits, dtype=bool), list(dict.fromkeys(clusters))
+    hits = np.asarray(hits, dtype=bool)
     if not len(hits):
         return UNMEASURED
-    found = _mean_over_groups(hits, [0] * len(hits), [names.index(each) for each in clusters])
-    return _widened(found, *_wilson(hits.mean() * len(names), len(names)))
+    count = len(set(clusters))
+    estimate = clustered_bootstrap(lambda weights: weights @ hits / weights.sum(axis=1), len(hits), clusters)
+    return _widened(estimate, *_wilson(hits.mean() * count, count))
+
+
+def widened_to_draws(pooled: Estimate, draw_values: Sequence[float | None]) -> Estimate:
+    """Widens an interval over rows to Student's interval over the draws of a control, where that is wider."""
+    measured = [value for value in draw_values if value is not None]
+    if pooled.value is None or pooled.low is None or len(measured) < 2:
+        return pooled
+    half_width = float(stdtrit(len(measured) - 1, 0.975) * np.std(measured, ddof=1) / math.sqrt(len(measured)))
+    return _widened(pooled, pooled.value - half_width, pooled.value + half_width)
 
 
 def across_draws(pooled: Estimate, values: np.ndarray, draws: int, least: float = 0) -> Estimate:
-    """Widens an interval to Student's over the draws, which the rows took in turn, where that is wider."""
-    if pooled.value is None or len(values) < draws:
+    """Does the same where the rows took the draws in turn, and keeps the interval between `least` and 1."""
+    if len(values) < draws:
         return pooled
-    means = np.array([values[draw::draws].mean() for draw in range(draws)])
-    half = float(stdtrit(draws - 1, 0.975) * means.std(ddof=1) / math.sqrt(draws))
-    return _widened(pooled, max(pooled.value - half, least), min(pooled.value + half, 1))
+    return clipped(widened_to_draws(pooled, [values[draw::draws].mean() for draw in range(draws)]), least, 1)
+
+
+def clipped(estimate: Estimate, least: float, most: float) -> Estimate:
+    """Returns the estimate with its interval cut to the values that it can take."""
+    if estimate.low is None or estimate.high is None:
+        return estimate
+    return replace(estimate, low=max(estimate.low, least), high=min(estimate.high, most))
 
 
 def _wilson(count: float, n: int) -> tuple[float, float]:
@@ -152,6 +167,22 @@ def bootstrap(statistic: Callable[[np.ndarray], np.ndarray], n: int) -> Estimate
         return Estimate(value, None, None, n)
     low, high = np.quantile(draws, [0.025, 0.975])
     return Estimate(value, float(low), float(high), n)
+
+
+def clustered_bootstrap(
+    statistic: Callable[[np.ndarray], np.ndarray], n: int, clusters: Sequence[Hashable] | None = None
+) -> Estimate:
+    """Returns a percentile interval for which whole clusters of rows are resampled.
+
+    `statistic` maps row counts of shape (resamples, n) to one value for each resample. `clusters` names, for each row,
+    the unit that was drawn, such as its problem. Without it, every row is a unit of its own.
+    """
+    if clusters is None:
+        return bootstrap(statistic, n)
+    numbers = {cluster: number for number, cluster in enumerate(dict.fromkeys(clusters))}
+    cluster_of_row = [numbers[cluster] for cluster in clusters]
+    estimate = bootstrap(lambda counts: statistic(counts[:, cluster_of_row]), len(numbers))
+    return replace(estimate, n=n)
 
 
 @lru_cache(maxsize=4)

@@ -1,10 +1,14 @@
 """How good a probe's predictions are (Zhu et al., section 2.4), and the controls beside them."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from numlever.methods.stats.intervals import Estimate, bootstrap, mean, rate
+from numlever.methods.stats.intervals import Estimate, clustered_bootstrap, clustered_rate, rate
+
+# For each row, the unit that is resampled with all its rows. With None, every row is a unit of its own.
+Clusters = Sequence[Hashable] | None
 
 _BOUNDS: dict[str, tuple[float | None, float | None]] = {
     "pearson": (-1, 1),
@@ -14,7 +18,9 @@ _BOUNDS: dict[str, tuple[float | None, float | None]] = {
 }
 
 
-def regression_metrics(predicted: np.ndarray, truth: np.ndarray, lengths: np.ndarray) -> dict[str, Estimate]:
+def regression_metrics(
+    predicted: np.ndarray, truth: np.ndarray, lengths: np.ndarray, clusters: Clusters = None
+) -> dict[str, Estimate]:
     """Pearson, R², MSE, and R² against the variance that is left within each of `lengths`."""
     n = len(truth)
     errors = (predicted - truth) ** 2
@@ -24,30 +30,39 @@ def regression_metrics(predicted: np.ndarray, truth: np.ndarray, lengths: np.nda
     within = (truth[:, None] - truth[same_length.argmax(axis=0)]) * same_length if n else same_length
 
     def spread(weights: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return weights @ (first * second) - (weights @ first) * (weights @ second) / n
+        return weights @ (first * second) - (weights @ first) * (weights @ second) / weights.sum(axis=1)
 
     def spread_within(weights: np.ndarray) -> np.ndarray:
         counts = np.maximum(weights @ same_length, 1)
         return (weights @ within**2 - (weights @ within) ** 2 / counts).sum(axis=1)
 
-    figures = {
-        "pearson": bootstrap(lambda w: spread(w, x, y) / np.sqrt(spread(w, x, x) * spread(w, y, y)), n),
-        "r2": bootstrap(lambda w: 1 - w @ errors / spread(w, y, y), n),
-        "r2_within_length": bootstrap(lambda w: 1 - w @ errors / spread_within(w), n),
-        "mse": mean(errors),
+    statistics = {
+        "pearson": lambda w: spread(w, x, y) / np.sqrt(spread(w, x, x) * spread(w, y, y)),
+        "r2": lambda w: 1 - w @ errors / spread(w, y, y),
+        "r2_within_length": lambda w: 1 - w @ errors / spread_within(w),
+        "mse": lambda w: w @ errors / w.sum(axis=1),
     }
-    return {name: replace(figure, bounds=_BOUNDS[name]) for name, figure in figures.items()}
+    return {
+        name: replace(clustered_bootstrap(statistic, n, clusters), bounds=_BOUNDS[name])
+        for name, statistic in statistics.items()
+    }
 
 
-def magnitude_metrics(predicted: np.ndarray, truth: np.ndarray, lengths: np.ndarray) -> dict[str, Estimate]:
+def magnitude_metrics(
+    predicted: np.ndarray, truth: np.ndarray, lengths: np.ndarray, clusters: Clusters = None
+) -> dict[str, Estimate]:
     """For log2 values. AAcc is the share of numbers read with an absolute error under 1%."""
     error = predicted - truth
     close = (error > np.log2(0.99)) & (error < np.log2(1.01))
-    return regression_metrics(predicted, truth, lengths) | {"aacc": rate(close)}
+    return regression_metrics(predicted, truth, lengths, clusters) | {"aacc": hit_rate(close, clusters)}
 
 
-def auc(scores: np.ndarray, labels: np.ndarray) -> Estimate:
-    return bootstrap(lambda weights: area_under_curve(scores, labels, weights), len(labels))
+def hit_rate(hits: np.ndarray, clusters: Clusters = None) -> Estimate:
+    return rate(hits) if clusters is None else clustered_rate(hits, clusters)
+
+
+def auc(scores: np.ndarray, labels: np.ndarray, clusters: Clusters = None) -> Estimate:
+    return clustered_bootstrap(lambda weights: area_under_curve(scores, labels, weights), len(labels), clusters)
 
 
 def area_under_curve(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:

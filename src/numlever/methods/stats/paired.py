@@ -1,29 +1,13 @@
 """Intervals on the difference between a figure and its control, where both were measured on the same rows."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from numlever.methods.stats.intervals import UNBOUNDED, bootstrap
+from numlever.methods.stats.intervals import UNBOUNDED, clustered_bootstrap
 from numlever.methods.stats.metrics import area_under_curve
 from numlever.results import UNMEASURED, Estimate
-
-
-def clustered_bootstrap(
-    statistic: Callable[[np.ndarray], np.ndarray], n: int, clusters: Sequence[Hashable] | None = None
-) -> Estimate:
-    """Returns a percentile interval for which whole clusters of rows are resampled.
-
-    `statistic` maps row counts of shape (resamples, n) to one value for each resample. `clusters` names, for each row,
-    the unit that was drawn, such as its problem. Without it, every row is a unit of its own.
-    """
-    if clusters is None:
-        return bootstrap(statistic, n)
-    numbers = {cluster: number for number, cluster in enumerate(dict.fromkeys(clusters))}
-    cluster_of_row = [numbers[cluster] for cluster in clusters]
-    estimate = bootstrap(lambda counts: statistic(counts[:, cluster_of_row]), len(numbers))
-    return replace(estimate, n=n)
 
 
 def auc_difference(
