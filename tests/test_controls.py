@@ -16,7 +16,8 @@ from numlever.engine.edits import Boost
 from numlever.engine.identity import describe
 from numlever.methods import directions
 from numlever.methods.dataset import Dataset
-from numlever.methods.probes.baselines import problem_only
+from numlever.methods.probes.baselines import from_features, problem_features
+from numlever.methods.probes.fitting import score
 from numlever.methods.probes.targets import named_target
 from numlever.methods.repairs import other_text
 from numlever.methods.repairs.gate import Gating
@@ -226,7 +227,8 @@ def test_correctness_stands_beside_what_the_problem_alone_tells(mapped, words):
     data = Dataset(ARITHMETIC, numlever.data(digits=2, n=SIZES["n"]), Wording("bare"), words)
 
     def auc(written):
-        return problem_only(data, named_target(data, "correct", written))["auc"].value
+        target = named_target(data, "correct", written)
+        return score(target, from_features(problem_features(data), target))["auc"].value
 
     written = mapped.tables["answers"]["predicted"].to_numpy(object, na_value=None).tolist()
     assert mapped.summary["map.correct.problem_only"]["value"] == pytest.approx(auc(written))

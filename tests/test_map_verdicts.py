@@ -1,8 +1,10 @@
 """The map's baselines, its silence on an untrained model, and the verdicts of runs from earlier releases."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,14 +16,16 @@ import numlever
 from numlever import Problem
 from numlever.methods.dataset import Dataset
 from numlever.methods.guessing import leads_over_guessing
+from numlever.methods.probes.baselines import read_from_problem
 from numlever.methods.probes.ridge import PENALTIES
-from numlever.methods.variables.problem_only import read_from_problem
 from numlever.methods.variables.reading import targets_of
 from numlever.methods.verdict import Check, skill_check
+from numlever.methods.work import Answers
 from numlever.reporting.parts import Part
 from numlever.reporting.sections import mapping
 from numlever.runs import Results
 from numlever.runs.version2 import without_unsupported_verdicts
+from numlever.studies.diagnosis import chance_of_carry, diagnosis_of
 from numlever.tasks import ARITHMETIC, Slot, Wording
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")
@@ -50,7 +54,12 @@ def test_the_problem_alone_is_a_ridge_probe_on_the_operands_digits(words):
     assert accuracy(data, Slot("carry", 2)) == pytest.approx(expected, abs=0.04)
     assert expected > 0.85
     assert accuracy(data, Slot("a_digit", 1)) == 1
-    assert accuracy(data, Slot("answer_digit", 0)) < 0.25  # it is not shown the variable itself
+    assert accuracy(data, Slot("answer_digit", 1)) < 0.75  # it is not shown the variable itself
+
+
+def test_the_problem_alone_reads_what_needs_two_digits_together(words):
+    """No linear map of single digits gives the last digit of a sum, but an untrained network's features can."""
+    assert accuracy(sums(words, digits=3, n=1000), Slot("answer_digit", 0)) > 0.9
 
 
 def test_the_problem_alone_sees_the_answer_digits_that_the_model_is_fed(words):
@@ -105,8 +114,14 @@ def test_an_untrained_model_gets_no_positive_verdict(words, monkeypatch):
     assert {"map.magnitude.readable", "map.answer_digit.interchange"} <= positive(map_untrained(words))
 
 
-def test_an_untrained_models_random_features_do_not_make_a_variable_readable(words):
-    """The parity of a sum is not linear in the digits, so random features read it better than the problem alone."""
+@pytest.fixture
+def linear_baseline(monkeypatch):
+    """The problem alone gets no pairs of digits, so that a tiny model can know more than it does."""
+    monkeypatch.setattr("numlever.methods.probes.features.PAIR_COUNTS", (0,))
+
+
+def test_an_untrained_models_random_features_do_not_make_a_variable_readable(words, linear_baseline):
+    """The parity of a sum is not linear in the digits, so random features read it better than a linear baseline."""
     inputs = {"a": range(10, 100), "b": range(10, 100)}
     variables = {"parity": lambda a, b: (a + b) % 2}
     task = numlever.Task("parity", "{a}+{b}=", inputs, variables=variables, answer=lambda parity: parity)
@@ -117,7 +132,7 @@ def test_an_untrained_models_random_features_do_not_make_a_variable_readable(wor
     assert summary["map.parity.readable"]["verdict"] == "not tested"
 
 
-def test_every_variable_is_read_beside_the_problem_alone(on_adder):
+def test_every_variable_is_read_beside_the_problem_alone(on_adder, linear_baseline):
     result = on_adder("map", layers=[3], search_rows=4, test_rows=10)
     part = Part.of(Results.load(result.folder))
     rows = [row for row in mapping.answer(part).rows if " read" in row.what]
@@ -189,3 +204,24 @@ def test_a_stored_no_lever_is_not_shown_after_a_search_of_chosen_layers():
     stored.record["settings"]["layers"] = [0, 3]
     summary = without_unsupported_verdicts(stored.record, stored.summary)
     assert [summary[f"map.{name}.steerable"].get("verdict") for name in ARITHMETIC.groups] == [None, None, "lever"]
+
+
+def test_the_chance_of_blaming_the_carry_is_its_share_among_all_wrong_digits(words):
+    problem = Problem(457, 168)
+    data = Dataset(ARITHMETIC, [problem], Wording("bare"), words)
+    for place, right_digit in enumerate("625"):
+        texts = [f"{'625'[:place]}{digit}{'625'[place + 1 :]}" for digit in "0123456789" if digit != right_digit]
+        plains = [
+            SimpleNamespace(data=data, answers=Answers([()], [text], [int(text)]), correct=[False]) for text in texts
+        ]
+        diagnoses = [diagnosis_of(plain, 0, 0) for plain in plains]
+        share = np.mean([diagnosis.cause == "carry_wrong" for diagnosis in diagnoses])
+        assert share == (place < 2) / 9
+        assert [chance_of_carry(data, diagnosis) for diagnosis in diagnoses] == [share] * 9
+
+
+def test_the_flipped_carry_is_reported_beside_its_chance(study):
+    chance = study.summary["map.cause.carry_wrong_chance"]
+    assert 0 < chance["value"] <= 1 / 9
+    assert chance["n"] == study.summary["map.cause.carry_wrong"]["n"]
+    assert re.search(r"flipped carry \(\d+%, against \d+% by chance\)", " ".join(study.in_short))

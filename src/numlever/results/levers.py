@@ -100,6 +100,7 @@ class Causes(Figures):
     topic = "map.cause"
     operand_misread: Figure = None
     carry_wrong: Figure = None
+    carry_wrong_chance: Figure = None  # if each first wrong digit were drawn at random from the nine wrong ones
     length_wrong: Figure = None
     sum_wrong: Figure = None
     not_a_number: Figure = None

@@ -14,7 +14,7 @@ from numlever.methods.dataset import Dataset
 from numlever.methods.plain import Plain
 from numlever.methods.probes.fitting import Fit
 from numlever.methods.pushes import Push, noise_like, run_pushes
-from numlever.methods.stats import rate
+from numlever.methods.stats import mean, rate
 from numlever.methods.streams import stream
 from numlever.methods.variables.cases import seed_of
 from numlever.methods.variables.reading import Readings, best_layer
@@ -82,6 +82,9 @@ def diagnose(writer: Writer, levers: dict[str, Setting], rows: Sequence[int], tr
             found.put(Causes(**{baseline: right[name]}))
     found.add("causes", estimate_rows(wrong, answers="wrong") + estimate_rows(right, answers="right"))
     found.put(Causes(**wrong))
+    if "carry_wrong" in wrong:
+        chances = [chance_of_carry(plain.data, diagnosis) for diagnosis in made if not diagnosis.right]
+        found.put(Causes(carry_wrong_chance=mean(chances)))
     numbers = [each for each in made if each.cause != "not_a_number" and each.column >= 0]
     return found | _write_truth(writer, probes, levers, numbers[:truth_rows])
 
@@ -110,6 +113,12 @@ def diagnosis_of(plain: Plain, row: int, seed: int) -> Diagnosis | None:
         return Diagnosis(row, step, whole[0], False, "carry_wrong")
     is_carry = (answer := flipped[column]) is not None and answer // 10**column % 10 == int(text[place])
     return Diagnosis(row, step, column, False, "carry_wrong" if is_carry else "sum_wrong")
+
+
+def chance_of_carry(data: Dataset, diagnosis: Diagnosis) -> float:
+    """Returns the chance that the carry would be blamed if any of the nine wrong digits stood at the first error."""
+    has_wrong_digit = diagnosis.cause in ("carry_wrong", "sum_wrong")
+    return 1 / 9 if has_wrong_digit and _flipped(data, diagnosis.row, diagnosis.column) is not None else 0.0
 
 
 def _flipped(data: Dataset, row: int, column: int) -> int | None:

@@ -7,13 +7,12 @@ import numpy as np
 
 from numlever.errors import Unavailable
 from numlever.methods.plain import Plain
-from numlever.methods.probes.baselines import from_features, problem_features
+from numlever.methods.probes.baselines import from_features, problem_features, read_from_problem
 from numlever.methods.probes.codes import Binary
 from numlever.methods.probes.fitting import Fit, score
 from numlever.methods.probes.scan import Ridge, scan
 from numlever.methods.probes.targets import Target
 from numlever.methods.stats import area_under_curve, clustered_bootstrap, mean_difference, mean_rate, weighted_r2
-from numlever.methods.variables.problem_only import read_from_problem
 from numlever.methods.variables.reading import Readings, best_layer
 from numlever.methods.verdict import Check, against_controls, on_enough_problems, provided
 from numlever.methods.work import Work
@@ -32,7 +31,7 @@ def read_group(readings: Readings, group: str, skill: Check) -> Found:
     """Scores the probes of one of the task's variables at each layer, and judges those of the chosen layer.
 
     `skill` says whether the model does the task at all. Given enough rows, the random features of a wide untrained
-    model can beat a linear probe of the problem.
+    model can beat a probe of the problem.
     """
     result = Found()
     data = readings.plain.data

@@ -1,15 +1,15 @@
 """Other ways to read a probe's target, which say what its figure is worth."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from numlever.methods.dataset import Dataset
 from numlever.methods.probes.codes import Digits
-from numlever.methods.probes.features import Features
-from numlever.methods.probes.fitting import Fit, fit_targets, predict, score
+from numlever.methods.probes.features import Features, Shown
+from numlever.methods.probes.fitting import Fit, fit_targets, predict
 from numlever.methods.probes.mlp import fit_and_predict
 from numlever.methods.probes.ridge import PAPER_PENALTY, PENALTIES, fit_ridge
 from numlever.methods.probes.targets import MOST_CLASSES, Target, classes_of
@@ -17,7 +17,7 @@ from numlever.methods.stats import auc
 from numlever.methods.work import Activations
 from numlever.results import Estimate
 from numlever.runs import Arrays
-from numlever.tasks import COLUMNS
+from numlever.tasks import COLUMNS, Slot
 
 SIZE_STEPS = 10
 ROWS_AT_ONCE = 4096
@@ -31,9 +31,14 @@ def in_sample(held: Activations, fit: Fit) -> Estimate:
     return found.at(**fit.place, penalty=PAPER_PENALTY)
 
 
-def problem_only(data: Dataset, target: Target) -> dict[str, Estimate]:
-    """The figures of a probe that sees the problem, and no activation."""
-    return score(target, from_features(problem_features(data), target))
+def read_from_problem(data: Dataset, targets: Mapping[Slot, Target]) -> dict[Slot, np.ndarray]:
+    """Returns, for each variable, what a probe reads on its test rows from all that the model has been shown."""
+    in_prompts = Shown.in_prompts(data)
+    outputs = {}
+    for slot, target in targets.items():
+        shown = in_prompts if slot.column is None else in_prompts.at_column(data, slot.column)
+        outputs[slot] = from_best_features(shown.candidates(target), target)
+    return outputs
 
 
 def from_features(features: np.ndarray, target: Target) -> np.ndarray:

@@ -65,6 +65,16 @@ class Shown:
         categories.append(_numbered(steps.spread([(None, *tokens) for tokens in fed])))
         return cls(categories, np.repeat(prompts.sizes, count, axis=0))
 
+    def at_column(self, data: Dataset, column: int) -> "Shown":
+        """Adds how many answer tokens are fed before a column's step, and the last of them."""
+        fed = [
+            prompt.answer_ids[: prompt.columns[column]] if column < len(prompt.columns) else ()
+            for prompt in data.prompts
+        ]
+        counts = _numbered([len(tokens) for tokens in fed])
+        last_tokens = _numbered([tokens[-1:] for tokens in fed])
+        return Shown([*self.categories, counts, last_tokens], self.sizes)
+
     def candidates(self, target: Target) -> list[Features]:
         """Returns the features as they are, and with more and more pairs of categories, for validation to choose from.
 

@@ -22,12 +22,18 @@ from numlever.results.levers import Causes
 
 
 def answer(part: Part) -> Answer | None:
-    own = Causes.read(part.summary)
-    found = [Row(title, each, minor=True) for name, title in cause_titles(part).items() if (each := getattr(own, name))]
-    rows = sorted((row for row in found if row.figure.value), key=lambda row: -value_of(row.figure))
+    causes = Causes.read(part.summary)
+    chances = {"carry_wrong": causes.carry_wrong_chance}
+    rows = [
+        Row(title, figure, chances.get(name), "by chance", minor=True)
+        for name, title in cause_titles(part).items()
+        if value_of(figure := getattr(causes, name))
+    ]
     if not rows:
         return None
-    return Answer(f"Wrong answers have {listed(f'{row.what} ({row.value})' for row in rows)}.", rows)
+    rows.sort(key=lambda row: -value_of(row.figure))
+    shares = (f"{row.what} ({row.value}{row.rival and f', against {row.rival}'})" for row in rows)
+    return Answer(f"Wrong answers have {listed(shares)}.", rows)
 
 
 def findings(part: Part) -> Iterator[str]:
@@ -38,6 +44,11 @@ def findings(part: Part) -> Iterator[str]:
         causes = "; ".join(_cause(titles[name], wrong, usual.get(name)) for name, wrong in found.items())
         lead = "By what was written in" if part.has_verdicts else "At the first wrong digit of"
         yield f"{lead} {next(iter(found.values())).n:,} wrong answers: {causes}."
+        if "carry_wrong" in found and own.carry_wrong_chance:
+            yield (
+                "If each first wrong digit were a random one, a flipped carry would account for "
+                f"{rough(own.carry_wrong_chance.value)} of the wrong answers."
+            )
     for name, title in READINGS.items():
         if part.has_verdicts and (wrong := getattr(own, name)) and (right := usual[name]):
             yield (
