@@ -44,7 +44,7 @@ def test_wordings_that_any_earlier_fit_saw_are_not_passed_off_as_unseen(repaired
     result = on_adder("repair", start_from="first.safetensors", wordings="many", **SMALL)
     assert any("It saw the question template" in finding for finding in result.findings)
     second = Repair.load(saved(result, "constant"))
-    templates = ("question", "Question: What is the sum of {a} and {b}?\\nAnswer: ", "spaced", "bare", "numprobe")
+    templates = ("question", "Question: What is the sum of {a} and {b}?\nAnswer: ", "spaced", "bare", "numprobe")
     assert [has_seen(second, each) for each in templates] == [True, True, True, False, False]
 
     other = replace(first, arrays={"shift": 2 * first.arrays["shift"]})

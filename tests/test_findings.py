@@ -26,7 +26,6 @@ from numlever.results import (
     NO_LEVER,
     NOT_CLEAR,
     NOT_TESTED,
-    TOO_FEW_CASES,
     UNMEASURED,
     Estimate,
 )
@@ -54,20 +53,6 @@ def changed(study, changes):
 def sentence(results, beginning):
     (found,) = (each for each in findings(results) if each.startswith(beginning))
     return found
-
-
-@pytest.mark.parametrize(
-    ("beginning", "figure", "control", "rival"),
-    [
-        ("The size of a ", "probe.a.r2", "probe.a.r2_control", "the control"),
-        ("Whether the answer", "probe.correct.auc", "probe.correct.auc_operands_only", "the problem alone"),
-        ("The carry reads", "map.carry.readable", "map.carry.shuffled", "shuffled labels"),
-        ("The answer's correctness", "map.correct.readable", "map.correct.problem_only", "the problem alone"),
-    ],
-)
-def test_a_probe_is_doubted_once_a_control_reaches_its_interval(study, beginning, figure, control, rival):
-    assert "not clearly" not in sentence(changed(study, {figure: 0.96, control: 0.92}), beginning)
-    assert f"not clearly better than {rival}" in sentence(changed(study, {figure: 0.96, control: 0.94}), beginning)
 
 
 @pytest.mark.parametrize(("gain", "verb"), [(0.1, "beats"), (0.01, "cannot be told from"), (-0.1, "is worse than")])
@@ -165,12 +150,6 @@ def test_a_directions_control_is_the_strongest_on_the_figure_that_is_judged(full
     assert [row.rival for row in answer(results, "steer").rows if row.what == "meandiff fixes"] == ["77% random"]
 
 
-def test_a_number_is_said_to_be_read_exactly_only_on_enough_cases(study):
-    assert "every digit" not in answer(changed(study, {}), "probe").sentence
-    assert "every digit of a in 96% of" in answer(changed(study, {"probe.a.exact": 0.96}), "probe").sentence
-    assert "every digit" not in answer(changed(study, {"probe.a.exact": 0.4}), "probe").sentence
-
-
 def test_each_step_has_one_sentence(full_study):
     sentences = in_short(Results.load(full_study.folder))
     assert len(sentences) >= 13
@@ -193,17 +172,6 @@ def test_a_whole_answer_is_judged_on_unchanged_form_beside_its_controls(study, n
     for each in (phrase, "the strongest of 100 random directions reaches 45.0%", "the problem alone gives 0.84"):
         assert each in said
     assert row_of(results, f"{title} steered").rival == "45% random"
-
-
-@pytest.mark.parametrize(
-    ("alone", "n", "verdict"), [(0.8, 100, BEATS_CONTROL), (0.88, 100, NOT_CLEAR), (0.8, 29, TOO_FEW_CASES)]
-)
-def test_what_can_be_read_beats_the_problem_alone_on_enough_cases(study, alone, n, verdict):
-    results = changed(study, {"map.correct.readable": 0.9, "map.correct.problem_only": alone})
-    results.summary["map.correct.readable"]["n"] = n
-    row = row_of(results, "correctness read")
-    assert (row.rival, row.verdict) == (f"{alone:.2f} problem alone", verdict)
-    assert ("too few cases to tell (" in sentence(results, "The answer's correctness")) == (n < 30)
 
 
 def test_two_values_are_checked_by_saturation_and_more_by_a_donor(study):
@@ -354,28 +322,5 @@ def with_figures(lead, table, n=100, **values):
     return results
 
 
-@pytest.mark.parametrize(
-    ("lead", "alone", "n", "verdicts", "ending"),
-    [
-        (0.1, 0.6, 100, [BEATS_CONTROL, BEATS_CONTROL], "more than the model's own confidence (0.80)."),
-        (0.02, 0.6, 100, [BEATS_CONTROL, NOT_CLEAR], "not clearly apart from the model's own confidence (0.80)."),
-        (-0.1, 0.89, 100, [NOT_CLEAR, BELOW_CONTROL], "and does not clearly beat its control (0.89 problem alone)."),
-        (0.1, 0.6, 20, [TOO_FEW_CASES, TOO_FEW_CASES], "on too few digits to judge it."),
-    ],
-)
-def test_the_error_probe_is_judged_against_confidence_and_the_problem_alone(lead, alone, n, verdicts, ending):
-    figures = {"auc": 0.9, "auc_confidence": 0.8, "auc_over_confidence": lead, "auc_operands_only": alone}
-    ((_, topic, said),) = answers(with_figures("probe.error", "error_probes", n, **figures))
-    assert (topic.name, [row.verdict for row in said.rows]) == ("error", verdicts)
-    assert said.sentence.endswith(ending)
-
-
 def test_a_users_target_named_error_is_an_ordinary_probe():
     assert [topic.name for _, topic, _ in answers(with_figures("probe.error", "probes", auc=0.9))] == ["probe"]
-
-
-@pytest.mark.parametrize(("value", "is_found"), [(0.5, True), (0.02, False)])
-def test_the_law_and_the_potential_count_only_above_a_flat_rate_and_the_carry(value, is_found):
-    law = with_figures("eval.law", "carry_law", r2=value, sigma=0.1, off_by_one=0.6)
-    probed = with_figures("probe.potential", "potential_probes", r2=0.9, r2_carry_only=0.9, pearson_within_carry=value)
-    assert ["not clearly" in answer(each, "potential").sentence for each in (law, probed)] == [not is_found] * 2

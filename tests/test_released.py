@@ -37,15 +37,21 @@ CASES = {
 NEWER = {"study": {"subspace_steps": 2}, "full": {"controls": 1, "subspace_sites": 0}, "map": {"subspace_sites": 0}}
 FITTED = ("vector", "constant", "lowrank")  # gradient descent and the gate may give other figures
 # Magnitude counts answers of unchanged length, errors are classed by what was written, few-shot takes five draws,
-# and the problem-only baseline knows the size of the answer.
+# and the problem-only baseline knows the size of the answer. Operands are scored on values that training lacks, with
+# intervals that resample those values, and a quick study's donor and saturation checks take 50 cases.
 CORRECTED_FIGURES = (
     r"(sub\.)?probe\.correct\.auc_operands_only",
+    r"(sub\.)?probe\.[ab]\.(?!seen_in_training)\w+",
+    r"map\.\w+\.(donor|donor_copied|others_stay)",
     r"map\.magnitude\.(steerable|random|over_random)",
     r"map\.cause\.(operand_misread|carry_wrong|length_wrong|sum_wrong)(_if_right)?",
     r"repair\.(fewshot\.\w+|\w+\.over_fewshot)",
 )
+OPERANDS = "target in ('a', 'b', 'a so far')"
 CORRECTED_ROWS = {
-    "probes": "arm == 'problem only'",
+    "probes": f"arm == 'problem only' or {OPERANDS}",
+    **dict.fromkeys(("probe_predictions", "probe_by_length", "probe_transfer", "partial_numbers"), OPERANDS),
+    "probed_arithmetic": "source in ('probes', 'model')",
     "map": "variable == 'magnitude' and metric in ('steerable', 'random')",
     "causes": "answers == 'right' or metric not in ('not_a_number', 'unprobed')",
     "truth_written": "cause != 'right'",
@@ -53,6 +59,13 @@ CORRECTED_ROWS = {
     "repair_answers": "method == 'fewshot'",
 }
 CORRECTED_COLUMNS = {"diagnoses": ["cause"]}
+# These now count why rows were dropped.
+CORRECTED_NOTES = (
+    r"The probe for \w+ leaves out",
+    r"The (digits|circular) probe for [ab] could not be fitted: all its",
+    r"R² for \w+ could not",
+    r"A column has only \d+ test digits",
+)
 
 
 def run(name, out, **newer):
@@ -98,7 +111,7 @@ def test_a_command_gives_the_released_figures_and_tables(name, monkeypatch):
         old = read_table(path)
         new = found.tables[path.stem][list(old)]
         if path.stem.endswith("notes"):
-            assert set(old["text"]) <= set(new["text"])
+            assert {text for text in old["text"] if not re.match("|".join(CORRECTED_NOTES), text)} <= set(new["text"])
         elif path.stem != "repair_gate":
             for key in {"metric", "method", "condition"} & set(old):
                 assert set(old[key]) <= set(new[key]), path.stem

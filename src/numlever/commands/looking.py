@@ -9,6 +9,7 @@ from numlever.engine import load_model, load_outline
 from numlever.engine.batching import weight_bytes
 from numlever.engine.identity import name_of, require_same_model
 from numlever.engine.loading import differs_from_file
+from numlever.engine.token_text import token_texts
 from numlever.methods.probes import Probe
 from numlever.runs.tables import frame
 from numlever.settings import InspectSettings
@@ -32,10 +33,11 @@ def look_at(source: Any, tokenizer: Any, settings: InspectSettings, problem: Any
         "digits": "one token each" if prompt.splits_digits else "some share a token",
         "tokenizer.json": {None: "not found", False: "agrees", True: "differs; the loaded tokenizer is used"}[differs],
     }
+    ids = prompt.ids + prompt.answer_ids
     tokens = [
-        {"index": index, "id": token, "text": tokenizer.decode([token]), "names": prompt.names(index)}
+        {"index": index, "id": token, "text": text, "names": prompt.names(index)}
         | {"part": "prompt" if index < len(prompt) else "answer"}
-        for index, token in enumerate(prompt.ids + prompt.answer_ids)
+        for index, (token, text) in enumerate(zip(ids, token_texts(tokenizer, ids), strict=True))
     ]
     config = hf.config.get_text_config(decoder=True)
     about = {

@@ -148,7 +148,7 @@ def _settings_of(record: dict[str, Any], left_out: set[str], with_constants: boo
 
 def _finished_runs(folder: Path) -> dict[str, dict[str, Any]]:
     """Returns their records. A damaged one is left to the run that it belongs to, which rebuilds or refuses it."""
-    records = {}
+    records: dict[str, dict[str, Any]] = {}
     for run in sorted(summary.parent for summary in folder.glob("*/summary.json")):
         has_checksums = (run / CHECKSUMS).exists()
         if not (has_checksums and Checksums.read_if_sound(run).fault(run, "run.json")):

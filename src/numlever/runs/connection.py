@@ -87,7 +87,12 @@ def _token_in_memory() -> Iterator[None]:
 
     Ray would otherwise save a token in the home folder. It caches both its settings and the token.
     """
-    from ray._raylet import AuthenticationMode, AuthenticationTokenLoader, Config, get_authentication_mode
+    from ray._raylet import (  # type: ignore[attr-defined]
+        AuthenticationMode,
+        AuthenticationTokenLoader,
+        Config,
+        get_authentication_mode,
+    )
 
     token = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex()
     try:

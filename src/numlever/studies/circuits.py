@@ -133,7 +133,7 @@ def _faithfulness(work: Work, variable: str, pairs: Pairs, curves: Faithfulness)
     for kind, curve, size in sorted(curves.points):
         keys = {"variable": variable, "kind": kind, "curve": curve, "size": size}
         result.add("faithfulness", estimate_rows({"restored": curves.restored(kind, curve, size)}, **keys))
-    sizes = {kind: size for kind in curves.kinds if (size := curves.least(kind))}
+    sizes = {kind: least for kind in curves.kinds if (least := curves.least(kind))}
     top_patches = [patch for kind, size in sizes.items() for patch in curves.patches(kind, "top", size)]
     shuffled = patch_each(work, pairs, top_patches, shuffled=True)
     for kind, ranked in curves.kinds.items():

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from numlever.engine import Arm
+from numlever.engine.token_text import token_texts
 from numlever.methods.circuits.watching import Watch, looks, pointed
 from numlever.methods.plain import Plain, final_outputs
 from numlever.methods.work import Work
@@ -23,9 +24,8 @@ def explore(
         prompt, keys = data.prompts[row], {"row": row, "problem": str(data.problems[row])}
         parts = dict.fromkeys(range(len(prompt)), "prompt")
         parts |= {token: "ab"[k % 2] for k, (_, tokens) in enumerate(prompt.spans) for token in tokens}
-        for index, token in enumerate(prompt.ids + prompt.answer_ids):
-            own = {"index": index, "text": data.tokenizer.decode([token]), "part": parts.get(index, "answer")}
-            found.add("tokens", [keys | own])
+        for index, text in enumerate(token_texts(data.tokenizer, prompt.ids + prompt.answer_ids)):
+            found.add("tokens", [keys | {"index": index, "text": text, "part": parts.get(index, "answer")}])
     if data.digit_tokens is None:
         return found
     unedited, digits = final_outputs(work, plain, rows), data.digit_tokens

@@ -114,7 +114,7 @@ def probe_potential(work: Work, data: Dataset, layers: Sequence[Any], ridge: Rid
     def lead(metric: Callable[[np.ndarray, np.ndarray], np.ndarray], control: np.ndarray) -> Estimate:
         return by_problem(lambda weights: metric(reading.best.outputs[:, 0], weights) - metric(control, weights))
 
-    figures = {}
+    figures: dict[str, Estimate] = {}
     for arm, ending, fits, best in (
         ("probe", "", reading.fits, reading.best),
         ("control", "_control", reading.controls, reading.best_control),

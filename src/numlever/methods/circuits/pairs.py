@@ -135,7 +135,8 @@ def _is_usable(work: Work, pairs: Pairs) -> np.ndarray:
     """Both runs of a pair must give the right token, or with a metric, a finite score."""
     prompts = pairs.prompts + pairs.donors
     if pairs.metric is None:
-        return writes_rightly(work, prompts).reshape(2, -1).all(axis=0)
+        clean_is_right, donor_is_right = writes_rightly(work, prompts).reshape(2, -1)
+        return clean_is_right & donor_is_right
     fed = [Prompt(prompt.ids) for prompt in prompts]
     wanted = np.ones((1, len(fed)), dtype=bool)
     scores = scores_of(work, fed, lambda rows, logits: pairs.score(rows % len(pairs), logits), [()], wanted)

@@ -98,7 +98,7 @@ def donor_figures(works: ArrayLike, copied: ArrayLike, is_telling: ArrayLike, ro
     """Returns the donor control's figures. A case is telling if its donor's own answer is not the wanted one."""
     telling = np.flatnonzero(is_telling)
     telling_copied = np.asarray(copied)[telling]
-    lead = _lead(np.asarray(works)[telling], telling_copied, [rows[index] for index in telling])
+    lead = _lead(np.asarray(works)[telling], telling_copied, [rows[index] for index in telling.tolist()])
     return Mapped(donor=rate(works), donor_copied=rate(telling_copied), donor_over_copied=lead)
 
 
