@@ -34,7 +34,7 @@ def look_at(source: Any, tokenizer: Any, settings: InspectSettings, problem: Any
         "tokenizer.json": {None: "not found", False: "agrees", True: "differs; the loaded tokenizer is used"}[differs],
     }
     ids = prompt.ids + prompt.answer_ids
-    tokens = [
+    tokens: list[dict[str, Any]] = [
         {"index": index, "id": token, "text": text, "names": prompt.names(index)}
         | {"part": "prompt" if index < len(prompt) else "answer"}
         for index, (token, text) in enumerate(zip(ids, token_texts(tokenizer, ids), strict=True))

@@ -13,7 +13,6 @@ from safetensors.numpy import load_file, save
 from numlever.errors import NumleverError
 from numlever.runs.files import check_format, write_atomically
 from numlever.runs.units import Arrays, checksum
-from numlever.runs.version2 import with_line_breaks
 
 FORMAT_VERSION = 2
 FOLDERS = {"probe": "probes", "lever": "directions", "repair": "repairs", "code": "codes"}
@@ -61,7 +60,9 @@ def open_fitted(path: Path, kind: str) -> Iterator[tuple[dict[str, Any], Arrays]
 def _restore_line_breaks(about: dict[str, Any]) -> None:
     """Version 1 stored templates and prefills in which a backslash and an n stood for a line break."""
     for prompt in (about.get("prompt", {}), *about.get("settings", {}).get("earlier", ())):
-        prompt.update(with_line_breaks(prompt))
+        for name in ("template", "prefill"):
+            if prompt.get(name):
+                prompt[name] = prompt[name].replace("\\n", "\n")
 
 
 def _checksum(about: dict[str, Any], arrays: Arrays) -> str:
