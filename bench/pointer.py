@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from numlever import Model, Problem, Repair
+from numlever.catalogue import REPAIRS
 from numlever.methods.repairs.drawing import carry_chains
 from numlever.methods.repairs.other_text import FITTED, UNSEEN, other_prompts
 from numlever.methods.stats import rate
@@ -70,7 +71,10 @@ def main(arguments: list[str] | None = None) -> None:
     model = Model.load(options.model or repair.model["name"])
     sets = {f"{shape} digits": fresh(options.op, shape, options.n, options.seed) for shape in options.shapes}
     sets |= {f"chains of {length}": carry_chains(length, options.n, options.seed) for length in options.chains}
-    for template in options.templates or [repair.prompt["template"] or "question"]:
+    if outside_help := REPAIRS[repair.method].outside_help:
+        print(f"For {repair.method}, {outside_help}.")
+    templates = [template.replace("\\n", "\n") for template in options.templates or ()]
+    for template in templates or [repair.prompt["template"] or "question"]:
         for name, problems in sets.items():
             right = score(model, repair, problems, template)
             line = f"{template!r}, {name}: {percent(rate(right))}"

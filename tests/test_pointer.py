@@ -1,6 +1,7 @@
 """The pointer: where it aims, what it may know, and that it acts alike in the engine and under plain `generate`."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,19 +12,26 @@ from hypothesis import strategies as st
 
 import numlever
 from bench import pointer as bench
-from numlever import Model, NumleverError, Problem, Repair
+from numlever import Add, Model, NumleverError, Problem, Repair
+from numlever.engine import attached
 from numlever.engine.edits import name_of_arm
 from numlever.engine.replay import Replay
 from numlever.engine.sites import Site
+from numlever.methods.circuits.watching import Watch
 from numlever.methods.dataset import Dataset
 from numlever.methods.pointing import guide
-from numlever.methods.pointing.aims import Aims, counting_down
-from numlever.methods.pointing.edits import looking
+from numlever.methods.pointing.aims import BLIND_OFFSETS, Aims, digit_places
+from numlever.methods.pointing.blind_design import blind_design
+from numlever.methods.pointing.edits import looking, pointing
 from numlever.methods.pointing.heads import Heads
+from numlever.methods.pointing.method import short_problems
 from numlever.methods.pointing.operands import with_operands
-from numlever.methods.repairs.pointer import METHOD, short_problems
+from numlever.methods.pointing.random_mlps import with_random_mlps
+from numlever.methods.repairs.pointer import METHOD
+from numlever.methods.repairs.repair import method_named
 from numlever.methods.work import Work
 from numlever.runs import UnitStore
+from numlever.studies import ladder
 from numlever.tasks import ARITHMETIC, Prompt, Wording
 from numlever.tasks.answers import INTEGERS
 
@@ -40,8 +48,8 @@ def planted(words):
     for pairs in rng.integers(10**7, 10**8, (48, 40, 2)):
         prompts = dataset(words, [Problem(*pair) for pair in pairs.tolist()]).prompts
         passes = (pairs[..., None] // 10 ** np.arange(9) % 10).sum(axis=1) == 9
-        columns = counting_down(torch.tensor([len(prompt.answer_ids) - 1 for prompt in prompts]))
-        aims = Aims.of(guide.digit_places(prompts), columns, torch.tensor(passes))
+        starts = torch.tensor([len(prompt.answer_ids) - 1 for prompt in prompts])
+        aims = Aims.guided(digit_places(prompts), starts, torch.tensor(passes))
         answers = words([str(total).ljust(10, "\n") for total in pairs.sum(axis=1)]).input_ids
         fed = [replace(prompt, answer_ids=tuple(own)) for prompt, own in zip(prompts, answers, strict=True)]
         arm = (looking(1, range(4), 16 * torch.eye(4), aims),)
@@ -63,15 +71,25 @@ def pointed(planted, words, tmp_path_factory):
     sizes = {"digits": 7, "fit_digits": 4, "fit_steps": 96, "lengths": "9", "n": 200, "max_tokens": 10}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Heads, "of", lambda *_: heads)
-        patch.setattr(Heads, "neurons", lambda *_: None)
         patch.setattr("numlever.methods.repairs.pointer.GUIDE_BATCHES", 240)
         options = {"template": "bare", "progress": False, "out": tmp_path_factory.mktemp("pointed") / "run"}
-        return numlever.repair(planted, tokenizer=words, method="pointer", random_heads=True, **sizes | options)
+        options |= {"method": "pointer,pointer_blind", "random_heads": True, "random_mlps": True}
+        return numlever.repair(planted, tokenizer=words, **sizes | options)
 
 
 @pytest.fixture(scope="module")
 def repair(pointed):
     return Repair.load(pointed.folder / "repairs" / "pointer.safetensors")
+
+
+@pytest.fixture(scope="module")
+def blind(pointed):
+    return Repair.load(pointed.folder / "repairs" / "pointer_blind.safetensors")
+
+
+@pytest.fixture(params=["repair", "blind"])
+def either(request):
+    return request.getfixturevalue(request.param)
 
 
 def dataset(words, problems):
@@ -81,9 +99,9 @@ def dataset(words, problems):
 @given(st.integers(1, 10**9), st.integers(1, 10**9), st.sets(st.integers(0, 9)))
 def test_each_step_aims_at_its_column_and_the_nearest_below_that_is_not_passed(words, a, b, passed):
     (prompt,), start = dataset(words, [Problem(a, b)]).prompts, len(str(a + b)) - 1
-    places = guide.digit_places([prompt])
+    places = digit_places([prompt])
     passes = torch.tensor([[column in passed for column in range(places.shape[1])]])
-    aims = Aims.of(places, counting_down(torch.tensor([start])), passes)
+    aims = Aims.guided(places, torch.tensor([start]), passes)
 
     def tokens(column):
         ends = len(str(a)) - 1, len(f"{a}+{b}") - 1
@@ -105,11 +123,127 @@ def test_each_step_aims_at_its_column_and_the_nearest_below_that_is_not_passed(w
         ("12 + -5=", []),
         ("12-5=", ["12", "5"]),
         ("In 1890, ", []),
+        (".23+31=", []),
+        ("23+.31=", []),
+        ("- 23+31=", []),
+        ("Sum:\n-23+31=", []),
+        ("23 - 31 = ", ["23", "31"]),
+        ("007+31=", []),
+        ("12%+31=", []),
+        ("0x12+31=", []),
+        ("12+31^", []),
+        ("11\n+22\n+33\n=", []),
+        ("11\n22\n33\nTotal: ", []),
+        ("11 +\n22 + 33 = ", []),
+        ("Q: 1+2\nA: 3\nQ: 22+33\nA: ", ["22", "33"]),
+        ("What is the sum of 22 and 33?\nAnswer: ", ["22", "33"]),
     ],
 )
 def test_the_operands_are_found_in_plain_text_or_the_prompt_is_left_alone(words, text, found):
     prompt = with_operands(Prompt(tuple(words(text).input_ids)), words)
     assert [words.decode([prompt.ids[k] for k in own]) for _, own in prompt.spans] == found
+
+
+@pytest.mark.parametrize(
+    ("text", "operands"),
+    [("12½ + 31 = ", []), ("12 + 31² = ", []), ("Exercise 7 12 + 34 = ", []), ("Add 12 + 34 = ", ["12", "34"])],
+)
+def test_the_operands_are_found_as_they_stand_with_a_tokenizer_that_drops_spaces(text, operands):
+    tokenizer = tiny.sentencepiece()
+    prompt = with_operands(Prompt(tuple(tokenizer(text).input_ids)), tokenizer)
+    assert [tokenizer.decode([prompt.ids[k] for k in tokens]) for _, tokens in prompt.spans] == operands
+
+
+@given(st.integers(1, 10**9), st.integers(1, 10**9), st.booleans())
+def test_blind_aims_follow_from_the_lengths_and_the_first_digit(words, a, b, begins_with_one):
+    aims = Aims.blind(digit_places(dataset(words, [Problem(a, b)]).prompts), torch.tensor([begins_with_one]))
+    lengths = len(str(a)), len(str(b))
+    ends = lengths[0] - 1, sum(lengths)
+    top = max(lengths) - 1
+    columns = [top] * (begins_with_one and lengths[0] == lengths[1]) + list(range(top, -1, -1))
+    for step, column in enumerate(columns):
+        expected = [
+            end - column - offset if 0 <= column + offset < length else -1
+            for offset in BLIND_OFFSETS
+            for length, end in zip(lengths, ends, strict=True)
+        ]
+        assert aims.tokens[0, step].tolist() == expected
+    assert set(aims.tokens[0, len(columns)].tolist()) == {-1}
+    assert aims.is_over[0].tolist().count(False) == len(columns) + 1
+
+
+def test_the_blind_pointer_knows_nothing_of_the_digits_values_and_the_guided_one_does(repair, blind, planted, words):
+    def edits(pointer, a, b, first_digit):
+        plan = method_named(pointer.method).attachable(pointer, planted, words)
+        arm, _ = plan([Prompt(tuple(words(f"{a}+{b}=").input_ids))], np.array(words(first_digit).input_ids))
+        return name_of_arm(arm)
+
+    assert edits(blind, 1234, 1111, "2") == edits(blind, 4999, 4001, "9") != edits(blind, 4999, 4001, "1")
+    assert edits(repair, 1234, 1111, "2") != edits(repair, 4999, 4001, "2")
+
+
+def test_the_blind_design_centres_what_the_heads_fetch(planted, words, tmp_path):
+    work = Work(Model(planted, words), INTEGERS, 4, UnitStore(tmp_path), "", quiet=True)
+    pairs = np.random.default_rng(0).integers(10, 10**4, (60, 2)).tolist()
+    prompts = dataset(words, [Problem(*pair) for pair in pairs]).prompts
+    heads = Heads([Site(1, "pattern", unit) for unit in range(4)], np.eye(4, dtype=np.float32), [])
+    design, first = blind_design(work, heads, prompts, words("1").input_ids[0])
+    aims = design.aims(prompts, planted)
+    tensors = design.tensors({name: torch.tensor(array) for name, array in first.items()})
+    outputs = Watch(prompts, [Site(1, "head")], [], arm=pointing(design.heads, tensors, aims))
+    outputs = outputs.compute(work.model, work.stop)["1.head"]
+    at_digits = outputs[(aims.columns[:, : outputs.shape[1]] >= 0).numpy() & np.isfinite(outputs).all(axis=(2, 3))]
+    assert np.abs(at_digits.mean(axis=0)).max() < 0.02 * np.abs(at_digits).max()
+    variances = (at_digits.reshape(len(at_digits), -1) @ tensors["down1"].numpy()).var(axis=0)
+    assert 0.9 < variances[0] < 1.05
+
+
+def test_random_mlps_are_as_loud_as_the_residual_stream_and_leave_the_model_alone(adder, words, tmp_path):
+    work = Work(Model(adder, words), INTEGERS, 4, UnitStore(tmp_path), "", quiet=True)
+    prompts = dataset(words, short_problems("add", 2, 0, "problem")[:40]).prompts
+    before = {name: weight.clone() for name, weight in adder.state_dict().items()}
+    copy = with_random_mlps(work, 2, prompts, 0)
+    assert all(torch.equal(weight, before[name]) for name, weight in adder.state_dict().items())
+    changed = {name for name, weight in copy.model.hf.state_dict().items() if not torch.equal(weight, before[name])}
+    assert changed == {name for name in before if ".2.mlp." in name or ".3.mlp." in name}
+    assert copy.context != work.context
+    seen = copy.get(Watch(prompts, [Site(1), Site(2, "mlp")], []))
+    assert np.nanmean(seen["2.mlp"] ** 2) == pytest.approx(np.nanmean(seen["1"] ** 2), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("random_right", "copies_right", "verdict"), [(1, 1, "beats control"), (0, 1, "not clear"), (1, 0, "not clear")]
+)
+def test_neurons_do_the_adding_only_if_random_ones_and_copying_are_spared(
+    random_right, copies_right, verdict, monkeypatch
+):
+    def rung(share_right, draws=1):
+        return ladder._Scored(SimpleNamespace(after=np.arange(60) < 60 * share_right), draws)
+
+    scored = {"pointer": rung(1), "pointer_knocked_out": rung(0), "pointer_random_knocked_out": rung(random_right, 5)}
+    monkeypatch.setattr(ladder, "copied_rightly", lambda *_: [rung(share).outcome.after for share in (1, copies_right)])
+    test = SimpleNamespace(work=None, data=None)
+    figures = ladder._ablation_figures(test, scored, "pointer", "pointer_knocked_out", ())
+    assert figures.summary["repair.pointer_knocked_out.lost"]["verdict"] == verdict
+
+
+def test_the_guide_is_named_wherever_the_pointers_figure_stands(pointed, repair, planted, words):
+    named = "outside network works out the carries"
+    texts = [
+        repr(pointed),
+        pointed.report.read_text(),
+        repr(numlever.ask("57 + 68", planted, tokenizer=words, repair=repair)),
+    ]
+    texts += [line for line in pointed.findings if "(pointer)" in line]
+    assert len(texts) == 4
+    assert all(named in " ".join(text.split()) or "from outside" in text for text in texts)
+    assert named in pointed.summary["repair.pointer.accuracy"]["setting"]["outside_help"]
+    by_length = pointed.tables["repairs"].query("condition == '9 digits'")
+    assert {"plain", "restated", "pointer_unfitted", "pointer_blind", "pointer", "pointer_random_mlps"} <= set(
+        by_length["method"]
+    )
+    assert pointed.summary["repair.length.pointer.9.right"]["verdict"]
+    assert pointed.summary["repair.pointer.over_random_mlps"]["control"] == "random MLPs"
 
 
 def test_it_adds_longer_numbers_than_it_was_fitted_on_and_random_heads_do_not(pointed):
@@ -120,6 +254,9 @@ def test_it_adds_longer_numbers_than_it_was_fitted_on_and_random_heads_do_not(po
     digits = table.groupby("method")["right"].mean()
     assert digits["pointer"] > 0.75
     assert max(digits["plain"], digits["pointer_random_heads"], digits["pointer_unfitted"]) < digits["pointer"] - 0.1
+    # This model writes a leading 1 only when it is shown an empty column, which the blind pointer cannot know to do.
+    no_overflow = table[table["answer"] < 10**7].groupby("method")["right"].mean()
+    assert no_overflow["pointer_blind"] > no_overflow["plain"] + 0.2
     assert value["pointer.perplexity"] == value["plain.perplexity"]
     assert "Fitted on at most 4 digits" in repr(pointed)
     assert "Accuracy against length" in pointed.report.read_text()
@@ -133,12 +270,19 @@ def test_the_heads_and_neurons_come_from_the_circuit(adder, words, tmp_path):
     strong = {own.site(k) for own in ranked for k, effect in enumerate(own.effects) if effect.value >= 0.05}
     assert {site._replace(part="head") for site in heads.sites} <= strong
     assert heads.look.sum(axis=1).min() >= 0.25
-    rivals = heads.random(work, [0, 1, 2, 3], 0).sites
-    assert len(set(rivals) - set(heads.sites)) == min(len(heads.sites), 12 - len(heads.sites))
-    top, drawn = ({(site.layer, unit) for site in patch for unit in site.units} for patch in heads.neurons(0))
+    two_heads = Heads([Site(1, "pattern", 0), Site(3, "pattern", 2)], heads.look[:2], [])
+    draws = two_heads.random_draws(work.model, 0)
+    assert len(draws) > 1
+    for draw in draws:
+        assert not set(draw.sites) & set(two_heads.sites)
+        assert [site.layer for site in draw.sites] == [1, 3]
+    leading, random_arms = heads.neuron_ablations(0)
+    top, *drawn = ({(e.site.layer, unit) for e in arm for unit in e.site.units} for arm in (leading, *random_arms))
     assert {(own.site(0).layer, own.site(0).units) for own in (r.kinds["neuron"] for r in heads.rankings)} <= top
-    assert len(top) == len(drawn)
-    assert top != drawn
+    assert len({frozenset(neurons) for neurons in drawn}) == 5
+    for neurons in drawn:
+        assert not neurons & top
+        assert sorted(layer for layer, _ in neurons) == sorted(layer for layer, _ in top)
 
 
 def test_the_guide_knows_where_answers_start_after_chains_longer_than_any_that_it_saw(repair, planted, words):
@@ -155,13 +299,52 @@ def test_its_edits_do_not_depend_on_the_answer(repair, planted, words):
     assert name_of_arm(arm) == name_of_arm(blind)
 
 
-def test_attached_it_writes_what_the_run_scored_in_padded_batches(pointed, repair, planted, words):
-    model, rows = Model(planted, tiny.tokenizer()), pointed.tables["repair_answers"].query("method == 'pointer'")
+def test_attached_it_writes_what_the_run_scored_in_padded_batches(pointed, either, planted, words):
+    model = Model(planted, tiny.tokenizer())
+    rows = pointed.tables["repair_answers"].query("method == @either.method")
     texts = ["a longer text, which pads the others", *(problem.replace(" ", "") + "=" for problem in rows["problem"])]
-    plain, found = (bench.continued(model, own, texts, 9) for own in (None, repair))
-    assert [text.partition("\n")[0] for text in found[1:]] == [text.partition("\n")[0][:9] for text in rows["text"]]
-    assert found[0] == plain[0]
-    assert found != plain
+    plain, repaired = (bench.continued(model, pointer, texts, 9) for pointer in (None, either))
+    scored = [text.partition("\n")[0][:9] for text in rows["text"]]
+    assert [text.partition("\n")[0] for text in repaired[1:]] == scored
+    assert len({len(text) for text in scored}) > 1
+    assert repaired[0] == plain[0]
+    assert repaired != plain
+    with either.attach(model):
+        assert [text.partition("\n")[0] for text in model.generate(texts[1:], max_tokens=9)[0]] == scored
+
+
+class RepeatFirstToken:
+    """A plan that makes the model write its first token again at the second step."""
+
+    sites = (Site(3),)
+    needs_first_tokens = True
+
+    def __init__(self, model):
+        self.model = model
+
+    def __call__(self, prompts, first_tokens=None):
+        tokens = np.zeros(len(prompts), dtype=int) if first_tokens is None else first_tokens
+        vectors = 1e4 * self.model.unembedding_rows(tokens.tolist())
+        values = torch.stack([0 * vectors, vectors], dim=1)
+        return (Add(3, values, at="answer"),), np.ones(len(prompts), dtype=bool)
+
+
+def unlikely_first_token(row, ids):
+    return [2 + row] if len(ids) == 6 else list(range(12))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"use_cache": False}, {"num_beams": 2}, {"prefix_allowed_tokens_fn": unlikely_first_token}]
+)
+def test_a_plan_is_told_the_first_token_that_was_written(adder, words, options):
+    model, texts = Model(adder, words), ["81+71=", "12+21=", "33+42=", "25+31="]
+    ids = torch.tensor(words(texts).input_ids)
+    with attached(adder, RepeatFirstToken(model)):
+        written = adder.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=2, **options)[:, -2:]
+        in_the_engine = model.generate(texts, max_tokens=2)[0]
+    assert written[:, 0].tolist() == written[:, 1].tolist()
+    assert len(set(written[:, 0].tolist())) > 2
+    assert in_the_engine == [2 * text[0] for text in model.generate(texts, max_tokens=2)[0]]
 
 
 def test_the_benchmark_agrees_with_the_run(pointed, repair, planted):

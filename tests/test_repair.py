@@ -158,6 +158,16 @@ def test_the_calculator_uses_what_it_reads_and_not_the_true_operands(repaired, a
         repair.attach(adder)
 
 
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [("157 + 68", {}), ("7 + 68", {}), ("68 - 57", {}), ("57 + 68", {"template": "spaced"}), ("57 + 68", {"shots": 1})],
+)
+def test_the_calculator_stays_off_where_its_probes_were_not_fitted(repaired, adder, words, text, options):
+    result = numlever.ask(text, adder, tokenizer=words, repair=load(repaired, "calculator"), **options)
+    assert "stays off" in result.summary["edit"]
+    assert result.summary["edited"] == result.summary["plain"]
+
+
 def operands(prompt, words):
     return tuple(int(words.decode([prompt.ids[k] for k in own])) for own in map(prompt.tokens, "ab"))
 

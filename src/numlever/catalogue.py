@@ -20,6 +20,8 @@ class Rung(NamedTuple):
     title: str  # begins a sentence
     knows: str  # at run time
     calculates_outside: bool = False
+    outside_help: str = ""  # a clause that goes with its figure in every sentence
+    label: str = ""  # the same in a few words, for a table or a legend
 
 
 # In `numlever.methods.repairs`, each with a `METHOD`.
@@ -27,8 +29,24 @@ REPAIRS = {
     "vector": Rung("One vector at the answer's steps (vector)", "knows nothing, gated"),
     "constant": Rung("One vector at every token (constant)", "knows nothing"),
     "lowrank": Rung("A low-rank edit, which is a very small fine-tune (lowrank),", "sees the state, gated"),
-    "pointer": Rung("Pointing the heads at each column (pointer)", "knows where the digits stand, gated"),
+    "pointer_blind": Rung(
+        "Pointing the heads by position alone (pointer_blind)",
+        "knows where the digits stand, gated",
+        outside_help="it is told where the digits stand, and nothing of their values",
+        label="told positions",
+    ),
+    "pointer": Rung(
+        "Pointing the heads with an outside guide (pointer)",
+        "carries and length come from an outside network, gated",
+        outside_help="an outside network works out the carries and the answer's length, and the model's MLPs add each "
+        "column",
+        label="carries and length from outside",
+    ),
     "calculator": Rung(
-        "The calculator, which does its arithmetic outside the model,", "calculates outside the model", True
+        "The calculator",
+        "calculates outside the model",
+        calculates_outside=True,
+        outside_help="it does its arithmetic outside the model",
+        label="outside the model",
     ),
 }

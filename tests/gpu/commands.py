@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import numlever
 from gpu.engine import placed
 from numlever.engine.sites import Site
-from numlever.methods.pointing import guide
+from numlever.methods.pointing import fitting, guide, method
 from numlever.methods.pointing.heads import Heads
 from numlever.methods.repairs import gate, other_text, pointer
 from numlever.studies import tour
@@ -62,8 +62,10 @@ def result(command, *devices):
     with (
         patch.object(gate.Gating, "_count", lambda _, usual, __: 8 if usual is gate.CALCULATIONS else 1),
         patch.object(other_text, "ORDINARY_TEXT", other_text.ORDINARY_TEXT[:1]),
-        patch.multiple(Heads, of=lambda *_: heads, neurons=lambda *_: None),
-        patch.multiple(pointer, GUIDE_BATCHES=2, SHORT_PROBLEMS=32, BATCH=4),
+        patch.multiple(Heads, of=lambda *_: heads, neuron_ablations=lambda *_: None),
+        patch.multiple(pointer, GUIDE_BATCHES=2, BATCH=4),
+        patch.object(method, "SHORT_PROBLEMS", 32),
+        patch.object(fitting, "BATCH", 4),
         patch.object(guide, "STEPS", 2),
         patch.object(tour, "draw_problems", _few_problems),
     ):

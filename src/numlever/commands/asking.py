@@ -10,6 +10,7 @@ from numlever.catalogue import REPAIRS
 from numlever.commands.result import Result
 from numlever.engine import Arm, Model, writing_tokens
 from numlever.engine.identity import require_same_model
+from numlever.engine.token_text import Continuations
 from numlever.methods.circuits.watching import Watch, looks, pointed
 from numlever.methods.dataset import Dataset
 from numlever.methods.encodings.codes import Code
@@ -19,7 +20,7 @@ from numlever.methods.plain import step_positions
 from numlever.methods.repairs.repair import Repair
 from numlever.reporting.bars import look_lines, step_lines
 from numlever.settings import InspectSettings
-from numlever.studies.replies import begins_with_answer
+from numlever.studies.replies import begins_with_answer, why_more_tokens_fail
 from numlever.tasks import ARITHMETIC, Problem, Prompt
 
 CANDIDATES = 10
@@ -36,7 +37,8 @@ def ask_model(
 ) -> Result:
     """The answers are generated freely. The steps are teacher-forced, so that each has a right token."""
     wording, rule = settings.wording.for_teacher_forcing(), settings.rule(ARITHMETIC, [problem])
-    data, decode = Dataset(ARITHMETIC, [problem], wording, model.tokenizer), model.tokenizer.decode
+    data = Dataset(ARITHMETIC, [problem], wording, model.tokenizer)
+    decode = Continuations(model.tokenizer).text
     stop = model.stop_rule(settings.token_limit(wording, model.tokenizer, model.hf), rule.ending)
     (prompt,), remarks = (
         data.prompts,
@@ -63,7 +65,9 @@ def ask_model(
     digits, steps, logits = data.digit_tokens, [], []
     for step, token in enumerate(right):
         own = {"step": step, "right": decode([token]), "wrote": decode([wrote[step]]), "wrong": step in wrong}
-        steps.append(own | {"edited": decode([edited[step].argmax()]), "formula": formula[step], "exact": exact[step]})
+        steps.append(
+            own | {"edited": decode([int(edited[step].argmax())]), "formula": formula[step], "exact": exact[step]}
+        )
         usual = (digits if step < len(right) - 1 else []) if digits else plain[step].topk(CANDIDATES).indices.tolist()
         for shown in dict.fromkeys([*usual, token, wrote[step], int(edited[step].argmax())]):
             values = {"plain": float(plain[step, shown]), "edited": float(edited[step, shown])}
@@ -71,7 +75,12 @@ def ask_model(
     tables = {"steps": pd.DataFrame(steps), "logits": pd.DataFrame(logits)}
 
     summary: dict[str, Any] = {"problem": str(problem), "answer": problem.answer, "edit": label}
-    lines = [f"{problem} = {problem.answer}", f"Prompt: {decode(list(prompt.ids))!r}", f"Edit: {label}", ""]
+    lines = [
+        f"{problem} = {problem.answer}",
+        f"Prompt: {model.tokenizer.decode(list(prompt.ids))!r}",
+        f"Edit: {label}",
+        "",
+    ]
     lines += step_lines(tables["steps"], tables["logits"])
     if heads := pointed(arm):
         seen = {
@@ -89,7 +98,9 @@ def ask_model(
         verdict = "unparsed" if value is None else "right" if value == problem.answer else "wrong"
         lines.append(f"{name.capitalize() + ' answer:':<15}{stop.text(tokens)!r} ({verdict})")
         if value is None and not stop.done(tokens):
-            remarks.append(f"The limit of {stop.max_tokens:,} tokens cut off the {name} answer. Raise --max-tokens.")
+            reason = why_more_tokens_fail(stop, rule, tokens, str(problem.answer))
+            advice = f"More would not help, as it is among replies that {reason}." if reason else "Raise --max-tokens."
+            remarks.append(f"The limit of {stop.max_tokens:,} tokens cut off the {name} answer. {advice}")
         if name == "plain" and not begins_with_answer(stop, prompt, tokens, value):
             remarks.append("The reply does not begin with its answer, where the steps above put it. Try --prefill.")
     summary["steps"] = tables["steps"].astype(object).where(tables["steps"].notna(), None).to_dict("records")
@@ -109,6 +120,6 @@ def _arm_of(model: Model, edit: Lever | Repair | Code, data: Dataset, number: in
         return edit.edits, f"the lever {edit.name}, at {layers} and {edit.at}"
     arm, on = edit.plan(model, data, lambda at, layer: model.read(data.prompts, [at], [layer])[0, 0, 0].numpy())
     if not on[0]:
-        return (), f"the {edit.method} repair, whose gate stays off for this prompt"
-    outside = ", which does its arithmetic outside the model" if REPAIRS[edit.method].calculates_outside else ""
-    return arm, f"the {edit.method} repair{outside}"
+        return (), f"the {edit.method} repair, which stays off for this prompt"
+    outside_help = REPAIRS[edit.method].outside_help
+    return arm, f"the {edit.method} repair" + (f": {outside_help}" if outside_help else "")

@@ -2,10 +2,10 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,7 +20,8 @@ from numlever.engine.switches import eagerly
 from numlever.errors import NumleverError
 from numlever.tasks import Prompt
 
-Read = Callable[..., Tensor]  # `Runner.read`
+if TYPE_CHECKING:
+    from numlever.engine.runner import Runner
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +37,29 @@ class Gate:
 
 
 class Plan(Protocol):
-    """Edits whose values depend on each prompt's tokens."""
+    """Edits whose values depend on each prompt's tokens, and perhaps on the first token of its answer."""
 
     @property
     def sites(self) -> Iterable[Site]: ...
 
-    def __call__(self, prompts: Sequence[Prompt]) -> tuple[Arm, np.ndarray]:
-        """The edits, with values for each of these prompts, and the rows that get them."""
+    @property
+    def needs_first_tokens(self) -> bool:
+        """Whether the edits after the answer's first step depend on the token that was written there."""
+
+    def __call__(self, prompts: Sequence[Prompt], first_tokens: np.ndarray | None = None) -> tuple[Arm, np.ndarray]:
+        """Returns the edits, with values for each of these prompts, and a mask of the rows that get them.
+
+        `first_tokens` is None until they have been written. The edits of the first step must not depend on them.
+        """
+
+
+def greedy_plan(model: "Runner", plan: Plan, prompts: Sequence[Prompt]) -> tuple[Arm, np.ndarray]:
+    """Returns a plan's edits for whole answers that are decoded greedily, and a mask of the rows that get them."""
+    arm, is_edited = plan(prompts)
+    if not (plan.needs_first_tokens and is_edited.any()):
+        return arm, is_edited
+    first_tokens = model.last_logits(prompts, [arm], lambda _, logits: logits.argmax(dim=-1))[0]
+    return plan(prompts, first_tokens.numpy())
 
 
 class Attachment:
@@ -55,15 +72,27 @@ class Attachment:
         self.sites = {*own, *([Site(gate.layer)] if gate else [])}
         is_everywhere = isinstance(edits, Sequence) and all(edit.at == "all" for edit in edits)
         self.follower = Follower(prompt_length, gate is not None or not is_everywhere)
-        self.planned: WeakKeyDictionary[Batch, tuple[Arm, np.ndarray]] = WeakKeyDictionary()
+        self.planned: WeakKeyDictionary[Batch, dict[bool, tuple[Arm, np.ndarray]]] = WeakKeyDictionary()
         self.placed: WeakKeyDictionary[Edit, dict[torch.device, Edit]] = WeakKeyDictionary()
 
-    def plan(self, prompts: Sequence[Prompt], have_ids: bool = True) -> tuple[Arm, np.ndarray]:
+    def whole_plan(self, model: "Runner", prompts: Sequence[Prompt]) -> tuple[Arm, np.ndarray]:
+        """Returns the edits for one of numlever's own passes, and a mask of the rows that get them."""
         if isinstance(self.edits, tuple):
             return self.edits, np.ones(len(prompts), dtype=bool)
-        if not have_ids:
+        return greedy_plan(model, self.edits, prompts)
+
+    def _plan(self, batch: Batch) -> tuple[Arm, np.ndarray]:
+        """Returns the edits for the user's pass over a batch, and a mask of the rows that get them."""
+        if isinstance(self.edits, tuple):
+            return self.edits, np.ones(len(batch.prompts), dtype=bool)
+        if not batch.has_ids:
             raise NumleverError("This edit finds its places among the prompts' tokens. Give input_ids, not embeddings.")
-        return self.edits(prompts)
+        first_tokens = batch.first_tokens if self.edits.needs_first_tokens else None
+        has_begun = first_tokens is not None
+        plans = self.planned.setdefault(batch, {})
+        if has_begun not in plans:
+            plans[has_begun] = self.edits(batch.prompts, first_tokens)
+        return plans[has_begun]
 
     def visit(self, site: Site, hidden: Tensor) -> Tensor:
         if (now := self.follower.current()) is None:
@@ -74,9 +103,7 @@ class Attachment:
             if batch.last.min() < tokens.start:
                 raise NumleverError("The gate needs each prompt's last token. Pad on the left.")
             batch.on = self.gate.fires(hidden[rows, batch.last - tokens.start]).cpu().numpy()
-        if batch not in self.planned:
-            self.planned[batch] = self.plan(batch.prompts, batch.has_ids)
-        edits, on = self.planned[batch]
+        edits, on = self._plan(batch)
         rows = rows[on if batch.on is None else on & batch.on]
         for edit in (edit for edit in edits if edit.site.whole == site and len(rows)):
             if hidden.device not in (placed := self.placed.setdefault(edit, {})):
@@ -129,19 +156,19 @@ def detached(blocks: Sequence[nn.Module]) -> Iterator[list[Attachment]]:
 
 
 @contextmanager
-def taken_over(blocks: Sequence[nn.Module], prompts: Sequence[Prompt], read: Read) -> Iterator[dict[Arm, np.ndarray]]:
+def taken_over(model: "Runner", prompts: Sequence[Prompt]) -> Iterator[dict[Arm, np.ndarray]]:
     """Leaves the attached edits to the caller. Gives each arm that they form, with a mask of the rows that get it."""
-    with detached(blocks) as attachments:
-        yield _grouped(_arms(attachments, prompts, read)) if attachments else {(): np.ones(len(prompts), dtype=bool)}
+    with detached(model.network.blocks) as attachments:
+        yield _grouped(_arms(model, attachments, prompts)) if attachments else {(): np.ones(len(prompts), dtype=bool)}
 
 
 def _grouped(arms: list[Arm]) -> dict[Arm, np.ndarray]:
     return {arm: np.array([own == arm for own in arms]) for arm in dict.fromkeys(arms)}
 
 
-def _arms(attachments: Sequence[Attachment], prompts: Sequence[Prompt], read: Read) -> list[Arm]:
+def _arms(model: "Runner", attachments: Sequence[Attachment], prompts: Sequence[Prompt]) -> list[Arm]:
     """The attached edits that each prompt gets."""
-    arms, reached = zip(*(each.plan(prompts) for each in attachments), strict=True)
+    arms, reached = zip(*(attachment.whole_plan(model, prompts) for attachment in attachments), strict=True)
     on = np.array([rows & (each.gate is None) for each, rows in zip(attachments, reached, strict=True)])
 
     def edits_of(row: int) -> list[tuple[int, Edit]]:
@@ -156,7 +183,7 @@ def _arms(attachments: Sequence[Attachment], prompts: Sequence[Prompt], read: Re
             for row, own in enumerate(prompts)
         ]
         groups = _grouped(seen)
-        states = read(prompts, ["last"], [gate.layer], list(groups), np.array(list(groups.values())))
+        states = model.read(prompts, ["last"], [gate.layer], list(groups), np.array(list(groups.values())))
         on[index] = reached[index] & gate.fires(states.sum(dim=0)[0, 0]).cpu().numpy()
     return [tuple(edit for _, edit in edits_of(row)) for row in range(len(prompts))]
 

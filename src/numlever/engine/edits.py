@@ -307,16 +307,19 @@ class LowRank(Edit):
     down: Tensor = field(repr=False)  # (d_model, rank)
     up: Tensor = field(repr=False)  # (rank, d_model)
     shift: Tensor = field(repr=False)  # (d_model,)
-    steps: Tensor | None = field(default=None, kw_only=True, repr=False)  # (rows,), the tokens after which it ends
+    # (rows, tokens), true where it does not act. Tokens past the last of these are left alone too.
+    padding: Tensor | None = field(default=None, kw_only=True, repr=False)
 
     def change(self, old: Tensor, rows: Tensor, steps: Tensor) -> Tensor:
         change = old.flatten(1) @ self.down.to(old) @ self.up.to(old) + self.shift.to(old)
-        if self.steps is not None:
-            change = change * (steps < self.steps[rows])[:, None].to(old)
+        if self.padding is not None:
+            last_step = self.padding.shape[1] - 1
+            acts = (steps <= last_step) & ~self.padding[rows, steps.clamp(max=last_step)]
+            change = change * acts[:, None].to(old)
         return old + change.view_as(old)
 
     def take(self, rows: Sequence[int]) -> Self:
-        return self if self.steps is None else self._with(steps=self.steps[list(rows)])
+        return self if self.padding is None else self._with(padding=self.padding[list(rows)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,6 +29,7 @@ class Call:
 
     length: int
     given: dict[str, Any] = field(default_factory=dict)  # the arguments of `generate`
+    beams: int = 1
     name: str = field(default_factory=lambda: uuid4().hex)
 
 
@@ -43,6 +44,7 @@ class Batch:
     unedited: int  # the tokens that the cache held beforehand
     call: str | None
     on: np.ndarray | None = None  # the rows that a gate let through
+    first_tokens: np.ndarray | None = None  # (rows,), of the answers, once a pass has fed them
 
 
 @dataclass(frozen=True)
@@ -71,16 +73,18 @@ def prompts_from_generate(hf: Any) -> Iterator[None]:
         for module in (module for module in hf.modules() if hasattr(type(module), "generate")):
             own = vars(module).get("generate")
             undo.callback(*((setattr, module, "generate", own) if own else (delattr, module, "generate")))
-            module.generate = wraps(module.generate)(partial(_generate, module.generate))
+            module.generate = wraps(module.generate)(partial(_generate, module, module.generate))
         yield
 
 
-def _generate(generate: Any, *args: Any, **kwargs: Any) -> Any:
+def _generate(module: nn.Module, generate: Any, *args: Any, **kwargs: Any) -> Any:
     ids = next((each for each in (*args[:1], kwargs.get("input_ids"), kwargs.get("inputs")) if each is not None), None)
     embeds, mask = kwargs.get("inputs_embeds"), kwargs.get("attention_mask")
     length = next((each.shape[1] for each in (mask, embeds, ids) if each is not None), 1)
     given = {"attention_mask": mask} | ({"input_ids": ids} if embeds is None else {"inputs_embeds": embeds})
-    with calling(Call(length, given)):
+    configs = (kwargs.get("generation_config"), getattr(module, "generation_config", None))
+    beam_counts = (kwargs.get("num_beams"), *(getattr(config, "num_beams", None) for config in configs))
+    with calling(Call(length, given, beams=next(filter(None, beam_counts), 1))):
         return generate(*args, **kwargs)
 
 
@@ -160,6 +164,8 @@ class Follower:
                 setattr(cache, self.mark, batch)
         else:
             self._check_sequel(batch, call, rows, tokens)
+        if batch.first_tokens is None:
+            batch.first_tokens = _first_answer_tokens(batch, given, tokens, call.beams if call else 1)
         self.thread.now = Pass(batch, tokens)
 
     def _check_sequel(self, batch: Batch, call: Call | None, rows: int, tokens: range) -> None:
@@ -216,6 +222,18 @@ def _first(sources: list[dict[str, Any]], name: str, ndim: int, rows: int, lengt
         if isinstance(value, Tensor) and value.ndim == ndim and value.shape[1] >= length and rows % len(value) == 0:
             return value[:, :length].repeat_interleave(rows // len(value), dim=0)
     return None
+
+
+def _first_answer_tokens(batch: Batch, given: list[dict[str, Any]], tokens: range, beams: int) -> np.ndarray | None:
+    """Returns each row's first token after its prompt, if this pass feeds it.
+
+    Beams change rows as the search goes on, so all the beams of a prompt get the token of its likeliest one.
+    """
+    position = int(batch.last.max()) + 1
+    ids = _first(given, "input_ids", 2, len(batch.prompts), len(tokens)) if position in tokens else None
+    if ids is None:
+        return None
+    return ids[::beams, position - tokens.start].cpu().numpy().repeat(beams)
 
 
 def _is_packed(given: dict[str, Any]) -> bool:

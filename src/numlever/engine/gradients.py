@@ -49,7 +49,7 @@ def frozen(model: Runner) -> Iterator[None]:
 
 def answer_loss(model: Runner, prompts: Sequence[Prompt], edits: Arm, watch: Watch | None = None) -> Tensor:
     """The mean cross-entropy of every `answer_ids` token, teacher-forced. Each edit is the same for all rows."""
-    with taken_over(model.network.blocks, prompts, model.read) as groups:
+    with taken_over(model, prompts) as groups:
         parts = [_summed_loss(model, list(compress(prompts, rows)), arm, edits, watch) for arm, rows in groups.items()]
     return torch.stack(parts).sum() / sum(len(prompt.answer_ids) for prompt in prompts)
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from numlever.reporting.charts import Tables
 from numlever.reporting.parts import Part
-from numlever.reporting.words import BASELINES, rung
+from numlever.reporting.words import BASELINES, labelled
 from numlever.tasks import Problem
 
 
@@ -54,7 +54,7 @@ def explorer_data(part: Part) -> dict[str, Any] | None:
 def _label(method: str) -> str:
     if method == "oracle":
         return "oracle (told the answer)"
-    return f"{method} (outside the model)" if rung(method).calculates_outside else method
+    return labelled(method)
 
 
 def _same(value: Any, answer: Any) -> bool:

@@ -1,7 +1,7 @@
 """How figures and the things that they measure are put into words."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from numlever.catalogue import CONTRASTS, REPAIRS, Rung
 from numlever.reporting.parts import Part
@@ -38,15 +38,24 @@ _OTHER_DIRECTIONS = {
     "null": "The state's own direction (null)",
     "random": "A random direction",
 }
+
+
+def _pointer_control(title: str) -> Rung:
+    return Rung(title, "a control with the pointer's guide", label=REPAIRS["pointer"].label)
+
+
 # The rungs that repairs are measured against.
 BASELINES = {
     "plain": Rung("The plain model", "no edit"),
     "restated": Rung("A reply that is made to restate the problem first", "begins with the problem"),
     "fewshot": Rung("A prompt with four more worked examples", "sees worked examples"),
-    "pointer_unfitted": Rung("The pointer with nothing fitted", "knows where the digits stand"),
-    "pointer_knocked_out": Rung("The pointer with the carry's and the digits' neurons knocked out", "a control"),
-    "pointer_random_knocked_out": Rung("The pointer with as many random neurons knocked out", "a control"),
-    "pointer_random_heads": Rung("The same fit on as many random heads", "a control"),
+    "pointer_unfitted": Rung(
+        "Pointing the heads by position, with nothing fitted,", "knows where the digits stand", label="told positions"
+    ),
+    "pointer_knocked_out": _pointer_control("The pointer with the carry's and the digits' neurons ablated"),
+    "pointer_random_knocked_out": _pointer_control("The pointer with as many random neurons ablated"),
+    "pointer_random_heads": _pointer_control("The same guide and fit on as many random heads"),
+    "pointer_random_mlps": _pointer_control("The same guide and fit on re-initialised MLPs"),
     "oracle": Rung(_OTHER_DIRECTIONS["oracle"], "is told the answer"),
 }
 _PLACES = ("units", "tens", "hundreds", "thousands")
@@ -92,6 +101,11 @@ def direction_titles(names: Iterable[str]) -> dict[str, str]:
 
 def rung(name: str) -> Rung:
     return (BASELINES | REPAIRS).get(name, Rung(name, "a repair"))
+
+
+def labelled(name: str) -> str:
+    """Returns a rung's name, with any outside help that it gets."""
+    return f"{name} ({rung(name).label})" if rung(name).label else name
 
 
 def ladder(names: Iterable[str]) -> list[str]:
@@ -175,25 +189,6 @@ def fixed_and_kept(fixed: Figure, kept: Figure) -> str:
 def one_draw(gain: Figure) -> str:
     """A sentence, for an edit that has a single control."""
     return f" Its gain over one random draw is {points(gain)}, which gives no verdict." if gain else ""
-
-
-def compared(gain: Estimate, rival: str) -> str:
-    """The end of a sentence, from a paired difference."""
-    verb = "beats" if (gain.low or 0) > 0 else "is worse than" if (gain.high or 0) < 0 else "cannot be told from"
-    return f"{verb} {rival} ({points(gain)})"
-
-
-def doubt(figure: Estimate, rivals: Mapping[str, Figure | float]) -> str:
-    """A sentence, if a figure has too few cases, or the highest of its rivals lies within its interval or above it."""
-    if figure.n < FEWEST_CASES:
-        return f" That is from too few cases to tell ({figure.n})."
-    values = {
-        name: value_of(each) if isinstance(each, Estimate) else each
-        for name, each in rivals.items()
-        if each is not None
-    }
-    name = max(values, key=values.__getitem__, default=None)
-    return f" That is not clearly better than {name}." if name and (figure.low or 0) <= values[name] else ""
 
 
 def restating(figure: Figure) -> str:

@@ -13,6 +13,7 @@ from safetensors.numpy import load_file, save
 from numlever.errors import NumleverError
 from numlever.runs.files import check_format, write_atomically
 from numlever.runs.units import Arrays, checksum
+from numlever.tasks import OPERATIONS
 
 FORMAT_VERSION = 2
 FOLDERS = {"probe": "probes", "lever": "directions", "repair": "repairs", "code": "codes"}
@@ -50,6 +51,7 @@ def open_fitted(path: Path, kind: str) -> Iterator[tuple[dict[str, Any], Arrays]
             raise ValueError
         if format_version == 1:
             _restore_line_breaks(about)
+            _add_calculator_shapes(about)
         yield about, arrays
     except NumleverError:
         raise
@@ -63,6 +65,13 @@ def _restore_line_breaks(about: dict[str, Any]) -> None:
         for name in ("template", "prefill"):
             if prompt.get(name):
                 prompt[name] = prompt[name].replace("\\n", "\n")
+
+
+def _add_calculator_shapes(about: dict[str, Any]) -> None:
+    """A calculator of version 1 records only its longest operands, so it is held to problems of that length."""
+    if about.get("method") == "calculator":
+        operand = "0" * about["settings"]["places"]
+        about["settings"]["shapes"] = [f"{op} {operand} {operand}" for op in OPERATIONS]
 
 
 def _checksum(about: dict[str, Any], arrays: Arrays) -> str:

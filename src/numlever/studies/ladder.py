@@ -1,180 +1,260 @@
 """Every rung of the ladder by free generation: on the test problems, and on others unlike them."""
 
-import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from numlever.catalogue import REPAIRS
 from numlever.engine import Arm, writing_tokens
 from numlever.errors import NumleverError, Unavailable
 from numlever.methods.dataset import Dataset
 from numlever.methods.outcomes import Outcome, fixing, outcome_of
-from numlever.methods.plain import Plain, final_outputs
+from numlever.methods.repairs.baselines import FEWSHOT_DRAWS, copied_rightly, fewshot, restated, right_given_format
 from numlever.methods.repairs.drawing import carry_chains
 from numlever.methods.repairs.material import Material
 from numlever.methods.repairs.repair import Control, Repair
 from numlever.methods.stats import paired_difference, rate
 from numlever.methods.stats.intervals import across_draws
 from numlever.methods.sweep import Sweep
+from numlever.methods.verdict import against_controls
 from numlever.methods.work import Work
 from numlever.results import Estimate
-from numlever.results.repairs import Gated, Repaired
+from numlever.results.repairs import AtLength, Gated, Repaired
 from numlever.settings import RepairSettings
 from numlever.studies.found import Found, Row, estimate_rows
 from numlever.tasks import Problem, draw_problems, other_operation
 from numlever.tasks.templates import other_template
 
-Plans = dict[str, tuple[Arm, np.ndarray]]  # each rung's edits, and the rows that get them
-Controls = dict[tuple[str, str], Control]  # by a method's name and their own
-TOLD = ("steps", "wordings", "heads", "fit_digits")  # of a repair's settings, beside its figures
-SHOTS = 4
-DRAWS = 5  # of the worked examples, which the problems take in turn
+SHOWN_SETTINGS = ("steps", "wordings", "heads", "fit_digits")  # of a repair, beside its figures
 OTHER_ROWS = {"quick": 100, "full": 500}
+BASELINES = {"plain": "plain", "restated": "restating", "fewshot": "few-shot"}  # with their names as controls
+REFITS = {"random_heads": "random heads", "random_mlps": "random MLPs"}  # likewise
+
+
+class RungPlan(NamedTuple):
+    """A rung's edits for some problems. With several arms, which are random draws, the rows take them in turn."""
+
+    arms: Sequence[Arm]
+    is_edited: np.ndarray  # the rows that get them
+    work: Work | None = None  # on a changed copy of the model
+
+
+class _Scored(NamedTuple):
+    outcome: Outcome
+    draws: int = 1  # that the rows took in turn
+
+    @property
+    def accuracy(self) -> Estimate:
+        accuracy = rate(self.outcome.after)
+        return across_draws(accuracy, self.outcome.after, self.draws) if self.draws > 1 else accuracy
+
+    def lead_over(self, rival: "_Scored") -> Estimate:
+        """Returns the paired difference in accuracy, with an interval that covers the draws of either rung."""
+        lead = paired_difference(self.outcome.after, rival.outcome.after)
+        draws = max(self.draws, rival.draws)
+        differences = self.outcome.after.astype(float) - rival.outcome.after
+        return across_draws(lead, differences, draws, least=-1) if draws > 1 else lead
 
 
 @dataclass(frozen=True)
 class Ladder:
     material: Material
-    repairs: list[Repair]
+    repairs: Mapping[str, Repair]
+    controls: Mapping[str, tuple[str, Control]]  # by the rung's name, each with the method whose gate it shares
     oracle_strength: float | None
 
     @classmethod
-    def of(cls, material: Material, repairs: list[Repair]) -> "Ladder":
+    def of(cls, material: Material, repairs: list[Repair], controls: Mapping[str, tuple[str, Control]]) -> "Ladder":
+        oracle_strength = None
         with suppress(Unavailable):
-            return cls(material, repairs, material.oracle_strength)
-        return cls(material, repairs, None)
+            oracle_strength = material.oracle_strength
+        return cls(material, {repair.method: repair for repair in repairs}, controls, oracle_strength)
 
-    def plans(self, data: Dataset, controls: Controls | None = None) -> Plans:
-        work, everything = self.material.work, np.ones(len(data), dtype=bool)
+    def plans(self, data: Dataset, control_names: Sequence[str]) -> dict[str, RungPlan]:
+        work = self.material.work
+        every_row = np.ones(len(data), dtype=bool)
 
         def read(position: str, layer: int) -> np.ndarray:
             return work.read("Reading activations", data.prompts, [position], [layer]).gather(layer, position)
 
-        plans: Plans = {"plain": ((), everything)}
-        plans |= {repair.method: repair.plan(work.model, data, read) for repair in self.repairs}
-        for (method, name), control in (controls or {}).items():
-            plans[f"{method}_{name}"] = control(data), plans[method][1]
+        plans = {"plain": RungPlan([()], every_row)}
+        for method, repair in self.repairs.items():
+            arm, is_edited = repair.plan(work.model, data, read)
+            plans[method] = RungPlan([arm], is_edited)
+        for name in control_names:
+            method, control = self.controls[name]
+            plans[name] = RungPlan(control.arms(data), plans[method].is_edited, control.work)
         if self.oracle_strength is not None:
             tokens = [(*prompt.answer_ids, self.material.closing) for prompt in data.prompts]
-            plans["oracle"] = (writing_tokens(work.model, tokens, self.oracle_strength),), everything
+            plans["oracle"] = RungPlan([(writing_tokens(work.model, tokens, self.oracle_strength),)], every_row)
         return plans
 
-    def condition(self, name: str, sweep: Sweep) -> Found:
-        plans = self.plans(sweep.data)
-        return self._rows({name: np.ones(len(sweep.rows), dtype=bool)}, _outcomes(sweep, plans), plans)
+    def condition(self, name: str, sweep: Sweep, length: int | None) -> Found:
+        """Scores other problems than the test's. Those of another `length` also get the controls that go by length."""
+        by_length = [rung for rung, (_, control) in self.controls.items() if control.by_length]
+        plans = self.plans(sweep.data, by_length if length else [])
+        scored = _score(sweep, plans)
+        result = self._table({name: np.ones(len(sweep.rows), dtype=bool)}, scored, plans)
+        for method in self.repairs if length else ():
+            result.put(AtLength(self._judged_accuracy(method, scored)), f"{method}.{length}")
+        return result
 
-    def test(self, test: Sweep, plans: Plans) -> Found:
-        outcomes, lengths = _outcomes(test, plans), test.data.lengths
+    def test(self, test: Sweep, plans: dict[str, RungPlan]) -> Found:
+        scored = _score(test, plans)
+        lengths = test.data.lengths
         groups = {"test": lengths > 0}
-        groups |= {f"test, {n} digits": lengths == n for n in np.unique(lengths) if len(set(lengths)) > 1}
-        found, repairs = self._rows(groups, outcomes, plans), {repair.method: repair for repair in self.repairs}
-        formal = _right_given_format(test.work, self.material.plain, test.rows) | outcomes["plain"].after
-        found.put(Repaired(rate(formal)), "format_given")
-        found.put(Repaired(rate(outcomes["plain"].after)), "plain")
-        for method, own in outcomes.items():
-            for row in test.answer_rows(own, method=method):
-                found.add("repair_answers", [row | {"outcome": outcome_of(row["predicted"], row["answer"])}])
-            if method == "plain":
-                continue
-            changes = fixing(own.before, own.after).at(**_about(method, repairs.get(method)))
-            figures = Repaired(
-                accuracy=changes.accuracy,
-                fixed=changes.fixed,
-                kept=changes.kept,
-                gain=paired_difference(own.after, own.before),
-                over_fewshot=_over_draws(own.after, outcomes["fewshot"].after) if method in repairs else None,
-                over_restated=paired_difference(own.after, outcomes["restated"].after) if method in repairs else None,
-                fixed_by_format=rate(formal[own.after & ~own.before]),
-                restated=own.restated(),
+        if len(set(lengths)) > 1:
+            groups |= {f"test, {length} digits": lengths == length for length in np.unique(lengths)}
+        result = self._table(groups, scored, plans)
+        is_right_given_format = right_given_format(test.work, self.material.plain, test.rows)
+        is_right_given_format |= scored["plain"].outcome.after
+        result.put(Repaired(rate(is_right_given_format)), "format_given")
+        for name, (outcome, _) in scored.items():
+            rows = test.answer_rows(outcome, method=name)
+            result.add(
+                "repair_answers", (row | {"outcome": outcome_of(row["predicted"], row["answer"])} for row in rows)
             )
-            if method == "fewshot":
-                accuracy = across_draws(rate(own.after), own.after, DRAWS)
-                figures = replace(figures, accuracy=accuracy, gain=_over_draws(own.after, own.before))
-                for draw in range(DRAWS):
-                    found.add("fewshot_draws", estimate_rows({"accuracy": rate(own.after[draw::DRAWS])}, draw=draw))
-            found.put(figures, method)
-        found.shown |= {method: plans[method] for method in repairs}
-        for method in [method for method, repair in repairs.items() if repair.gate][:1]:
-            found.put(Gated(missed=rate(~plans[method][1])))
-        return found
+            result.put(self._figures(name, scored, is_right_given_format), name)
+        for draw in range(FEWSHOT_DRAWS):
+            accuracy = rate(scored["fewshot"].outcome.after[draw::FEWSHOT_DRAWS])
+            result.add("fewshot_draws", estimate_rows({"accuracy": accuracy}, draw=draw))
+        for name, (method, control) in self.controls.items():
+            if control.ablation:
+                result |= _ablation_figures(test, scored, method, name, control.ablation)
+        result.shown |= {method: (plans[method].arms[0], plans[method].is_edited) for method in self.repairs}
+        if first_gated := next((method for method, repair in self.repairs.items() if repair.gate), None):
+            result.put(Gated(missed=rate(~plans[first_gated].is_edited)))
+        return result
 
-    def _rows(self, groups: dict[str, np.ndarray], outcomes: dict[str, Outcome], plans: Plans) -> Found:
-        found, gated = Found(), [repair.method for repair in self.repairs if repair.gate]
-        for name, rows in groups.items():
-            for method, own in outcomes.items():
-                keys = {"condition": name, "method": method}
-                found.add("repairs", estimate_rows(fixing(own.before[rows], own.after[rows]), **keys))
-                if method in gated:
-                    found.add("repairs", estimate_rows({"fired": rate(plans[method][1][rows])}, **keys))
-        return found
+    def _figures(self, name: str, scored: Mapping[str, _Scored], is_right_given_format: np.ndarray) -> Repaired:
+        rung = scored[name]
+        if name == "plain":
+            return Repaired(rung.accuracy)
+        outcome = rung.outcome
+        about = _about(name, self.repairs.get(name))
+        changes = fixing(outcome.before, outcome.after).at(**about)
+        figures = Repaired(
+            accuracy=self._judged_accuracy(name, scored).at(**about),
+            fixed=changes.fixed,
+            kept=changes.kept,
+            gain=rung.lead_over(scored["plain"]),
+            fixed_by_format=rate(is_right_given_format[outcome.after & ~outcome.before]),
+            restated=outcome.restated(),
+        )
+        if name not in self.repairs:
+            return figures
+        leads = {f"over_{rival}": rung.lead_over(scored[rival]) for rival in ("fewshot", "restated")}
+        for refit, control_name in REFITS.items():
+            if f"{name}_{refit}" in scored:
+                lead = rung.lead_over(scored[f"{name}_{refit}"])
+                leads[f"over_{refit}"] = against_controls(lead, {control_name: lead})
+        return replace(figures, **leads)
+
+    def _judged_accuracy(self, name: str, scored: Mapping[str, _Scored]) -> Estimate:
+        """A repair must beat every baseline. One that calculates outside the model shows nothing, and is not judged."""
+        rung = scored[name]
+        if name not in self.repairs or REPAIRS[name].calculates_outside:
+            return rung.accuracy
+        leads = {control_name: rung.lead_over(scored[baseline]) for baseline, control_name in BASELINES.items()}
+        return against_controls(rung.accuracy, leads)
+
+    def _table(
+        self, groups: Mapping[str, np.ndarray], scored: Mapping[str, _Scored], plans: Mapping[str, RungPlan]
+    ) -> Found:
+        result = Found()
+        for condition, rows in groups.items():
+            for name, (outcome, _) in scored.items():
+                figures = vars(fixing(outcome.before[rows], outcome.after[rows]))
+                if name in self.repairs and self.repairs[name].gate:
+                    figures = figures | {"fired": rate(plans[name].is_edited[rows])}
+                result.add("repairs", estimate_rows(figures, condition=condition, method=name))
+        return result
 
 
-def _over_draws(first: np.ndarray, second: np.ndarray) -> Estimate:
-    return across_draws(paired_difference(first, second), first.astype(float) - second, DRAWS, least=-1)
+def _ablation_figures(test: Sweep, scored: Mapping[str, _Scored], method: str, name: str, ablation: Arm) -> Found:
+    """Neurons do the adding if ablating them costs more sums than ablating random ones, and more sums than copies."""
+    repaired = scored[method]
+    ablated = scored[name]
+    random_ablated = scored[f"{method}_random_knocked_out"]
+    copies, ablated_copies = copied_rightly(test.work, test.data, [(), ablation])
+    sums_lost = repaired.outcome.after.astype(float) - ablated.outcome.after
+    copies_lost = copies.astype(float) - ablated_copies
+    leads = {"random neurons": random_ablated.lead_over(ablated), "copying": paired_difference(sums_lost, copies_lost)}
+    result = Found()
+    result.put(Repaired(lost=against_controls(repaired.lead_over(ablated), leads)), name)
+    result.put(Repaired(lost=repaired.lead_over(random_ablated)), f"{method}_random_knocked_out")
+    result.put(Repaired(copied=rate(copies)), "plain")
+    result.put(Repaired(copied=rate(ablated_copies), copies_lost=paired_difference(copies, ablated_copies)), name)
+    return result
 
 
-def _about(method: str, repair: Repair | None) -> Row:
+def _about(name: str, repair: Repair | None) -> Row:
     if repair is None:
-        return {"told_answer": True} if method == "oracle" else {}
-    about = {"layers": list(repair.layers), "size": repair.size}
-    about |= {name: own for name, own in repair.settings.items() if name in TOLD}
-    return about | ({"calculates_outside": True} if REPAIRS[method].calculates_outside else {})
+        return {"told_answer": True} if name == "oracle" else {}
+    about: Row = {"layers": list(repair.layers), "size": repair.size}
+    about |= {setting: value for setting, value in repair.settings.items() if setting in SHOWN_SETTINGS}
+    if REPAIRS[name].outside_help:
+        about["outside_help"] = REPAIRS[name].outside_help
+    if REPAIRS[name].calculates_outside:
+        about["calculates_outside"] = True
+    return about
 
 
-def _outcomes(sweep: Sweep, plans: Plans) -> dict[str, Outcome]:
+def arms_on_the_model(plans: Mapping[str, RungPlan]) -> list[Arm]:
+    """Returns the arms that run on the model itself, and not on a changed copy."""
+    return [arm for plan in plans.values() if plan.work is None for arm in plan.arms]
+
+
+def _score(sweep: Sweep, plans: Mapping[str, RungPlan]) -> dict[str, _Scored]:
     """Where a gate stays off, the answer is the plain one."""
-    found, data = sweep.outcomes("Scoring repairs", (arm for arm, _ in plans.values())), sweep.data
-    edited = {name: own.edited.where(plans[name][1], found[0].plain) for name, own in zip(plans, found, strict=True)}
-    restating = data.wording.prompts(data.problems, data.tokenizer, lambda problem: f"{problem} = ")
-    edited["restated"] = sweep.work.generate("Scoring the restated prompt", restating, [()])[0]
-    shots, seed = data.wording.shots + SHOTS, data.wording.seed
-    draws = [replace(data.wording, shots=shots, seed=DRAWS * seed + draw) for draw in range(DRAWS)]
-    shown = [draws[row % DRAWS].prompts([problem], data.tokenizer)[0] for row, problem in enumerate(data.problems)]
-    edited["fewshot"] = sweep.work.generate("Scoring the few-shot prompt", shown, [()])[0]
-    return {name: Outcome(data, found[0].plain, answers) for name, answers in edited.items()}
+    data = sweep.data
+    outcomes = sweep.outcomes("Scoring repairs", arms_on_the_model(plans))
+    plain = outcomes[0].plain
+    edited = (outcome.edited for outcome in outcomes)
+    scored = {}
+    for name, plan in plans.items():
+        if plan.work is None:
+            by_draw = [next(edited) for _ in plan.arms]
+        else:
+            work = replace(plan.work, max_tokens=sweep.work.max_tokens)
+            by_draw = work.generate(f"Scoring {name}", data.prompts, plan.arms)
+        answers = plain
+        for draw, draw_answers in enumerate(by_draw):
+            answers = draw_answers.where(plan.is_edited & (np.arange(len(data)) % len(by_draw) == draw), answers)
+        scored[name] = _Scored(Outcome(data, plain, answers), len(by_draw))
+    scored["restated"] = _Scored(Outcome(data, plain, restated(sweep.work, data)))
+    scored["fewshot"] = _Scored(Outcome(data, plain, fewshot(sweep.work, data)), FEWSHOT_DRAWS)
+    return scored
 
 
-def _right_given_format(work: Work, plain: Plain, rows: list[int]) -> np.ndarray:
-    """Whether the plain model would be right if it could write only digits, and were stopped at the true length.
-
-    That is all that a repair could gain from format and length alone.
-    """
-    tokenizer, right = plain.data.tokenizer, []
-    pieces = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
-    digits = {token for token, piece in enumerate(pieces) if re.fullmatch("[0-9]+", piece)}
-    opening = sorted(token for token, piece in enumerate(pieces) if re.fullmatch(" [0-9]+", piece))
-    outputs = final_outputs(work, plain, rows)
-    for first in range(0, len(rows), 64):
-        block = [each[:-1] for each in outputs[first : first + 64]]
-        logits = work.model.unembed(torch.cat(block)).split([len(each) for each in block])
-        for row, own in zip(rows[first : first + 64], logits, strict=True):
-            truth = plain.data.prompts[row].answer_ids
-            allowed = torch.tensor(sorted({*digits, *truth}))
-            wrote = allowed[own[:, allowed].argmax(dim=1)].tolist()
-            if truth[0] in opening:  # the tokenizer joins the space to the number
-                wrote[0] = opening[own[0, opening].argmax()]
-            right.append(tuple(wrote) == truth)
-    return np.array(right)
+class Condition(NamedTuple):
+    name: str
+    data: Dataset
+    length: int | None = None  # if it differs from the test in that alone
 
 
-def other_conditions(test: Dataset, settings: RepairSettings, more: set[int]) -> dict[str, Dataset]:
-    """Other lengths, another template, another operation and long carry chains, all from the test split."""
-    op, lengths = test.problems[0].op, sorted(set(test.lengths.tolist()))
-    count, template = min(OTHER_ROWS[settings.size], len(test)), other_template(settings.template or test.task.template)
+def other_conditions(test: Dataset, settings: RepairSettings, more_lengths: set[int]) -> list[Condition]:
+    """Returns other lengths, another template, another operation and long carry chains, all from the test split."""
+    op = test.problems[0].op
+    lengths = sorted(set(test.lengths.tolist()))
+    count = min(OTHER_ROWS[settings.size], len(test))
 
     def drawn(op: str, lengths: list[int]) -> list[Problem]:
-        with suppress(NumleverError):  # there are too few of one digit
+        with suppress(NumleverError):  # There are too few problems of one digit.
             return draw_problems(op, lengths, {"test": count}, settings.seed, settings.split_by)
         return []
 
-    near = {n for n in (lengths[0] - 1, lengths[-1] + 1) if n > 1 and settings.lengths is None}
-    conditions = {f"{n} digits": test.of(drawn(op, [n])) for n in sorted(near | more - set(lengths))}
+    neighbours = {n for n in (lengths[0] - 1, lengths[-1] + 1) if n > 1 and settings.lengths is None}
+    other_lengths = sorted(neighbours | more_lengths - set(lengths))
+    conditions = [Condition(f"{n} digits", test.of(drawn(op, [n])), n) for n in other_lengths]
+    template = other_template(settings.template or test.task.template)
     unworded = [replace(problem, question=None) for problem in test.problems[:count]]
-    conditions[f"template {template}"] = test.of(unworded, template=template)
-    conditions[f"operation {other_operation(op)}"] = test.of_another_operation(drawn(other_operation(op), lengths))
+    conditions.append(Condition(f"template {template}", test.of(unworded, template=template)))
+    other_op = other_operation(op)
+    conditions.append(Condition(f"operation {other_op}", test.of_another_operation(drawn(other_op, lengths))))
     if op == "add" and lengths[-1] > 2:
-        conditions["carry chains"] = test.of(carry_chains(lengths[-1], count, settings.seed))
-    return {name: data for name, data in conditions.items() if data.rows("test")}
+        conditions.append(Condition("carry chains", test.of(carry_chains(lengths[-1], count, settings.seed))))
+    return [condition for condition in conditions if condition.data.rows("test")]

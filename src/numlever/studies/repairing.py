@@ -12,14 +12,14 @@ from numlever.methods.dataset import Dataset
 from numlever.methods.plain import Plain
 from numlever.methods.repairs.gate import Gating, perplexity, prompts_read
 from numlever.methods.repairs.material import GATE_DEPTH, Material
-from numlever.methods.repairs.repair import Fitting, Method, Repair, method_named
+from numlever.methods.repairs.repair import Control, Fitting, Method, Repair, method_named
 from numlever.methods.stats.intervals import clustered_rate
 from numlever.methods.sweep import Sweep
 from numlever.methods.work import Work
 from numlever.results.repairs import Gated, Repaired
 from numlever.settings import RepairSettings
 from numlever.studies.found import Choice, Found, Step, estimate_rows
-from numlever.studies.ladder import OTHER_ROWS, Controls, Ladder, other_conditions
+from numlever.studies.ladder import OTHER_ROWS, Ladder, arms_on_the_model, other_conditions
 from numlever.studies.prices import Cost, Prices
 
 
@@ -42,7 +42,15 @@ class Repairing:
     def fitting(self) -> Fitting:
         settings = self.settings
         steps = settings.fit_steps or self.short_steps
-        return Fitting(steps, settings.rank, settings.hardness, self.start, settings.fit_digits, settings.random_heads)
+        return Fitting(
+            steps,
+            settings.rank,
+            settings.hardness,
+            self.start,
+            settings.fit_digits,
+            settings.random_heads,
+            settings.random_mlps,
+        )
 
     @property
     def lengths(self) -> set[int]:
@@ -62,9 +70,11 @@ class Repairing:
         own = method_named(method).gated_on(material) if self.generated else material
         return Gating(own, self.gate_share)
 
-    def fit(self, material: Material) -> tuple[Found, Controls]:
+    def fit(self, material: Material) -> tuple[Found, dict[str, tuple[str, Control]]]:
         """The repairs are among what it saves."""
-        found, controls, gate_at = Found(), Controls(), cache(Gating.fit)
+        found = Found()
+        controls: dict[str, tuple[str, Control]] = {}
+        gate_at = cache(Gating.fit)
         for method in self.methods:
             try:
                 material.data.require_splits()
@@ -78,7 +88,7 @@ class Repairing:
                 layer = min(material.layer_at(GATE_DEPTH), min(repair.layers) - method.edits_inside)  # before any edit
                 arrays = repair.arrays | {"gate": gate_at(self.gating(material, method.name), layer)}
                 repair = replace(repair, arrays=arrays, settings=repair.settings | {"gate_layer": layer})
-            controls |= {(method.name, name): control for name, control in fitted.controls.items()}
+            controls |= {name: (method.name, control) for name, control in fitted.controls.items()}
             found.saved[f"repairs/{method.name}"] = repair
             found.add("repair_losses", ({"method": method.name, "problems": n, "value": loss} for n, loss in losses))
             for text in fitted.notes:
@@ -93,19 +103,19 @@ class Repairing:
         found, controls = self.fit(material)
         if not found.saved:
             return Choice([], lambda: found)
-        ladder = Ladder.of(material, list(found.saved.values()))
-        plans = ladder.plans(test.data, controls)
+        ladder = Ladder.of(material, list(found.saved.values()), controls)
+        plans = ladder.plans(test.data, list(controls))
 
         def score() -> Found:
             scored = found | ladder.test(test, plans)
-            others = other_conditions(test.data, self.settings, self.lengths) if self.tries_other_problems else {}
-            for condition, data in others.items():
-                more = max(int(data.lengths.max() - test.data.lengths.max()), 0)  # digits, which need room
-                roomy = replace(work, max_tokens=work.max_tokens + 2 * more) if more > 1 else work
-                scored |= ladder.condition(condition, Sweep(roomy, data, "test"))
-            return scored | self._side_effects(material, ladder.repairs)
+            others = other_conditions(test.data, self.settings, self.lengths) if self.tries_other_problems else []
+            for name, data, length in others:
+                more_digits = int(data.lengths.max() - test.data.lengths.max())
+                roomy = replace(work, max_tokens=work.max_tokens + 2 * more_digits) if more_digits > 1 else work
+                scored |= ladder.condition(name, Sweep(roomy, data, "test"), length)
+            return scored | self._side_effects(material, list(ladder.repairs.values()))
 
-        return Choice([arm for arm, _ in plans.values()], score, found.saved)
+        return Choice(arms_on_the_model(plans), score, found.saved)
 
     def costs(self, prices: Prices, search_rows: int, test_rows: int) -> Iterator[Cost]:
         for method in self.methods:

@@ -1,7 +1,7 @@
 """The tour: five of the other commands, each at the smallest size that still tells its part of one story."""
 
 from numlever.errors import NumleverError
-from numlever.methods.repairs.pointer import SHORT, SHORT_PROBLEMS
+from numlever.methods.pointing.method import SHORT, SHORT_PROBLEMS
 from numlever.settings import CircuitSettings, MapSettings, ProbeSettings, RepairSettings, TourSettings
 from numlever.studies.circuits import Circuits
 from numlever.studies.mapping import Mapping

@@ -9,22 +9,34 @@ from numlever.engine import Add, Arm, Edit, LowRank, Replace
 from numlever.engine.sites import Site
 from numlever.methods.pointing.aims import Aims
 
-Units = Mapping[int, Sequence[int]]  # the heads of each layer
+HeadsByLayer = Mapping[int, Sequence[int]]
 
 
 def looking(layer: int, heads: Sequence[int], look: Tensor, aims: Aims) -> Edit:
+    """Returns the edit that replaces these heads' attention by the weights `look` (heads, slots) on the slots."""
     site = Site(layer, "pattern", tuple(heads))
-    return Replace(site, aims.pattern(look), at="answer", padding=aims.columns < -1)
+    return Replace(site, aims.pattern(look), at="answer", padding=aims.is_over)
 
 
-def pointing(units: Units, tensors: Mapping[str, Tensor], aims: Aims) -> Arm:
-    """In each layer the heads look where they are told; their outputs get a vector for each of the step's signs, and
-    then a low-rank map. The lowest layer's attention gets one more vector for each sign. All end with the answer."""
-    signs, over, edits = aims.signs.to(tensors["shift"]), aims.columns < -1, list[Edit]()
-    for layer, heads in units.items():
-        look, blank, down, up = (tensors[f"{name}{layer}"] for name in ("look", "blank", "down", "up"))
+def pointing(heads_by_layer: HeadsByLayer, tensors: Mapping[str, Tensor], aims: Aims) -> Arm:
+    """Returns a pointer's edits, all of which are linear and end with the answer.
+
+    In each layer the heads look where they are told (`look`). Their outputs get a vector for each of the step's signs
+    (`blank`), and then a low-rank map (`down` and `up`; at the first step `first_up`, if there is one). The lowest
+    layer's attention gets one more vector for each sign (`shift`).
+    """
+    signs = aims.signs.to(tensors["shift"])
+    edits: list[Edit] = []
+    for layer, heads in heads_by_layer.items():
         site = Site(layer, "head", tuple(heads))
-        edits.append(looking(layer, heads, look, aims))
-        edits.append(Add(site, torch.einsum("rsk,khd->rshd", signs, blank), at="answer", padding=over))
-        edits.append(LowRank(site, down, up, torch.zeros_like(up[0]), at="answer", steps=(~over).sum(dim=1)))
-    return (*edits, Add(Site(min(units), "attention"), signs @ tensors["shift"], at="answer", padding=over))
+        blank = torch.einsum("rsk,khd->rshd", signs, tensors[f"blank{layer}"])
+        edits.append(looking(layer, heads, tensors[f"look{layer}"], aims))
+        edits.append(Add(site, blank, at="answer", padding=aims.is_over))
+        down = tensors[f"down{layer}"]
+        up = tensors[f"up{layer}"]
+        no_shift = torch.zeros_like(up[0])
+        is_first = (torch.arange(signs.shape[1]) == 0).expand_as(aims.is_over)
+        edits.append(LowRank(site, down, tensors.get(f"first_up{layer}", up), no_shift, at="answer", padding=~is_first))
+        edits.append(LowRank(site, down, up, no_shift, at="answer", padding=aims.is_over | is_first))
+    attention = Site(min(heads_by_layer), "attention")
+    return (*edits, Add(attention, signs @ tensors["shift"], at="answer", padding=aims.is_over))

@@ -2,6 +2,7 @@
 
 It sees the embeddings of one column's two digits at a time, and learns from the lengths of training answers alone.
 It has a hidden state for each column, which the column either sets, clears or passes on; nothing says which does which.
+What it learns is a carry-lookahead table, so the carries and the answer's length are worked out outside the model.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,10 +16,10 @@ from torch.nn.functional import embedding, gelu, nll_loss, pad
 from numlever.engine import Model, StopRule
 from numlever.engine.gradients import frozen
 from numlever.engine.network import Network
+from numlever.methods.pointing.aims import digit_places
 from numlever.methods.streams import stream
 from numlever.runs import Arrays, digest
 from numlever.tasks import Prompt
-from numlever.tasks.arithmetic import OPERANDS
 
 VERSION = 1  # raise it whenever a change here could change a stored unit
 NAMES = ("guide_read", "guide_in", "guide_bias", "guide_out")
@@ -27,13 +28,6 @@ STEPS, BATCH, RATE = 800, 512, 2e-2
 PENALTY = 3e-3  # on the scores: without it, "never passes" sets in before there is a state worth passing
 SHARP = 100  # in use, each column's choice is a firm one, since chances would fade along a long chain
 Weights = Mapping[str, Tensor]
-
-
-def digit_places(prompts: Sequence[Prompt]) -> Tensor:
-    """(rows, columns, operands): each digit's token, or -1. The last column is empty in every row."""
-    found = [[prompt.tokens(name)[::-1] for name in OPERANDS] for prompt in prompts]
-    columns = 1 + max(len(own) for row in found for own in row)
-    return torch.tensor([[own + (-1,) * (columns - len(own)) for own in row] for row in found]).mT
 
 
 def digits_seen(prompts: Sequence[Prompt], hf: Any) -> tuple[Tensor, Tensor]:
@@ -76,7 +70,7 @@ def guided(arrays: Arrays, prompts: Sequence[Prompt], hf: Any) -> tuple[Tensor, 
 
 
 @dataclass(frozen=True)
-class Teach:
+class TrainGuide:
     """Fits a guide. No prompt goes through the model's blocks."""
 
     prompts: Sequence[Prompt]

@@ -1,17 +1,20 @@
 """Finds the heads to point: those that carry a column's digits or its carry, and get them by looking at digits."""
 
 from dataclasses import dataclass
+from itertools import compress
 from math import ceil
+from typing import cast
 
 import numpy as np
-import torch
 
+from numlever.engine import Arm, Model
 from numlever.engine.sites import Site
 from numlever.errors import Unavailable
-from numlever.methods.circuits.components import LEADERS, PAIRS, Patch, Ranking, rank
+from numlever.methods.circuits.components import LEADERS, PAIRS, Ranking, rank
 from numlever.methods.circuits.pairs import draw_pairs, subjects_of
 from numlever.methods.circuits.watching import Watch, targets, weight_on
 from numlever.methods.dataset import Dataset
+from numlever.methods.matching import layer_matched
 from numlever.methods.streams import stream
 from numlever.methods.work import Work
 from numlever.tasks.arithmetic import OPERANDS
@@ -23,6 +26,8 @@ MOST_HEADS = 8
 LOWEST = 1  # layer, since the gate reads a block below the heads
 WATCHED = 64  # problems
 KNOCKED_OUT = 1 / 400  # of all neurons, for each variable
+NEURON_DRAWS = 5
+HEAD_DRAWS = 3  # Each needs a fit of its own.
 
 
 @dataclass(frozen=True)
@@ -54,31 +59,43 @@ class Heads:
             raise Unavailable("no head both carries a digit or the carry and looks at the column's digits")
         return cls(chosen, np.array([looks[site] for site in chosen], dtype=np.float32), rankings)
 
-    def random(self, work: Work, layers: list[int], seed: int) -> "Heads":
-        """As many others, or all if there are fewer, which are given the same places to look at."""
-        parts = work.model.parts
-        wholes = [whole for whole in parts.having("pattern") if whole.layer in layers and whole.layer >= LOWEST]
-        others = [whole._replace(units=unit) for whole in wholes for unit in range(parts.shapes[whole][0])]
-        others = [site for site in others if site not in self.sites]
-        drawn = stream("random pointed heads", seed).permutation(len(others))[: len(self.sites)]
-        return Heads(sorted(others[index] for index in drawn), self.look[: len(drawn)], self.rankings)
+    @property
+    def numbers(self) -> dict[int, tuple[int, ...]]:
+        """Each layer's heads, by their numbers."""
+        layers = sorted({site.layer for site in self.sites})
+        return {layer: tuple(cast(int, site.units) for site in self.sites if site.layer == layer) for layer in layers}
 
-    def neurons(self, seed: int) -> tuple[Patch, Patch] | None:
-        """The carry's and the digits' leading neurons, and as many random ones."""
-        if "neuron" not in self.rankings[0].kinds:
+    def look_in(self, layer: int) -> np.ndarray:
+        """Returns the rows of `look` that belong to one layer's heads."""
+        return self.look[[site.layer == layer for site in self.sites]]
+
+    def random_draws(self, model: Model, seed: int) -> list["Heads"]:
+        """Returns different sets of as many other heads from the same layers, which get the same places to look at."""
+        candidates = [
+            Site(layer, "pattern", unit)
+            for layer in self.numbers
+            for unit in range(model.parts.shape(Site(layer, "head"))[0])
+        ]
+        layers = np.array([site.layer for site in candidates])
+        is_chosen = np.array([site in self.sites for site in candidates])
+        masks = (layer_matched(layers, is_chosen, stream("random pointed heads", seed, k)) for k in range(HEAD_DRAWS))
+        draws = dict.fromkeys(tuple(compress(candidates, mask)) for mask in masks if (mask != is_chosen).any())
+        return [Heads(list(sites), self.look, self.rankings) for sites in draws]
+
+    def neuron_ablations(self, seed: int) -> tuple[Arm, list[Arm]] | None:
+        """Returns the arm that mean-ablates the carry's and the digits' leading neurons, and arms for random ones.
+
+        Each random draw has as many neurons in every layer. A model without a neuron site gives None.
+        """
+        if not self.rankings or "neuron" not in self.rankings[0].kinds:
             return None
-        first, *_ = kinds = [ranking.kinds["neuron"] for ranking in self.rankings]
-        top = [own.site(index) for own in kinds for index in range(ceil(KNOCKED_OUT * len(own)))]
-        is_top = np.zeros(len(first), dtype=bool)
-        for site in top:
-            is_top |= (first.layers == site.layer) & (first.units == site.units)
-        return first.patch(is_top), first.patch(stream("random knocked-out neurons", seed).permutation(is_top))
-
-    def by_layer(self) -> dict[int, tuple[tuple[int, ...], torch.Tensor]]:
-        """Each layer's heads, with their rows of `look`."""
-        layers = np.array([site.layer for site in self.sites])
-        units = np.array([site.units for site in self.sites])
-        return {
-            k: (tuple(units[layers == k].tolist()), torch.tensor(self.look[layers == k]))
-            for k in sorted(set(layers.tolist()))
-        }
+        by_variable = [ranking.kinds["neuron"] for ranking in self.rankings]
+        neurons = by_variable[0]
+        is_leading = np.zeros(len(neurons), dtype=bool)
+        for ranked in by_variable:
+            for site in map(ranked.site, range(ceil(KNOCKED_OUT * len(ranked)))):
+                is_leading |= (neurons.layers == site.layer) & (neurons.units == site.units)
+        rngs = (stream("random knocked-out neurons", seed, draw) for draw in range(NEURON_DRAWS))
+        masks = [is_leading, *(layer_matched(neurons.layers, is_leading, rng) for rng in rngs)]
+        leading, *random = (self.rankings[-1].knock_out(neurons.patch(mask), "answer") for mask in masks)
+        return leading, random

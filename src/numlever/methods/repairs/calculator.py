@@ -1,5 +1,6 @@
 """The calculator: read both operands exactly, calculate outside the model, and write back as the oracle does."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from numlever.methods.probes.scan import Ridge, scan
 from numlever.methods.probes.targets import Target
 from numlever.methods.repairs.material import GATE_DEPTH, Material
 from numlever.methods.repairs.repair import Fitted, Fitting, Method, Read, Repair
+from numlever.tasks import Problem
 from numlever.tasks.arithmetic import OPERANDS
 
 ROWS = 3000
@@ -43,12 +45,26 @@ class Calculator(Method):
                 reading.best.layer,
             )
         settings["places"] = code.places
+        # With many wordings, the probes are meant for the run's own, which the fit never sees.
+        asked = problems if material.wordings == "same" else [replace(problem, question=None) for problem in problems]
+        settings["shapes"] = sorted(set(map(_shape, asked)))
         return Fitted(Repair(self.name, (work.model.n_layers - 1,), arrays, settings, **origin(work, own)))
 
     def edits(self, layers: Sequence[int], tensors: Mapping[str, torch.Tensor]) -> Arm:
         raise NumleverError(
             "The calculator must be told where the operands end, and does its arithmetic outside the model, so "
             "it cannot be attached. Use `numlever ask --repair` or `numlever repair`."
+        )
+
+    def reaches(self, repair: Repair, data: Dataset) -> np.ndarray:
+        """Its probes misread any length, operation or prompt that they were not fitted on, so there it stays off."""
+        shapes = set(repair.settings["shapes"])
+        fitted_prompts = data.of(data.problems, **repair.prompt).prompts
+        return np.array(
+            [
+                _shape(problem) in shapes and min(problem.a, problem.b) >= 0 and prompt.ids == fitted_prompt.ids
+                for problem, prompt, fitted_prompt in zip(data.problems, data.prompts, fitted_prompts, strict=True)
+            ]
         )
 
     def arm(self, repair: Repair, model: Model, data: Dataset, read: Read) -> Arm:
@@ -63,6 +79,11 @@ class Calculator(Method):
 
     def passes(self, fitting: Fitting) -> float:
         return ROWS * GATE_DEPTH
+
+
+def _shape(problem: Problem) -> str:
+    """Returns all that tells a problem's prompt from those of other problems, but for the values of its digits."""
+    return re.sub("[0-9]", "0", f"{problem.op} {problem.a} {problem.b} {problem.question or ''}".strip())
 
 
 METHOD = Calculator(name="calculator", not_fixed="it reads the operands and does its arithmetic outside the model")

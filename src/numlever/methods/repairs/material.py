@@ -53,6 +53,12 @@ class Material:
         best = search(self.validation, {"": Search(oracle, ORACLE_GRID, lambda own: own.after.sum())})[""].best()
         return best.size(best.layer)
 
+    def on(self, work: Work) -> "Material":
+        """Returns the same problems for work on a changed copy of the model, whose answers end as the model's do."""
+        material = replace(self, work=work)
+        vars(material)["closing"] = self.closing
+        return material
+
     def layer_at(self, depth: float) -> int:
         """The allowed layer nearest to a share of the model's depth."""
         return min(self.plain.layers, key=lambda layer: abs(layer - depth * self.work.model.n_layers))

@@ -17,11 +17,20 @@ from numlever.engine.identity import require_same_model
 from numlever.errors import unknown
 from numlever.methods.dataset import Dataset
 from numlever.methods.repairs.material import Material
+from numlever.methods.work import Work
 from numlever.runs import Arrays, open_fitted, save_fitted
 
 Read = Callable[[str, int], np.ndarray]  # the prompts' activations at a position and a layer
 
-Control = Callable[[Dataset], Arm]
+
+@dataclass(frozen=True)
+class Control:
+    """A rung that shows why a repair works. It stands behind that repair's gate."""
+
+    arms: Callable[[Dataset], Sequence[Arm]]  # Several arms are random draws, which the problems take in turn.
+    work: Work | None = None  # on a changed copy of the model
+    by_length: bool = False  # whether it is scored on other lengths too
+    ablation: Arm = ()  # the edits that it adds to the repair, if they are also to be tried on copying
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +76,9 @@ class Repair:
     def plan(self, model: Model, data: Dataset, read: Read) -> tuple[Arm, np.ndarray]:
         """The edits for these problems, and the rows that get them."""
         gate, method = self.gate, method_named(self.method)
-        on = method.reaches(data) & (gate.fires(torch.from_numpy(read("last", gate.layer))).numpy() if gate else True)
+        on = method.reaches(self, data) & (
+            gate.fires(torch.from_numpy(read("last", gate.layer))).numpy() if gate else True
+        )
         return method.arm(self, model, data, read) if on.any() else (), on
 
     def save(self, path: str | Path) -> None:
@@ -90,6 +101,7 @@ class Fitting:
     start: Repair | None = None
     digits: int = 6  # the longest operands, for a method that draws lengths of its own
     random_heads: bool = False
+    random_mlps: bool = False
 
 
 @dataclass(frozen=True)
@@ -97,7 +109,7 @@ class Fitted:
     repair: Repair
     losses: Mapping[int, float] = field(default_factory=dict)  # by the number of problems seen
     notes: Sequence[str] = ()
-    controls: Mapping[str, Control] = field(default_factory=dict)  # rungs that show why it works
+    controls: Mapping[str, Control] = field(default_factory=dict)  # by the names of their rungs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +136,7 @@ class Method:
     def attachable(self, repair: Repair, hf: Any, tokenizer: Any) -> Arm | Plan:
         return repair.edits
 
-    def reaches(self, data: Dataset) -> np.ndarray:
+    def reaches(self, repair: Repair, data: Dataset) -> np.ndarray:
         """The problems that it can edit."""
         return np.ones(len(data), dtype=bool)
 

@@ -1,22 +1,22 @@
 """The ladder of repairs, against what each rung may know."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import pandas as pd
 
-from numlever.catalogue import REPAIRS
 from numlever.reporting.charts import Figure, counted, lines, ranges
 from numlever.reporting.parts import Part
 from numlever.reporting.topic import Answer, Row, Topic, versus
 from numlever.reporting.words import (
     BASELINES,
     bare,
-    compared,
     fixed_and_kept,
+    labelled,
     ladder,
     listed,
     percent,
+    points,
     restating,
     rough,
     rung,
@@ -24,91 +24,103 @@ from numlever.reporting.words import (
     value_of,
 )
 from numlever.results import BEATS_CONTROL, BELOW_CONTROL, NOT_CLEAR, Estimate
-from numlever.results.repairs import Gated, Repaired
+from numlever.results.repairs import AtLength, Gated, Repaired
 
-_RIVALS = {"restated": "the restated reply", "fewshot": "the few-shot prompt"}
-_PROMPTS = {"restated": "restating", "fewshot": "few-shot"}
-_CONTROLS = {"plain": "the plain model", "restating": "restating the problem", "few-shot": "a few-shot prompt"}
+_BASELINE_OF_CONTROL = {"plain": "plain", "restating": "restated", "few-shot": "fewshot"}
+_CONTROL_TITLES = {"plain": "the plain model", "restating": "restating the problem", "few-shot": "a few-shot prompt"}
+_VERBS = {BEATS_CONTROL: "beats", BELOW_CONTROL: "does worse than", NOT_CLEAR: "cannot be told from"}
+_NEURON_VERDICTS = {
+    BEATS_CONTROL: " So these neurons are needed for adding, and not merely for writing digits.",
+    BELOW_CONTROL: " That does not show that these neurons do the adding.",
+    NOT_CLEAR: " That does not show that these neurons do the adding.",
+}
 
 
 def answer(part: Part) -> Answer | None:
     """It names no plain accuracy, which would be a second one beside that on all the problems."""
     rungs = dict(Repaired.each(part.summary))
-    rows = {name: row for name in ladder(rungs) if name not in BASELINES and (row := _row(name, rungs))}
+    baselines = {control: rungs.get(name, Repaired()).accuracy for control, name in _BASELINE_OF_CONTROL.items()}
+    rows = {
+        name: versus(f"right with {labelled(name)}", accuracy, baselines)
+        for name in ladder(rungs)
+        if name not in BASELINES and name not in ("format_given", "gate") and (accuracy := rungs[name].accuracy)
+    }
     if not rows:
         return None
     best = max(rows, key=lambda name: (not rung(name).calculates_outside, value_of(rows[name].figure)))
-    own, row = rungs[best], rows[best]
-    verb = {BEATS_CONTROL: "beats", BELOW_CONTROL: "does worse than"}.get(row.verdict, "cannot be told from")
-    text = f"On the test problems, {_labelled(best)} {fixed_and_kept(own.fixed, own.kept)}"
-    text += f", and so {verb} {_CONTROLS[row.against]}."
-    if (longest := row.figure.setting.get("fit_digits")) and longest < min(lengths := part.lengths("repair")):
-        tested = listed(list(map(str, lengths)))
-        text = f"Fitted on at most {longest} digits, {best} gets {rough(row.figure.value)} right at "
-        text += f"{tested}, and {verb} {_CONTROLS[row.against]}."
-        rows = {name: replace(each, what=f"{each.what}, {tested} digits") for name, each in rows.items()}
-    controls = (name for name in ladder(rungs) if name.startswith(f"{best}_"))
-    minor = [Row(f"right with {name}", figure, minor=True) for name in controls if (figure := rungs[name].accuracy)]
-    return Answer(text, [*rows.values(), *minor, *_longer(part, best)])
+    accuracy = rows[best].figure
+    longest_fitted = accuracy.setting.get("fit_digits")
+    if longest_fitted and longest_fitted < min(part.lengths("repair")):
+        tested = listed(map(str, part.lengths("repair")))
+        sentence = f"Fitted on at most {longest_fitted} digits, {best} gets {rough(accuracy.value)} right at {tested}"
+        rows = {name: replace(row, what=f"{row.what}, {tested} digits") for name, row in rows.items()}
+    else:
+        sentence = f"On the test problems, {best} {fixed_and_kept(rungs[best].fixed, rungs[best].kept)}"
+    if accuracy.verdict in _VERBS and accuracy.control:
+        sentence += f", and {_VERBS[accuracy.verdict]} {_CONTROL_TITLES[accuracy.control]}"
+    if rung(best).outside_help:
+        sentence += f": {rung(best).outside_help}"
+    longer = [row for method in rows if not rung(method).calculates_outside for row in _longer_rows(part, method)]
+    return Answer(f"{sentence}.", [*rows.values(), *_control_rows(rungs), *longer])
 
 
-def _longer(part: Part, method: str) -> Iterator[Row]:
-    """Its accuracy at each length past the run's own, beside the best rung that has no repair."""
+def _control_rows(rungs: dict[str, Repaired]) -> Iterator[Row]:
+    """Yields the rows that show why the pointer works."""
+    missing = Repaired()
+    if unfitted := rungs.get("pointer_unfitted", missing).accuracy:
+        yield Row(f"right with {labelled('pointer_unfitted')}", unfitted, minor=True)
+    pointer = rungs.get("pointer", missing)
+    for name, lead in (
+        ("pointer_random_heads", pointer.over_random_heads),
+        ("pointer_random_mlps", pointer.over_random_mlps),
+    ):
+        if accuracy := rungs.get(name, missing).accuracy:
+            yield Row(f"right with {labelled(name)}", accuracy, minor=True)
+        if lead:
+            yield replace(versus(f"pointer's lead over {lead.control}", lead, {}), minor=True)
+    ablated = rungs.get("pointer_knocked_out", missing)
+    if ablated.lost:
+        controls = {"random neurons": rungs["pointer_random_knocked_out"].lost, "copying": ablated.copies_lost}
+        yield replace(versus("pointer's sums lost without its neurons", ablated.lost, controls), minor=True)
+
+
+def _longer_rows(part: Part, method: str) -> Iterator[Row]:
+    """Yields a repair's accuracy at each length past the run's own, beside the baseline that decided its verdict."""
     table = _by_length(part)
-    for digits, own in table[table["digits"] > max(part.lengths("repair"))].groupby("digits"):
-        found = {row.method: Estimate(row.value, row.low, row.high, row.n) for row in own.itertuples()}
-        rivals = {_PROMPTS.get(rival, rival): found.get(rival) for rival in ("plain", *_RIVALS)}
-        yield replace(versus(f"right with {_labelled(method)}, {digits} digits", found[method], rivals), minor=True)
+    for digits, rows in table[table["digits"] > max(part.lengths("repair"))].groupby("digits"):
+        accuracies = {row.method: Estimate(row.value, row.low, row.high, row.n) for row in rows.itertuples()}
+        baselines = {control: accuracies.get(name) for control, name in _BASELINE_OF_CONTROL.items()}
+        accuracy = AtLength.read(part.summary, f"{method}.{digits}").right or accuracies[method]
+        yield replace(versus(f"right with {labelled(method)}, {digits} digits", accuracy, baselines), minor=True)
 
 
 def _by_length(part: Part) -> pd.DataFrame:
-    table, (length, *others) = part.tables["repairs"].query("metric == 'accuracy'"), part.lengths("repair")
-    own = {} if others else {"test": f"{length} digits"}
-    digits = table["condition"].replace(own).str.extract(r"^(?:test, )?(\d+) digits$")[0]
+    table = part.tables["repairs"].query("metric == 'accuracy'")
+    length, *other_lengths = part.lengths("repair")
+    conditions = table["condition"] if other_lengths else table["condition"].replace({"test": f"{length} digits"})
+    digits = conditions.str.extract(r"^(?:test, )?(\d+) digits$")[0]
     return table.assign(digits=digits).dropna(subset="digits").astype({"digits": int})
 
 
-def _row(name: str, rungs: dict[str, Repaired]) -> Row | None:
-    """Beside the rung without a repair over which its paired lead is least sure."""
-    own = rungs[name]
-    paired = {"plain": own.gain, "restated": own.over_restated, "fewshot": own.over_fewshot}
-    leads = {rival: lead for rival, lead in paired.items() if lead and rival in rungs}
-    if not (own.accuracy and leads):
-        return None
-    rival = min(leads, key=lambda rival: ((leads[rival].high or 0) >= 0, leads[rival].low or 0))
-    verdict = (
-        BEATS_CONTROL if (leads[rival].low or 0) > 0 else BELOW_CONTROL if (leads[rival].high or 0) < 0 else NOT_CLEAR
-    )
-    control = rungs[rival].accuracy
-    return Row(f"right with {_labelled(name)}", own.accuracy, control, _PROMPTS.get(rival, rival), verdict)
-
-
-def _labelled(name: str) -> str:
-    return name + " (outside the model)" * rung(name).calculates_outside
+def _outside_help(names: Iterable[str]) -> str:
+    """Returns a sentence on each of these rungs that gets help from outside the model."""
+    sentences = [f"For {name}, {rung(name).outside_help}." for name in ladder(names) if rung(name).outside_help]
+    return " ".join([*sentences, *(["The oracle is told the answer."] if "oracle" in set(names) else [])])
 
 
 def findings(part: Part) -> Iterator[str]:
     rungs = dict(Repaired.each(part.summary))
-    plain, format_given = rungs.pop("plain", Repaired()), rungs.pop("format_given", Repaired())
+    plain = rungs.pop("plain", Repaired())
+    format_given = rungs.pop("format_given", Repaired())
     if plain.accuracy:
         text = f"Unrepaired, the model answers {percent(plain.accuracy)} of the test problems correctly."
         if format_given.accuracy:
             text += f" Limited to digits and stopped at the true length, it would reach {bare(format_given.accuracy)}."
         yield text
-    for name in sorted(ladder(rungs), key=lambda name: name not in _RIVALS):  # the others are compared with those
-        own = rungs[name]
-        if own.accuracy and own.gain:
-            changes = (f"{verb} {share(each)}" for verb, each in (("fixes", own.fixed), ("keeps", own.kept)) if each)
-            reached = _over_draws(part, own.accuracy) if name == "fewshot" else percent(own.accuracy)
-            gains = {"the plain model": own.gain} | {rival: getattr(own, f"over_{k}") for k, rival in _RIVALS.items()}
-            text = f"{rung(name).title} reaches {reached}: it {' and '.join(changes)}."
-            text += f" That {', and '.join(compared(gain, rival) for rival, gain in gains.items() if gain)}."
-            text += restating(own.restated)
-            if own.perplexity:
-                text += f" Perplexity on ordinary text is {own.perplexity.value:.1f} with it"
-                text += f" ({own.perplexity_ungated.value:.1f} if it had no gate)" if own.perplexity_ungated else ""
-                text += f" and {bare(plain.perplexity, '.1f')} without."
-            yield text
+    # The baselines come first, as the other rungs are compared with them.
+    for name in sorted(ladder(rungs), key=lambda name: name not in _BASELINE_OF_CONTROL.values()):
+        if rungs[name].accuracy and rungs[name].gain:
+            yield _rung_finding(part, name, rungs[name], plain)
     gate = Gated.read(part.summary)
     if gate.false and gate.missed:
         # A run with no restated rung counted these prompts as independent.
@@ -118,6 +130,36 @@ def findings(part: Part) -> Iterator[str]:
             f"{resampled}), and on {share(gate.false_unseen) if gate.false_unseen else bare(None)} of unseen kinds. "
             f"It misses {percent(gate.missed)} of the test problems."
         )
+
+
+def _rung_finding(part: Part, name: str, figures: Repaired, plain: Repaired) -> str:
+    assert figures.accuracy is not None
+    reached = _over_draws(part, figures.accuracy) if name == "fewshot" else percent(figures.accuracy)
+    changes = {"fixes": figures.fixed, "keeps": figures.kept}
+    text = f"{rung(name).title} reaches {reached}: it "
+    text += " and ".join(f"{verb} {share(change)}" for verb, change in changes.items() if change) + "."
+    if outside_help := rung(name).outside_help:
+        text += f" {outside_help[0].upper()}{outside_help[1:]}."
+    leads = {
+        "the plain model": figures.gain,
+        "the restated reply": figures.over_restated,
+        "the few-shot prompt": figures.over_fewshot,
+        "the same fit on random heads": figures.over_random_heads,
+        "the same fit on re-initialised MLPs": figures.over_random_mlps,
+    }
+    text += f" Its paired lead is {'; '.join(f'{points(lead)} over {rival}' for rival, lead in leads.items() if lead)}."
+    if figures.accuracy.verdict:
+        text += f" Verdict: {figures.accuracy.verdict}."
+    if figures.lost and figures.copied and plain.copied:
+        text += f" Under the same ablation the model copies {percent(figures.copied)} of those answers from its "
+        text += f"prompt, and without it {bare(plain.copied)}.{_NEURON_VERDICTS.get(figures.lost.verdict or '', '')}"
+    text += restating(figures.restated)
+    if figures.perplexity:
+        text += f" Perplexity on ordinary text is {figures.perplexity.value:.1f} with it"
+        if figures.perplexity_ungated:
+            text += f" ({figures.perplexity_ungated.value:.1f} if it had no gate)"
+        text += f" and {bare(plain.perplexity, '.1f')} without."
+    return text
 
 
 def _over_draws(part: Part, accuracy: Estimate) -> str:
@@ -135,8 +177,7 @@ def figures(part: Part) -> Iterator[Figure]:
         return
     table = tables["repairs"].sort_values("method", key=lambda names: names.map(ladder(names).index), kind="stable")
     table = table.assign(rung=[f"{method}: {rung(method).knows}" for method in table["method"]])
-    outside = [f"{name} does its arithmetic outside the model" for name in REPAIRS if rung(name).calculates_outside]
-    helped = f"The {', the '.join(outside)}, and the oracle is told the answer."
+    helped = _outside_help(set(table["method"]))
     rivals = "both the restated reply and " * ("restated" in set(table["method"])) + "the few-shot prompt"
     rivals += ", which takes several draws of its examples in turn" * ("fewshot_draws" in tables)
     test = table[table["condition"] == "test"]
@@ -159,10 +200,14 @@ def figures(part: Part) -> Iterator[Figure]:
     curves = _by_length(part).query("method != 'oracle'")
     curves = curves[curves.groupby("method")["digits"].transform("nunique") > 1]
     if not curves.empty:
-        baselines = ["plain", *_RIVALS]
+        baselines = list(_BASELINE_OF_CONTROL.values())
+        helped_curves = _outside_help(set(curves["method"]))
+        curves = curves.sort_values("method", key=lambda names: names.map(ladder(names).index), kind="stable")
+        curves = curves.assign(method=curves["method"].map(labelled))
         yield Figure(
             "Accuracy against length",
-            f"The same repairs, unchanged, on operands of other lengths. {counted(curves)} problems a point.",
+            f"What each piece of outside help buys: the same rungs, unchanged, on operands of other lengths. "
+            f"{helped_curves} {counted(curves)} problems a point.",
             "repairs",
             [lines(curves, "Whole answers", "digits", "method", "share right", controls=baselines, share=True)],
         )
