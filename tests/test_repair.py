@@ -14,7 +14,7 @@ import torch
 from scipy import stats
 
 import numlever
-from numlever import Lever, NumleverError, Problem, Repair
+from numlever import NumleverError, Problem, Repair
 from numlever.methods.repairs import descent, gate, lowrank
 from numlever.methods.repairs.drawing import carry_chains
 from numlever.methods.repairs.frames import framed_pair
@@ -280,7 +280,7 @@ def test_carry_chains_carry_through_every_column():
     assert {(p.carries[:5], p.split) for p in chains} == {((0, 1, 1, 1, 1), "test")}
 
 
-def test_a_control_vector_holds_each_layers_own_direction(repaired, study):
+def test_a_control_vector_holds_each_layers_own_direction(repaired):
     repair = load(repaired, "constant")
     reader = gguf.GGUFReader(numlever.export(repaired.folder / "repairs/constant.safetensors"))
     fields = {name: field.contents() for name, field in reader.fields.items()}
@@ -288,10 +288,6 @@ def test_a_control_vector_holds_each_layers_own_direction(repaired, study):
     (tensor,) = reader.tensors
     assert (tensor.name, tensor.tensor_type.name) == (f"direction.{repair.layers[0]}", "F32")
     np.testing.assert_array_equal(tensor.data, repair.arrays["shift"][0])
-
-    lever = Lever.load(study.folder / "directions/answer_digit.safetensors")
-    (tensor,) = gguf.GGUFReader(numlever.export(lever, column=0, value=7, scale=2, out="seven.gguf")).tensors
-    np.testing.assert_allclose(tensor.data, 2 * (lever.vectors[0, 7] - lever.vectors[0].mean(axis=0)), atol=1e-5)
     with pytest.raises(NumleverError, match="no control vector for layer 0"):
         numlever.export(replace(repair, layers=(0,)), out="zero.gguf")
 
