@@ -8,7 +8,6 @@ from numlever.reporting.parts import Part
 from numlever.results import Estimate, Figure
 from numlever.results.levers import Mapped
 
-FEWEST_CASES = 30  # for a reading to count; an interval from fewer can be narrow by luck
 NO_VERDICTS = "This run's levers were judged against one random edit, and are not verdicts"
 ORACLE_EDIT = "an edit after the last block is the oracle"
 READINGS = {"operand_misread": "an operand digit", "carry_misread": "the carry"}

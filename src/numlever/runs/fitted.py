@@ -13,6 +13,7 @@ from safetensors.numpy import load_file, save
 from numlever.errors import NumleverError
 from numlever.runs.files import check_format, write_atomically
 from numlever.runs.units import Arrays, checksum
+from numlever.runs.version2 import with_line_breaks
 from numlever.tasks import OPERATIONS
 
 FORMAT_VERSION = 2
@@ -62,9 +63,7 @@ def open_fitted(path: Path, kind: str) -> Iterator[tuple[dict[str, Any], Arrays]
 def _restore_line_breaks(about: dict[str, Any]) -> None:
     """Version 1 stored templates and prefills in which a backslash and an n stood for a line break."""
     for prompt in (about.get("prompt", {}), *about.get("settings", {}).get("earlier", ())):
-        for name in ("template", "prefill"):
-            if prompt.get(name):
-                prompt[name] = prompt[name].replace("\\n", "\n")
+        prompt.update(with_line_breaks(prompt))
 
 
 def _add_calculator_shapes(about: dict[str, Any]) -> None:

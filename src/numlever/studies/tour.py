@@ -4,7 +4,7 @@ from numlever.errors import NumleverError
 from numlever.methods.pointing.method import SHORT, SHORT_PROBLEMS
 from numlever.settings import CircuitSettings, MapSettings, ProbeSettings, RepairSettings, TourSettings
 from numlever.studies.circuits import Circuits
-from numlever.studies.mapping import Mapping
+from numlever.studies.mapping import FEWEST_CONTROL_CASES, Mapping
 from numlever.studies.part import Part
 from numlever.studies.probing import Probing
 from numlever.studies.problems import Source
@@ -26,7 +26,7 @@ def plan_tour(settings: TourSettings, source: Source) -> list[Part]:
 
     short = min(SHORT, digits)  # the pointer seeks its heads on these training problems too, so the work is shared
     probing = Probing(settings.narrowed(ProbeSettings, target="a,b"))
-    mapping = Mapping(settings.narrowed(MapSettings, variable="carry", subspace_sites=0), 10, 20, 30)
+    mapping = Mapping(settings.narrowed(MapSettings, variable="carry", subspace_sites=0), 10, 20, FEWEST_CONTROL_CASES)
     circuit = Circuits(settings.narrowed(CircuitSettings, variable="carry", test_rows=32), curves=False)
     pointer = settings.narrowed(RepairSettings, method="pointer", fit_digits=digits + FITTED)
     repairing = Repairing(pointer, generated=True, gate_share=1 / 4, tries_other_problems=False)
