@@ -21,6 +21,7 @@ from numlever.runs.connection import connected
 from numlever.settings import EvalSettings
 from numlever.tasks import ARITHMETIC, Wording
 from numlever.tasks.answers import INTEGERS
+from numlever.tasks.wording import FIRST_TOKENS
 
 TARGET = 1.7
 ROWS = 24
@@ -51,7 +52,7 @@ def _sweep(name: str, count: int) -> dict[str, Any]:
         cluster.workers(name, settings) as workers,
         tempfile.TemporaryDirectory() as folder,
     ):
-        model, stop = workers.model, (settings.max_tokens, INTEGERS.ending)
+        model, stop = workers.model, (FIRST_TOKENS, INTEGERS.ending)
         model.batch, layers = BATCH, list(range(0, model.n_layers, 3))
         data = Dataset(ARITHMETIC, problems, Wording(), model.tokenizer)
         donors, positions = papers_patches(data)
@@ -67,7 +68,7 @@ def _sweep(name: str, count: int) -> dict[str, Any]:
                 yield key, arrays
 
         start, busy = time.perf_counter() - began, time.process_time()
-        work = Work(model, INTEGERS, settings.max_tokens, UnitStore(Path(folder)), "bench", True, counting)
+        work = Work(model, INTEGERS, FIRST_TOKENS, UnitStore(Path(folder)), "bench", True, counting)
         seconds, grid = timed(patch_grid, work, data.prompts, donors, layers, positions)
         driver = time.process_time() - busy
     return found | {"seconds": seconds, "start": start, "driver": driver, "cells": len(grid), "answers": grid}

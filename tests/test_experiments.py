@@ -304,6 +304,13 @@ def test_answers_that_cannot_fit_the_token_limit_are_explained(on_adder):
     assert any("Raise --max-tokens" in finding for finding in on_adder("eval", n=20, max_tokens=3).findings)
 
 
+def test_the_default_token_limit_leaves_room_for_the_longest_right_answer(on_adder, undrawn):
+    result = on_adder("eval", [Problem(10**34, 1), Problem(12, 34)], max_tokens=None)
+    assert result.record["settings"]["max_tokens"] == 35 + 4
+    assert not any("cannot be written" in finding for finding in result.findings)
+    assert on_adder("eval", [Problem(12, 34)], max_tokens=None).record["settings"]["max_tokens"] == 30
+
+
 def test_a_later_part_of_a_study_says_which_problems_it_uses(on_adder):
     small = {"direction": "oracle", "analysis": "none", "experiments": "patch,steer", "controls": 1}
     findings = on_adder("study", size="full", digits=None, n=30, op="mul", **small).findings

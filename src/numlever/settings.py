@@ -3,7 +3,7 @@
 None stands for a default that depends on the task, the size or the model.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self, TypeVar
 
@@ -27,9 +27,9 @@ from numlever.setting_kinds import (
     several,
     whole,
 )
-from numlever.tasks import OPERATIONS, AnswerRule, Task, Wording
+from numlever.tasks import OPERATIONS, AnswerRule, Prompt, Task, Wording
 from numlever.tasks.integer_answers import RULES
-from numlever.tasks.wording import FIRST_TOKENS
+from numlever.tasks.wording import ENDING_TOKENS, FIRST_TOKENS
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M"
 MOST_DIGITS = 100
@@ -109,7 +109,8 @@ class Prompting(Settings):
         "Default: first; with --chat, final.",
     )
     max_tokens: int | None = setting(
-        whole(1, 131_072), "The most tokens in an answer. Default: 30; final: 512, or 4,096 if the model thinks."
+        whole(1, 131_072),
+        "The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if it thinks.",
     )
     stop: Any = setting(STOP, "A text at which an answer ends, in place of the rule's own ending.")
     parse: Any = setting(FUNCTION, "Your own function from a text to its answer, as FILE.py:NAME.")
@@ -119,8 +120,6 @@ class Prompting(Settings):
         if self.chat_options and not self.chat:
             raise NumleverError("--chat-options go to the chat template. Add --chat.")
         object.__setattr__(self, "answer", self.answer or ("final" if self.chat else "first"))
-        if self.answer != "final":
-            object.__setattr__(self, "max_tokens", self.max_tokens or FIRST_TOKENS)
 
     @property
     def wording(self) -> Wording:
@@ -129,8 +128,13 @@ class Prompting(Settings):
     def rule(self, task: Task, problems: Sequence[Any]) -> AnswerRule:
         return task.rule(problems, str(self.answer), self.chat, self.parse, self.stop)
 
-    def token_limit(self, wording: Wording, tokenizer: Any, hf: Any) -> int:
-        return self.max_tokens or wording.final_tokens(tokenizer, hf.config.get_text_config(decoder=True))
+    def token_limit(self, wording: Wording, tokenizer: Any, hf: Any, prompts: Iterable[Prompt] = ()) -> int:
+        """Returns the user's limit, or a default within which the right answer to each of `prompts` can end."""
+        if self.max_tokens:
+            return self.max_tokens
+        if self.answer == "final":
+            return wording.final_tokens(tokenizer, hf.config.get_text_config(decoder=True))
+        return max([FIRST_TOKENS, *(len(prompt.answer_ids) + ENDING_TOKENS for prompt in prompts)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,7 +39,7 @@ def estimate_of_run(steps: Sequence[Cost], memory_bytes: float, remarks: Sequenc
 def estimate_of_asking(source: Any, tokenizer: Any, settings: InspectSettings, problem: Problem) -> Result:
     hf, tokenizer, _ = load_outline(source, tokenizer, settings)
     data = Dataset(ARITHMETIC, [problem], settings.wording.for_teacher_forcing(), tokenizer)
-    check_context(hf, data, settings.token_limit(data.wording, tokenizer, hf))
+    check_context(hf, data, settings.token_limit(data.wording, tokenizer, hf, data.prompts))
     weights = weight_bytes(hf)
     line = f"{problem} would run four times. That takes seconds, {weights / 1e9:.1f} GB of memory and no disk."
     return Result([line], {"memory_bytes": weights}, {})

@@ -129,7 +129,8 @@ class Command:
         if any(part.teacher_forces(Dataset(task, part.problems[:1], wording, tokenizer)) for part in self.parts):
             wording = wording.for_teacher_forcing()
         datasets = [Dataset(task, part.problems, wording, tokenizer) for part in self.parts]
-        limit = self.settings.token_limit(wording, tokenizer, hf)
+        prompts = (prompt for data in datasets for prompt in data.prompts)
+        limit = self.settings.token_limit(wording, tokenizer, hf, prompts)
         for part, data in zip(self.parts, datasets, strict=True):
             generates = part.evaluates or part.searchers or part.standalone
             check_context(hf, data, limit if generates else 1)

@@ -101,11 +101,12 @@ class Model(Runner):
         whether it is over.
         """
         asked = _asked(wording)
-        max_tokens = asked.token_limit(asked.wording, self.tokenizer, self.hf) if max_tokens is None else max_tokens
-        if isinstance(max_tokens, bool) or not isinstance(max_tokens, int | np.integer) or max_tokens < 1:
-            raise NumleverError(f"max_tokens is {max_tokens!r}. Give a whole number, 1 or more.")
         given, ending = _listed(prompts), ending_of(stop)
         own = self._prompts(given, asked.wording)
+        if max_tokens is None:
+            max_tokens = asked.token_limit(asked.wording, self.tokenizer, self.hf, own)
+        if isinstance(max_tokens, bool) or not isinstance(max_tokens, int | np.integer) or max_tokens < 1:
+            raise NumleverError(f"max_tokens is {max_tokens!r}. Give a whole number, 1 or more.")
         if ending is None and not any(isinstance(each, str) for each in given):
             ending = asked.rule(task_of(given[0]), given).ending
         rule = self.stop_rule(max_tokens, ending)

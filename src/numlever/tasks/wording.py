@@ -16,6 +16,7 @@ from numlever.tasks.tokenizing import tokenize
 
 RESTATED = "{a} {op} {b} = "
 FIRST_TOKENS, FINAL_TOKENS, THINKING_TOKENS = 30, 512, 4096
+ENDING_TOKENS = 4  # allowed after the longest answer, for a space, a full stop and a line break
 
 
 @dataclass(frozen=True)
