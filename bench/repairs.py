@@ -35,6 +35,7 @@ from numlever.studies.part import Part
 from numlever.studies.plans import plan_repair
 from numlever.studies.repairing import Repairing
 from numlever.tasks.answers import INTEGERS
+from numlever.tasks.wording import FIRST_TOKENS
 
 CHECKED_ROWS = 100  # under plain generate
 TIMED_PAIRS = 31
@@ -62,7 +63,7 @@ def main(arguments: list[str] | None = None) -> None:
         require_same_model(model.hf, step.start.model, "repair")
     for method in methods:
         with tempfile.TemporaryDirectory() as folder:
-            work = Work(model, INTEGERS, settings.max_tokens, UnitStore(Path(folder)), fingerprint(model.hf), True)
+            work = Work(model, INTEGERS, FIRST_TOKENS, UnitStore(Path(folder)), fingerprint(model.hf), True)
             data = Dataset(request.source.task, part.problems, settings.wording, model.tokenizer)
             alone = replace(step, settings=replace(settings, method=method))
             seconds, repair = timed(_fit_and_save, work, data, part, alone)

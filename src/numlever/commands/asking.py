@@ -39,7 +39,7 @@ def ask_model(
     wording, rule = settings.wording.for_teacher_forcing(), settings.rule(ARITHMETIC, [problem])
     data = Dataset(ARITHMETIC, [problem], wording, model.tokenizer)
     decode = Continuations(model.tokenizer).text
-    stop = model.stop_rule(settings.token_limit(wording, model.tokenizer, model.hf), rule.ending)
+    stop = model.stop_rule(settings.token_limit(wording, model.tokenizer, model.hf, data.prompts), rule.ending)
     (prompt,), remarks = (
         data.prompts,
         ARITHMETIC.doubts(wording.template or "question", wording.prefill or "", [problem]),
