@@ -55,19 +55,20 @@ def sentence(results, beginning):
     return found
 
 
-@pytest.mark.parametrize(("gain", "verb"), [(0.1, "beats"), (0.01, "cannot be told from"), (-0.1, "is worse than")])
-def test_a_repair_is_judged_either_way(study, gain, verb):
-    for figure, rival in (("gain", "plain model"), ("over_fewshot", "few-shot prompt"), ("over_restated", "restated")):
-        results = changed(study, {f"repair.vector.{figure}": gain})
-        assert re.search(
-            rf"{verb} the {rival}[a-z ]* \({re.escape(f'{100 * gain:+.1f}')}", sentence(results, "One vector")
-        )
-    leads = {"repair.vector.gain": 0.3, "repair.vector.over_fewshot": 0.2, "repair.vector.over_restated": gain}
-    (row,) = answer(changed(study, leads | {"repair.restated.accuracy": 0.64}), "repair").rows
-    assert (row.rival, row.verdict) == (
-        "64% restating",
-        {0.1: BEATS_CONTROL, 0.01: NOT_CLEAR, -0.1: BELOW_CONTROL}[gain],
-    )
+@pytest.mark.parametrize(
+    ("verdict", "verb"),
+    [(BEATS_CONTROL, "beats"), (NOT_CLEAR, "cannot be told from"), (BELOW_CONTROL, "does worse than")],
+)
+def test_a_repair_is_what_its_verdict_says_beside_the_control_that_decided(study, verdict, verb):
+    figures = {"vector.gain": 0.3, "vector.over_restated": 0.2, "restated.accuracy": 0.64, "fewshot.accuracy": 0.9}
+    results = changed(study, {f"repair.{name}": value for name, value in figures.items()})
+    name = "repair.vector.accuracy"
+    results.summary[name] = results.summary[name] | {"verdict": verdict, "control": "restating"}
+    (row,) = answer(results, "repair").rows
+    assert (row.rival, row.verdict) == ("64% restating", verdict)
+    assert f"{verb} restating the problem" in answer(results, "repair").sentence
+    said = sentence(results, "One vector")
+    assert re.search(rf"\+30.0 .* over the plain model; \+20.0 .* over the restated reply.* Verdict: {verdict}", said)
 
 
 def test_the_baselines_are_no_repairs_and_no_interval_poses_as_a_count(study):
@@ -131,7 +132,7 @@ def test_what_was_not_tested_is_not_said_to_be_no_lever(study):
     ).as_entry()
     assert answer(results, "map").sentence.endswith("; there is no verdict on the carry, as it never varies.")
     assert row_of(results, "carry").cells == ("carry steered", "", "", "", NOT_TESTED)
-    assert sentence(results, "The carry").endswith("not tested, as it never varies.")
+    assert sentence(results, "The carry has no figure").endswith("not tested, as it never varies.")
 
 
 def test_a_row_gives_its_layer_interval_count_and_control():
@@ -262,7 +263,7 @@ def test_a_new_repair_needs_only_the_catalogue(monkeypatch):
     assert sentence(results, "abacus reaches")
     assert "abacus: a repair" in str(list(sections(results)))
 
-    monkeypatch.setitem(REPAIRS, "abacus", Rung("The abacus", "has beads", calculates_outside=True))
+    monkeypatch.setitem(REPAIRS, "abacus", Rung("The abacus", "has beads", label="outside the model"))
     assert sentence(results, "The abacus reaches")
     assert "abacus: has beads" in str(list(sections(results)))
     assert "right with abacus (outside the model)" in " ".join(steps(results))

@@ -20,7 +20,7 @@ RUN = f"{PROBLEMS} {PROMPT_AND_MODEL} config out seeds ray workers"
 SWEEP = f"{RUN} layers test-rows"
 PROBING, STEERING = "target analysis", "direction strength relative window"
 SUBSPACES = "subspace-sites subspace-steps subspace-rank"
-REPAIRING = "method fit-steps fit-digits random-heads lengths rank wordings start-from hardness"
+REPAIRING = "method fit-steps fit-digits random-heads random-mlps lengths rank wordings start-from hardness"
 FLAGS = {
     "study": f"{SWEEP} search-rows penalty {PROBING} {STEERING} {REPAIRING} experiments donor controls {SUBSPACES}",
     "tour": f"{RUN} fit-steps",

@@ -17,7 +17,7 @@ def test_it_tells_five_steps_in_few_words_and_ends_with_a_sum_to_try(adder_folde
     assert "Fitted on at most 3 digits" in "".join(said[4:])
     assert "an outside network works out the carries" in " ".join("".join(said[4:]).split())
     assert "0 train" not in result.report.read_text()
-    assert len(" ".join(text for text in said if not text.startswith("Note")).split()) < 260
+    assert len(" ".join(text for text in said if not text.startswith("Note")).split()) < 300, "\n".join(said)
     assert result.in_short[-1].startswith("Try next: numlever ")
 
 

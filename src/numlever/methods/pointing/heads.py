@@ -98,4 +98,4 @@ class Heads:
         rngs = (stream("random knocked-out neurons", seed, draw) for draw in range(NEURON_DRAWS))
         masks = [is_leading, *(layer_matched(neurons.layers, is_leading, rng) for rng in rngs)]
         leading, *random = (self.rankings[-1].knock_out(neurons.patch(mask), "answer") for mask in masks)
-        return leading, random
+        return leading, list(random)

@@ -127,7 +127,7 @@ def short_problems(op: str, digits: int, seed: int, split_by: str) -> list[Probl
 
 def up_to(material: Material, digits: int) -> Material:
     """Returns training material with operands of every two lengths, long and equal ones most often."""
-    shapes = list(product(range(1, digits + 1), repeat=2))
+    shapes = list(product(range(1, digits + 1), range(1, digits + 1)))
     weighted = [(a, b) for a, b in shapes for _ in range(max(a, b) ** 2 // 4 * (4 if a == b else 1))]
     return _of_lengths(material, weighted or shapes)
 

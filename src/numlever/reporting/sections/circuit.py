@@ -54,7 +54,7 @@ def _rows(circuit: Carriers, is_one: bool, is_brief: bool) -> Iterator[Row]:
             yield replace(versus("they restore of a chained carry", figures.chained, controls), minor=is_brief)
         if figures.flipped and figures.same_carry:
             row = versus("digits they turn with another carry", figures.flipped, {SAME_CARRY: figures.same_carry})
-            yield replace(row, minor=is_brief)
+            yield replace(row, minor=True)
         if figures.kept and figures.kept_random and kind == "head":
             what = "answers lost without " + ("them" if is_one else f"the heads for {circuit.title}")
             row = versus(what, _lost(figures.kept), {RANDOM: _lost(figures.kept_random)})

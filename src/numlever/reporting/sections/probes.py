@@ -27,9 +27,12 @@ def _probed(part: Part) -> list[tuple[str, Probed]]:
 
 def answer(part: Part) -> Answer | None:
     rows: dict[str, Row] = {}
+    targets = []
     read_exactly: dict[str, Estimate] = {}
     for target, probed in _probed(part):
-        rows |= dict(_rows(part, target, probed))
+        if target_rows := dict(_rows(part, target, probed)):
+            rows |= target_rows
+            targets.append(target)
         if probed.exact and _is_mostly_exact(probed.exact):
             read_exactly[target] = probed.exact
     if not rows:
@@ -43,6 +46,10 @@ def answer(part: Part) -> Answer | None:
         text = f"A probe reads every digit of {listed(read_exactly)} in {least} of new cases"
         others = [subject for subject in beating if subject not in [_subject(name, "digits") for name in read_exactly]]
         text += f", and beats its controls on {listed(others)}" if others else ""
+    elif len(beating) == len(rows) > 2:
+        text = f"Every probe of {listed(targets)} beats its controls"
+        is_seen = [_is_on_seen_values(row.figure) for row in rows.values()]
+        text += ", on seen values" if all(is_seen) else ", some on seen values" if any(is_seen) else ""
     elif beating:
         text = f"A probe beats its controls on {listed(beating)}"
     elif verdicts == {None}:

@@ -59,7 +59,7 @@ def answer(part: Part) -> Answer | None:
     if accuracy.verdict in _VERBS and accuracy.control:
         sentence += f", and {_VERBS[accuracy.verdict]} {_CONTROL_TITLES[accuracy.control]}"
     if rung(best).outside_help:
-        sentence += f": {rung(best).outside_help}"
+        sentence += f"; {rung(best).outside_help}"
     longer = [row for method in rows if not rung(method).calculates_outside for row in _longer_rows(part, method)]
     return Answer(f"{sentence}.", [*rows.values(), *_control_rows(rungs), *longer])
 
