@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -69,9 +70,12 @@ def test_the_first_screen_has_the_picture_and_the_verdicts_and_each_section_its_
     page = opened(browser, study.report)
     for box in (page.locator(place).bounding_box() for place in ("#overview .panels", "#verdicts")):
         assert box["y"] + box["height"] <= 800
-    verdicts = [figure["verdict"] for figure in study.summary.values() if "verdict" in figure]
-    shown = page.locator("#verdicts .verdict").all_inner_texts()
-    assert sorted(verdicts) == sorted(each for each in shown if each in ("lever", "no lever", "not tested"))
+    stored = Counter(figure["verdict"] for figure in study.summary.values() if "verdict" in figure)
+    shown = Counter(page.locator("#verdicts .verdict").all_inner_texts())
+    assert shown <= stored  # minor rows stand only in their sections
+    assert shown["lever"] == stored["lever"] > 0
+    assert shown["no lever"] == stored["no lever"]
+    assert shown["beats control"] > 0
     answers = page.locator("h2 + p.answer:has(+ figure svg.marks)").all_inner_texts()
     assert answers == [line for line in study.in_short if not line.startswith("Try next")]
     assert page.locator("figure:visible").count() == len(answers) + 1
