@@ -1,18 +1,16 @@
-"""Every command on the stored tiny model gives the tables that commit 5889ec5 gave, but for what was corrected since.
+"""Every command on the stored tiny model gives the summary and the tables that commit afded67 gave.
 
-`stored/tables-5889ec5.zip` was made by running this file as a script with that commit's package on the path.
-The model runs in float64, so that no processor rounds a close choice the other way.
+`stored/tables-afded67.zip` was made by running this file as a script with that commit's package on the path.
+The model runs in float64, so that no processor rounds a close choice the other way, and fits take two or three steps,
+which is too few for gradient descent to drift apart.
 """
 
-import io
 import json
-import re
 import tempfile
 import zipfile
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -23,111 +21,94 @@ from numlever.runs.tables import read_table
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")
 STORED = Path(__file__).parent / "stored"
-ARCHIVE = STORED / "tables-5889ec5.zip"
+ARCHIVE = STORED / "tables-afded67.zip"
+TOLERANCE = 2e-3
+
+USERS_TASK = numlever.Task(
+    name="tens",
+    template="{a}+{b}=",
+    inputs={"a": range(10, 50), "b": range(10, 50)},
+    variables={"carry": lambda a, b: int(a % 10 + b % 10 > 9)},
+    answer=lambda a, b, carry: (a // 10 + b // 10 + carry) * 10 + (a + b) % 10,
+)
+SUMS = {"template": "bare", "digits": 2}
+FEW_ROWS = {"search_rows": 8, "test_rows": 16}
+SHORT_SUBSPACE_FIT = {"subspace_sites": 1, "subspace_steps": 2}
 CASES = {
-    "study": ("study", {}),
-    "full": ("study", {"size": "full", "n": 200, "test_rows": 12, "window": "2,1", "experiments": "probe,steer,map"}),
-    "eval": ("eval", {"digits": "1-3", "n": 90, "op": "sub", "shots": 1, "seed": 3}),
-    "probe": ("probe", {"digits": "2-3", "n": 300, "target": "a,b", "split_by": "a", "at": "b.last,last"}),
-    "patch": ("patch", {"at": "all", "test_rows": 10}),
-    "steer": ("steer", {"n": 300, "direction": "pca,magnitude,null", "strength": 2, "window": 2, "layers": "1-3"}),
-    "map": ("map", {"n": 400, "seed": 1}),
-    "repair": ("repair", {"n": 200, "fit_steps": 3, "rank": 2}),
+    "eval": ("eval", SUMS | {"digits": "1-3", "n": 90, "op": "sub", "shots": 1, "seed": 3}),
+    "eval-seeds": ("eval", SUMS | {"n": 40, "seeds": "0-2"}),
+    "probe": ("probe", SUMS | {"digits": "2-3", "n": 300, "target": "a,b", "split_by": "a", "at": "b.last,last"}),
+    "probe-error": ("probe", SUMS | {"n": 300, "target": "error", "layers": "2-3"}),
+    "patch": ("patch", SUMS | {"at": "all", "test_rows": 10}),
+    "steer": ("steer", SUMS | {"n": 300, "direction": "pca,magnitude,null", "strength": 2, "window": 2}),
+    "map": ("map", SUMS | SHORT_SUBSPACE_FIT | {"n": 400, "seed": 1}),
+    "circuit": ("circuit", SUMS | FEW_ROWS),
+    "encoding": ("encoding", SUMS | FEW_ROWS | {"layers": "0,2"}),
+    "repair": ("repair", SUMS | {"n": 200, "fit_steps": 3, "rank": 2, "fit_digits": 2, "lengths": 3}),
+    "study": ("study", SUMS | {"subspace_steps": 2, "fit_steps": 2}),
+    "study-full": (
+        "study",
+        SUMS
+        | {"size": "full", "n": 200, "test_rows": 12, "window": 2, "layers": "1-3", "controls": 1}
+        | {"experiments": "probe,steer", "target": "a,correct"},
+    ),
+    "study-of-a-users-task": ("study", FEW_ROWS | {"task": USERS_TASK, "n": 200, "subspace_steps": 2}),
+    "tour": ("tour", SUMS | {"fit_steps": 2}),
 }
-NEWER = {"study": {"subspace_steps": 2}, "full": {"controls": 1, "subspace_sites": 0}, "map": {"subspace_sites": 0}}
-FITTED = ("vector", "constant", "lowrank")  # gradient descent and the gate may give other figures
-# Magnitude counts answers of unchanged length, errors are classed by what was written, few-shot takes five draws,
-# and the problem-only baseline knows the size of the answer. Operands are scored on values that training lacks, with
-# intervals that resample those values, and a quick study's donor and saturation checks take 50 cases.
-CORRECTED_FIGURES = (
-    r"(sub\.)?probe\.correct\.auc_operands_only",
-    r"(sub\.)?probe\.[ab]\.(?!seen_in_training)\w+",
-    r"map\.\w+\.(donor|donor_copied|others_stay)",
-    r"map\.magnitude\.(steerable|random|over_random)",
-    r"map\.cause\.(operand_misread|carry_wrong|length_wrong|sum_wrong)(_if_right)?",
-    r"repair\.(fewshot\.\w+|\w+\.over_fewshot)",
-)
-OPERANDS = "target in ('a', 'b', 'a so far')"
-CORRECTED_ROWS = {
-    "probes": f"arm == 'problem only' or {OPERANDS}",
-    **dict.fromkeys(("probe_predictions", "probe_by_length", "probe_transfer", "partial_numbers"), OPERANDS),
-    "probed_arithmetic": "source in ('probes', 'model')",
-    "map": "variable == 'magnitude' and metric in ('steerable', 'random')",
-    "causes": "answers == 'right' or metric not in ('not_a_number', 'unprobed')",
-    "truth_written": "cause != 'right'",
-    "repairs": "method == 'fewshot'",
-    "repair_answers": "method == 'fewshot'",
-}
-CORRECTED_COLUMNS = {"diagnoses": ["cause"]}
-# These now count why rows were dropped.
-CORRECTED_NOTES = (
-    r"The probe for \w+ leaves out",
-    r"The (digits|circular) probe for [ab] could not be fitted: all its",
-    r"R² for \w+ could not",
-    r"A column has only \d+ test digits",
-)
 
 
-def run(name, out, **newer):
-    command, options = CASES[name]
+def run_case(case, out):
+    command, options = CASES[case]
     model = AutoModelForCausalLM.from_pretrained(STORED / "version1/model", dtype=torch.float64)
-    usual = {"template": "bare", "digits": 2, "max_tokens": 6, "progress": False}
-    words = AutoTokenizer.from_pretrained(STORED / "version1/model")
-    return getattr(numlever, command)(model, tokenizer=words, out=out, **usual | options | newer)
+    tokenizer = AutoTokenizer.from_pretrained(STORED / "version1/model")
+    return getattr(numlever, command)(model, tokenizer=tokenizer, out=out, max_tokens=6, progress=False, **options)
 
 
-def drawn():
+def drawn_problems():
     settings = [{}, {"op": "sub", "digits": "2-4", "n": 90, "seed": 5}, {"op": "mul", "n": 40, "split_by": "b"}]
-    return [[asdict(problem) for problem in numlever.data(**each)] for each in settings]
+    return [[asdict(problem) for problem in numlever.data(**options)] for options in settings]
 
 
-def unfitted(table):
-    return table[~table["method"].isin(FITTED)].reset_index(drop=True) if "method" in table else table
+def leaves(value, path=""):
+    """Returns every number and text in nested JSON, under its path."""
+    if isinstance(value, list):
+        value = dict(enumerate(value))
+    if not isinstance(value, dict):
+        return {path: value}
+    return {name: leaf for key, child in value.items() for name, leaf in leaves(child, f"{path}/{key}").items()}
 
 
-def uncorrected(name, table):
-    rows = table.query(f"not ({CORRECTED_ROWS[name]})") if name in CORRECTED_ROWS else table
-    return rows.drop(columns=CORRECTED_COLUMNS.get(name, []))
+def read_summary(folder):
+    return leaves(json.loads((folder / "summary.json").read_text()))
 
 
-def in_order(table):
-    keys = [name for name in table if not pd.api.types.is_float_dtype(table[name]) or name == "strength"]
-    return table.sort_values(keys, kind="stable", key=lambda column: column.astype(str)).reset_index(drop=True)
+def read_tables(folder):
+    return {path.stem: read_table(path) for path in folder.glob("tables/*.parquet")}
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_a_command_gives_the_released_figures_and_tables(name, monkeypatch):
-    monkeypatch.setattr("numlever.methods.streams._tag", lambda purpose: [])  # all purposes then shared their streams
-    zipfile.ZipFile(ARCHIVE).extractall("released")
-    found, folder = run(name, "now", **NEWER.get(name, {})), Path("released", name)
-    for key, figure in json.loads((folder / "summary.json").read_text()).items():
-        own = found.summary[key]
-        is_corrected = any(re.fullmatch(pattern, key) for pattern in CORRECTED_FIGURES)
-        if not is_corrected and key.removeprefix("repair.").partition(".")[0] not in (*FITTED, "gate"):
-            assert figure.pop("setting", {}).items() <= own.get("setting", {}).items(), key
-            now, then = (np.array([each[part] for part in figure], dtype=float) for each in (own, figure))
-            np.testing.assert_allclose(now, then, rtol=2e-3, atol=2e-4, err_msg=key)
-    for path in folder.glob("*.parquet"):
-        old = read_table(path)
-        new = found.tables[path.stem][list(old)]
-        if path.stem.endswith("notes"):
-            assert {text for text in old["text"] if not re.match("|".join(CORRECTED_NOTES), text)} <= set(new["text"])
-        elif path.stem != "repair_gate":
-            for key in {"metric", "method", "condition"} & set(old):
-                assert set(old[key]) <= set(new[key]), path.stem
-                new = new[new[key].isin(old[key])]
-            old, new = (in_order(unfitted(uncorrected(path.stem.removeprefix("sub."), table))) for table in (old, new))
-            pd.testing.assert_frame_equal(new, old, rtol=2e-3, atol=2e-3, obj=path.stem)
+@pytest.mark.parametrize("case", CASES)
+def test_a_command_gives_the_released_summary_and_tables(case):
+    with zipfile.ZipFile(ARCHIVE) as archive:
+        archive.extractall("released", [name for name in archive.namelist() if name.startswith(f"{case}/")])
+    released = Path("released", case)
+    current = run_case(case, "current").folder
+
+    assert read_summary(current) == pytest.approx(read_summary(released), rel=TOLERANCE, abs=TOLERANCE)
+    current_tables = read_tables(current)
+    released_tables = read_tables(released)
+    assert current_tables.keys() == released_tables.keys()
+    for name, table in released_tables.items():
+        pd.testing.assert_frame_equal(current_tables[name], table, rtol=TOLERANCE, atol=TOLERANCE, obj=name)
 
 
 def test_a_seed_draws_the_released_problems():
-    assert drawn() == json.load(io.BytesIO(zipfile.ZipFile(ARCHIVE).read("problems.json")))
+    with zipfile.ZipFile(STORED / "tables-5889ec5.zip") as archive:
+        assert drawn_problems() == json.loads(archive.read("problems.json"))
 
 
 if __name__ == "__main__":
     with zipfile.ZipFile(ARCHIVE, "w", zipfile.ZIP_LZMA) as archive, tempfile.TemporaryDirectory() as scratch:
-        archive.writestr("problems.json", json.dumps(drawn()))
         for case in CASES:
-            folder = run(case, Path(scratch, case)).folder
-            for file in (folder / "summary.json", *folder.glob("tables/*")):
-                archive.write(file, f"{case}/{file.name}")
+            folder = run_case(case, Path(scratch, case)).folder
+            for file in (folder / "summary.json", *folder.glob("tables/*.parquet")):
+                archive.write(file, f"{case}/{file.relative_to(folder).as_posix()}")
