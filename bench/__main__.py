@@ -16,8 +16,8 @@ from bench.ridge import compare_ridge
 from bench.scaling import compare_sizes
 from bench.subjects import SHAPES, subject
 from bench.workloads import Workloads
-from numlever.engine import Model
-from numlever.settings import DEFAULT_MODEL
+from numlever.model import Model
+from numlever.settings.groups import DEFAULT_MODEL
 
 PARTS = (*sweeps.WORKLOADS, "ranking", "ridge", "scaling", "ray")
 

@@ -19,14 +19,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, ndtr
 
+from numlever.experiments.map.checks import variable_checks
+from numlever.experiments.map.metrics import MapMetrics
+from numlever.experiments.map.step import FEWEST_CONTROL_CASES, SIZES
+from numlever.experiments.map.variables.controls import donor_figures, saturation_figures
+from numlever.experiments.steer.controlled_search import mean_effect
+from numlever.methods.rng import stream
 from numlever.methods.stats import mean_difference, paired_difference, rate
-from numlever.methods.streams import stream
-from numlever.methods.variables.controls import donor_figures, saturation_figures
-from numlever.methods.verdict import FEWEST_CASES, Ranking, against_controls, gain_check, judged, variable_checks
-from numlever.results import BEATS_CONTROL, LEVER, NO_LEVER, NOT_TESTED, Estimate
-from numlever.results.levers import Mapped
-from numlever.studies.contests import mean_effect
-from numlever.studies.mapping import FEWEST_CONTROL_CASES, SIZES
+from numlever.methods.verdict import FEWEST_CASES, RankAmongControls, against_controls, gain_check, judged
+from numlever.metrics import BEATS_CONTROL, LEVER, NO_LEVER, NOT_TESTED, Estimate
 
 CONTROLS = 19
 SETTINGS = 10  # of layer and strength, as in a quick search
@@ -66,7 +67,7 @@ def whole_answers(rng: np.random.Generator, planted: bool, *, signed: bool) -> S
         damage = rng.choice([-1.0, 0.0, 1.0], chances.shape, p=[DAMAGE / 2, 1 - DAMAGE, DAMAGE / 2])
         effects = np.where(effects, ways, damage)
     tested = np.array([_searched(each, VALIDATION) for each in effects])
-    ranking = Ranking(tested[0], tested[1:])
+    ranking = RankAmongControls(tested[0], tested[1:])
     verdict = judged(mean_effect(ranking.own), ranking.checks).verdict
     old = gain_check(paired_difference(tested[0], tested[1]))
     return Study(verdict, bool(old.passed), tested[0].mean(), tested[1:].mean(axis=1))
@@ -144,7 +145,7 @@ def _draws(rng: np.random.Generator, rows: np.ndarray) -> np.ndarray:
     return ndtr((shared + rng.normal(0, BY_CASE, len(rows))) / np.hypot(BY_ROW, BY_CASE))
 
 
-def _lever_verdict(figures: Mapped) -> str | None:
+def _lever_verdict(figures: MapMetrics) -> str | None:
     return judged(SURE_GAIN, variable_checks(SURE_GAIN, figures, is_the_answer=False)).verdict
 
 

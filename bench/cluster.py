@@ -18,10 +18,10 @@ from numlever.methods.units import Job
 from numlever.methods.work import Work
 from numlever.runs import Arrays, UnitStore, cluster
 from numlever.runs.connection import connected
-from numlever.settings import EvalSettings
+from numlever.settings.groups import EvalSettings
 from numlever.tasks import ARITHMETIC, Wording
-from numlever.tasks.answers import INTEGERS
-from numlever.tasks.wording import FIRST_TOKENS
+from numlever.tasks.answers.rule import INTEGERS
+from numlever.tasks.prompts.wording import FIRST_TOKENS
 
 TARGET = 1.7
 ROWS = 24

@@ -22,12 +22,13 @@ import torch
 import numlever
 from bench.gguf_model import write_model
 from numlever import Repair
-from numlever.engine import Arm, Model, StopRule
+from numlever.engine import Arm, StopRule
 from numlever.methods.stats import rate
+from numlever.model import Model
 from numlever.reporting.words import percent
-from numlever.settings import Prompting
+from numlever.settings.groups import PromptSettings
 from numlever.tasks import Answer, Prompt, Wording, draw_problems
-from numlever.tasks.answers import INTEGERS
+from numlever.tasks.answers.rule import INTEGERS
 
 COMPARED = 16  # prompts whose logits are compared
 LIKELIEST = 200  # tokens that the server reports
@@ -111,7 +112,10 @@ def main(arguments: list[str] | None = None) -> None:
     repair = Repair.load(options.repair)
     wording, model = Wording(**repair.prompt), Model.load(repair.model["name"], dtype="float32")
     problems = draw_problems("add", [options.digits], {"test": options.n}, wording.seed)
-    prompts, stop = wording.prompts(problems, model.tokenizer), model.stop_rule(Prompting().max_tokens, INTEGERS.ending)
+    prompts, stop = (
+        wording.prompts(problems, model.tokenizer),
+        model.stop_rule(PromptSettings().max_tokens, INTEGERS.ending),
+    )
     few, truth = prompts[:COMPARED], np.array([problem.answer for problem in problems])
 
     there, answers = [], []

@@ -11,13 +11,13 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from numlever import Model, Problem, Repair
-from numlever.catalogue import REPAIRS
-from numlever.methods.repairs.drawing import carry_chains
-from numlever.methods.repairs.other_text import FITTED, UNSEEN, other_prompts
+from numlever.experiments.repair.catalogue import REPAIRS
+from numlever.experiments.repair.fresh_problems import carry_chains
+from numlever.experiments.repair.gating.other_text import FITTED, UNSEEN, other_prompts
 from numlever.methods.stats import rate
 from numlever.reporting.words import percent
 from numlever.tasks import OPERATIONS
-from numlever.tasks.templates import fill
+from numlever.tasks.prompts.templates import fill
 
 BATCH = 50
 OTHER_TOKENS = 4

@@ -17,25 +17,25 @@ import torch
 
 from bench.timing import timed
 from numlever import Repair
-from numlever.catalogue import REPAIRS
-from numlever.commands.arguments import settle
-from numlever.engine import load_model
+from numlever.api.arguments import settle
 from numlever.engine.identity import fingerprint, require_same_model
+from numlever.experiments.repair.catalogue import REPAIRS
+from numlever.experiments.repair.plan import plan_repair
+from numlever.experiments.repair.step import RepairStep
+from numlever.experiments.repair.training_data import TrainingData
+from numlever.framework.part import Part
+from numlever.methods.clean_run import run_clean
 from numlever.methods.dataset import Dataset
-from numlever.methods.plain import plain_pass
-from numlever.methods.repairs.material import Material
 from numlever.methods.stats import rate
 from numlever.methods.sweep import Sweep
 from numlever.methods.work import Work
+from numlever.metrics import Estimate
+from numlever.model import load_model
 from numlever.reporting.words import percent
-from numlever.results import Estimate
 from numlever.runs import UnitStore
-from numlever.settings import DEFAULT_MODEL
-from numlever.studies.part import Part
-from numlever.studies.plans import plan_repair
-from numlever.studies.repairing import Repairing
-from numlever.tasks.answers import INTEGERS
-from numlever.tasks.wording import FIRST_TOKENS
+from numlever.settings.groups import DEFAULT_MODEL
+from numlever.tasks.answers.rule import INTEGERS
+from numlever.tasks.prompts.wording import FIRST_TOKENS
 
 CHECKED_ROWS = 100  # under plain generate
 TIMED_PAIRS = 31
@@ -55,7 +55,7 @@ def main(arguments: list[str] | None = None) -> None:
     request = settle("repair", None, options)
     settings, (part,) = request.settings, plan_repair(request.settings, request.source)
     (step,) = part.searchers
-    assert isinstance(step, Repairing)
+    assert isinstance(step, RepairStep)
     if step.start and methods != [step.start.method]:
         parser.error(f"--start-from needs --method {step.start.method}, and no other")
     model = load_model(name, None, settings)
@@ -76,13 +76,13 @@ def main(arguments: list[str] | None = None) -> None:
                     print(f"  accuracy under plain generate {percent(_accuracy(work, data))}", flush=True)
 
 
-def _material(work: Work, data: Dataset, part: Part, step: Repairing) -> Material:
+def _material(work: Work, data: Dataset, part: Part, step: RepairStep) -> TrainingData:
     """As `numlever repair` makes it, so that the command finds the stored fits."""
-    plain = plain_pass(work, data, part.positions(data), range(work.model.n_layers), with_test=False)
+    plain = run_clean(work, data, part.positions(data), range(work.model.n_layers), with_test=False)
     return step.material(work, plain, Sweep(work, data, "val", part.search_rows))
 
 
-def _fit_and_save(work: Work, data: Dataset, part: Part, step: Repairing) -> Repair:
+def _fit_and_save(work: Work, data: Dataset, part: Part, step: RepairStep) -> Repair:
     """From a loaded model with nothing stored to the saved file, the gate included."""
     found, _ = step.fit(_material(work, data, part, step))
     if not found.saved:

@@ -14,7 +14,7 @@ from numlever import Model, Problem
 from numlever.engine import StopRule
 from numlever.engine.cache import make_roomy
 from numlever.tasks import ARITHMETIC, OPERATIONS, Prompt, Wording
-from numlever.tasks.final_answers import ANOTHER_QUESTION
+from numlever.tasks.answers.final import ANOTHER_QUESTION
 
 ROWS, HELD_BACK = 50, 25  # for each model and style
 ASKED = ("What is {phrase}?", "What is {a} {op} {b}?", "Calculate {phrase}.")

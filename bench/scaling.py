@@ -15,9 +15,9 @@ import torch
 import numlever
 from bench.subjects import subject
 from bench.timing import timed
+from numlever.experiments.patch.step import ROWS_AT_ONCE
+from numlever.framework.plans import SEARCH_ROWS
 from numlever.methods.work import UNIT_ROWS
-from numlever.studies.patching import ROWS_AT_ONCE
-from numlever.studies.plans import SEARCH_ROWS
 
 CASES: dict[str, dict[str, Any]] = {
     "probe": {"target": "a,b"},

@@ -11,8 +11,8 @@ import torch
 from bench.peers.contract import Peer
 from bench.timing import counting_flops, matrix_limit, shown, spread, timed
 from bench.workloads import LEAST_CHANGED, Workload, agrees, changed_share
-from numlever.engine import Model
-from numlever.tasks.answers import INTEGERS
+from numlever.model import Model
+from numlever.tasks.answers.rule import INTEGERS
 
 PEERS = {
     "hooks": ("hooks", "Hooks"),

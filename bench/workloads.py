@@ -11,19 +11,20 @@ import numpy as np
 import torch
 
 from bench.peers.contract import Peer
-from numlever.engine import Add, Model, Replace
+from numlever.engine import Add, Replace
 from numlever.errors import Unavailable
 from numlever.methods import directions
+from numlever.methods.clean_run import closing_token, run_clean
 from numlever.methods.dataset import Dataset
 from numlever.methods.patching import Patches, grid_positions
-from numlever.methods.plain import closing_token, plain_pass
 from numlever.methods.probes.scan import Ridge
 from numlever.methods.search import Trial, try_out
 from numlever.methods.sweep import Sweep
 from numlever.methods.work import Work
+from numlever.model import Model
 from numlever.runs import UnitStore
 from numlever.tasks import ARITHMETIC, Prompt, Wording, draw_problems
-from numlever.tasks.answers import INTEGERS
+from numlever.tasks.answers.rule import INTEGERS
 from numlever.tasks.donors import donors_for
 
 WINDOW = 6
@@ -79,7 +80,7 @@ class Workloads:
         self.data = Dataset(ARITHMETIC, problems, Wording(), model.tokenizer)
         self.test = self.data.take(test := self.data.rows("test"))
         with fresh_work(model, max_tokens) as work:
-            plain = plain_pass(work, self.data, ["last"], self.layers)
+            plain = run_clean(work, self.data, ["last"], self.layers)
             self.prompts, self.clean = self.test.prompts, [plain.answers.tokens[row] for row in test]
             try:
                 self.direction = directions.magnitude(work, plain, Ridge())

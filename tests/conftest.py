@@ -10,10 +10,10 @@ from hypothesis import settings
 from transformers import AutoModelForCausalLM
 
 import numlever
-from numlever.commands.drawing import write_report
+from numlever.api.reports import write_report
 from numlever.methods.units import Unit
 
-DRAWING = "numlever.commands.running.write_report"
+DRAWING = "numlever.api.running.write_report"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")

@@ -14,7 +14,7 @@ import torch
 import transformers.models.llama.modeling_llama  # noqa: F401
 
 import numlever
-import numlever.commands.running
+import numlever.api.running
 
 STUDY = {"template": "bare", "digits": 2, "n": 60, "max_tokens": 5, "layers": [1, 3], "progress": False}
 STUDY |= {"experiments": "probe,steer,repair", "target": "a", "method": "constant", "fit_steps": 21, "dtype": "float32"}

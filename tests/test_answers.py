@@ -8,7 +8,7 @@ from test_docs import snippets
 from bench.answers import counts
 from numlever import NumleverError, Problem, parse_answer
 from numlever.tasks import AnswerRule
-from numlever.tasks.answers import has_ended
+from numlever.tasks.answers.rule import has_ended
 
 SUM, PRODUCT, BELOW_ZERO = Problem(56, 27), Problem(56, 27, "mul"), Problem(27, 56, "sub")
 ON_ONE_LINE = [

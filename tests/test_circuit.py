@@ -15,19 +15,19 @@ import numlever
 from numlever import Model, NumleverError, Task
 from numlever.engine.attribution import attributions
 from numlever.engine.sites import Site
+from numlever.experiments.circuit.controls import DRAWS, lost_lead, restored_lead
+from numlever.experiments.circuit.metrics import FIRST_TOKEN
+from numlever.experiments.circuit.view import section
 from numlever.methods.circuits import pairs as pairing
-from numlever.methods.circuits.components import Patched, Ranking
-from numlever.methods.circuits.controls import DRAWS, lost_lead, restored_lead
-from numlever.methods.circuits.counterfactuals import DonorSearch, Pair
-from numlever.methods.circuits.watching import targets
+from numlever.methods.circuits.components import ComponentRanking, PatchScores
+from numlever.methods.circuits.counterfactuals import CounterfactualPair, DonorSearch
 from numlever.methods.dataset import Dataset
+from numlever.methods.teacher_forcing import targets
+from numlever.metrics import BEATS_CONTROL, NOT_CLEAR, TOO_FEW_CASES
 from numlever.reporting.paper import save_figures
-from numlever.reporting.parts import Part
-from numlever.reporting.sections import circuit as section
+from numlever.reporting.reported_run import ReportedRun
 from numlever.reporting.topic import NO_VERDICT, Section
-from numlever.results import BEATS_CONTROL, NOT_CLEAR, TOO_FEW_CASES
-from numlever.results.circuits import FIRST_TOKEN
-from numlever.runs import Results
+from numlever.runs import RunResults
 from numlever.tasks import ARITHMETIC, Problem, Prompt, Slot, Wording, draw_problems
 
 FIRST = Task(
@@ -96,7 +96,7 @@ def test_the_views_show_where_the_digit_appears(found):
 
 def told(found, **changes):
     """The circuit's answer, with some figures' entries changed."""
-    part = Part.of(Results.load(found.folder))
+    part = ReportedRun.of(RunResults.load(found.folder))
     for name, change in changes.items():
         part.summary[f"circuit.digit.{name}"] |= change
     return section.answer(part)
@@ -144,8 +144,8 @@ def test_an_mlp_has_no_random_control_as_its_layer_holds_no_other(found):
 
 def test_random_components_share_the_circuits_layers_in_several_draws(planted, monkeypatch, undrawn):
     ablated = []
-    knock_out = Ranking.knock_out
-    monkeypatch.setattr(Ranking, "knock_out", lambda *given: ablated.append(given[1]) or knock_out(*given))
+    knock_out = ComponentRanking.knock_out
+    monkeypatch.setattr(ComponentRanking, "knock_out", lambda *given: ablated.append(given[1]) or knock_out(*given))
     task = replace(FIRST, stop=lambda text: len(text) > 0)
     numlever.circuit(planted, **SMALL | {"task": task, "search_rows": 16, "test_rows": 10})
     for part, layer in (("head", 1), ("neuron", 2)):
@@ -164,7 +164,7 @@ def test_the_leads_over_random_draws_are_silent_where_the_top_is_one_more_draw()
         for _ in range(100):
             scores = 0.3 + 0.1 * rng.normal(size=(1 + DRAWS, 48))
             scores[0] += planted_effect
-            patched = Patched(np.zeros(48), np.ones(48), scores, scores > 0, scores < 0)
+            patched = PatchScores(np.zeros(48), np.ones(48), scores, scores > 0, scores < 0)
             kept = rng.random(scores.shape) < 0.7 - 2 * planted_effect * (np.arange(1 + DRAWS) == 0)[:, None]
             leads = restored_lead(patched.take(slice(1)), patched.take(slice(1, None))), lost_lead(kept[0], kept[1:])
             counts += [lead.low > 0 for lead in leads]
@@ -175,7 +175,7 @@ def test_the_leads_over_random_draws_are_silent_where_the_top_is_one_more_draw()
 
 def test_random_draws_that_often_do_as_well_make_the_lead_unclear():
     scores = np.array([[0.95], [0.95], [0.95], [0.0], [0.95], [0.0]]) * np.ones(48)
-    patched = Patched(np.zeros(48), np.ones(48), scores, scores > 0, scores < 0)
+    patched = PatchScores(np.zeros(48), np.ones(48), scores, scores > 0, scores < 0)
     lead = restored_lead(patched.take(slice(1)), patched.take(slice(1, None)))
     assert lead.value == pytest.approx(0.38) and lead.low < 0
 
@@ -191,7 +191,7 @@ def test_an_untrained_model_gets_no_verdict_and_no_guess_at_the_reason(words, un
 
 
 def test_the_diagram_prints_in_a_column_with_the_tables_figures(found):
-    figure, *_ = section.figures(Part.of(Results.load(found.folder)))
+    figure, *_ = section.figures(ReportedRun.of(RunResults.load(found.folder)))
     save_figures([Section("", "", None, [figure])], {}, [], Path())
     svg, effects = Path("01-the-circuit.svg").read_text(), found.tables["components"].set_index("site")["effect"]
     texts = re.findall(r">([^<>]+)</text>", svg)
@@ -219,7 +219,7 @@ def test_on_shuffled_pairs_nothing_is_found(planted, monkeypatch):
         ]
         return replace(pairs, items=each)
 
-    monkeypatch.setattr("numlever.studies.circuits.draw_pairs", shuffled)
+    monkeypatch.setattr("numlever.experiments.circuit.step.draw_pairs", shuffled)
     result = numlever.circuit(planted, **SMALL)
     assert result.summary["circuit.digit.heads_for_90"]["value"] is None
     assert "do not clearly differ" in " ".join(result.tables["notes"]["text"])
@@ -258,7 +258,11 @@ def test_attribution_equals_a_plain_loop(at, place, gradients):
 def test_a_pair_differs_in_the_carry_alone_at_its_step(style, digits):
     words, problems = tiny.tokenizer(style), draw_problems("add", [digits], {"train": 24}, 0)
     data = Dataset(ARITHMETIC, problems, Wording("bare"), words)
-    pairs = [pair for row in range(24) if isinstance(pair := DonorSearch(data, 0).pair(row, ["carry"], row), Pair)]
+    pairs = [
+        pair
+        for row in range(24)
+        if isinstance(pair := DonorSearch(data, 0).pair(row, ["carry"], row), CounterfactualPair)
+    ]
     assert len(pairs) >= 12 and len({pair.slot for pair in pairs}) >= digits - 1
     for pair in pairs:
         problem, donor, place = problems[pair.row], pair.donor, 10**pair.slot.column

@@ -5,14 +5,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from numlever.methods.circuits import carry_pairs, pairs
-from numlever.methods.circuits.components import Patched, Ranked
-from numlever.methods.circuits.faithfulness import Faithfulness
+from numlever.experiments.circuit import carry as circuit_carry
+from numlever.experiments.circuit import carry_pairs
+from numlever.experiments.circuit.faithfulness import Faithfulness
+from numlever.experiments.circuit.metrics import CircuitMetrics
+from numlever.experiments.circuit.view import section
+from numlever.methods.circuits import pairs
+from numlever.methods.circuits.components import PatchScores, Ranked
 from numlever.methods.dataset import Dataset
-from numlever.reporting.sections import circuit as section
-from numlever.results import BEATS_CONTROL, BELOW_CONTROL, NOT_CLEAR
-from numlever.results.circuits import Circuit
-from numlever.studies import circuit_carry
+from numlever.metrics import BEATS_CONTROL, BELOW_CONTROL, NOT_CLEAR
 from numlever.tasks import ARITHMETIC, Wording, draw_problems
 
 
@@ -98,7 +99,7 @@ def test_the_controls_tell_three_mechanisms_apart(drawn, monkeypatch, mechanism,
         turns = written == [donor.answer // 10**column % 10 for _, donor, column in cases]
         by_units = {(0,): turns, (1, 2, 3): ~turns}
         flips = np.array([by_units.get(site.units, np.zeros_like(turns)) for (site,) in patches])
-        return Patched(np.zeros(len(cases)), np.ones(len(cases)), flips.astype(float), flips, stays[None])
+        return PatchScores(np.zeros(len(cases)), np.ones(len(cases)), flips.astype(float), flips, stays[None])
 
     monkeypatch.setattr(circuit_carry, "patch_each", patch_each)
     data, ordinary = drawn("add")
@@ -106,7 +107,7 @@ def test_the_controls_tell_three_mechanisms_apart(drawn, monkeypatch, mechanism,
     top = patch_each(None, ordinary, [heads.patch(slice(1))])
     curves = Faithfulness({"head": heads}, 0, {("head", "top", 1): top})
     summary = circuit_carry.carry_controls(None, data, ordinary, curves).summary
-    figures = Circuit.read(summary, "carry", "heads_")
+    figures = CircuitMetrics.read(summary, "carry", "heads_")
     assert figures.chained.value == chained and changed[0] <= figures.same_carry.value <= changed[1]
     assert (figures.chained.verdict, figures.flipped.verdict) == verdicts
     circuit = SimpleNamespace(kinds={"head": figures}, size=lambda kind: 1)

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from numlever import Task
-from numlever.methods.circuits.counterfactuals import DonorSearch, Dropped, Pair
+from numlever.methods.circuits.counterfactuals import CounterfactualPair, DonorSearch, Dropped
 from numlever.methods.dataset import Dataset
 from numlever.tasks import Wording
 from numlever.tasks.donors import donors_for
@@ -35,7 +35,7 @@ def outcomes(task, variable="answer"):
 
 def test_donors_need_as_many_tokens_and_not_as_many_letters():
     _, pairs = outcomes(NEXT_MONTH)
-    assert all(isinstance(pair, Pair) for pair in pairs)
+    assert all(isinstance(pair, CounterfactualPair) for pair in pairs)
     assert sum(len(pair.problem.month) != len(pair.donor.month) for pair in pairs) > 9
     assert len({pair.contrast for pair in pairs}) > 9
 
@@ -43,7 +43,7 @@ def test_donors_need_as_many_tokens_and_not_as_many_letters():
 def test_an_integers_donor_may_have_other_digits_in_as_many_tokens():
     task = replace(NEXT_MONTH, answer=lambda number: number)
     data, pairs = outcomes(task)
-    assert all(isinstance(pair, Pair) and pair.donor.number != pair.problem.number for pair in pairs)
+    assert all(isinstance(pair, CounterfactualPair) and pair.donor.number != pair.problem.number for pair in pairs)
     assert all(map(donors_for(task, data.problems, None, 0, data.ask), range(len(data))))
 
 
@@ -58,7 +58,7 @@ def test_an_integers_donor_may_have_other_digits_in_as_many_tokens():
 def test_every_input_can_be_changed(changes):
     inputs = NEXT_MONTH.inputs | {"name": [f"{first} {second}" for first in MONTHS for second in MONTHS]}
     _, pairs = outcomes(replace(NEXT_MONTH, **changes | {"inputs": inputs}))
-    assert all(isinstance(pair, Pair) and pair.donor.month != pair.problem.month for pair in pairs)
+    assert all(isinstance(pair, CounterfactualPair) and pair.donor.month != pair.problem.month for pair in pairs)
 
 
 def test_no_test_problem_is_a_donor_in_training():
@@ -76,7 +76,7 @@ def test_a_tasks_donor_is_the_only_one_and_each_drop_has_its_cause():
     for task, usable in ((renamed, Dropped.SAME_ANSWER), (scored, "Mary")):
         data, pairs = outcomes(task)
         expected = {"Amy": usable, "Jonathan": usable, "Mary": Dropped.SAME_PROMPT, "Mary Ann": Dropped.OTHER_TOKENS}
-        got = [pair.donor.name if isinstance(pair, Pair) else pair for pair in pairs]
+        got = [pair.donor.name if isinstance(pair, CounterfactualPair) else pair for pair in pairs]
         assert got == [expected[problem.name] for problem in data.problems]
     with_variable = replace(scored, variables={"place": lambda month: MONTHS.index(month)})
     assert set(outcomes(with_variable, "place")[1]) == {Dropped.SAME_VALUE}

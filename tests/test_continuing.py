@@ -9,9 +9,9 @@ import tiny
 
 import numlever
 from numlever import NumleverError, Repair
-from numlever.methods.repairs import descent
-from numlever.methods.repairs.continuing import has_seen
-from numlever.study_file import read_study_file
+from numlever.api.study_file import read_study_file
+from numlever.experiments.repair import descent
+from numlever.experiments.repair.continuing import has_seen
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")
 SMALL = {"n": 50, "fit_steps": 2}

@@ -14,18 +14,18 @@ import numlever
 from numlever import Add, Lever
 from numlever.engine.edits import Boost
 from numlever.engine.identity import describe
+from numlever.experiments.map import diagnosis
+from numlever.experiments.map.step import MapStep
+from numlever.experiments.map.variables.writing import Writer
+from numlever.experiments.repair.gating import other_text
+from numlever.experiments.repair.gating.gate import Gating
 from numlever.methods import directions
 from numlever.methods.dataset import Dataset
 from numlever.methods.probes.baselines import from_features, problem_features
 from numlever.methods.probes.fitting import score
 from numlever.methods.probes.targets import named_target
-from numlever.methods.repairs import other_text
-from numlever.methods.repairs.gate import Gating
-from numlever.methods.streams import stream
-from numlever.methods.variables.writing import Writer
+from numlever.methods.rng import stream
 from numlever.methods.work import Work
-from numlever.studies import diagnosis
-from numlever.studies.mapping import Mapping
 from numlever.tasks import ARITHMETIC, Wording
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")
@@ -58,7 +58,7 @@ def mapped(on_adder, tmp_path_factory):
         *((Work, name) for name in ("generate", "resume")),
         (directions, "controls"),
         (Writer, "vector"),
-        (Mapping, "_verdict"),
+        (MapStep, "_verdict"),
         (diagnosis, "run_pushes"),
     )
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from gpu.commands import RUNS
 
-from numlever.studies.plans import PLANS
+from numlever.experiments.study.plan import PLANS
 
 
 def checked(*arguments):

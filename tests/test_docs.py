@@ -12,7 +12,7 @@ import pytest
 from test_cli import run
 
 import numlever
-from numlever.settings import DEFAULT_MODEL, SETTINGS, flag_of, settings_of
+from numlever.settings.groups import DEFAULT_MODEL, SETTINGS, flag_of, settings_of
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"

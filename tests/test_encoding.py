@@ -19,15 +19,15 @@ from test_docs import snippets
 import numlever
 from numlever import Code, NumleverError, Problem
 from numlever.errors import Unavailable
+from numlever.experiments.encoding.comparing import FULL, Scores, compare
+from numlever.experiments.encoding.operand import Operand
+from numlever.experiments.encoding.reading import CodeFit, Numbers
+from numlever.experiments.encoding.restoring import OperandPairs
+from numlever.experiments.encoding.step import CONTROLLED, _ratio_of_sums
 from numlever.methods.dataset import Dataset
-from numlever.methods.encodings.comparing import FULL, Scores, compare
-from numlever.methods.encodings.operand import Operand
-from numlever.methods.encodings.reading import Fit, Numbers
-from numlever.methods.encodings.restoring import Pairs
 from numlever.reporting.sections import sections
-from numlever.runs import Results
-from numlever.settings import DEFAULT_MODEL
-from numlever.studies.encoding import CONTROLLED, _ratio_of_sums
+from numlever.runs import RunResults
+from numlever.settings.groups import DEFAULT_MODEL
 from numlever.tasks import ARITHMETIC, Wording
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")
@@ -99,7 +99,7 @@ def r2_scores(real, numbers=NUMBERS):
 
 
 def drawn_files(result):
-    return {figure.table for section in sections(Results.load(result.folder)) for figure in section.figures}
+    return {figure.table for section in sections(RunResults.load(result.folder)) for figure in section.figures}
 
 
 def test_a_planted_helix_is_told_from_a_larger_line_that_the_model_does_not_use():
@@ -157,7 +157,7 @@ def test_arbitrary_digit_vectors_pass_for_a_shape_in_one_draw_of_twenty_at_most(
     nulls = [r2_scores(arbitrary_digits(2, seed), Numbers(VALUES.tolist(), seed)) for seed in range(40)]
     verdicts = [compare(scores, code, [code]).figure.verdict for scores in nulls]
     assert verdicts.count("beats control") <= 2
-    assert sum(scores.lead(Fit(code), Fit(code, "shuffled")).low > 0 for scores in nulls) > 10
+    assert sum(scores.lead(CodeFit(code), CodeFit(code, "shuffled")).low > 0 for scores in nulls) > 10
 
 
 def test_a_smooth_curve_through_each_digit_is_no_helix():
@@ -165,13 +165,13 @@ def test_a_smooth_curve_through_each_digit_is_no_helix():
     scores = r2_scores(curves @ noise(seed=1)[:4] + 0.1 * noise())
     figure = compare(scores, "helix", ["helix"]).figure
     assert (figure.verdict, figure.control) == ("below control", "digit polynomial")
-    assert scores.lead(Fit("helix"), Fit("polynomial")).low > 0
+    assert scores.lead(CodeFit("helix"), CodeFit("polynomial")).low > 0
 
 
 def test_no_code_explains_noise_though_its_folds_are_better_balanced_than_shuffled_ones():
     scores = r2_scores(noise(1000))
     assert compare(scores, "digits", ["digits"], zero="the mean").figure.verdict == "below control"
-    assert scores.lead(Fit("digits"), Fit("digits", "shuffled")).low > 0
+    assert scores.lead(CodeFit("digits"), CodeFit("digits", "shuffled")).low > 0
 
 
 def test_an_untrained_model_with_a_token_for_each_number_gets_no_positive_verdict():
@@ -218,14 +218,14 @@ def test_fits_equal_scikit_learns_on_the_other_folds():
         errors = spread = 0
         for out in (sums == fold for fold in range(10)):
             expected = LinearRegression().fit(own[~out], real[~out]).predict(own[out])
-            np.testing.assert_allclose(fitted[Fit(code)][out], expected, atol=1e-6)
+            np.testing.assert_allclose(fitted[CodeFit(code)][out], expected, atol=1e-6)
             errors += ((real[out] - expected) ** 2).sum()
             spread += ((real[out] - real[~out].mean(axis=0)) ** 2).sum()
         pca = PCA(own.shape[1], svd_solver="full").fit(real[~out])
-        np.testing.assert_allclose(fitted[Fit(code, "pca")][out], pca.inverse_transform(pca.transform(real[out])))
-        assert scores.figure(Fit(code)).value == pytest.approx(1 - errors / spread)
-        assert scores.figure(Fit(code, "shuffled")).value < 0.05
-    assert scores.figure(Fit("helix")).low > 0.7
+        np.testing.assert_allclose(fitted[CodeFit(code, "pca")][out], pca.inverse_transform(pca.transform(real[out])))
+        assert scores.figure(CodeFit(code)).value == pytest.approx(1 - errors / spread)
+        assert scores.figure(CodeFit(code, "shuffled")).value < 0.05
+    assert scores.figure(CodeFit("helix")).low > 0.7
 
 
 @pytest.mark.parametrize("values", [range(10, 100), range(100, 1000)])
@@ -277,7 +277,7 @@ def test_digit_by_digit_the_gains_equal_a_plain_loops_and_a_run_resumes(on_adder
             return adder(ids).logits[0, 5:-1].gather(1, ids[0, 6:, None]).sum().item(), seen[0]
 
     real = torch.stack([logits(f"{value}+10=0")[1] for value in VALUES])
-    fitted = torch.from_numpy(NUMBERS.fitted(real.double().numpy(), [Fit("helix")])[Fit("helix")])
+    fitted = torch.from_numpy(NUMBERS.fitted(real.double().numpy(), [CodeFit("helix")])[CodeFit("helix")])
     gains = []
     for row in result.tables["encoding_answers"].query("code == 'full'").itertuples():
         text = f"{row.problem.replace(' ', '')}={row.donor}"
@@ -375,5 +375,5 @@ def test_a_padded_number_is_replaced_at_all_its_digits(spec, tokens, words):
 
 def test_dropped_pairs_are_counted_by_their_reason(words):
     data = task_data("{a} then ", words, answer=lambda a: a // 100)
-    pairs = Pairs.drawn(data, data.splits[0], "a", VALUES.tolist(), 8, 0)
+    pairs = OperandPairs.drawn(data, data.splits[0], "a", VALUES.tolist(), 8, 0)
     assert (len(pairs), pairs.dropped) == (0, {"the donor has the same answer": 8})

@@ -12,9 +12,9 @@ from numlever import Model, NumleverError, Problem
 from numlever.engine import Add, Boost, Gate, Replace, Stretch, attached
 from numlever.engine.engines import PlainEngine, SharingEngine
 from numlever.engine.gradients import answer_loss, frozen
-from numlever.methods.repairs.repair import method_named
+from numlever.experiments.repair.repair import method_named
 from numlever.tasks import Prompt, Wording
-from numlever.tasks.answers import INTEGERS
+from numlever.tasks.answers.rule import INTEGERS
 
 PROBLEMS = [
     Problem(12, 34),

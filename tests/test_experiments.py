@@ -15,18 +15,18 @@ import numlever
 from numlever import Add, Model, Problem
 from numlever.engine.engines import PlainEngine
 from numlever.methods import directions
+from numlever.methods.clean_run import run_clean
 from numlever.methods.dataset import Dataset
 from numlever.methods.directions.pca import first_component
 from numlever.methods.outcomes import outcome_of
 from numlever.methods.patching import Patches
-from numlever.methods.plain import plain_pass
 from numlever.methods.probes.scan import Ridge as Penalties
 from numlever.methods.search import Grid, Search, Trial, search
 from numlever.methods.sweep import Sweep
 from numlever.methods.work import Work
 from numlever.runs import UnitStore
 from numlever.tasks import ARITHMETIC, Wording
-from numlever.tasks.answers import INTEGERS
+from numlever.tasks.answers.rule import INTEGERS
 
 
 def work_of(model, max_tokens, folder):
@@ -127,7 +127,7 @@ def test_a_planted_lever_is_found(on_adder, adder, words, monkeypatch):
     lever, head = torch.zeros(64), adder.lm_head
     lever[0] = 1
     monkeypatch.setattr("numlever.methods.directions.meandiff.vector", lambda *_: lever.numpy())
-    monkeypatch.setattr("numlever.engine.model.self_check", use_plain_engine)  # the switch needs whole rows
+    monkeypatch.setattr("numlever.model.self_check", use_plain_engine)  # the switch needs whole rows
     seen = {}
 
     def remember(_, __, kwargs):
@@ -200,7 +200,7 @@ def test_magnitude_steering_equals_the_reference_loop(on_adder, adder, words):
 def test_setting_the_probed_value_moves_the_probe_by_exactly_that_much(adder, words, tmp_path):
     work = work_of(Model(adder, words), 6, tmp_path)
     data = Dataset(ARITHMETIC, numlever.data(digits=2, n=100), Wording("bare"), words)
-    direction = directions.magnitude(work, plain_pass(work, data, ["last"], [1]), Penalties())
+    direction = directions.magnitude(work, run_clean(work, data, ["last"], [1]), Penalties())
     (edit,), weight = Trial(direction, 1, 1, -1.0, "probed").arm(()), direction.vectors[1]
     assert np.linalg.norm(weight) != pytest.approx(1, abs=0.01)
     assert edit.values.numpy() @ weight == pytest.approx(-1)

@@ -21,10 +21,10 @@ from hypothesis import strategies as st
 
 import numlever
 from numlever import NumleverError, Problem
-from numlever.study_file import read_study_file
+from numlever.api.study_file import read_study_file
 from numlever.tasks import Wording, limits, problem_in, read_problems
 from numlever.tasks.files.decoding import decode
-from numlever.tasks.templates import question_of
+from numlever.tasks.prompts.templates import question_of
 
 PROBLEMS = [Problem(1204, 30), Problem(-7, 12, "sub"), Problem(25, 4, "mul")]
 CSV = "a,b,answer\n1204,30,1234\n-7,12,-19\n25,4,100\n"

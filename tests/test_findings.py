@@ -10,26 +10,18 @@ import pandas as pd
 import pytest
 
 from numlever import NumleverError, Problem
-from numlever.catalogue import CONTRASTS, REPAIRS, Rung
+from numlever.experiments.repair.catalogue import REPAIRS, Rung
+from numlever.experiments.repair.view.next_command import next_command
+from numlever.experiments.steer.catalogue import CONTRASTS
 from numlever.methods.dataset import Dataset
 from numlever.methods.outcomes import Outcome
 from numlever.methods.work import Answers
-from numlever.reporting.closing import in_short, next_command
-from numlever.reporting.findings import findings, steps
+from numlever.metrics import BEATS_CONTROL, BELOW_CONTROL, LEVER, NO_LEVER, NOT_CLEAR, NOT_TESTED, UNMEASURED, Estimate
+from numlever.reporting.findings import findings, in_short, steps
 from numlever.reporting.sections import answers, sections
-from numlever.reporting.topic import Row
+from numlever.reporting.topic import VerdictRow
 from numlever.reporting.words import rough
-from numlever.results import (
-    BEATS_CONTROL,
-    BELOW_CONTROL,
-    LEVER,
-    NO_LEVER,
-    NOT_CLEAR,
-    NOT_TESTED,
-    UNMEASURED,
-    Estimate,
-)
-from numlever.runs import Results
+from numlever.runs import RunResults
 from numlever.tasks import ARITHMETIC, Wording
 
 STORED = Path(__file__).parent / "stored/version1/run"
@@ -37,7 +29,7 @@ VARIABLES = ("magnitude", "correct", "operand_digit", "carry", "answer_digit")
 
 
 def changed(study, changes):
-    results = Results(Path(), study.record)
+    results = RunResults(Path(), study.record)
     results.summary |= study.summary
     results.tables |= study.tables
     for name, value in changes.items():
@@ -137,12 +129,12 @@ def test_what_was_not_tested_is_not_said_to_be_no_lever(study):
 
 def test_a_row_gives_its_layer_interval_count_and_control():
     figure = Estimate(0.999, -0.052, 1, 1200, {"layer": 3, "width": 2})
-    row = Row("x", figure, Estimate(0.25, None, None, 0), "random", LEVER)
+    row = VerdictRow("x", figure, Estimate(0.25, None, None, 0), "random", LEVER)
     assert row.cells == ("x, layers 3–4", "99.9% (−5 to 100)", "1,200", "25% random", LEVER)
 
 
 def test_a_directions_control_is_the_strongest_on_the_figure_that_is_judged(full_study):
-    results = Results.load(full_study.folder)
+    results = RunResults.load(full_study.folder)
     table = results.tables["controls"]
     table["value"] = table["control"].map({0: 0.9, 1: 0.2, 2: 0.3}) + 0.4 * table["metric"].isin(["fixed", "net"])
     for topic, what in (("steer", "meandiff fixes in same form"), ("resize", "magnitude enlarges (net)")):
@@ -152,7 +144,7 @@ def test_a_directions_control_is_the_strongest_on_the_figure_that_is_judged(full
 
 
 def test_each_step_has_one_sentence(full_study):
-    sentences = in_short(Results.load(full_study.folder))
+    sentences = in_short(RunResults.load(full_study.folder))
     assert len(sentences) >= 13
     assert all(each.endswith(".") and ". " not in each for each in sentences)
 
@@ -227,7 +219,7 @@ def test_causes_go_by_what_was_written_and_readings_stand_beside_right_digits(st
 
 
 def test_a_run_without_verdicts_keeps_its_meanings():
-    results = Results.load(STORED)
+    results = RunResults.load(STORED)
     assert "an operand digit misread in 75%" in sentence(results, "At the first wrong digit")
     assert "with one draw of the examples" in sentence(results, "A prompt with four")
     assert not re.search("Verdict|probes misread|resamples|unchanged (form|length)", " ".join(findings(results)))
@@ -247,7 +239,7 @@ def test_a_rough_percentage_never_rounds_to_all_or_none():
 
 def renamed(old, new):
     """The stored run, with another name for one of its methods."""
-    run = Results.load(STORED)
+    run = RunResults.load(STORED)
     summary = {name.replace(f".{old}.", f".{new}."): figure for name, figure in run.summary.items()}
     return replace(run, summary=summary, tables={name: table.replace(old, new) for name, table in run.tables.items()})
 
@@ -270,7 +262,7 @@ def test_a_new_repair_needs_only_the_catalogue(monkeypatch):
 
 
 def test_a_variable_of_the_users_keeps_its_name_and_is_offered_no_repair():
-    results = Results.load(STORED)
+    results = RunResults.load(STORED)
     results.record["model"]["by_name"] = True
     results.record["settings"] = {}
     assert next_command(results)
@@ -286,7 +278,7 @@ def test_a_variable_of_the_users_keeps_its_name_and_is_offered_no_repair():
     ("donor", "words"), [(None, "all nines for a"), ("carry", "“carry” differs"), ("your own", "that you gave")]
 )
 def test_patching_says_where_its_donors_come_from(donor, words):
-    results = Results.load(STORED)
+    results = RunResults.load(STORED)
     results.record["settings"]["donor"] = donor
     (patching,) = (each for each in sections(results) if each.title == "Patching")
     assert words in patching.figures[0].how_to_read
@@ -309,12 +301,12 @@ def test_a_run_that_was_tampered_with_is_refused(file, damage):
     damage(content := json.loads(path.read_text()))
     path.write_text(json.dumps(content))
     with pytest.raises(NumleverError, match=f"not as numlever wrote them: in {file}"):
-        Results.load(path.parent)
+        RunResults.load(path.parent)
 
 
 def with_figures(lead, table, n=100, **values):
     """A stored run with these figures for its own, each within ±0.03."""
-    results = Results.load(STORED)
+    results = RunResults.load(STORED)
     results.tables = {table: pd.DataFrame()}
     results.summary = {
         f"{lead}.{name}": Estimate(value, value - 0.03, value + 0.03, n, {"layer": 2}).as_entry()

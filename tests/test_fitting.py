@@ -11,10 +11,10 @@ import torch
 
 from numlever import Model, NumleverError, Problem
 from numlever.engine.gradients import answer_loss, frozen
-from numlever.methods.repairs.descent import Stint
-from numlever.methods.repairs.drawing import another
-from numlever.methods.repairs.optimizer import Whitener
-from numlever.methods.repairs.repair import method_named
+from numlever.experiments.repair.descent import TrainingChunk
+from numlever.experiments.repair.fresh_problems import another
+from numlever.experiments.repair.optimizer import Whitener
+from numlever.experiments.repair.repair import method_named
 from numlever.tasks import Wording, split_of
 
 LAYERS, RATES = (0, 2), [0.01, 0.03, 0.02, 0.005]
@@ -46,7 +46,7 @@ def lowrank_fit(words, units):
 
 
 def fitted(model, batches, scales, state, rates):
-    return Stint("lowrank", LAYERS, scales, state, batches, rates).compute(model, model.stop_rule(1, None))
+    return TrainingChunk("lowrank", LAYERS, scales, state, batches, rates).compute(model, model.stop_rule(1, None))
 
 
 @pytest.mark.parametrize(("units", "clipped"), [((0.02, 0.05), False), ((5.0, 20.0), True)])

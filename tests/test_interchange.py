@@ -12,11 +12,11 @@ import numlever
 from numlever import Lever, Model, NumleverError
 from numlever.engine.gradients import frozen
 from numlever.engine.sites import Site
-from numlever.methods.variables.subspaces import Learning, Spot, Swap, Tape, span_of
-from numlever.reporting.parts import Part
-from numlever.reporting.sections import mapping
-from numlever.runs import Results
-from numlever.studies import interchanging
+from numlever.experiments.map import interchange_accuracy as interchanging
+from numlever.experiments.map.variables.subspaces import ActivationCache, Learning, Spot, Swap, span_of
+from numlever.experiments.map.view import levers as mapping
+from numlever.reporting.reported_run import ReportedRun
+from numlever.runs import RunResults
 from numlever.tasks import Prompt
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")
@@ -88,7 +88,7 @@ def test_a_control_that_does_as_well_keeps_the_subspace_from_being_saved_or_prai
     result = on_adder("map", variable="answer_digit", layers=[2], **sizes)
     assert result.summary["map.answer_digit.interchange_control"]["value"] > 0.5
     assert not list(result.folder.glob("directions/*.subspace.*"))
-    assert mapping.answer(Part.of(Results.load(result.folder))).rows[-1].verdict == "not clear"
+    assert mapping.answer(ReportedRun.of(RunResults.load(result.folder))).rows[-1].verdict == "not clear"
 
 
 def test_a_learnt_subspace_is_saved_as_a_lever_that_writes_a_value(swapped, adder, words):
@@ -125,7 +125,7 @@ def test_a_lever_on_heads_adds_to_their_outputs_and_to_nothing_else(swapped, add
 
 
 def test_the_report_draws_the_three_figures_and_the_map_has_only_what_was_asked_for(swapped, on_adder):
-    part = Part.of(Results.load(swapped.folder))
+    part = ReportedRun.of(RunResults.load(swapped.folder))
     (figure,) = (each for each in mapping.figures(part) if each.table == "interchange")
     drawn = {row["arm"]: row["value"] for row in figure.panels[0]["data"]["values"]}
     arms = {"learnt": "", "class means": "_means", "control": "_control"}
@@ -143,7 +143,7 @@ def test_the_report_draws_the_three_figures_and_the_map_has_only_what_was_asked_
 def test_the_loss_of_a_batch_and_its_gradient_are_those_of_a_plain_loop(family, site, words):
     model, rng = Model(tiny.random_model(family), words), np.random.default_rng(0)
     prompts = {row: Prompt(tuple(rng.integers(2, 30, 5).tolist()), (3 + row, 4, 5)) for row in range(3)}
-    tape = Tape(prompts, (site,), dict.fromkeys(prompts, 3))
+    tape = ActivationCache(prompts, (site,), dict.fromkeys(prompts, 3))
     for token in (3, 5):  # in the prompt, and in the answer
         batch = [Swap(0, Spot(2, token), Spot(0, token), (7,)), Swap(1, Spot(1, token), Spot(2, 4), (4, 9))]
         bases, losses = torch.linalg.qr(torch.randn(2, 32, 3)).Q.requires_grad_(), []

@@ -10,7 +10,7 @@ from test_cli import run
 
 import numlever
 from numlever.cli.app import app
-from numlever.settings import settings_of
+from numlever.settings.groups import settings_of
 
 PROBLEMS = "task data encoding op digits operands n split-by seed size"
 PROMPT_AND_MODEL = (

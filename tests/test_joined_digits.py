@@ -13,14 +13,14 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import numlever
 from numlever import Lever, Model, Problem
+from numlever.experiments.map.diagnosis import CAUSES, diagnosis_of
+from numlever.experiments.map.interchange_accuracy import Interchange
+from numlever.experiments.map.step import MapStep
+from numlever.methods.clean_run import CleanRun
 from numlever.methods.dataset import Dataset
-from numlever.methods.plain import Plain
 from numlever.methods.work import Answers
-from numlever.studies.diagnosis import CAUSES, diagnosis_of
-from numlever.studies.interchanging import Interchange
-from numlever.studies.mapping import Mapping
 from numlever.tasks import ARITHMETIC, Slot, Wording
-from numlever.tasks.answers import INTEGERS
+from numlever.tasks.answers.rule import INTEGERS
 from numlever.tasks.donors import donors_for
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")
@@ -81,7 +81,7 @@ def mapped(carrier, tmp_path_factory):
         patch.setattr(Interchange, "_sites", lambda *args: [site for site in all_sites(*args) if site.part == "output"])
         run = spied(
             lambda: numlever.map(carrier, template="bare", digits=2, out=out, progress=False, **small),
-            (Mapping, "_verdict"),
+            (MapStep, "_verdict"),
         )
     run.folder = out
     return run
@@ -184,7 +184,7 @@ def test_a_column_belongs_to_the_step_that_writes_its_digit(style, steps, positi
 def test_an_error_inside_a_token_has_its_cause_column_and_step(problem, text, expected):
     words, text = tiny.tokenizer("irregular"), f"{text}\n"
     answers = Answers([tuple(words(text).input_ids)], [text], [INTEGERS.parse(text, True)])
-    found = diagnosis_of(Plain(Dataset(ARITHMETIC, [problem], Wording("spaced"), words), answers, None, ()), 0, 0)
+    found = diagnosis_of(CleanRun(Dataset(ARITHMETIC, [problem], Wording("spaced"), words), answers, None, ()), 0, 0)
     assert (found.cause, found.column, found.step) == expected
 
 

@@ -11,8 +11,8 @@ from test_cli import run
 import numlever
 from numlever import NumleverError
 from numlever.cli.app import app
-from numlever.setting_kinds import MOST
-from numlever.settings import SETTINGS, flag_of
+from numlever.settings.groups import SETTINGS, flag_of
+from numlever.settings.kinds import MOST
 
 # Each setting that holds whole numbers, with a command that has it.
 COUNTS = {

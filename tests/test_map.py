@@ -14,15 +14,15 @@ from test_experiments import answer_of, use_plain_engine
 
 import numlever
 from numlever import Lever, NumleverError, Problem
+from numlever.experiments.map.diagnosis import CAUSES, Probes, diagnosis_of
+from numlever.experiments.map.variables.cases import Case
+from numlever.experiments.steer.oracle import neighbour_p_value
+from numlever.methods.clean_run import CleanRun
 from numlever.methods.dataset import Dataset
-from numlever.methods.plain import Plain
 from numlever.methods.stats import mean_rate, rate
-from numlever.methods.variables.cases import Case
 from numlever.methods.work import Answers
-from numlever.studies.diagnosis import CAUSES, Probes, diagnosis_of
-from numlever.studies.oracle import neighbour_p_value
 from numlever.tasks import ARITHMETIC, Slot, Wording
-from numlever.tasks.answers import INTEGERS
+from numlever.tasks.answers.rule import INTEGERS
 
 
 def case_of(problem, slot, new):
@@ -78,7 +78,7 @@ def test_a_mean_of_rates_weighs_groups_alike_and_resamples_rows():
 def test_a_planted_lever_is_found_and_a_readable_decoy_is_not(on_adder, adder, words, monkeypatch):
     """Layer 2 shows the column's operand digits, and the model adds what it finds there. Layer 0 shows the carry,
     which nothing reads. The blocks above both get their input back as it was."""
-    monkeypatch.setattr("numlever.engine.model.self_check", use_plain_engine)  # the plant needs whole rows
+    monkeypatch.setattr("numlever.model.self_check", use_plain_engine)  # the plant needs whole rows
     seen, blocks = {}, reference.blocks(adder)
 
     def columns(ids):
@@ -193,7 +193,7 @@ def test_the_saved_lever_is_the_difference_of_means_and_steers_as_the_map_says(s
 def test_an_error_is_classed_by_what_was_written(words, problem, text, cause, column):
     text += "\n"
     answers = Answers([tuple(words(text).input_ids)], [text], [INTEGERS.parse(text, True)])
-    found = diagnosis_of(Plain(Dataset(ARITHMETIC, [problem], Wording(), words), answers, None, ()), 0, 0)
+    found = diagnosis_of(CleanRun(Dataset(ARITHMETIC, [problem], Wording(), words), answers, None, ()), 0, 0)
     assert (found.cause, found.column) == (cause, column)
 
 
@@ -248,7 +248,7 @@ def test_the_diagnosis_finds_each_first_wrong_digit_and_the_truth_is_written_the
 
 
 def test_the_stored_answers_give_the_figures_of_magnitude_and_correctness(on_adder, monkeypatch, undrawn):
-    monkeypatch.setattr("numlever.studies.mapping.RELATIVE", {"quick": (1.0,)})  # strong enough to change lengths
+    monkeypatch.setattr("numlever.experiments.map.step.RELATIVE", {"quick": (1.0,)})  # strong enough to change lengths
     result, expected = on_adder("map", layers=[2]), {}
     for (name, arm), rows in result.tables["map_answers"].groupby(["variable", "arm"]):
         setting = result.summary[f"map.{name}.{arm}"]["setting"]

@@ -14,18 +14,18 @@ from sklearn.linear_model import Ridge
 
 import numlever
 from numlever import Problem
+from numlever.experiments.map.diagnosis import chance_of_carry, diagnosis_of
+from numlever.experiments.map.variables.reading import targets_of
+from numlever.experiments.map.view import levers as mapping
 from numlever.methods.dataset import Dataset
 from numlever.methods.guessing import leads_over_guessing
 from numlever.methods.probes.baselines import read_from_problem
 from numlever.methods.probes.ridge import PENALTIES
-from numlever.methods.variables.reading import targets_of
 from numlever.methods.verdict import Check, skill_check
 from numlever.methods.work import Answers
-from numlever.reporting.parts import Part
-from numlever.reporting.sections import mapping
-from numlever.runs import Results
+from numlever.reporting.reported_run import ReportedRun
+from numlever.runs import RunResults
 from numlever.runs.version2 import without_unsupported_verdicts
-from numlever.studies.diagnosis import chance_of_carry, diagnosis_of
 from numlever.tasks import ARITHMETIC, Slot, Wording
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")
@@ -134,7 +134,7 @@ def test_an_untrained_models_random_features_do_not_make_a_variable_readable(wor
 
 def test_every_variable_is_read_beside_the_problem_alone(on_adder, linear_baseline):
     result = on_adder("map", layers=[3], search_rows=4, test_rows=10)
-    part = Part.of(Results.load(result.folder))
+    part = ReportedRun.of(RunResults.load(result.folder))
     rows = [row for row in mapping.answer(part).rows if " read" in row.what]
     assert len(rows) == len(mapping.cover(part).panels) == len(VARIABLES)
     for panel in mapping.cover(part).panels:
@@ -159,7 +159,7 @@ def stored_with(name, verdict, reason=None, layers=4, command="study", **setting
     figure = summary.get(name, summary["map.correct.steerable"])
     summary[name] = {key: value for key, value in figure.items() if key != "reason"} | {"verdict": verdict}
     summary[name] |= {"reason": reason} if reason else {}
-    return replace(Results.load(STORED), record=record, summary=without_unsupported_verdicts(record, summary))
+    return replace(RunResults.load(STORED), record=record, summary=without_unsupported_verdicts(record, summary))
 
 
 @pytest.mark.parametrize(
@@ -172,13 +172,13 @@ def stored_with(name, verdict, reason=None, layers=4, command="study", **setting
 )
 def test_a_stored_verdict_of_the_old_saturation_check_is_not_shown(verdict, reason, stays):
     results = stored_with("map.carry.steerable", verdict, reason)
-    part = Part.of(results)
+    part = ReportedRun.of(results)
     (row,) = (row for row in mapping.answer(part).rows if row.what.startswith("carry steered"))
     (sentence,) = (text for text in mapping.findings(part) if text.startswith("The carry"))
     assert (row.verdict, row.value) == (verdict if stays else "no verdict", "4%")
     assert ("Verdict" in sentence, "There is no verdict, as its saturation check" in sentence) == (stays, not stays)
     assert results.summary["map.answer_digit.steerable"]["verdict"] == "lever"
-    assert results.summary.keys() == Results.load(STORED).summary.keys()
+    assert results.summary.keys() == RunResults.load(STORED).summary.keys()
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,7 @@ def test_a_stored_no_lever_is_shown_only_after_a_search_of_every_layer(name, run
 
 
 def test_a_stored_no_lever_is_not_shown_after_a_search_of_chosen_layers():
-    stored = Results.load(STORED)
+    stored = RunResults.load(STORED)
     stored.record["settings"]["layers"] = [0, 3]
     summary = without_unsupported_verdicts(stored.record, stored.summary)
     assert [summary[f"map.{name}.steerable"].get("verdict") for name in ARITHMETIC.groups] == [None, None, "lever"]

@@ -11,7 +11,7 @@ from transformers import AttentionInterface
 from numlever import Model, Problem
 from numlever.engine import gradients
 from numlever.engine.packing import FAMILIES, Packed
-from numlever.methods.repairs.repair import method_named
+from numlever.experiments.repair.repair import method_named
 from numlever.tasks import Wording
 
 PROBLEMS = [Problem(12, 34), Problem(12, 39), Problem(1507, 88), Problem(12, 34), Problem(81, 34), Problem(7, 1)]

@@ -13,13 +13,13 @@ import pandas as pd
 import pytest
 
 from numlever import NumleverError
-from numlever.reporting.charts import Figure, ranges
+from numlever.reporting.charts import Chart, ranges
 from numlever.reporting.figure_folder import MANIFEST, replace_figures
 from numlever.reporting.latex import as_latex, escaped, with_intervals
 from numlever.reporting.paper import save_figures, verdict_rows
 from numlever.reporting.sections import sections
 from numlever.reporting.topic import Section
-from numlever.runs import Results
+from numlever.runs import RunResults
 
 STORED = Path(__file__).parent / "stored/version2"
 FOLDER = Path("figures")
@@ -55,7 +55,7 @@ def test_control_characters_in_labels_are_spelled_out():
     label = "a\x00\x01\x0b\x1b\x7f\uffff \\beta\\"
     table = pd.DataFrame({"name": [label], "arm": [label], "value": 0.5, "low": 0.4, "high": 0.6})
     panel = ranges(table, label, "name", label, series="arm")
-    save_figures([Section("", "", None, [Figure("odd", "", "", [panel])])], {}, [], FOLDER)
+    save_figures([Section("", "", None, [Chart("odd", "", "", [panel])])], {}, [], FOLDER)
     assert "a[U+0000][U+0001][U+000B]" in "".join(ElementTree.parse(FOLDER / "01-odd.svg").getroot().itertext())
 
 
@@ -89,7 +89,7 @@ def test_symbols_are_translated_and_other_characters_are_named():
 def test_every_table_compiles_with_booktabs_alone():
     if not shutil.which("pdflatex"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs pdflatex, with booktabs")
-    results = Results.load(STORED / "study")
+    results = RunResults.load(STORED / "study")
     undrawn = [Section(step.title, step.question, step.answer, []) for step in sections(results)]
     save_figures(undrawn, results.tables, verdict_rows(undrawn), FOLDER)
     codes = [*range(0x500), *range(0x2000, 0x2300), *random.Random(0).sample(range(sys.maxunicode), 300)]

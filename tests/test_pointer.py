@@ -17,23 +17,23 @@ from numlever.engine import attached
 from numlever.engine.edits import name_of_arm
 from numlever.engine.replay import Replay
 from numlever.engine.sites import Site
-from numlever.methods.circuits.watching import Watch
+from numlever.experiments.repair import ladder
+from numlever.experiments.repair.methods.pointer import METHOD
+from numlever.experiments.repair.pointing import guide
+from numlever.experiments.repair.pointing.aims import BLIND_OFFSETS, Aims, digit_places
+from numlever.experiments.repair.pointing.blind_design import blind_design
+from numlever.experiments.repair.pointing.edits import looking, pointing
+from numlever.experiments.repair.pointing.heads import Heads
+from numlever.experiments.repair.pointing.method import short_problems
+from numlever.experiments.repair.pointing.operands import with_operands
+from numlever.experiments.repair.pointing.random_mlps import with_random_mlps
+from numlever.experiments.repair.repair import method_named
 from numlever.methods.dataset import Dataset
-from numlever.methods.pointing import guide
-from numlever.methods.pointing.aims import BLIND_OFFSETS, Aims, digit_places
-from numlever.methods.pointing.blind_design import blind_design
-from numlever.methods.pointing.edits import looking, pointing
-from numlever.methods.pointing.heads import Heads
-from numlever.methods.pointing.method import short_problems
-from numlever.methods.pointing.operands import with_operands
-from numlever.methods.pointing.random_mlps import with_random_mlps
-from numlever.methods.repairs.pointer import METHOD
-from numlever.methods.repairs.repair import method_named
+from numlever.methods.teacher_forcing import Watch
 from numlever.methods.work import Work
 from numlever.runs import UnitStore
-from numlever.studies import ladder
 from numlever.tasks import ARITHMETIC, Prompt, Wording
-from numlever.tasks.answers import INTEGERS
+from numlever.tasks.answers.rule import INTEGERS
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +71,7 @@ def pointed(planted, words, tmp_path_factory):
     sizes = {"digits": 7, "fit_digits": 4, "fit_steps": 96, "lengths": "9", "n": 200, "max_tokens": 10}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Heads, "of", lambda *_: heads)
-        patch.setattr("numlever.methods.repairs.pointer.GUIDE_BATCHES", 240)
+        patch.setattr("numlever.experiments.repair.methods.pointer.GUIDE_BATCHES", 240)
         options = {"template": "bare", "progress": False, "out": tmp_path_factory.mktemp("pointed") / "run"}
         options |= {"method": "pointer,pointer_blind", "random_heads": True, "random_mlps": True}
         return numlever.repair(planted, tokenizer=words, **sizes | options)

@@ -11,24 +11,24 @@ from sklearn.metrics import r2_score
 
 import numlever
 from numlever import NumleverError, Probe, Problem, Task
+from numlever.experiments.eval.carry_law_fit import fit_law
+from numlever.experiments.probe.error_probe import CONTROLS, judge
+from numlever.experiments.probe.headlines import headlines, remarks
+from numlever.experiments.probe.leads import lead_over
 from numlever.methods.dataset import Dataset
 from numlever.methods.probes import Digits, Magnitude
 from numlever.methods.probes.baselines import from_best_features, from_features
 from numlever.methods.probes.features import Shown
-from numlever.methods.probes.fitting import Fit, score
-from numlever.methods.probes.judging import lead_over
+from numlever.methods.probes.fitting import ProbeFit, score
 from numlever.methods.probes.scan import Reading
 from numlever.methods.probes.targets import Target, named_target, problem_target
 from numlever.methods.stats import auc
+from numlever.metrics import BEATS_CONTROL, BELOW_CONTROL, NOT_CLEAR, NOT_TESTED
 from numlever.reporting.findings import findings
 from numlever.reporting.sections import answers, sections
-from numlever.results import BEATS_CONTROL, BELOW_CONTROL, NOT_CLEAR, NOT_TESTED
-from numlever.runs import Results
-from numlever.studies.knowing import CONTROLS, judge
-from numlever.studies.potential import fit_law
-from numlever.studies.probe_headlines import headlines, remarks
+from numlever.runs import RunResults
 from numlever.tasks import ARITHMETIC, Wording
-from numlever.tasks.sums import potential
+from numlever.tasks.builtin.sums import potential
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")
 STORED = Path(__file__).parent / "stored"
@@ -91,7 +91,7 @@ def test_a_figure_on_seen_values_is_named_so_everywhere(on_adder):
     for name in ("r2", "exact"):
         assert result.summary[f"probe.a.{name}"]["setting"]["values"] == "seen"
         assert result.summary[f"probe.a.{name}"]["n"] == 40
-    (section,) = (section for section in sections(Results.load(result.folder)) if section.answer)
+    (section,) = (section for section in sections(RunResults.load(result.folder)) if section.answer)
     assert all(row.what.endswith("(seen values)") for row in section.rows)
     assert "(seen values)" in section.answer.sentence
     assert "new cases" not in section.answer.sentence
@@ -153,7 +153,7 @@ def planted_reading(target, noise):
 
     def fit(fitted_to):
         activations = target.truth + np.random.default_rng(0).normal(0, noise, target.truth.shape)
-        return Fit(fitted_to, 0, "last", 1, 0, np.empty(0), np.empty(0), from_features(activations, fitted_to))
+        return ProbeFit(fitted_to, 0, "last", 1, 0, np.empty(0), np.empty(0), from_features(activations, fitted_to))
 
     return Reading([fit(target)], [fit(target.control(0))])
 
@@ -225,7 +225,7 @@ def test_the_law_holds_for_noise_in_the_potential_and_not_for_other_slips():
 
 @pytest.mark.parametrize("folder", ["version1/run", "version2/study", "version2/error"])
 def test_probes_that_were_stored_without_verdicts_show_none(folder):
-    results = Results.load(STORED / folder)
+    results = RunResults.load(STORED / folder)
     results.summary = {name: figure for name, figure in results.summary.items() if name.startswith("probe.")}
     results.tables = {name: table for name, table in results.tables.items() if "probe" in name}
     said = [answer for _, topic, answer in answers(results) if topic.name in ("probe", "error")]
@@ -243,7 +243,7 @@ def test_probes_that_were_stored_without_verdicts_show_none(folder):
     ],
 )
 def test_the_error_probes_sentence_repeats_the_stored_verdict(verdict, words):
-    results = Results.load(STORED / "version2/error")
+    results = RunResults.load(STORED / "version2/error")
     results.summary["probe.error.auc_output"] = {"value": 0.87, "low": 0.8, "high": 0.9, "n": 100}
     results.summary["probe.error.auc"] |= {"verdict": verdict, "control": "probe of output"}
     (answer,) = (answer for _, topic, answer in answers(results) if topic.name == "error")
@@ -296,7 +296,7 @@ def test_repeating_an_inputs_values_does_not_narrow_its_intervals(code, metric):
     def widths(repeats, shown_as):
         rows = len(values) * repeats
         target = Target("a", code, values * repeats, np.full(rows, 2), np.full(rows, "test"), shown_as)
-        probe = Fit(target, 0, "a.last", 1.0, 0.0, np.zeros(1), np.zeros(1), np.tile(outputs, (repeats, 1)))
+        probe = ProbeFit(target, 0, "a.last", 1.0, 0.0, np.zeros(1), np.zeros(1), np.tile(outputs, (repeats, 1)))
         figures = probe.metrics()[metric], lead_over(probe, target, target.truth)
         return np.array([figure.high - figure.low for figure in figures])
 

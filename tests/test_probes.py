@@ -15,13 +15,13 @@ from sklearn.preprocessing import StandardScaler
 
 import numlever
 from numlever import NumleverError, Probe, Problem
+from numlever.experiments.repair.gating.logistic import fit_logistic
 from numlever.methods.probes import PENALTIES, Binary, Circular, Classes, Digits, Magnitude, fit_ridge
 from numlever.methods.probes.fitting import fit_targets, score
-from numlever.methods.probes.logistic import fit_logistic
 from numlever.methods.probes.mlp import fit_and_predict
 from numlever.methods.probes.targets import Target
 from numlever.reporting.sections import sections
-from numlever.runs import Results
+from numlever.runs import RunResults
 
 
 @pytest.mark.parametrize("penalties", [(0.1,), (0.1, 30.0, 1e4)])
@@ -342,14 +342,14 @@ def test_the_error_probe_equals_scikit_learn_on_the_models_own_answers(on_adder,
     kept = knowing.tables["declining"].query("arm == 'probe'")
     assert list(kept["value"]) == [np.mean([right for _, right in sorted(answers)[:count]]) for count in kept["n"]]
     assert list(kept["n"] / len(answers)) == list(kept["coverage"])
-    (section,) = (each for each in sections(Results.load(knowing.folder)) if each.answer)
+    (section,) = (each for each in sections(RunResults.load(knowing.folder)) if each.answer)
     assert (section.title, section.rows[0].figure.value) == ("Own errors", figure["value"])
     drawn = pd.DataFrame(section.figures[0].panels[0]["data"]["values"])
     assert list(drawn.query("arm == 'probe'")["value"]) == pytest.approx(list(kept["value"]))
 
 
 def test_a_model_that_writes_no_digit_has_no_error_probe(on_adder, monkeypatch):
-    monkeypatch.setattr("numlever.methods.probes.errors.takewhile", lambda *_: ())
+    monkeypatch.setattr("numlever.experiments.probe.wrong_digits.takewhile", lambda *_: ())
     result = on_adder("probe", target="error", layers="0", n=30)
     assert result.summary["probe.error.auc"]["value"] is None
     assert "0 of the 0 digits" in str(result)

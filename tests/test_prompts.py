@@ -15,7 +15,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import numlever
 from numlever import NumleverError, Problem, Task
-from numlever.commands.arguments import settle
+from numlever.api.arguments import settle
 from numlever.engine.loading import differs_from_file
 from numlever.tasks import ARITHMETIC, TEMPLATES, Wording
 

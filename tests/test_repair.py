@@ -15,12 +15,14 @@ from scipy import stats
 
 import numlever
 from numlever import NumleverError, Problem, Repair
-from numlever.methods.repairs import descent, gate, lowrank
-from numlever.methods.repairs.drawing import carry_chains
-from numlever.methods.repairs.frames import framed_pair
-from numlever.methods.repairs.other_text import ALSO_FITTED, ALSO_UNSEEN, FITTED, UNSEEN, other_prompts
+from numlever.experiments.repair import descent
+from numlever.experiments.repair.fresh_problems import carry_chains
+from numlever.experiments.repair.gating import gate
+from numlever.experiments.repair.gating.frames import framed_pair
+from numlever.experiments.repair.gating.other_text import ALSO_FITTED, ALSO_UNSEEN, FITTED, UNSEEN, other_prompts
+from numlever.experiments.repair.methods import lowrank
 from numlever.methods.work import Work
-from numlever.tasks.templates import fill, other_wordings
+from numlever.tasks.prompts.templates import fill, other_wordings
 
 
 def load(repaired, method):

@@ -14,8 +14,8 @@ from transformers import AutoModelForCausalLM
 import numlever
 from numlever import NumleverError, Problem
 from numlever.engine import StopRule
-from numlever.settings import Prompting
-from numlever.studies.replies import why_more_tokens_fail
+from numlever.framework.replies import why_more_tokens_fail
+from numlever.settings.groups import PromptSettings
 from numlever.tasks import AnswerRule
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")
@@ -186,7 +186,7 @@ def test_a_parser_comes_from_a_flag_and_never_from_a_study_file(adder_folder):
     "given", ["think=False, effort=low", '{"think": false, "effort": "low"}', ["think=false", "effort=low"]]
 )
 def test_chat_options_are_read_as_values(given):
-    assert Prompting(chat=True, chat_options=given).chat_options == {"think": False, "effort": "low"}
+    assert PromptSettings(chat=True, chat_options=given).chat_options == {"think": False, "effort": "low"}
 
 
 @pytest.mark.parametrize(

@@ -12,19 +12,27 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import numlever
+from numlever.experiments.eval import view as accuracy
+from numlever.experiments.eval.carry_law_fit import fit_law
+from numlever.experiments.map.view import causes
+from numlever.experiments.map.view import levers as mapping
+from numlever.experiments.patch import view as patching
+from numlever.experiments.probe.view import probes
+from numlever.experiments.repair.view import section as repairs
+from numlever.experiments.steer.view import oracle
+from numlever.experiments.steer.view import steer_fix as fixing
+from numlever.experiments.steer.view import steer_magnitude as resizing
+from numlever.experiments.study.view.explorer import explorer_data
 from numlever.methods.dataset import Dataset
+from numlever.reporting.chart_style import key_of
 from numlever.reporting.charts import heat, lines
 from numlever.reporting.comparison import differences
-from numlever.reporting.explorer import explorer_data
 from numlever.reporting.latex import as_latex, with_intervals
-from numlever.reporting.looks import key_of
 from numlever.reporting.page import write_report
 from numlever.reporting.paper import save_figures
-from numlever.reporting.parts import Part
-from numlever.reporting.sections import accuracy, causes, fixing, mapping, oracle, patching, probes, repairs, resizing
+from numlever.reporting.reported_run import ReportedRun
 from numlever.reporting.topic import Section
-from numlever.runs import Results
-from numlever.studies.potential import fit_law
+from numlever.runs import RunResults
 from numlever.tasks import Wording
 
 HOSTILE = "</script><img src=x onerror=alert(1)>"
@@ -139,7 +147,7 @@ def test_print_keeps_the_charts_within_the_page_and_drops_the_controls(browser, 
 
 
 def test_the_explorer_offers_no_edit_that_was_scored_on_other_problems(study):
-    part = Part.of(Results.load(study.folder))
+    part = ReportedRun.of(RunResults.load(study.folder))
     assert "vector" in explorer_data(part)["methods"]
     tables = {name: table for name, table in study.tables.items() if name != "digit_logits"}
     data = explorer_data(
@@ -150,7 +158,7 @@ def test_the_explorer_offers_no_edit_that_was_scored_on_other_problems(study):
 
 def test_a_comparison_warns_of_what_the_settings_came_to(study, on_adder):
     probed = on_adder("probe", target="a", at="last", n=100)
-    warnings = " ".join(differences([Results.load(each.folder) for each in (study, probed)]))
+    warnings = " ".join(differences([RunResults.load(each.folder) for each in (study, probed)]))
     assert f"differ in where a is read: a.last in {study.folder.name}; last in {probed.folder.name}." in warnings
     assert "differ in command" in warnings
     assert "differ in problems: 400 train, 100 validation and 200 test in" in warnings
@@ -179,7 +187,7 @@ def test_the_explorer_filters_by_what_an_edit_did(browser, study):
 
 
 def test_the_explorer_shows_where_the_heads_look_at_a_step(browser, study):
-    results = Results.load(study.folder)
+    results = RunResults.load(study.folder)
     row = results.tables["tokens"]["row"].unique()[1]  # of a prompt such as 12+34=
     looks = [("plain", 0, 0, 0.5), ("plain", 1, 0, 0.8), ("vector", 1, 1, 0.9), ("vector", 1, 6, 0.1)]
     table = pd.DataFrame(looks, columns=["method", "step", "index", "weight"])
@@ -245,7 +253,7 @@ def test_users_text_stays_text(browser, on_adder):
 def test_the_charts_of_errors_and_of_the_carry_potential_draw(browser, on_adder):
     sums = {"operands": 3, "template": "{c} {a}+{b}=", "n": 100, "layers": "2-3"}
     result = on_adder("probe", target="error,potential", **sums)
-    results, problems = Results.load(result.folder), numlever.data(operands=3, n=100)
+    results, problems = RunResults.load(result.folder), numlever.data(operands=3, n=100)
     slips = fit_law(Dataset(problems[0].task, problems, Wording(), None), [each.answer + 10 for each in problems])
     results.summary |= slips.summary
     results.tables["carry_law"] = pd.DataFrame(slips.tables["carry_law"])
@@ -268,11 +276,13 @@ def test_a_run_without_verdicts_draws_and_says_so(browser, study):
     assert "judged against one random edit, and are not verdicts" in " ".join(page.locator(".answer").all_inner_texts())
     assert not page.locator("[data-is$=lever]").count()
     assert not re.search("Verdict:|a lever|are levers[^?]|beats its random", page.text_content("main"))
-    assert "differ in how levers are judged" in " ".join(differences([Results.load(old), Results.load(study.folder)]))
+    assert "differ in how levers are judged" in " ".join(
+        differences([RunResults.load(old), RunResults.load(study.folder)])
+    )
 
 
 def drawn(section, run, table):
-    (figure,) = (each for each in section.figures(Part.of(Results.load(run.folder))) if each.table == table)
+    (figure,) = (each for each in section.figures(ReportedRun.of(RunResults.load(run.folder))) if each.table == table)
     return figure
 
 
@@ -350,14 +360,14 @@ def test_a_task_with_words_is_reported_without_arithmetic(browser):
     ],
 )
 def test_a_section_does_without_a_table(full_study, section, names):
-    part = Part.of(Results.load(full_study.folder))
+    part = ReportedRun.of(RunResults.load(full_study.folder))
     for name in names:
         del part.tables[name]
     assert list(section.figures(part))
 
 
 def test_the_oracles_chart_passes_over_a_minus_sign():
-    part = Part.of(Results.load(STORED / "run"))
+    part = ReportedRun.of(RunResults.load(STORED / "run"))
     logits = part.tables["digit_logits"]
     logits.loc[logits["step"] == 0, "right"] = False
     (figure,) = (each for each in oracle.figures(part) if each.table == "digit_logits")

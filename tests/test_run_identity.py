@@ -13,9 +13,9 @@ from tokenizers import decoders
 
 import numlever
 from numlever import NumleverError, Problem
-from numlever.commands.user_functions import hash_of_source, hash_with_constants
+from numlever.api.user_functions import hash_of_source, hash_with_constants
 from numlever.reporting.comparison import differences
-from numlever.runs import Results
+from numlever.runs import RunResults
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")
 SMALL = {"template": "bare", "digits": 2, "n": 10, "max_tokens": 4, "progress": False}
@@ -47,7 +47,7 @@ def another_attention(hf, tokenizer):
 
 
 def compare(*results):
-    return " ".join(differences([Results.load(result.folder) for result in results]))
+    return " ".join(differences([RunResults.load(result.folder) for result in results]))
 
 
 @pytest.mark.parametrize(
@@ -141,14 +141,14 @@ def test_a_run_that_did_not_record_its_tokenizer_is_left_as_it_is(on_adder):
 
 
 def test_only_a_run_of_an_earlier_release_loses_a_verdict_from_a_partial_search(on_adder):
-    results = Results.load(on_adder("eval", n=10).folder)
+    results = RunResults.load(on_adder("eval", n=10).folder)
     results.record["settings"]["layers"] = [1]
     results.summary["steer.pca.fixed_same_form"] = {"value": 0, "low": 0, "high": 0.1, "n": 40, "verdict": "no lever"}
     results.save()
-    assert Results.load(results.folder).summary == results.summary
+    assert RunResults.load(results.folder).summary == results.summary
     del results.record["functions"]
     results.save()
-    assert "verdict" not in Results.load(results.folder).summary["steer.pca.fixed_same_form"]
+    assert "verdict" not in RunResults.load(results.folder).summary["steer.pca.fixed_same_form"]
 
 
 def test_an_earlier_releases_backslash_and_n_is_the_line_break_that_it_stood_for(on_adder):

@@ -16,15 +16,15 @@ import torch
 import numlever
 from numlever import NumleverError, Problem, Result
 from numlever.engine.batching import pack
+from numlever.framework.distinct import distinct_rows
 from numlever.methods.dataset import Dataset
 from numlever.methods.sweep import Sweep
 from numlever.methods.units import Unit
 from numlever.methods.work import Work
-from numlever.runs import Results, UnitStore, digest
+from numlever.runs import RunResults, UnitStore, digest
 from numlever.runs.tables import frame, read_table, write_table
-from numlever.studies.distinct import distinct_rows
 from numlever.tasks import ARITHMETIC, Wording
-from numlever.tasks.answers import INTEGERS
+from numlever.tasks.answers.rule import INTEGERS
 
 STORED = Path(__file__).parent / "stored/version1/run"
 
@@ -261,7 +261,7 @@ def test_a_flipped_bit_in_any_result_is_named_and_the_same_command_mends_it(on_a
             flipped[place] ^= 1 << rng.randrange(8)
             path.write_bytes(flipped)
             with pytest.raises(NumleverError, match=path.name):
-                Results.load(whole.folder)
+                RunResults.load(whole.folder)
         assert_same_tables(on_adder("eval", n=20, out="run"), whole)
     record = Path("run/run.json")
     record.write_text(record.read_text().replace('"layers": 4', '"layers": 5'))
@@ -304,7 +304,7 @@ def test_without_run_json_a_folder_takes_only_its_own_run_again(on_adder, undraw
 
 
 def test_going_on_removes_results_that_are_no_longer_given_and_nothing_outside(on_adder, undrawn):
-    results = Results.load(on_adder("eval", n=20, out="run").folder)
+    results = RunResults.load(on_adder("eval", n=20, out="run").folder)
     del results.tables["outcomes"]
     results.save()
     assert not Path("run/tables/outcomes.parquet").exists()
@@ -328,7 +328,7 @@ def test_a_finished_run_drops_its_largest_units_and_still_gives_the_same(on_adde
     assert (computed, said) == ([], first.findings)
     for change in (
         Path("run/directions/meandiff.safetensors").unlink,
-        lambda: monkeypatch.setattr("numlever.commands.running.hash_of_code", lambda _: "a later release"),
+        lambda: monkeypatch.setattr("numlever.api.running.hash_of_code", lambda _: "a later release"),
     ):
         change()
         computed.clear()

@@ -24,15 +24,16 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import numlever
 from numlever import Lever, NumleverError, Probe, Problem, Task, Variable
-from numlever.commands.arguments import settle
+from numlever.api.arguments import settle
+from numlever.experiments.eval.carry_law_fit import fit_law
 from numlever.methods.dataset import Dataset
 from numlever.reporting.words import rough
-from numlever.studies.potential import fit_law
-from numlever.tasks import Slot, Wording, compare, find_task
-from numlever.tasks.answers import AnswerRule, has_ended
-from numlever.tasks.arithmetic import TASK
+from numlever.tasks import Slot, Wording, find_task
+from numlever.tasks.answers.rule import AnswerRule, has_ended
+from numlever.tasks.builtin import compare
+from numlever.tasks.builtin.arithmetic import TASK
+from numlever.tasks.builtin.sums import potential
 from numlever.tasks.donors import donors_for
-from numlever.tasks.sums import potential
 
 SHAPE = {"template": "{a}>{b}?", "inputs": {"a": range(10, 100), "b": range(10, 100)}}
 GREATER = Task(

@@ -5,8 +5,8 @@ from numlever import NumleverError
 
 
 def test_it_tells_five_steps_in_few_words_and_ends_with_a_sum_to_try(adder_folder, monkeypatch):
-    monkeypatch.setattr("numlever.methods.pointing.guide.STEPS", 20)
-    monkeypatch.setattr("numlever.methods.repairs.pointer.GUIDE_BATCHES", 9)
+    monkeypatch.setattr("numlever.experiments.repair.pointing.guide.STEPS", 20)
+    monkeypatch.setattr("numlever.experiments.repair.methods.pointer.GUIDE_BATCHES", 9)
     said = []
     options = {"template": "bare", "digits": 2, "max_tokens": 8, "fit_steps": 2, "progress": False}
     result = numlever.tour(adder_folder, on_step=said.append, **options)

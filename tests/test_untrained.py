@@ -12,11 +12,11 @@ import tiny
 import torch
 
 import numlever
+from numlever.metrics import BEATS_CONTROL, BELOW_CONTROL, LEVER, NO_LEVER, NOT_CLEAR
 from numlever.reporting.sections import sections
 from numlever.reporting.topic import NO_VERDICT
-from numlever.results import BEATS_CONTROL, BELOW_CONTROL, LEVER, NO_LEVER, NOT_CLEAR
-from numlever.runs import Results
-from numlever.settings import EXPERIMENTS
+from numlever.runs import RunResults
+from numlever.settings.groups import EXPERIMENTS
 
 STORED = Path(__file__).parent / "stored"
 COMMON = {"template": "bare", "digits": 2, "max_tokens": 4, "seed": 0, "progress": False}
@@ -92,7 +92,7 @@ def test_an_untrained_model_computes_and_uses_nothing(runs):
 @pytest.mark.parametrize("run", ["version1/run", "version2/study", "version2/error", "version2/pointer"])
 def test_a_report_shows_no_verdict_that_its_summary_lacks(run):
     """These runs hold clear effects, and no verdict on any comparison with a control."""
-    results = Results.load(STORED / run)
+    results = RunResults.load(STORED / run)
     rows = [row for section in sections(results) for row in section.rows]
     assert rows
     stored = {(entry["value"], entry.get("verdict")) for entry in results.summary.values()}

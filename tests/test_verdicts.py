@@ -11,27 +11,27 @@ import numlever
 from bench import calibration
 from numlever import Problem
 from numlever.engine.edits import name_of_arm
-from numlever.methods.baseline import PlainAnswers
+from numlever.experiments.map.diagnosis import Diagnosis, diagnosis_of, matched
+from numlever.experiments.map.step import MapStep
+from numlever.framework.result import ExperimentResult
+from numlever.methods.clean_answers import CleanAnswers
 from numlever.methods.dataset import Dataset
 from numlever.methods.outcomes import Outcome, fixes_of_same_form, moves_of_same_length
 from numlever.methods.search import Trial
 from numlever.methods.stats.intervals import clustered_rate
 from numlever.methods.sweep import Sweep
-from numlever.methods.verdict import Check, Ranking, gain_check, judged, specificity_check
+from numlever.methods.verdict import Check, RankAmongControls, gain_check, judged, specificity_check
 from numlever.methods.work import Activations, Answers, Work
-from numlever.results import UNMEASURED, Estimate
-from numlever.studies.diagnosis import Diagnosis, diagnosis_of, matched
-from numlever.studies.found import Found
-from numlever.studies.mapping import Mapping
+from numlever.metrics import UNMEASURED, Estimate
 from numlever.tasks import ARITHMETIC, Wording
-from numlever.tasks.answers import INTEGERS
+from numlever.tasks.answers.rule import INTEGERS
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")
 
 
 def ranking_of(own, controls, rows=200):
     """Each fixes so many of the rows."""
-    return Ranking(np.arange(rows) < own, np.arange(rows) < np.array(controls)[:, None])
+    return RankAmongControls(np.arange(rows) < own, np.arange(rows) < np.array(controls)[:, None])
 
 
 def verdict_of(*counts, **rows):
@@ -160,7 +160,7 @@ def scripted(on_adder, monkeypatch):
 
         monkeypatch.setattr(Trial, "arm", arm)
         monkeypatch.setattr(Sweep, "outcomes", outcomes)
-        monkeypatch.setattr(Mapping, "_variables", lambda *_: Found())
+        monkeypatch.setattr(MapStep, "_variables", lambda *_: ExperimentResult())
         sizes = {"n": 300, "search_rows": 4, "controls": 19}
         return on_adder(command, **sizes | options).summary
 
@@ -372,7 +372,7 @@ def test_a_wrong_digits_baseline_is_another_problem_that_has_its_column_right():
 
 
 def test_the_first_pass_gives_the_plain_answer_and_later_ones_count_against_it():
-    plain, prompts = PlainAnswers(), [SimpleNamespace(ids=(k,)) for k in range(3)]
+    plain, prompts = CleanAnswers(), [SimpleNamespace(ids=(k,)) for k in range(3)]
     assert plain.settle(prompts, [(5,), (6,), ()]) == [(5,), (6,), ()]
     for later in ((9,), (6,)):
         assert plain.settle(prompts[:2], [(5,), later]) == [(5,), (6,)]
@@ -394,4 +394,4 @@ def test_more_prompts_of_the_same_patterns_do_not_narrow_a_rate(firing):
 def test_a_tie_on_a_few_cases_is_no_verdict(rows, verdict):
     own, controls = np.ones(rows, dtype=bool), np.zeros((19, rows), dtype=bool)
     controls[0] = True
-    assert judged(UNMEASURED, Ranking(own, controls).checks).verdict == verdict
+    assert judged(UNMEASURED, RankAmongControls(own, controls).checks).verdict == verdict

@@ -8,7 +8,7 @@ from numlever.tasks import Problem, Task, Variable, parse_answer
 from numlever.version import __version__
 
 if TYPE_CHECKING:
-    from numlever.commands.functions import (
+    from numlever.api.functions import (
         ask,
         circuit,
         data,
@@ -26,12 +26,13 @@ if TYPE_CHECKING:
         study,
         tour,
     )
-    from numlever.commands.result import Result
-    from numlever.engine import Add, Model, Replace
-    from numlever.methods.encodings.codes import Code
+    from numlever.api.result import Result
+    from numlever.engine import Add, Replace
+    from numlever.experiments.encoding.codes import Code
+    from numlever.experiments.repair.repair import Repair
     from numlever.methods.lever import Lever
     from numlever.methods.probes import Probe
-    from numlever.methods.repairs.repair import Repair
+    from numlever.model import Model
 
 __all__ = [
     "Add",
@@ -70,11 +71,11 @@ _HOMES = {
     "Add": "numlever.engine",
     "Model": "numlever.engine",
     "Replace": "numlever.engine",
-    "Code": "numlever.methods.encodings.codes",
+    "Code": "numlever.experiments.encoding.codes",
     "Lever": "numlever.methods.lever",
-    "Repair": "numlever.methods.repairs.repair",
+    "Repair": "numlever.experiments.repair.repair",
     "Probe": "numlever.methods.probes",
-    "Result": "numlever.commands.result",
+    "Result": "numlever.api.result",
 }
 
 
@@ -82,7 +83,7 @@ def __getattr__(name: str) -> Any:
     """Imports on first use, so that `--help` does not wait for numpy."""
     if name not in __all__:
         raise AttributeError(f"module 'numlever' has no attribute {name!r}")
-    return getattr(import_module(_HOMES.get(name, "numlever.commands.functions")), name)
+    return getattr(import_module(_HOMES.get(name, "numlever.api.functions")), name)
 
 
 def __dir__() -> list[str]:

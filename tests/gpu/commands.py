@@ -13,10 +13,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import numlever
 from gpu.engine import placed
 from numlever.engine.sites import Site
-from numlever.methods.pointing import fitting, guide, method
-from numlever.methods.pointing.heads import Heads
-from numlever.methods.repairs import gate, other_text, pointer
-from numlever.studies import tour
+from numlever.experiments.repair.gating import gate, other_text
+from numlever.experiments.repair.methods import pointer
+from numlever.experiments.repair.pointing import fitting, guide, method
+from numlever.experiments.repair.pointing.heads import Heads
+from numlever.experiments.tour import plan as tour
 from numlever.tasks import draw_problems
 
 ADDER = Path(__file__).parent.parent / "stored/version1/model"

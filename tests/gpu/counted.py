@@ -15,12 +15,12 @@ from gpu.commands import ADDER, USUAL
 from gpu.engine import VECTORS, WORDS, placed
 from gpu.imitated import CARDS
 from numlever import Add, Model, Problem, Replace
-from numlever.commands.hosting import release_memory
+from numlever.api.hosting import release_memory
 from numlever.engine import Boost, LowRank, attached, loading
 from numlever.engine.attribution import attributions
 from numlever.engine.sites import Site
-from numlever.methods.repairs.descent import Stint
-from numlever.methods.variables.subspaces import Learning, Spot, Swap, Tape
+from numlever.experiments.map.variables.subspaces import ActivationCache, Learning, Spot, Swap
+from numlever.experiments.repair.descent import TrainingChunk
 from numlever.tasks import Wording
 
 SUMS = Wording("bare").prompts([Problem(10 + 11 * k, 90 - 7 * k) for k in range(8)], WORDS)
@@ -89,11 +89,13 @@ def batches_are_halved_when_memory_runs_out(devices):
 
     torch.testing.assert_close(*_with_little_memory(model, ranked), atol=1e-4, rtol=1e-4)
     first = {"shift": np.zeros((1, 32), dtype=np.float32)}
-    stint = Stint("vector", (1,), {"shift": np.ones((1, 1), dtype=np.float32)}, first, [SUMS, SUMS[::-1]], [0.1, 0.1])
+    stint = TrainingChunk(
+        "vector", (1,), {"shift": np.ones((1, 1), dtype=np.float32)}, first, [SUMS, SUMS[::-1]], [0.1, 0.1]
+    )
     whole, halved = _with_little_memory(model, partial(stint.compute, model, None))
     assert np.abs(whole["shift"]).max() > 0.01
     torch.testing.assert_close(whole, halved, atol=1e-5, rtol=1e-4)
-    tape = Tape(dict(enumerate(SUMS)), (Site(1),), dict.fromkeys(range(len(SUMS)), 5))
+    tape = ActivationCache(dict(enumerate(SUMS)), (Site(1),), dict.fromkeys(range(len(SUMS)), 5))
     swaps = [Swap(0, Spot(row, 5), Spot(7 - row, 5), (3, 4)[: 1 + row % 2]) for row in range(len(SUMS))]
     learning = Learning(tape, Site(1), VECTORS.T.numpy()[None], [swaps, swaps[::-1]])
     torch.testing.assert_close(*_with_little_memory(model, partial(learning.compute, model, None)), atol=1e-3, rtol=0)
@@ -108,7 +110,7 @@ def each_model_has_the_whole_card(devices):
     options = USUAL | {"device": devices[0], "dtype": "float32", "n": 10, "max_tokens": 2}
     with (
         patch.object(loading, "load_weights", lambda *given: held.append(CARDS.used) or load(*given)),
-        patch("numlever.commands.launching.read_study_file", lambda *_: {"models": ["x", "y"]}),
+        patch("numlever.api.launching.read_study_file", lambda *_: {"models": ["x", "y"]}),
     ):
         numlever.eval(config="two.toml", **options)
     assert held[0] == held[1], held

@@ -17,7 +17,7 @@ import typer
 import numlever
 from numlever.cli.options import with_settings
 from numlever.errors import NumleverError
-from numlever.settings import DEFAULT_MODEL
+from numlever.settings.groups import DEFAULT_MODEL
 from numlever.terminal import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -105,7 +105,7 @@ def _data(
         if dry_run:
             _foretell(f"{len(problems):,} problems would be printed", "no", as_json)
             return
-        from numlever.tasks.templates import question_of
+        from numlever.tasks.prompts.templates import question_of
 
         for problem in problems:
             row = problem.inputs | {"answer": problem.answer, "split": problem.split}
@@ -173,10 +173,10 @@ def _report(
             print(json.dumps({"report": str(numlever.report(*runs, out=out, figures=figures))}))
         else:
             from numlever.reporting.comparison import in_words
-            from numlever.runs import Results
+            from numlever.runs import RunResults
 
             path = numlever.report(*runs, out=out, figures=figures)
-            for text in in_words(list(map(Results.load, runs)), verbose):
+            for text in in_words(list(map(RunResults.load, runs)), verbose):
                 _tell(text)
             _say(f"\nReport: {path}")
 

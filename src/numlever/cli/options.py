@@ -8,9 +8,17 @@ from typing import Annotated, Any
 
 import typer
 
-from numlever.settings import SETTINGS, Drawing, EvalSettings, Loading, Prompting, Spreading, flag_of
+from numlever.settings.groups import (
+    SETTINGS,
+    ClusterSettings,
+    EvalSettings,
+    LoadingSettings,
+    ProblemSettings,
+    PromptSettings,
+    flag_of,
+)
 
-_GROUPS = {"Problems": Drawing, "Prompt": Prompting, "Model": Loading, "Cluster": Spreading}
+_GROUPS = {"Problems": ProblemSettings, "Prompt": PromptSettings, "Model": LoadingSettings, "Cluster": ClusterSettings}
 _PANELS = {each.name: panel for panel, group in _GROUPS.items() for each in fields(group)}
 _WITH_LINE_BREAKS = ("template", "prefill", "stop")  # a shell makes a line break hard to type
 _LATEX_WITH_N = re.compile(r"(?<!\\)\\n(?:eq|leq|geq|mid|otin|abla|ewline)\b")

@@ -3,7 +3,6 @@
 from numlever.engine.attaching import Gate, attached
 from numlever.engine.edits import Add, Arm, Boost, Edit, LowRank, Replace, Stretch
 from numlever.engine.loading import load_outline
-from numlever.engine.model import Model, load_model
 from numlever.engine.runner import writing_tokens
 from numlever.engine.stopping import StopRule
 
@@ -14,12 +13,10 @@ __all__ = [
     "Edit",
     "Gate",
     "LowRank",
-    "Model",
     "Replace",
     "StopRule",
     "Stretch",
     "attached",
-    "load_model",
     "load_outline",
     "writing_tokens",
 ]

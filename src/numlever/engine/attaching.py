@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from numlever.engine.edits import Arm, Edit
-from numlever.engine.following import Batch, Follower, Pass, prompts_from_generate
+from numlever.engine.generation_tracking import Batch, Follower, Pass, prompts_from_generate
 from numlever.engine.network import find_blocks, unwrapped
 from numlever.engine.sites import Site, visiting
 from numlever.engine.switches import eagerly

@@ -15,7 +15,7 @@ from numlever.engine.cache import cache_among, only_appends
 from numlever.engine.differentiable import require_gradients
 from numlever.engine.edits import Arm, Edit
 from numlever.engine.engines import SharingEngine
-from numlever.engine.following import Call, calling
+from numlever.engine.generation_tracking import Call, calling
 from numlever.engine.packing import Packed, can_pack
 from numlever.engine.runner import Runner
 from numlever.engine.sites import Site

@@ -14,7 +14,7 @@ from numlever.engine.lanes import Lanes
 from numlever.engine.parts import Parts
 from numlever.engine.sites import EMBED, Site
 from numlever.engine.transfers import sent
-from numlever.tasks.prompt import MAY_LACK, Prompt
+from numlever.tasks.prompts.prompt import MAY_LACK, Prompt
 
 
 def places_of(prompts: Sequence[Prompt], at: Sequence[str]) -> np.ndarray:

@@ -5,9 +5,9 @@ from functools import lru_cache
 from typing import Any
 
 from numlever.engine.token_text import Continuations
-from numlever.tasks.answers import Ending, has_ended
-from numlever.tasks.chat import Chat
-from numlever.tasks.thinking import is_mark
+from numlever.tasks.answers.rule import Ending, has_ended
+from numlever.tasks.prompts.chat import Chat
+from numlever.tasks.prompts.thinking import is_mark
 
 
 class StopRule:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from numlever.errors import Unavailable
-from numlever.tasks import SPLITS, Answer, Prompt, Slot, Task, Wording, interleave, templates
-from numlever.tasks.arithmetic import Arithmetic
+from numlever.tasks import SPLITS, Answer, Prompt, Slot, Task, Wording, interleave
+from numlever.tasks.builtin.arithmetic import Arithmetic
 from numlever.tasks.mechanisms import Values
+from numlever.tasks.prompts import templates
 
 
 @dataclass(frozen=True, eq=False)

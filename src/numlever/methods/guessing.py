@@ -7,7 +7,7 @@ from typing import Any
 
 from numlever.methods.dataset import Dataset
 from numlever.methods.stats import paired_difference
-from numlever.results import Estimate
+from numlever.metrics import Estimate
 
 
 def leads_over_guessing(data: Dataset, rows: Sequence[int], written: Sequence[Any]) -> list[Estimate]:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from numlever.engine import Add, Model, attached
+from numlever.engine import Add, attached
 from numlever.engine.identity import require_same_model
 from numlever.engine.sites import Site
 from numlever.errors import NumleverError
+from numlever.model import Model
 from numlever.runs import open_fitted, save_fitted
 from numlever.tasks import COLUMNS, Slot, task_of
 from numlever.tasks.mechanisms import plain

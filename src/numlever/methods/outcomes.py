@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from numlever.methods.dataset import Dataset
-from numlever.methods.stats import paired_difference, rate
+from numlever.methods.stats import rate
 from numlever.methods.work import Answers
-from numlever.results import Estimate
-from numlever.results.levers import Fixing, Resizing
+from numlever.metrics import Estimate
 from numlever.tasks import Answer
 
 INTEGER_OUTCOMES = ("right", "wrong digits", "too short", "too long", "wrong sign", "unparsed")
@@ -121,19 +120,3 @@ def same_length_merit(outcome: Outcome) -> float:
 def net(outcome: Outcome) -> float:
     """Larger minus smaller, since mere damage makes about half of the answers larger."""
     return float(np.nansum(outcome.signs))
-
-
-def fixing(before: np.ndarray, after: np.ndarray) -> Fixing:
-    return Fixing(fixed=rate(after[~before]), kept=rate(after[before]), accuracy=rate(after))
-
-
-def resizing(outcome: Outcome) -> Resizing:
-    larger, smaller = outcome.signs == 1, outcome.signs == -1
-    return Resizing(
-        larger=rate(larger),
-        smaller=rate(smaller),
-        unchanged=rate(outcome.signs == 0),
-        unparsed=rate(np.isnan(outcome.signs)),
-        net=paired_difference(larger, smaller),
-        length_changed=rate(~outcome.same_length & ~np.isnan(outcome.signs)),
-    )

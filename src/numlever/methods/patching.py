@@ -15,7 +15,7 @@ from numlever.engine.sites import Site
 from numlever.errors import NumleverError
 from numlever.methods.stats.intervals import bootstrap
 from numlever.methods.work import Answers, Work
-from numlever.results import Estimate
+from numlever.metrics import Estimate
 from numlever.tasks import Answer, Prompt
 
 Cell = tuple[Any, str]  # a layer or a site, and a position

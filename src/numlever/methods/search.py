@@ -15,7 +15,7 @@ from numlever.tasks import evenly_spread
 
 Key = TypeVar("Key")
 Strength = tuple[float, str]  # a number and its scale
-Merit = Callable[[Outcome], float]
+Objective = Callable[[Outcome], float]
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Grid:
 class Search:
     direction: Direction
     grid: Grid
-    merit: Merit
+    merit: Objective
 
     @property
     def starts(self) -> list[int]:

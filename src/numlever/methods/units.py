@@ -6,8 +6,9 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from numlever.engine import Arm, Model, StopRule
+from numlever.engine import Arm, StopRule
 from numlever.engine.edits import name_of_arm
+from numlever.model import Model
 from numlever.runs import Arrays, digest
 from numlever.tasks import Prompt
 

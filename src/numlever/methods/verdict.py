@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from numlever.methods.stats import paired_difference
-from numlever.results import (
+from numlever.metrics import (
     BEATS_CONTROL,
     BELOW_CONTROL,
     LEVER,
@@ -19,7 +19,6 @@ from numlever.results import (
     TOO_FEW_CASES,
     Estimate,
 )
-from numlever.results.levers import Mapped
 
 MARGIN = 0.05  # several variables are judged at once, and a sure gain of one point is no lever
 RULED_OUT = 0.15  # a gain within the margin counts against a lever only if its interval stays under this
@@ -100,20 +99,6 @@ def overshoot_check(lead: Estimate) -> Check:
     return Check(False, PUSHES_ALONG) if check.passed is None and is_ruled_out else check
 
 
-def variable_checks(gain: Estimate, figures: Mapped, *, is_the_answer: bool) -> list[Check]:
-    """Returns the check of a variable's gain over random edits, and those of its controls that it is able to fail.
-
-    `is_the_answer` says that the variable is itself what is judged, so that no donor's answer could differ from it.
-    """
-    checks = [gain_check(gain)]
-    if figures.steered_over_overshoots and figures.saturates_over_overshoots:
-        checks.append(overshoot_check(figures.steered_over_overshoots))
-        checks.append(specificity_check(figures.saturates_over_overshoots, PUSHES_ALONG))
-    elif figures.donor_over_copied and not is_the_answer:
-        checks.append(specificity_check(figures.donor_over_copied, "a donor's activation brings its own answer along"))
-    return checks
-
-
 def skill_check(leads: Sequence[Estimate]) -> Check:
     """Passes if the model's answers beat a constant guess by any of these paired leads.
 
@@ -126,7 +111,7 @@ def skill_check(leads: Sequence[Estimate]) -> Check:
 
 
 @dataclass(frozen=True)
-class Ranking:
+class RankAmongControls:
     """A direction among random ones that each had the same search, from their effects on the same test rows."""
 
     own: np.ndarray  # (rows,)

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from numlever.engine import Arm, Model, StopRule
+from numlever.engine import Arm, StopRule
 from numlever.engine.batching import FEWEST_TOKENS, pack
 from numlever.engine.sites import Site
-from numlever.methods.baseline import PlainAnswers
+from numlever.methods.clean_answers import CleanAnswers
 from numlever.methods.units import Job, Read, Resume, Unit
+from numlever.model import Model
 from numlever.progress import track
 from numlever.runs import Arrays, UnitStore, digest
 from numlever.tasks import Answer, AnswerRule, Prompt
@@ -91,7 +92,7 @@ class Work:
     elsewhere: Mapper | None = None  # a cluster; without one, units run in this process
     device: str | None = None  # the kind that the cluster computes on
     batches: set[int] = field(default_factory=set)  # those that the units ran with; less if memory ran out
-    plain: PlainAnswers = field(default_factory=PlainAnswers)
+    clean_answers: CleanAnswers = field(default_factory=CleanAnswers)
 
     @cached_property
     def stop(self) -> StopRule:
@@ -149,7 +150,7 @@ class Work:
                     tokens[index][row] = tuple(token for token in padded if token >= 0)
         for index, arm in enumerate(whole.arms):
             if not arm and not isinstance(whole, Resume):
-                first_answers = self.plain.settle(whole.prompts, tokens[index])
+                first_answers = self.clean_answers.settle(whole.prompts, tokens[index])
                 if not any(whole.arms):
                     tokens[index] = first_answers
 

@@ -25,7 +25,7 @@ _BROKEN = r"split(trim(replace('' + datum.value, regexp('(.{1,' + letters + '})(
 
 
 @dataclass(frozen=True)
-class Figure:
+class Chart:
     title: str
     how_to_read: str
     table: str
@@ -33,7 +33,7 @@ class Figure:
     rows: pd.DataFrame | None = None  # shown as a table of text
     columns: int | None = None  # where the panels go in pairs, say
 
-    def under(self, prefix: str) -> "Figure":
+    def under(self, prefix: str) -> "Chart":
         return replace(self, table=prefix + self.table)
 
 

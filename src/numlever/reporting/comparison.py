@@ -5,25 +5,25 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
-from numlever.reporting.charts import Figure, Tables, counted, labelled_points, lines, ranges
+from numlever.experiments.eval.metrics import EvalMetrics
+from numlever.experiments.map.view.chart import FLOOR, rows_of
+from numlever.experiments.probe.metrics import ProbeMetrics
+from numlever.experiments.probe.view.probes import metric_lines
+from numlever.metrics import Estimate
+from numlever.reporting.charts import Chart, Tables, counted, labelled_points, lines, ranges
 from numlever.reporting.differences import differences_between
 from numlever.reporting.findings import findings, steps
-from numlever.reporting.map_chart import FLOOR, rows_of
-from numlever.reporting.parts import Part
+from numlever.reporting.reported_run import ReportedRun
 from numlever.reporting.sections import answers
-from numlever.reporting.sections.probes import metric_lines
-from numlever.reporting.topic import Row, Section
+from numlever.reporting.topic import Section, VerdictRow
 from numlever.reporting.words import number
-from numlever.results import Estimate
-from numlever.results.evaluation import Evaluated
-from numlever.results.probes import Probed
-from numlever.runs import Results
+from numlever.runs import RunResults
 from numlever.terminal import aligned
 
 _DEPTH = "Depth runs from the first block (0) to the last (1). Each run's own report has the controls."
 
 
-def run_names(runs: Sequence[Results]) -> list[str]:
+def run_names(runs: Sequence[RunResults]) -> list[str]:
     """The models' names if they tell the runs apart, else the folders'."""
     for names in (
         [run.record["model"]["name"].rstrip("/").rpartition("/")[2] for run in runs],
@@ -34,12 +34,12 @@ def run_names(runs: Sequence[Results]) -> list[str]:
     return [f"{index + 1}: {run.folder.resolve().name}" for index, run in enumerate(runs)]
 
 
-def differences(runs: Sequence[Results]) -> list[str]:
+def differences(runs: Sequence[RunResults]) -> list[str]:
     """Returns warnings about what differs beside the model."""
     return differences_between(dict(zip(run_names(runs), runs, strict=True)))
 
 
-def in_words(runs: Sequence[Results], verbose: bool) -> list[str]:
+def in_words(runs: Sequence[RunResults], verbose: bool) -> list[str]:
     """What `numlever report` prints."""
     if len(runs) == 1:
         return list((findings if verbose else steps)(runs[0]))
@@ -47,7 +47,7 @@ def in_words(runs: Sequence[Results], verbose: bool) -> list[str]:
     return [*(long if verbose else []), "\n".join(aligned(compared_rows(runs))), *differences(runs)]
 
 
-def tables_of(runs: Sequence[Results], names: Iterable[str]) -> Tables:
+def tables_of(runs: Sequence[RunResults], names: Iterable[str]) -> Tables:
     """Each of these tables for all the runs, and their headline figures as one more."""
     headlines = [
         {"run": label, "figure": name} | {key: figure[key] for key in ("value", "low", "high", "n")}
@@ -57,7 +57,7 @@ def tables_of(runs: Sequence[Results], names: Iterable[str]) -> Tables:
     return {name: joined(runs, name) for name in names} | {"headlines": pd.DataFrame(headlines)}
 
 
-def joined(runs: Sequence[Results], table: str) -> pd.DataFrame:
+def joined(runs: Sequence[RunResults], table: str) -> pd.DataFrame:
     """One table from every run that has it, with the run's name and its top layer."""
     parts = [
         run.tables[table].assign(run=name, top=max(run.record["model"]["layers"] - 1, 1))
@@ -69,7 +69,7 @@ def joined(runs: Sequence[Results], table: str) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True).astype({"run": pd.CategoricalDtype(run_names(runs))})
 
 
-def comparison_sections(runs: Sequence[Results]) -> Iterator[Section]:
+def comparison_sections(runs: Sequence[RunResults]) -> Iterator[Section]:
     named = dict(zip(run_names(runs), runs, strict=True))
     figures = {}
     if not (outcomes := joined(runs, "outcomes")).empty:
@@ -79,7 +79,7 @@ def comparison_sections(runs: Sequence[Results]) -> Iterator[Section]:
             else ranges(own, str(op), "run", "accuracy")
             for op, own in outcomes[outcomes["metric"] == "right"].groupby("op")
         ]
-        figures["Accuracy"] = Figure(
+        figures["Accuracy"] = Chart(
             "Accuracy by length" if outcomes["digits"].any() else "Accuracy",
             f"All of each run's problems count: {counted(outcomes)} in a point.",
             "outcomes",
@@ -92,7 +92,7 @@ def comparison_sections(runs: Sequence[Results]) -> Iterator[Section]:
             metric_lines(own.assign(depth=own["layer"] / own["top"]), str(metric), str(target), "depth", "run")
             for (target, metric), own in probes.groupby(["target", "metric"], sort=False)
         ]
-        figures["Reading"] = Figure(
+        figures["Reading"] = Chart(
             "Probes by relative depth", f"{_DEPTH} {counted(probes)} test problems.", "probes", panels
         )
     figures |= dict(_quality_against_accuracy(named))
@@ -104,17 +104,17 @@ def comparison_sections(runs: Sequence[Results]) -> Iterator[Section]:
             for (variable, kind), own in table.groupby(["variable", "kind"])
         ]
         how = f"The top components, patched together. {counted(table)} pairs. Each run's own report has the controls."
-        figures["Circuit"] = Figure("Faithfulness against size", how, "faithfulness", panels)
+        figures["Circuit"] = Chart("Faithfulness against size", how, "faithfulness", panels)
     yield from (Section(title, figure.title, None, [figure]) for title, figure in figures.items() if figure.panels)
 
     names = dict.fromkeys(name for run in runs for name in run.summary)
-    summaries = {label: Part.of(run).summary for label, run in named.items()}
+    summaries = {label: ReportedRun.of(run).summary for label, run in named.items()}
     cells = {
         label: [_cell(Estimate(**summary[name])) if name in summary else "" for name in names]
         for label, summary in summaries.items()
     }
     how = "Each run's summary.json, with 95% intervals. A blank is a figure that the run did not or could not measure."
-    every = Figure(
+    every = Chart(
         "",
         how,
         "",
@@ -125,9 +125,9 @@ def comparison_sections(runs: Sequence[Results]) -> Iterator[Section]:
     yield Section("All figures", "Every headline figure", None, [every])
 
 
-def side_by_side(runs: Sequence[Results]) -> dict[str, dict[str, list[Row | None]]]:
+def side_by_side(runs: Sequence[RunResults]) -> dict[str, dict[str, list[VerdictRow | None]]]:
     """By step and by what was measured, each run's row of verdicts."""
-    found: dict[str, dict[str, list[Row | None]]] = defaultdict(lambda: defaultdict(lambda: [None] * len(runs)))
+    found: dict[str, dict[str, list[VerdictRow | None]]] = defaultdict(lambda: defaultdict(lambda: [None] * len(runs)))
     for index, run in enumerate(runs):
         for part, topic, answer in answers(run):
             for row in answer.rows:
@@ -135,7 +135,7 @@ def side_by_side(runs: Sequence[Results]) -> dict[str, dict[str, list[Row | None
     return found
 
 
-def compared_rows(runs: Sequence[Results]) -> list[list[str]]:
+def compared_rows(runs: Sequence[RunResults]) -> list[list[str]]:
     """`side_by_side` as text, with a head."""
     rows = [["", "", *run_names(runs)]]
     for title, measured in side_by_side(runs).items():
@@ -151,10 +151,10 @@ def _cell(figure: Estimate) -> str:
     return number(figure) + verdict + control
 
 
-def _levers(runs: Sequence[Results]) -> Iterator[tuple[str, Figure]]:
+def _levers(runs: Sequence[RunResults]) -> Iterator[tuple[str, Chart]]:
     if not (table := joined(runs, "map")).empty:
         table = table[table["metric"].isin(["readable", "steerable"])].assign(depth=lambda t: t["layer"] / t["top"])
-        rows = rows_of(table["variable"], all(Part.of(run).is_arithmetic for run in runs))
+        rows = rows_of(table["variable"], all(ReportedRun.of(run).is_arithmetic for run in runs))
         panels = [
             lines(own, f"{title}: {arm}", "depth", "run", unit, floor=FLOOR)
             for name, (title, *units) in rows.items()
@@ -162,21 +162,21 @@ def _levers(runs: Sequence[Results]) -> Iterator[tuple[str, Figure]]:
             if (own := table[table["variable"].eq(name) & table["metric"].eq(arm)])["value"].notna().any()
         ]
         how = f"{_DEPTH} {counted(table)} test cases in a point."
-        yield "Levers", Figure("The map by relative depth", how, "map", panels, columns=2)
+        yield "Levers", Chart("The map by relative depth", how, "map", panels, columns=2)
     if not (table := joined(runs, "patch")).empty:
         table = table[table["metric"] == "median_effect"].assign(depth=lambda t: t["layer"] / t["top"])
         panels = [
             lines(own, str(position), "depth", "run", "median effect")
             for position, own in table.dropna(subset="value").groupby("position", sort=False)
         ]
-        yield "Patching", Figure("Patching by relative depth", f"{_DEPTH} {counted(table)} problems.", "patch", panels)
+        yield "Patching", Chart("Patching by relative depth", f"{_DEPTH} {counted(table)} problems.", "patch", panels)
 
 
-def _quality_against_accuracy(named: dict[str, Results]) -> Iterator[tuple[str, Figure]]:
+def _quality_against_accuracy(named: dict[str, RunResults]) -> Iterator[tuple[str, Chart]]:
     points = defaultdict(list)
     for name, run in named.items():
-        first, accuracy = Part.of(run).inputs[0], Evaluated.read(run.summary).accuracy
-        probed = Probed.read(run.summary, first)
+        first, accuracy = ReportedRun.of(run).inputs[0], EvalMetrics.read(run.summary).accuracy
+        probed = ProbeMetrics.read(run.summary, first)
         for how, figure in (("within 1%", probed.aacc), ("exactly", probed.exact)):
             if accuracy and figure:
                 points[f"{first} read {how}"].append({"run": name, "accuracy": accuracy.value, **figure.as_row()})
@@ -187,4 +187,4 @@ def _quality_against_accuracy(named: dict[str, Results]) -> Iterator[tuple[str, 
     ]
     if panels:
         how = "One dot for each run, at its chosen layer. Probes improve with rows, so compare runs of one size."
-        yield "Reading and accuracy", Figure("Probe quality against accuracy", how, "", panels)
+        yield "Reading and accuracy", Chart("Probe quality against accuracy", how, "", panels)

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from numlever.reporting.parts import Part
+from numlever.reporting.reported_run import ReportedRun
 from numlever.reporting.words import listed
-from numlever.runs import Results
+from numlever.runs import RunResults
 
 _NOT_COMPARED = ("revision", "ray", "workers", "n", "at")
 _HASH = "hash of "
@@ -20,23 +20,23 @@ _FOLLOW_PROBLEMS = ("the given problems", "the true answers", "the variables' va
 _FOLLOW_WEIGHTS = ("the tokenizer", "the chat template", "the end tokens", "the attention implementation")
 
 
-def differences_between(runs: Mapping[str, Results]) -> list[str]:
+def differences_between(runs: Mapping[str, RunResults]) -> list[str]:
     """Returns a sentence for each difference between the runs, which come by their names."""
     return [*_in_settings(runs), *_in_hashes(runs), *_in_answers(runs)]
 
 
-def _in_settings(runs: Mapping[str, Results]) -> Iterator[str]:
+def _in_settings(runs: Mapping[str, RunResults]) -> Iterator[str]:
     for setting, values in _by_key({name: _conditions(run) for name, run in runs.items()}).items():
         texts = {name: _as_text(value) for name, value in values.items()}
         if len(set(texts.values())) > 1:
             yield f"The runs differ in {setting}: {'; '.join(f'{text} in {name}' for name, text in texts.items())}."
 
 
-def _conditions(run: Results) -> dict[str, Any]:
+def _conditions(run: RunResults) -> dict[str, Any]:
     """Returns a run's settings; and where one has a default that varies, what it came to."""
     record = run.record
     problems = record["problems"]
-    part = Part.of(run)
+    part = ReportedRun.of(run)
     conditions = {name: value for name, value in record["settings"].items() if name not in _NOT_COMPARED}
     conditions |= {"command": record["command"], "task": part.task, "dtype": record["dtype"]}
     conditions |= {"op": problems["ops"], "digits": problems["digits"]}
@@ -57,7 +57,7 @@ def _as_text(value: Any) -> str:
     return "the default" if value is None else str(value)
 
 
-def _in_hashes(runs: Mapping[str, Results]) -> Iterator[str]:
+def _in_hashes(runs: Mapping[str, RunResults]) -> Iterator[str]:
     """Names the data and the functions that differ. No setting shows those."""
     hashes = _by_key({name: _hashes(run) for name, run in runs.items()})
     for subject, by_run in hashes.items():
@@ -77,7 +77,7 @@ def _in_hashes(runs: Mapping[str, Results]) -> Iterator[str]:
         yield f"An earlier numlever made {listed(older)}, so only the tables can show another problem or parser."
 
 
-def _hashes(run: Results) -> dict[str, str]:
+def _hashes(run: RunResults) -> dict[str, str]:
     identity = run.record.get("identity", {})
     hashes = {name.removeprefix(_HASH): value for name, value in identity.items() if name.startswith(_HASH)}
     hashes |= {f"the {role}": value for role, value in run.record.get("functions", {}).items()}
@@ -89,7 +89,7 @@ def _hashes(run: Results) -> dict[str, str]:
     return {subject: str(value) for subject, value in hashes.items()}
 
 
-def _in_answers(runs: Mapping[str, Results]) -> Iterator[str]:
+def _in_answers(runs: Mapping[str, RunResults]) -> Iterator[str]:
     """Compares the first run's answers with each other run's. That also finds what no hash of a function can."""
     tables = {name: _answers_as_text(run) for name, run in runs.items() if "answers" in run.tables}
     for name in list(tables)[1:]:
@@ -107,11 +107,11 @@ def _in_answers(runs: Mapping[str, Results]) -> Iterator[str]:
             yield f"The parsers of {pair} read {count:,} of {len(alike):,} identical replies differently."
 
 
-def _answers_as_text(run: Results) -> pd.DataFrame:
+def _answers_as_text(run: RunResults) -> pd.DataFrame:
     """Returns one row for each problem, with every cell as text, so that columns of any type can be compared."""
     table = run.tables["answers"].astype(object)
     table = table.where(table.notna(), None).map(str)
-    inputs = [name for name in dict.fromkeys([*Part.of(run).inputs, "op"]) if name in table]
+    inputs = [name for name in dict.fromkeys([*ReportedRun.of(run).inputs, "op"]) if name in table]
     answers = table[["answer", "text", "predicted"]].assign(
         problem=[repr(values) for values in table[inputs].itertuples(index=False, name=None)],
         cut_off=table.get("cut_off", "False"),

@@ -11,7 +11,9 @@ import pandas as pd
 import vl_convert
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from numlever.reporting.charts import Figure
+from numlever.experiments.study.view.explorer import explorer_data
+from numlever.reporting.chart_style import key_of, style
+from numlever.reporting.charts import Chart
 from numlever.reporting.comparison import (
     compared_rows,
     comparison_sections,
@@ -20,18 +22,16 @@ from numlever.reporting.comparison import (
     side_by_side,
     tables_of,
 )
-from numlever.reporting.explorer import explorer_data
 from numlever.reporting.glossary import Glossary
-from numlever.reporting.looks import key_of, style
 from numlever.reporting.paper import save_figures, verdict_rows
-from numlever.reporting.parts import Part
+from numlever.reporting.reported_run import ReportedRun
 from numlever.reporting.sections import TOPICS, sections
 from numlever.reporting.topic import Section
-from numlever.runs import Results, write_atomically
+from numlever.runs import RunResults, write_atomically
 
 
-def write_report(results: Results, path: Path, figures: Path | None = None) -> None:
-    record, whole = results.record, Part.of(results)
+def write_report(results: RunResults, path: Path, figures: Path | None = None) -> None:
+    record, whole = results.record, ReportedRun.of(results)
     problems, model = record["problems"], record["model"]
     digits = problems["digits"]
     lengths = f"{digits[0]}" if len(digits) == 1 else f"{digits[0]} to {digits[-1]}"
@@ -55,7 +55,7 @@ def write_report(results: Results, path: Path, figures: Path | None = None) -> N
         save_figures(found, results.tables, verdict_rows(found), figures, cover)
 
 
-def write_comparison(runs: Sequence[Results], path: Path, figures: Path | None = None) -> None:
+def write_comparison(runs: Sequence[RunResults], path: Path, figures: Path | None = None) -> None:
     found, names = list(comparison_sections(runs)), run_names(runs)
     about = ["numlever report", f"{len(runs)} runs"]
     _write(path, ", ".join(names), about, differences(runs), found, None, runs=names, compared=side_by_side(runs))
@@ -70,7 +70,7 @@ def _write(
     about: list[str],
     warnings: list[str],
     found: list[Section],
-    cover: Figure | None,
+    cover: Chart | None,
     **more: Any,
 ) -> None:
     page = _template().render(
@@ -87,7 +87,7 @@ def _write(
     write_atomically(path, page.encode(errors="backslashreplace"))
 
 
-def _borrowed(found: Sequence[Section]) -> Figure | None:
+def _borrowed(found: Sequence[Section]) -> Chart | None:
     """The beginning of a section's chart. Accuracy comes first in every run, and is seldom what it was made for."""
     drawn = [section.figures[0] for section in found if section.figures and section.figures[0].panels]
     main = next((figure for figure in drawn if figure.table != "outcomes"), drawn[0] if drawn else None)

@@ -8,10 +8,10 @@ from typing import Any
 
 import vl_convert
 
-from numlever.reporting.charts import Figure, Spec, Tables
+from numlever.reporting.chart_style import for_paper, in_columns
+from numlever.reporting.charts import Chart, Spec, Tables
 from numlever.reporting.figure_folder import replace_figures
 from numlever.reporting.latex import as_latex, with_intervals
-from numlever.reporting.looks import for_paper, in_columns
 from numlever.reporting.topic import COLUMNS, Section
 from numlever.runs.tables import as_csv
 
@@ -24,7 +24,7 @@ def save_figures(
     tables: Tables,
     verdicts: Sequence[Sequence[str]],
     folder: Path,
-    cover: Figure | None = None,
+    cover: Chart | None = None,
 ) -> None:
     """Writes every figure and table into `folder`, in place of those that numlever wrote there before."""
     figures = [figure for section in sections for figure in section.figures]

@@ -4,17 +4,17 @@ that draws."""
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from numlever.reporting.charts import Figure
-from numlever.reporting.parts import Part
+from numlever.metrics import LEVER, NO_LEVER, NOT_TESTED, Estimate
+from numlever.reporting.charts import Chart
+from numlever.reporting.reported_run import ReportedRun
 from numlever.reporting.words import layers, listed, rough, value_of
-from numlever.results import LEVER, NO_LEVER, NOT_TESTED, Estimate
 
 NO_VERDICT = "no verdict"
 COLUMNS = ("", "figure (95%)", "n", "control", "verdict")
 
 
 @dataclass(frozen=True)
-class Row:
+class VerdictRow:
     """One line of the table of verdicts."""
 
     what: str  # without the layer, so that runs can stand side by side
@@ -65,9 +65,9 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Conclusion:
     sentence: str  # one, and plain
-    rows: Sequence[Row] = ()
+    rows: Sequence[VerdictRow] = ()
     story: str = ""  # a few more, for under the chart, and for the terminal if the run is of this step alone
 
 
@@ -78,11 +78,11 @@ class Topic:
     name: str  # the step's notes are stored under it
     title: str  # a word or two, for the contents
     question: str
-    answer: Callable[[Part], Answer | None]
-    findings: Callable[[Part], Iterable[str]]  # every figure in sentences, with its interval
-    figures: Callable[[Part], Iterable[Figure]]  # the first is shown, and the others are folded away
+    answer: Callable[[ReportedRun], Conclusion | None]
+    findings: Callable[[ReportedRun], Iterable[str]]  # every figure in sentences, with its interval
+    figures: Callable[[ReportedRun], Iterable[Chart]]  # the first is shown, and the others are folded away
     terms: Mapping[str, str] = field(default_factory=dict)  # beside those of `glossary.py`
-    cover: Callable[[Part], Figure | None] = lambda part: None  # a picture for the report's first screen
+    cover: Callable[[ReportedRun], Chart | None] = lambda part: None  # a picture for the report's first screen
 
 
 @dataclass(frozen=True)
@@ -91,17 +91,17 @@ class Section:
 
     title: str
     question: str
-    answer: Answer | None
-    figures: Sequence[Figure]
+    answer: Conclusion | None
+    figures: Sequence[Chart]
     findings: Sequence[str] = ()
     notes: Sequence[str] = ()
 
     @property
-    def rows(self) -> Sequence[Row]:
+    def rows(self) -> Sequence[VerdictRow]:
         return self.answer.rows if self.answer else ()
 
 
-def versus(what: str, figure: Estimate, controls: Mapping[str, Estimate | None], form: str = "%") -> Row:
+def versus(what: str, figure: Estimate, controls: Mapping[str, Estimate | None], form: str = "%") -> VerdictRow:
     """Returns a figure's row, with the verdict that its study gave it and the control that decided that verdict.
 
     A figure that was stored without a verdict shows none, and stands beside the highest of its controls.
@@ -109,18 +109,18 @@ def versus(what: str, figure: Estimate, controls: Mapping[str, Estimate | None],
     measured = {name: control for name, control in controls.items() if control}
     highest = max(measured, key=lambda name: value_of(measured[name]), default="")
     name = figure.control if figure.control in measured else highest
-    return Row(what, figure, measured.get(name), name, figure.verdict or NO_VERDICT, form)
+    return VerdictRow(what, figure, measured.get(name), name, figure.verdict or NO_VERDICT, form)
 
 
-def judged(what: str, figure: Estimate, control: Estimate | None, against: str = "random") -> Row:
+def judged(what: str, figure: Estimate, control: Estimate | None, against: str = "random") -> VerdictRow:
     """An edit, with the verdict that its study gave it."""
     told = (
         " (oracle)" if figure.setting.get("oracle") else " (told the answer)" * bool(figure.setting.get("told_answer"))
     )
-    return Row(what + told, figure, control, against, figure.verdict or NO_VERDICT)
+    return VerdictRow(what + told, figure, control, against, figure.verdict or NO_VERDICT)
 
 
-def standing(edits: Sequence[tuple[str, Row]], begins: bool = True) -> str:
+def standing(edits: Sequence[tuple[str, VerdictRow]], begins: bool = True) -> str:
     """A sentence, or the end of one, on which of these edits are levers, each under its title."""
     levers = {title: row.figure for title, row in edits if row.verdict == LEVER}
     refuted = {title: row.figure for title, row in edits if row.verdict == NO_LEVER}

@@ -1,62 +1,15 @@
 """How figures and the things that they measure are put into words."""
 
-import re
 from collections.abc import Iterable
 
-from numlever.catalogue import CONTRASTS, REPAIRS, Rung
-from numlever.reporting.parts import Part
-from numlever.results import Estimate, Figure
-from numlever.results.levers import Mapped
+from numlever.metrics import Estimate
+from numlever.reporting.reported_run import ReportedRun
 
-NO_VERDICTS = "This run's levers were judged against one random edit, and are not verdicts"
-ORACLE_EDIT = "an edit after the last block is the oracle"
-READINGS = {"operand_misread": "an operand digit", "carry_misread": "the carry"}
-_WRITTEN_CAUSES = {
-    "carry_wrong": "the digit of a flipped carry",
-    "sum_wrong": "another wrong digit",
-    "length_wrong": "only the length wrong",
-    "not_a_number": "no bare number",
-}
-_PROBED_CAUSES = {
-    "operand_misread": "an operand digit misread",
-    "carry_wrong": "the carry wrong",
-    "length_wrong": "the length wrong",
-    "sum_wrong": "all read right, sum wrong",
-    "not_a_number": "no bare number",
-    "unprobed": "no probe for that column",
-}
 # The map has these for any task. The user's variables cannot take their names.
 _WHOLE_ANSWER = {"magnitude": "the answer's magnitude", "correct": "the answer's correctness"}
 _COLUMNS = {"operand_digit": "an operand's digit", "carry": "the carry", "answer_digit": "the answer's digit"}
-_TARGETS = {"output": "The size of the model's own answer", "correct": "Whether the answer will be right"}
-_OTHER_DIRECTIONS = {
-    "meandiff_once": "meandiff, added once,",
-    "adaptive": "pca at the best strength for each problem, chosen by the answer,",
-    "oracle": "The oracle, which is told the answer,",
-    "magnitude": "The magnitude direction",
-    "null": "The state's own direction (null)",
-    "random": "A random direction",
-}
 
 
-def _pointer_control(title: str) -> Rung:
-    return Rung(title, "a control with the pointer's guide", label=REPAIRS["pointer"].label)
-
-
-# The rungs that repairs are measured against.
-BASELINES = {
-    "plain": Rung("The plain model", "no edit"),
-    "restated": Rung("A reply that is made to restate the problem first", "begins with the problem"),
-    "fewshot": Rung("A prompt with four more worked examples", "sees worked examples"),
-    "pointer_unfitted": Rung(
-        "Pointing the heads by position, with nothing fitted,", "knows where the digits stand", label="told positions"
-    ),
-    "pointer_knocked_out": _pointer_control("The pointer with the carry's and the digits' neurons ablated"),
-    "pointer_random_knocked_out": _pointer_control("The pointer with as many random neurons ablated"),
-    "pointer_random_heads": _pointer_control("The same guide and fit on as many random heads"),
-    "pointer_random_mlps": _pointer_control("The same guide and fit on re-initialised MLPs"),
-    "oracle": Rung(_OTHER_DIRECTIONS["oracle"], "is told the answer"),
-}
 _PLACES = ("units", "tens", "hundreds", "thousands")
 _UNMEASURED = "no figure"
 
@@ -67,56 +20,9 @@ def in_order(names: Iterable[str], known: Iterable[str]) -> list[str]:
     return sorted(dict.fromkeys(names), key=lambda name: places.get(name, -1))
 
 
-def target_title(part: Part, target: str) -> str:
-    """It begins a sentence."""
-    if target in part.inputs:
-        return f"The size of {target}" if part.is_read_by_size(target) else f"The input {target}"
-    return _TARGETS.get(target, target)
-
-
-def variable_titles(part: Part) -> dict[str, str]:
+def variable_titles(part: ReportedRun) -> dict[str, str]:
     """Any other variable of the map goes by its name."""
     return (_COLUMNS if part.is_arithmetic else {}) | _WHOLE_ANSWER
-
-
-def mapped(part: Part) -> dict[str, Mapped]:
-    found = dict(Mapped.each(part.summary))
-    return {name: found[name] for name in in_order(found, variable_titles(part))}
-
-
-def cause_titles(part: Part) -> dict[str, str]:
-    """A map without verdicts classes its wrong answers by what the probes read, not by what was written."""
-    return _WRITTEN_CAUSES if part.has_verdicts else _PROBED_CAUSES
-
-
-def direction_titles(names: Iterable[str]) -> dict[str, str]:
-    """In the order in which they are reported. Each begins a sentence."""
-    titles = CONTRASTS | _OTHER_DIRECTIONS
-    return {
-        name: f"Your direction ({name})" if re.fullmatch(r"own\d*", name) else titles.get(name, name)
-        for name in in_order(names, titles)
-    }
-
-
-def rung(name: str) -> Rung:
-    return (BASELINES | REPAIRS).get(name, Rung(name, "a repair"))
-
-
-def labelled(name: str) -> str:
-    """Returns a rung's name, with any outside help that it gets."""
-    return f"{name} ({rung(name).label})" if rung(name).label else name
-
-
-def ladder(names: Iterable[str]) -> list[str]:
-    """From the least that a rung knows at run time to the most."""
-    names = list(names)
-    repairs = [name for name in dict.fromkeys(["constant", *REPAIRS, *names]) if name not in BASELINES]
-    inside = [name for name in repairs if not rung(name).calculates_outside]
-    outside = [name for name in repairs if rung(name).calculates_outside]
-    return in_order(
-        names,
-        ["plain", "restated", *inside, *(each for each in BASELINES if "_" in each), "fewshot", *outside, "oracle"],
-    )
 
 
 def column_name(place: int) -> str:
@@ -127,12 +33,12 @@ def column_name(place: int) -> str:
     )
 
 
-def value_of(figure: Figure) -> float:
+def value_of(figure: Estimate | None) -> float:
     """0 for a figure that the run lacks."""
     return (figure and figure.value) or 0
 
 
-def bare(figure: Figure, form: str = ".1%") -> str:
+def bare(figure: Estimate | None, form: str = ".1%") -> str:
     """Without its interval."""
     return format(figure.value, form) if figure and figure.value is not None else _UNMEASURED
 
@@ -174,23 +80,23 @@ def verdict(figure: Estimate) -> str:
     return f" Verdict: {figure.verdict}{f', as {figure.reason}' if figure.reason else ''}."
 
 
-def ranked(p: Estimate, strongest: Figure) -> str:
+def ranked(p: Estimate, strongest: Estimate | None) -> str:
     """A direction among its controls."""
     rival = "its one random direction" if p.n == 1 else f"the strongest of {p.n} random directions"
     return f"{rival} reaches {bare(strongest)} (p = {p.value:.2g})"
 
 
-def fixed_and_kept(fixed: Figure, kept: Figure) -> str:
+def fixed_and_kept(fixed: Estimate | None, kept: Estimate | None) -> str:
     changes = {"fixes {} of wrong answers": fixed, "keeps {} of right ones": kept}
     return listed(text.format(rough(each.value)) for text, each in changes.items() if each) or "has no figure"
 
 
-def one_draw(gain: Figure) -> str:
+def one_draw(gain: Estimate | None) -> str:
     """A sentence, for an edit that has a single control."""
     return f" Its gain over one random draw is {points(gain)}, which gives no verdict." if gain else ""
 
 
-def restating(figure: Figure) -> str:
+def restating(figure: Estimate | None) -> str:
     """A sentence, if some of an edit's fixes come with the problem written out again."""
     if figure and figure.value:
         return f" In {percent(figure)} of its fixes, the model first restates the problem."

@@ -3,14 +3,14 @@
 from numlever.runs.checksums import digest
 from numlever.runs.files import write_atomically
 from numlever.runs.fitted import kind_of, open_fitted, save_fitted
-from numlever.runs.results import Results
+from numlever.runs.results import RunResults
 from numlever.runs.run import Run
 from numlever.runs.units import Arrays, UnitStore
 
 __all__ = [
     "Arrays",
-    "Results",
     "Run",
+    "RunResults",
     "UnitStore",
     "digest",
     "kind_of",

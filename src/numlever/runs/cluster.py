@@ -11,14 +11,15 @@ from typing import Any
 
 import torch
 
-from numlever.engine import Model, load_model, load_outline
+from numlever.engine import load_outline
 from numlever.engine.batching import free_bytes, weight_bytes
 from numlever.errors import NumleverError
+from numlever.model import Model, load_model
 from numlever.progress import tell
 from numlever.runs import Arrays
 from numlever.runs.identity import WEIGHTS, model_identity
-from numlever.settings import Loading
-from numlever.tasks.answers import Ending
+from numlever.settings.groups import LoadingSettings
+from numlever.tasks.answers.rule import Ending
 from numlever.version import __version__
 
 Job = Any  # has `compute(model, stop)`
@@ -64,7 +65,7 @@ class Worker:
     A fault in loading is kept for the first call to raise.
     """
 
-    def __init__(self, source: str, loading: Loading, threads: int) -> None:
+    def __init__(self, source: str, loading: LoadingSettings, threads: int) -> None:
         torch.set_num_threads(threads)
         self.fault: str | None = None
         try:
@@ -119,7 +120,9 @@ def workers(source: str | PathLike, settings: Any) -> Iterator[Cluster]:
 
     usual = "cuda" if ray.cluster_resources().get("GPU") else "cpu"
     device = usual if settings.device == "auto" else settings.device.partition(":")[0]
-    outline, _, _ = load_outline(source, None, settings.narrowed(Loading, device="cpu"))  # finds a wrong name at once
+    outline, _, _ = load_outline(
+        source, None, settings.narrowed(LoadingSettings, device="cpu")
+    )  # finds a wrong name at once
     folder = Path(source).expanduser()  # a worker has another working folder
     actors = _start(str(folder.resolve() if folder.is_dir() else source), device, settings, weight_bytes(outline))
     try:
@@ -128,7 +131,7 @@ def workers(source: str | PathLike, settings: Any) -> Iterator[Cluster]:
             if late := ray.wait(asked, num_returns=len(asked), timeout=PATIENCE_SECONDS)[1]:
                 tell(f"{len(late)} of {len(asked)} workers are still loading, or waiting for room. See `ray status`.")
             copies, batches, checks = zip(*ray.get(asked), strict=True)
-            model = load_model(source, None, settings.narrowed(Loading, device="cpu", dtype=copies[0].dtype))
+            model = load_model(source, None, settings.narrowed(LoadingSettings, device="cpu", dtype=copies[0].dtype))
             model.batch, model.checks, copy = min(batches), checks[0], Copy.of(model, copies[0].engine)
             ray.get([each.check.remote(copy) for each in actors])
         yield Cluster(actors, device, copy, model)
@@ -155,7 +158,7 @@ def _start(source: str, device: str, settings: Any, weights: int) -> list[Any]:
     cpus = 0 if gpus else max(n for n in range(1, max(places) + 1) if sum(each // n for each in places) >= count)
     cpus = min(cpus, max(int(ray.available_resources().get("CPU", 0)) // count, 1))
     actor: Any = ray.remote(num_gpus=gpus, num_cpus=cpus, max_restarts=RESTARTS, max_task_retries=RETRIES)(Worker)
-    return [actor.remote(source, settings.narrowed(Loading, device=device), max(cpus, 1)) for _ in range(count)]
+    return [actor.remote(source, settings.narrowed(LoadingSettings, device=device), max(cpus, 1)) for _ in range(count)]
 
 
 def _check_memory(weights: int, count: int) -> None:

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from numlever.engine import Model
 from numlever.engine.identity import fingerprint
+from numlever.model import Model
 from numlever.runs.checksums import digest
 from numlever.runs.run import TOKENIZER
 

@@ -32,7 +32,7 @@ _FIGURE = {"value": int | float | None, "low": int | float | None, "high": int |
 
 
 @dataclass
-class Results:
+class RunResults:
     folder: Path
     record: dict[str, Any]  # run.json
     summary: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -61,7 +61,7 @@ class Results:
         write_json(folder / "summary.json", self.summary)
 
     @classmethod
-    def load(cls, folder: Path) -> "Results":
+    def load(cls, folder: Path) -> "RunResults":
         if not (folder / "run.json").is_file():
             raise NumleverError(f"{folder} is not a run: it has no run.json. Give a folder that --out named.")
         record = read_json(folder / "run.json")

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from numlever.errors import NumleverError
 from numlever.runs.checksums import Checksums, digest
 from numlever.runs.files import PARTIAL, check_format, read_json, write_json
-from numlever.runs.results import FORMAT_VERSION, Results
+from numlever.runs.results import FORMAT_VERSION, RunResults
 from numlever.runs.units import UnitStore
 
 KEPT_BYTES = 2e8  # of a finished run's units
@@ -25,7 +25,7 @@ _HOLDER = ".holder"
 
 @dataclass(frozen=True)
 class Run:
-    results: Results
+    results: RunResults
     units: UnitStore
 
     @classmethod
@@ -53,7 +53,7 @@ class Run:
             write_json(folder / _HOLDER, {"pid": os.getpid(), "host": socket.gethostname()})
             record = _earlier_record(folder, record) or record
             write_json(folder / "run.json", record)
-            yield cls(Results(folder, record), UnitStore(folder / "units"))
+            yield cls(RunResults(folder, record), UnitStore(folder / "units"))
         finally:
             (folder / _HOLDER).unlink(missing_ok=True)
             lock.release()

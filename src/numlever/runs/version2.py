@@ -5,7 +5,7 @@ Verdicts that rested on too little evidence are withdrawn, and templates get rea
 
 from typing import Any
 
-from numlever.results import LEVER, NO_LEVER
+from numlever.metrics import LEVER, NO_LEVER
 
 # How many layers a quick search tried when it could still end in "no lever", and how many windows.
 _QUICK_LAYERS = 4

@@ -7,11 +7,11 @@ from itertools import groupby, zip_longest
 from typing import Any
 
 from numlever.errors import NumleverError, unknown
-from numlever.tasks.arithmetic import Arithmetic, all_nines
-from numlever.tasks.finding import task_of
+from numlever.tasks.builtin.arithmetic import Arithmetic, all_nines
+from numlever.tasks.lookup import task_of
 from numlever.tasks.mechanisms import Mechanism, Values, parameters_of
 from numlever.tasks.problem import digit_count
-from numlever.tasks.prompt import Prompt
+from numlever.tasks.prompts.prompt import Prompt
 from numlever.tasks.task import Task
 
 POOL = 100  # problems whose inputs are tried

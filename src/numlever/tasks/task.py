@@ -17,7 +17,7 @@ from string import Formatter
 from typing import Any, NamedTuple
 
 from numlever.errors import NumleverError, unknown
-from numlever.tasks.answers import Answer, AnswerRule, Stop, bare
+from numlever.tasks.answers.rule import Answer, AnswerRule, Stop, bare
 from numlever.tasks.limits import require_unicode
 from numlever.tasks.mechanisms import Mechanism, Values, in_order, options_of
 from numlever.tasks.problem import SPLITS, digit_count, hashed_split

@@ -8,15 +8,16 @@ from math import ceil
 import numpy as np
 import torch
 
-from numlever.engine import Model, Replace, StopRule
+from numlever.engine import Replace, StopRule
 from numlever.engine.attribution import attributions
 from numlever.engine.sites import Site
 from numlever.errors import Unavailable
-from numlever.methods.circuits.pairs import Pairs
+from numlever.methods.circuits.pairs import CounterfactualPairs
 from numlever.methods.patching import excludes_zero, gap_closed
 from numlever.methods.stats import mean
 from numlever.methods.work import Work
-from numlever.results import Estimate
+from numlever.metrics import Estimate
+from numlever.model import Model
 from numlever.runs import Arrays, digest
 from numlever.tasks import Prompt
 
@@ -62,7 +63,7 @@ class Ranked:
 
 
 @dataclass(frozen=True)
-class Ranking:
+class ComponentRanking:
     kinds: dict[str, Ranked]
     means: Arrays  # each whole site's mean activation, by its name
     gap: Estimate
@@ -75,7 +76,7 @@ class Ranking:
 
 
 @dataclass(frozen=True)
-class Patched:
+class PatchScores:
     """The scores of the clean and the donors' runs (pairs,), and what each patch does to them (patches, pairs)."""
 
     plain: np.ndarray
@@ -84,7 +85,7 @@ class Patched:
     flips: np.ndarray  # whether the donor's token wins
     stays: np.ndarray  # whether the problem's token still does
 
-    def take(self, patches: slice) -> "Patched":
+    def take(self, patches: slice) -> "PatchScores":
         return replace(self, scores=self.scores[patches], flips=self.flips[patches], stays=self.stays[patches])
 
     def restored(self, index: int) -> Estimate:
@@ -96,8 +97,8 @@ class Patched:
 
 
 def rank(
-    work: Work, pairs: Pairs, leaders: dict[str, int], layers: Sequence[int] | None, gradients: int = 1
-) -> Ranking:
+    work: Work, pairs: CounterfactualPairs, leaders: dict[str, int], layers: Sequence[int] | None, gradients: int = 1
+) -> ComponentRanking:
     """Ranks every component of the kinds in `leaders` by attribution, and patches so many of each one by one."""
     sites = [site for kind in leaders for site in work.model.parts.having(kind) if not layers or site.layer in layers]
     if not sites:
@@ -121,10 +122,10 @@ def rank(
     for kind, ranked in kinds.items():
         effects = [patched.restored(number) for number, single in enumerate(singles) if single[0] == kind]
         kinds[kind] = ranked.measured(effects)
-    return Ranking(kinds, {str(site): totals[f"{site} mean"] / len(pairs) for site in sites}, gap)
+    return ComponentRanking(kinds, {str(site): totals[f"{site} mean"] / len(pairs) for site in sites}, gap)
 
 
-def require_enough(pairs: Pairs, split: str) -> None:
+def require_enough(pairs: CounterfactualPairs, split: str) -> None:
     """Refuses too few pairs, and says why there are no more."""
     if len(pairs) >= FEWEST_PAIRS:
         return
@@ -134,14 +135,14 @@ def require_enough(pairs: Pairs, split: str) -> None:
     raise Unavailable(reason)
 
 
-def require_gap(patched: Patched, split: str) -> Estimate:
+def require_gap(patched: PatchScores, split: str) -> Estimate:
     """Returns the gap between the clean and the donors' scores. Shares of a gap that may be zero mean nothing."""
     if not excludes_zero(gap := patched.gap):
         raise Unavailable(f"the scores of problems and donors do not clearly differ on {gap.n} {split} pairs")
     return gap
 
 
-def patch_each(work: Work, pairs: Pairs, patches: Sequence[Patch], shuffled: bool = False) -> Patched:
+def patch_each(work: Work, pairs: CounterfactualPairs, patches: Sequence[Patch], shuffled: bool = False) -> PatchScores:
     """Runs each patch on each pair. If `shuffled`, a pair gets the activations of another pair's donor."""
     blocks = pairs.blocks(PAIRS_IN_A_UNIT)
     sources = np.arange(len(pairs))
@@ -162,14 +163,14 @@ def patch_each(work: Work, pairs: Pairs, patches: Sequence[Patch], shuffled: boo
     scores, tokens = (np.hstack([part[name] for part in parts]) for name in ("scores", "tokens"))
     flips = tokens[2:] == [donor.answer_ids[0] for donor in pairs.donors]
     stays = tokens[2:] == [prompt.answer_ids[0] for prompt in pairs.prompts]
-    return Patched(scores[1], scores[0], scores[2:], flips, stays)
+    return PatchScores(scores[1], scores[0], scores[2:], flips, stays)
 
 
 @dataclass(frozen=True)
 class _Attribute:
     """Sums the donors' activations over its pairs, and the attributions over those whose gradient is finite."""
 
-    pairs: Pairs
+    pairs: CounterfactualPairs
     sites: Sequence[Site]
     gradients: int
 
@@ -208,7 +209,7 @@ class _Lend:
 class _Patch:
     """Gives the score and the winning token of the donors' run, of the clean run, and then of each patch."""
 
-    pairs: Pairs
+    pairs: CounterfactualPairs
     lent: Arrays  # as `_Lend` gives them
     name: str
     patches: Sequence[Patch]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from numlever.methods.dataset import Dataset
 from numlever.tasks import Prompt, Slot, Task
-from numlever.tasks.arithmetic import all_nines
+from numlever.tasks.builtin.arithmetic import all_nines
 from numlever.tasks.donors import POOL, changes_of, distance, donors_for, with_inputs
 from numlever.tasks.mechanisms import Values
 from numlever.tasks.task import COLUMNS
@@ -34,7 +34,7 @@ class Dropped(Enum):
     NO_SCORE = "where the task's metric is NaN or infinite for the problem or its donor"
 
 
-class Pair(NamedTuple):
+class CounterfactualPair(NamedTuple):
     """Both prompts include the answer's tokens so far, and have the next one as their `answer_ids`."""
 
     row: int
@@ -74,7 +74,7 @@ class DonorSearch:
     data: Dataset
     seed: int
 
-    def pair(self, row: int, names: Sequence[str], turn: int) -> Pair | Dropped:
+    def pair(self, row: int, names: Sequence[str], turn: int) -> CounterfactualPair | Dropped:
         """Returns a problem's pair, or the last check that any of its donors failed.
 
         `turn` decides which of the variables, and of a family's columns, is tried first.
@@ -87,12 +87,12 @@ class DonorSearch:
         for shift in range(len(slots)):
             slot = slots[(turn + shift) % len(slots)]
             for outcome in self.attempts(row, slot):
-                if isinstance(outcome, Pair):
+                if isinstance(outcome, CounterfactualPair):
                     return outcome
                 failures.add(outcome)
         return max(failures, key=list(Dropped).index)
 
-    def attempts(self, row: int, slot: Slot) -> Iterator[Pair | Dropped]:
+    def attempts(self, row: int, slot: Slot) -> Iterator[CounterfactualPair | Dropped]:
         """Yields what becomes of each donor that could be taken, the nearest first."""
         # Arithmetic's all nines is a donor for the whole answer, and none for a single column.
         task_donor = self.data.task.donor
@@ -110,7 +110,7 @@ class DonorSearch:
         """A test problem is no donor in training, or the ranking could see a test pair in reverse."""
         return {frozenset(problem.inputs.items()) for problem in self.data.problems if problem.split == "test"}
 
-    def _with_task_donor(self, row: int, slot: Slot) -> Pair | Dropped:
+    def _with_task_donor(self, row: int, slot: Slot) -> CounterfactualPair | Dropped:
         task = self.data.task
         ask = self.data.ask if task.donor is all_nines else None
         donor = donors_for(task, self.data.problems, None, self.seed, ask)(row)
@@ -124,7 +124,7 @@ class DonorSearch:
                 return Dropped.NO_DONOR
         return self._aligned(row, slot, donor)
 
-    def _aligned(self, row: int, slot: Slot, donor: Any) -> Pair | Dropped:
+    def _aligned(self, row: int, slot: Slot, donor: Any) -> CounterfactualPair | Dropped:
         """Cuts both prompts at the step that is scored, if their tokens line up."""
         data = self.data
         prompt = data.prompts[row]
@@ -145,7 +145,9 @@ class DonorSearch:
             step = differing[0]
             if slot.column is not None and step != prompt.columns[slot.column]:
                 return Dropped.OTHER_STEP
-        return Pair(row, slot, data.problems[row], donor, cut(prompt, step), cut(donor_prompt, step), data.values[row])
+        return CounterfactualPair(
+            row, slot, data.problems[row], donor, cut(prompt, step), cut(donor_prompt, step), data.values[row]
+        )
 
     def _nearest_donors(self, row: int, slot: Slot) -> Iterator[Any]:
         """Yields the donors that `_explains` accepts. In the first, the fewest other variables differ."""

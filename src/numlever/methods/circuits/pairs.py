@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from numlever.errors import NumleverError, unknown
-from numlever.methods.circuits.counterfactuals import DonorSearch, Dropped, Pair, position_of
+from numlever.methods.circuits.counterfactuals import CounterfactualPair, DonorSearch, Dropped, position_of
 from numlever.methods.dataset import Dataset
 from numlever.methods.patching import scores_of
 from numlever.methods.task_metric import metric_score
@@ -25,8 +25,8 @@ FEWEST_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
-class Pairs:
-    items: Sequence[Pair]
+class CounterfactualPairs:
+    items: Sequence[CounterfactualPair]
     at: str  # where components are patched
     metric: Mechanism | None  # the task's own
     tokenizer: Any
@@ -59,7 +59,7 @@ class Pairs:
         causes = [f"{count:,} {cause.value}" for cause, count in Counter(self.dropped).most_common()]
         return f"{text} (dropped: {'; '.join(causes)})" if causes else text
 
-    def blocks(self, size: int) -> list["Pairs"]:
+    def blocks(self, size: int) -> list["CounterfactualPairs"]:
         return [replace(self, items=self.items[first : first + size]) for first in range(0, len(self), size)]
 
     def score(self, rows: np.ndarray, logits: Tensor) -> Tensor:
@@ -97,20 +97,24 @@ def subjects_of(task: Task, given: Sequence[str] | None = None) -> dict[str, lis
     return {name: known[name] for name in given or usual or ["answer"]}
 
 
-def draw_pairs(work: Work, data: Dataset, names: Sequence[str], split: str, most: int, seed: int) -> Pairs:
+def draw_pairs(
+    work: Work, data: Dataset, names: Sequence[str], split: str, most: int, seed: int
+) -> CounterfactualPairs:
     """Draws one pair for each problem until `most` can be scored. The problems take a family's columns in turn."""
     search = DonorSearch(data, seed)
     candidates = (search.pair(row, names, turn) for turn, row in enumerate(data.rows(split)))
-    no_pairs = Pairs([], position_of(data.task, names[0]), data.task.mechanism("metric"), data.tokenizer)
+    no_pairs = CounterfactualPairs([], position_of(data.task, names[0]), data.task.mechanism("metric"), data.tokenizer)
     return first_usable(work, no_pairs, candidates, most)
 
 
-def first_usable(work: Work, like: Pairs, candidates: Iterator[Pair | Dropped], most: int) -> Pairs:
+def first_usable(
+    work: Work, like: CounterfactualPairs, candidates: Iterator[CounterfactualPair | Dropped], most: int
+) -> CounterfactualPairs:
     """Returns the first `most` candidates that can be scored as `like` is, and counts those dropped on the way."""
-    kept: list[Pair] = []
+    kept: list[CounterfactualPair] = []
     dropped: Counter[Dropped] = Counter()
     while len(kept) < most and (block := list(islice(candidates, max(most - len(kept), FEWEST_AT_ONCE)))):
-        paired = [candidate for candidate in block if isinstance(candidate, Pair)]
+        paired = [candidate for candidate in block if isinstance(candidate, CounterfactualPair)]
         is_usable = iter(_is_usable(work, replace(like, items=paired)) if paired else [])
         for candidate in block:
             if len(kept) == most:
@@ -131,7 +135,7 @@ def writes_rightly(work: Work, prompts: Sequence[Prompt]) -> np.ndarray:
     return chosen[0] == [prompt.answer_ids[0] for prompt in prompts]
 
 
-def _is_usable(work: Work, pairs: Pairs) -> np.ndarray:
+def _is_usable(work: Work, pairs: CounterfactualPairs) -> np.ndarray:
     """Both runs of a pair must give the right token, or with a metric, a finite score."""
     prompts = pairs.prompts + pairs.donors
     if pairs.metric is None:

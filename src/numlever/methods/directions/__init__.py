@@ -12,10 +12,10 @@ import torch
 
 from numlever.engine import Add, Edit, Stretch, writing_tokens
 from numlever.errors import NumleverError, Unavailable
-from numlever.methods.plain import Plain, closing_token
+from numlever.methods.clean_run import CleanRun, closing_token
 from numlever.methods.probes.scan import Ridge, scan
 from numlever.methods.probes.targets import named_target
-from numlever.methods.streams import stream
+from numlever.methods.rng import stream
 from numlever.methods.work import Activations, Work
 
 ByLayer = Mapping[int, float]
@@ -48,21 +48,21 @@ def along(name: str, vectors: Mapping[int, np.ndarray], norms: ByLayer, at: str 
     return Direction(name, list(units), lambda k, size: Add(k, size * units[k], at=at), {"relative": norms}, vectors)
 
 
-def random(width: int, plain: Plain, seed: int, at: str = "answer", number: int = 0) -> Direction:
+def random(width: int, plain: CleanRun, seed: int, at: str = "answer", number: int = 0) -> Direction:
     """The control of that number."""
     vectors = {layer: stream(f"control {number}", seed, layer).standard_normal(width) for layer in plain.layers}
     return along("random", vectors, plain.norms, at)
 
 
-def controls(width: int, plain: Plain, seed: int, count: int, at: str = "answer") -> list[Direction]:
+def controls(width: int, plain: CleanRun, seed: int, count: int, at: str = "answer") -> list[Direction]:
     return [random(width, plain, seed, at, number) for number in range(count)]
 
 
-def null(plain: Plain) -> Direction:
+def null(plain: CleanRun) -> Direction:
     return Direction("null", plain.layers, lambda k, size: Stretch(k, size, at="answer"), {"relative": plain.norms})
 
 
-def magnitude(work: Work, plain: Plain, ridge: Ridge) -> Direction:
+def magnitude(work: Work, plain: CleanRun, ridge: Ridge) -> Direction:
     """The weights of each layer's probe for the model's own output (Zhu et al., Eq. 9)."""
     target = named_target(plain.data, "output", plain.answers.values)
     if fault := target.fault():
@@ -94,7 +94,7 @@ class Group:
         return rng.permutation(self.activations.gather(self.layer, "last", chosen).astype(float))
 
 
-def contrast(plain: Plain, name: str, seed: int) -> Direction:
+def contrast(plain: CleanRun, name: str, seed: int) -> Direction:
     """One of the catalogue's. Every layer draws the same rows."""
     train, vector = plain.data.splits == "train", import_module(f"{__name__}.{name}").vector
     right, wrong = train & plain.correct, train & ~plain.correct
@@ -104,7 +104,7 @@ def contrast(plain: Plain, name: str, seed: int) -> Direction:
     return along(name, {k: vector(*own, stream("contrast", seed)) for k, own in groups.items()}, plain.norms)
 
 
-def oracle(work: Work, plain: Plain, seed: int) -> tuple[Direction, Direction]:
+def oracle(work: Work, plain: CleanRun, seed: int) -> tuple[Direction, Direction]:
     """The right token's unembedding row at each step, the closing token included; and its control, which
     has a Gaussian vector of the same norm in place of each row."""
     closing, top = closing_token(work, plain), work.model.n_layers - 1

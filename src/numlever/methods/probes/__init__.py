@@ -1,6 +1,6 @@
 """Linear readers of hidden states, and the MLP that they are compared with."""
 
-from numlever.methods.probes.codes import Binary, Circular, Classes, Code, Digits, Magnitude, Number
+from numlever.methods.probes.codes import Binary, Circular, Classes, Digits, Magnitude, Number, TargetCode
 from numlever.methods.probes.probe import Probe
 from numlever.methods.probes.ridge import PAPER_PENALTY, PENALTIES, fit_ridge
 
@@ -10,10 +10,10 @@ __all__ = [
     "Binary",
     "Circular",
     "Classes",
-    "Code",
     "Digits",
     "Magnitude",
     "Number",
     "Probe",
+    "TargetCode",
     "fit_ridge",
 ]

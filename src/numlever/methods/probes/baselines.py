@@ -9,13 +9,13 @@ import numpy as np
 from numlever.methods.dataset import Dataset
 from numlever.methods.probes.codes import Digits
 from numlever.methods.probes.features import Features, Shown
-from numlever.methods.probes.fitting import Fit, fit_targets, predict
+from numlever.methods.probes.fitting import ProbeFit, fit_targets, predict
 from numlever.methods.probes.mlp import fit_and_predict
 from numlever.methods.probes.ridge import PAPER_PENALTY, PENALTIES, fit_ridge
 from numlever.methods.probes.targets import MOST_CLASSES, Target, classes_of
 from numlever.methods.stats import auc
 from numlever.methods.work import Activations
-from numlever.results import Estimate
+from numlever.metrics import Estimate
 from numlever.runs import Arrays
 from numlever.tasks import COLUMNS, Slot
 
@@ -23,7 +23,7 @@ SIZE_STEPS = 10
 ROWS_AT_ONCE = 4096
 
 
-def in_sample(held: Activations, fit: Fit) -> Estimate:
+def in_sample(held: Activations, fit: ProbeFit) -> Estimate:
     """The AUC of a probe with the paper's penalty on its own training rows."""
     train, truth, chunks = fit.target.mask("train"), fit.target.truth, partial(held.chunks, fit.layer, fit.position)
     weights, biases = fit_ridge(((x, truth[rows]) for rows, x in chunks(train)), [PAPER_PENALTY])
@@ -86,7 +86,7 @@ def problem_features(data: Dataset) -> np.ndarray:
     return np.hstack(features).astype(float)
 
 
-def mlp_outputs(held: Activations, fit: Fit, seed: int) -> Arrays:
+def mlp_outputs(held: Activations, fit: ProbeFit, seed: int) -> Arrays:
     train, val, test = map(fit.target.mask, ("train", "val", "test"))
     seen, *unseen = (held.gather(fit.layer, fit.position, mask) for mask in (train, val, test))
     outputs = fit_and_predict(seen, fit.target.truth[train], np.vstack(unseen), seed)

@@ -14,7 +14,7 @@ TIE_BREAK = 1e-6  # among settings that are right equally often, the closer fit 
 
 
 @dataclass(frozen=True)
-class Code:
+class TargetCode:
     """In the methods, `outputs` are a probe's (rows, columns) and `truth` is what `encode` gave."""
 
     kind: ClassVar[str]
@@ -37,7 +37,7 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Number(Code):
+class Number(TargetCode):
     kind, headline = "number", "r2"
 
     def encode(self, values: Sequence[float]) -> np.ndarray:
@@ -53,7 +53,7 @@ class Number(Code):
 
 
 @dataclass(frozen=True)
-class Magnitude(Code):
+class Magnitude(TargetCode):
     """log2 of a positive number (Zhu et al., Eq. 3)."""
 
     kind, headline = "magnitude", "r2"
@@ -71,7 +71,7 @@ class Magnitude(Code):
 
 
 @dataclass(frozen=True)
-class Binary(Code):
+class Binary(TargetCode):
     """True or false, read as a score that ranks the true rows higher."""
 
     kind, headline = "binary", "auc"
@@ -93,7 +93,7 @@ class Binary(Code):
 
 
 @dataclass(frozen=True)
-class Discrete(Code):
+class Discrete(TargetCode):
     """A value made of one or more symbols, which is right only if all of them are."""
 
     def symbols(self, outputs: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from numlever.engine.sites import Site
 from numlever.methods.probes.probe import Probe
 from numlever.methods.probes.ridge import HOST, fit_ridge
 from numlever.methods.probes.targets import Target
-from numlever.results import Estimate
+from numlever.metrics import Estimate
 from numlever.runs import Arrays
 
 VERSION = 1  # raise it whenever a change to the fitting could change a stored unit
@@ -23,7 +23,7 @@ Chunks = Callable[[np.ndarray], Iterator[tuple[np.ndarray, np.ndarray]]]
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class ProbeFit:
     target: Target
     layer: Any  # its number, or a site inside it
     position: str

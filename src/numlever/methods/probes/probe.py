@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from numlever.errors import NumleverError
-from numlever.methods.probes.codes import CODES, Code
+from numlever.methods.probes.codes import CODES, TargetCode
 from numlever.runs import open_fitted, save_fitted
 from numlever.tasks import ARITHMETIC, TEMPLATES, Task
 
@@ -24,7 +24,7 @@ class Probe:
     target: str
     layer: int
     at: str
-    code: Code
+    code: TargetCode
     weight: np.ndarray = field(repr=False)  # (width, columns)
     bias: np.ndarray = field(repr=False)  # (columns,)
     model: dict[str, Any] = field(repr=False)  # the name and signature of the model that it was fitted on

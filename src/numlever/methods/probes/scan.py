@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from numlever.methods.probes.codes import Magnitude
-from numlever.methods.probes.fitting import VERSION, Fit, fit_targets
+from numlever.methods.probes.fitting import VERSION, ProbeFit, fit_targets
 from numlever.methods.probes.ridge import PAPER_PENALTY, PENALTIES
 from numlever.methods.probes.targets import Target
 from numlever.methods.work import Activations, Work
@@ -35,15 +35,15 @@ class Ridge:
 class Reading:
     """One target at one position, with a fit for each layer."""
 
-    fits: list[Fit]
-    controls: list[Fit]
+    fits: list[ProbeFit]
+    controls: list[ProbeFit]
 
     @property
-    def best(self) -> Fit:
+    def best(self) -> ProbeFit:
         return max(self.fits, key=lambda fit: fit.merit)
 
     @property
-    def best_control(self) -> Fit:
+    def best_control(self) -> ProbeFit:
         """The control gets the same search."""
         return max(self.controls, key=lambda fit: fit.merit)
 
@@ -72,7 +72,7 @@ def scan(
 
 def _fit_layer(
     work: Work, activations: Activations, layer: int, position: str, targets: Sequence[Target], ridge: Ridge
-) -> list[Fit]:
+) -> list[ProbeFit]:
     """One stored unit. Targets with the same training rows share one factorisation."""
     penalties = [ridge.penalties(target, activations.widths.get(layer, work.model.d_model)) for target in targets]
     key = digest("ridge", VERSION, activations.shards, layer, position, [each.digest for each in targets], penalties)
@@ -82,5 +82,5 @@ def _fit_layer(
     for k, target in enumerate(targets):
         penalty, merit = found[f"{k}.choice"].tolist()
         weight, bias, outputs = (found[f"{k}.{name}"] for name in ("weight", "bias", "test"))
-        fits.append(Fit(target, layer, position, penalty, merit, weight, bias, outputs))
+        fits.append(ProbeFit(target, layer, position, penalty, merit, weight, bias, outputs))
     return fits

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from numlever.methods.dataset import Dataset
-from numlever.methods.probes.codes import Code
+from numlever.methods.probes.codes import TargetCode
 from numlever.methods.probes.targets import Target
 from numlever.methods.work import Activations, Work
 from numlever.tasks import Prompt
@@ -36,7 +36,7 @@ class Steps(Activations):
         """One value for each case, from each problem's values by step."""
         return [own[step] if step < len(own) else filler for own in values for step in range(len(self.at))]
 
-    def target(self, data: Dataset, name: str, code: Code, values: Sequence[Sequence[Any]]) -> Target:
+    def target(self, data: Dataset, name: str, code: TargetCode, values: Sequence[Sequence[Any]]) -> Target:
         """The step takes the place of the length, so a control shuffles values within one step."""
         steps = np.tile(np.arange(len(self.at)), len(data))
         return Target(name, code, self.spread(values), steps, np.repeat(data.splits, len(self.at)))

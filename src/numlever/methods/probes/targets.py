@@ -10,9 +10,9 @@ import numpy as np
 
 from numlever.errors import NumleverError, unknown
 from numlever.methods.dataset import Dataset
-from numlever.methods.probes.codes import Binary, Circular, Classes, Code, Digits, Magnitude, Number
-from numlever.methods.streams import stream
-from numlever.results import Estimate
+from numlever.methods.probes.codes import Binary, Circular, Classes, Digits, Magnitude, Number, TargetCode
+from numlever.methods.rng import stream
+from numlever.metrics import Estimate
 from numlever.runs import digest
 from numlever.tasks import COLUMNS, SPLITS, Task, digit_count
 from numlever.tasks.mechanisms import plain
@@ -26,7 +26,7 @@ FEWEST_UNSEEN = 30  # with fewer rows of values that training lacks, all the row
 @dataclass(frozen=True, eq=False)
 class Target:
     name: str
-    code: Code
+    code: TargetCode
     values: Sequence[Any]  # one for each problem; None where there is none
     lengths: np.ndarray  # the digit count that goes with each value
     splits: np.ndarray
@@ -182,7 +182,7 @@ def _shown_as(data: Dataset, values: Sequence[Any]) -> str | None:
 
 def target_of(data: Dataset, name: str, values: Sequence[Any], kind: str, missing: str = "with no value") -> Target:
     """Returns a target of that kind. `missing` describes the rows whose value is None."""
-    codes: dict[str, Code] = {"binary": Binary(), "number": Number(), "magnitude": Magnitude()}
+    codes: dict[str, TargetCode] = {"binary": Binary(), "number": Number(), "magnitude": Magnitude()}
     left_out = Counter(missing for value in values if value is None)
     if kind == "magnitude":
         left_out.update("whose value is not positive" for value in values if value is not None and value <= 0)

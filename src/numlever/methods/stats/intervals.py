@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtr, stdtrit
 
-from numlever.results import UNMEASURED, Estimate
+from numlever.metrics import UNMEASURED, Estimate
 
 Z = 1.959963984540054
 UNBOUNDED = (None, None)

@@ -7,7 +7,7 @@ import numpy as np
 
 from numlever.methods.stats.intervals import UNBOUNDED, clustered_bootstrap
 from numlever.methods.stats.metrics import area_under_curve
-from numlever.results import UNMEASURED, Estimate
+from numlever.metrics import UNMEASURED, Estimate
 
 
 def auc_difference(

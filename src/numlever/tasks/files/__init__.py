@@ -6,12 +6,12 @@ from pathlib import Path
 from numlever.errors import NumleverError
 from numlever.tasks import limits
 from numlever.tasks.files.decoding import decode, read_bytes
-from numlever.tasks.files.fields import NUMERIC, Row
+from numlever.tasks.files.fields import NUMERIC, FileRow
+from numlever.tasks.files.integers import Unusable, decimal_mark
 from numlever.tasks.files.json_rows import json_rows
 from numlever.tasks.files.packed import packed_rows, unpacked
-from numlever.tasks.files.rows import Readings, readings
+from numlever.tasks.files.rows import RowReadings, readings
 from numlever.tasks.files.tables import text_rows
-from numlever.tasks.integers import Unusable, decimal_mark
 from numlever.tasks.problem import Problem
 
 _WRONG = "have an answer that does not follow from their operands"
@@ -33,8 +33,8 @@ def read_problems(
     except NumleverError as error:
         raise NumleverError(f"Cannot read {path}: {error}") from None
     mark = decimal_mark(row.fields.get(field) for row in rows for field in NUMERIC)
-    usable: list[Readings] = []
-    skipped: dict[str, list[Row]] = defaultdict(list)
+    usable: list[RowReadings] = []
+    skipped: dict[str, list[FileRow]] = defaultdict(list)
     for row in rows:
         try:
             usable.append(readings(row, mark))
@@ -62,7 +62,7 @@ def read_problems(
     raise NumleverError(" ".join([f"{path} holds no problems.", *remarks, fix]))
 
 
-def _settled(usable: list[Readings], default_op: str | None, skipped: dict[str, list[Row]]) -> list[Problem]:
+def _settled(usable: list[RowReadings], default_op: str | None, skipped: dict[str, list[FileRow]]) -> list[Problem]:
     """The one problem that each row stands for. A row whose operation is in doubt is added to `skipped`.
 
     An answer may fit several operations, as 4 does for 2 and 2. It takes the only one of them that other rows have.
@@ -90,7 +90,7 @@ def _settled(usable: list[Readings], default_op: str | None, skipped: dict[str, 
 def problem_in(text: str) -> Problem:
     """The problem in one typed sum or question."""
     try:
-        found = readings(Row("", {"question": text}, text), None)
+        found = readings(FileRow("", {"question": text}, text), None)
         if not found.problems or not (found.answered or found.names_op):
             raise Unusable("name no operation" if found.problems else _WRONG)
     except Unusable as reason:
@@ -98,7 +98,7 @@ def problem_in(text: str) -> Problem:
     return found.problems[0]
 
 
-def _rows(path: Path, encoding: str | None) -> tuple[list[Row], list[str]]:
+def _rows(path: Path, encoding: str | None) -> tuple[list[FileRow], list[str]]:
     content, rows, size, assumed = unpacked(read_bytes(path, limits.FILE_BYTES)), [], 0, False
     if not (found := packed_rows(content)):
         text, assumed = decode(content, encoding)
@@ -111,7 +111,7 @@ def _rows(path: Path, encoding: str | None) -> tuple[list[Row], list[str]]:
     return rows, [f"{path.name} is not Unicode, and was read as Windows-1252 (cp1252). {fix}"] if assumed else []
 
 
-def _check_third(path: str | Path, found: list[Readings]) -> None:
+def _check_third(path: str | Path, found: list[RowReadings]) -> None:
     """A third number is no operand only if it fits most rows, and by one operation where a header calls it c."""
     fitting = [each for each in found if each.problems]
     ops = [{p.op for p in each.problems} for each in fitting if not each.names_op and "third" in each.row.fields]

@@ -40,7 +40,7 @@ _EMPTY = ("", "na", "n/a", "nan", "null", "none", "#n/a", "\\n")
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class FileRow:
     where: str  # such as "line 3"
     fields: dict[str, Any]  # without those that are empty; "fault" says why it could not be taken apart
     source: object
@@ -75,12 +75,12 @@ def is_enough(fields: Iterable[str]) -> bool:
     return {"a", "b"} <= (own := set(fields)) or bool(own & {"question", "body", "equation"})
 
 
-def row_of(where: str, names: Sequence[object], values: Sequence[Any], source: object = None) -> Row:
+def row_of(where: str, names: Sequence[object], values: Sequence[Any], source: object = None) -> FileRow:
     """The fields of a record. Without a question, "prose" is its longest text in a column of an unknown name."""
     known = places(tuple(names))
     if not is_enough(known):
         columns = ", ".join(str(name)[:30] for name in names[:20])
-        return Row(where, {"fault": "have no column that gives a problem"}, f"columns: {columns}")
+        return FileRow(where, {"fault": "have no column that gives a problem"}, f"columns: {columns}")
     fields = {}
     for field, place in known.items():
         value = values[place] if place < len(values) else None
@@ -91,7 +91,7 @@ def row_of(where: str, names: Sequence[object], values: Sequence[Any], source: o
         others = (value for place, value in enumerate(values) if place not in known.values())
         if texts := [value for value in others if isinstance(value, str) and _PROSE.search(value[:200])]:
             fields["prose"] = max(texts, key=lambda text: ("?" in text, len(text)))
-    return Row(where, fields, values if source is None else source)
+    return FileRow(where, fields, values if source is None else source)
 
 
 def turns(value: object) -> list[tuple[str, Any]]:

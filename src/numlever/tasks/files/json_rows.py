@@ -9,7 +9,7 @@ from typing import Any
 
 from numlever.errors import NumleverError
 from numlever.tasks import limits
-from numlever.tasks.files.fields import SPLIT_NAMES, UNNAMED, Row, is_enough, places, row_of, turns
+from numlever.tasks.files.fields import SPLIT_NAMES, UNNAMED, FileRow, is_enough, places, row_of, turns
 from numlever.tasks.files.tables import SUM
 
 # After up to ten lines of title, comment or Markdown fence.
@@ -19,7 +19,7 @@ _NO_MARK = re.compile(r'(?:"(?:[^"\\\n]++|\\.)*+"?|[^][{},"]++)++')
 _DECODER = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, strict=False)
 
 
-def json_rows(text: str) -> Iterator[Row] | None:
+def json_rows(text: str) -> Iterator[FileRow] | None:
     """None if the text is not JSON. One value, or several in a row, whatever the line breaks."""
     if not (opening := _OPENING.match(text)):
         return None
@@ -45,7 +45,7 @@ def _values(text: str, start: int) -> Iterator[tuple[str, Any]]:
         start = _GAP.match(text, end).end()  # type: ignore[union-attr]
 
 
-def _unpacked(value: Any) -> Iterator[Row]:
+def _unpacked(value: Any) -> Iterator[FileRow]:
     """A list of rows, an object that holds such lists, an object of columns or of rows, or one row."""
     if isinstance(value, dict):
         fields, names = places(tuple(value)), list(value)
@@ -62,7 +62,9 @@ def _unpacked(value: Any) -> Iterator[Row]:
             if others := tables.keys() - splits.keys():
                 raise NumleverError(f"its list {min(others)!r} is no split. Name it train, val or test, or remove it.")
             for split, rows in splits.items():
-                yield from (Row(f"{split} {r.where}", {"split": split} | r.fields, r.source) for r in _unpacked(rows))
+                yield from (
+                    FileRow(f"{split} {r.where}", {"split": split} | r.fields, r.source) for r in _unpacked(rows)
+                )
             return
         elif lists:
             if len(held := tables or lists) > 1:
@@ -79,10 +81,10 @@ def _transposed(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
     return ({name: column.get(key) for name, column in keyed.items()} for key in dict.fromkeys(chain(*keyed.values())))
 
 
-def _row(where: str, record: Any) -> Row:
+def _row(where: str, record: Any) -> FileRow:
     if isinstance(record, dict):
         return row_of(where, list(record), list(record.values()))
     if isinstance(record, str) or turns(record):
-        return Row(where, {"question": record}, record)
+        return FileRow(where, {"question": record}, record)
     values = record if isinstance(record, list) and len(record) in (2, 3) else []
     return row_of(where, UNNAMED["nnn"], values, record)

@@ -8,7 +8,7 @@ from zipfile import ZipFile
 
 from numlever.errors import NumleverError
 from numlever.tasks import limits
-from numlever.tasks.files.fields import SPLIT_NAMES, Row, is_enough, places, row_of
+from numlever.tasks.files.fields import SPLIT_NAMES, FileRow, is_enough, places, row_of
 from numlever.tasks.files.tables import sheet_rows
 
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "xz", b"PK\x03\x04": "zip"}
@@ -27,12 +27,12 @@ def unpacked(content: bytes) -> bytes:
     return content
 
 
-def packed_rows(content: bytes) -> Iterator[Row] | None:
+def packed_rows(content: bytes) -> Iterator[FileRow] | None:
     """None if it is neither Parquet nor a workbook."""
     return _parquet(content) if content.startswith(b"PAR1") else _sheets(content) if _WORKBOOK.match(content) else None
 
 
-def _sheets(content: bytes) -> Iterator[Row]:
+def _sheets(content: bytes) -> Iterator[FileRow]:
     import pandas as pd
 
     with _as("workbook"):
@@ -42,7 +42,7 @@ def _sheets(content: bytes) -> Iterator[Row]:
     for name, sheet in sheets.items():
         split = {"split": name} if name.strip().lower() in SPLIT_NAMES else {}
         for row in sheet_rows(sheet.loc[:, (sheet != "").any()].map(_as_shown).to_numpy().tolist()):
-            yield Row(f"sheet {name!r}, {row.where}", split | row.fields, row.source)
+            yield FileRow(f"sheet {name!r}, {row.where}", split | row.fields, row.source)
 
 
 def _check_extent(book: ZipFile) -> None:
@@ -60,7 +60,7 @@ def _as_shown(cell: object) -> str:
     return f"{cell}0" if isinstance(cell, float) and re.search(r"\.\d{3}$", str(cell)) else str(cell)
 
 
-def _parquet(content: bytes) -> Iterator[Row]:
+def _parquet(content: bytes) -> Iterator[FileRow]:
     import pandas as pd
     from pyarrow.parquet import read_metadata
 

@@ -7,13 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from numlever.errors import NumleverError, unknown
-from numlever.tasks.files.fields import SPLIT_NAMES, Row, turns
-from numlever.tasks.integers import Unusable, check_length, to_integer
-from numlever.tasks.limits import PROMPT_CHARACTERS, SURROGATE
-from numlever.tasks.number_words import with_digits
-from numlever.tasks.operations import OPERATIONS
-from numlever.tasks.problem import SPLITS, Problem
-from numlever.tasks.text import (
+from numlever.tasks.files.calculations import (
     as_template,
     check_one_step,
     final_number,
@@ -23,6 +17,12 @@ from numlever.tasks.text import (
     operation_named,
     plain_name,
 )
+from numlever.tasks.files.fields import SPLIT_NAMES, FileRow, turns
+from numlever.tasks.files.integers import Unusable, check_length, to_integer
+from numlever.tasks.limits import PROMPT_CHARACTERS, SURROGATE
+from numlever.tasks.number_words import with_digits
+from numlever.tasks.operations import OPERATIONS
+from numlever.tasks.problem import SPLITS, Problem
 
 _UNKNOWN = re.compile(r"^\s*[a-z]\s*=|=\s*[a-z]\s*$", re.IGNORECASE)
 _PREFIX = re.compile(r"^[\s(]*([-+*/]) +(-?[\d.]+) +(-?[\d.]+)[\s)]*$")
@@ -32,15 +32,15 @@ _MARK = re.compile(r"\{([ab])(?::,)?\}")
 
 
 @dataclass(frozen=True, slots=True)
-class Readings:
-    row: Row
+class RowReadings:
+    row: FileRow
     problems: list[Problem]  # those that give its answer, if it has one
     answered: bool
     names_op: bool
     has_unused_text: bool = False  # a column of an unknown name mentions both operands, and asks nothing
 
 
-def readings(row: Row, mark: str | None) -> Readings:
+def readings(row: FileRow, mark: str | None) -> RowReadings:
     fields = _with_numbers(_without_hashes(_without_turns(row.fields)))
     text, equation = _text(fields), _PREFIX.sub(r"\2 \1 \3", _UNKNOWN.sub("", str(fields.get("equation", ""))))
     marked, has_operands = sorted(_MARK.findall(text)) == ["a", "b"], "a" in fields and "b" in fields
@@ -84,7 +84,7 @@ def readings(row: Row, mark: str | None) -> Readings:
         for first, second, own in orders[: 1 if OPERATIONS[op].commutes else 2]
         if op in (ops or OPERATIONS) and answers <= {OPERATIONS[op].apply(first, second)}
     ]
-    return Readings(row, problems, bool(answers), bool(ops), has_unused_text=bool(prose and not text))
+    return RowReadings(row, problems, bool(answers), bool(ops), has_unused_text=bool(prose and not text))
 
 
 def _prose_with(fields: dict[str, Any], a: int, b: int) -> str:

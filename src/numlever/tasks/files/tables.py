@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from numlever.errors import NumleverError
 from numlever.tasks import limits
-from numlever.tasks.files.fields import UNNAMED, Row, is_enough, places, row_of
+from numlever.tasks.files.fields import UNNAMED, FileRow, is_enough, places, row_of
 
 HEAD_ROWS = 60  # a header is looked for among these
 SUM = r"\d *[+*×=]|\d +- +\d"
@@ -19,7 +19,7 @@ _ANSWER_LINE = re.compile(r"(?i:a:|ans(?:wer)?:|the answer is|=|####)?\s*([-−]
 Record = tuple[int, list[str]]  # a line number and its cells
 
 
-def text_rows(text: str) -> Iterator[Row]:
+def text_rows(text: str) -> Iterator[FileRow]:
     limits.check_rows(text.count("\n") - text.count("\n\n") - HEAD_ROWS)
     heads = {d: _numbered(csv.reader(StringIO(text[:100_000]), delimiter=d, skipinitialspace=True)) for d in ",;\t| "}
     headers = {delimiter: found for delimiter, head in heads.items() if (found := _header(head, delimiter))}
@@ -33,7 +33,7 @@ def text_rows(text: str) -> Iterator[Row]:
     return _table(_numbered(_cells(text, delimiter)), header, delimiter)
 
 
-def sheet_rows(cells: list[list[str]]) -> Iterator[Row]:
+def sheet_rows(cells: list[list[str]]) -> Iterator[FileRow]:
     records = list(_numbered(cells, spans_lines=False))
     if header := _header(records, "\t"):
         return _table(((row, own[: len(header[1])]) for row, own in records), header, "\t")
@@ -88,7 +88,7 @@ def _is_header(cells: list[str], delimiter: str) -> bool:
     return not any(map(_NUMBER.fullmatch, cells)) and (delimiter != " " or all(fields)) and is_enough(chain(*fields))
 
 
-def _table(records: Iterable[Record], header: Record, delimiter: str) -> Iterator[Row]:
+def _table(records: Iterable[Record], header: Record, delimiter: str) -> Iterator[FileRow]:
     (top, names), records = header, list(records)
     below = enumerate(islice((cells for line, cells in records if line > top), HEAD_ROWS), start=1)
     shift = all(len(cells) == len(names) + 1 and cells[0] == str(n) for n, cells in below)  # R's unnamed row names
@@ -101,21 +101,23 @@ def _table(records: Iterable[Record], header: Record, delimiter: str) -> Iterato
                 raise NumleverError(f"lines {top} and {line} are different headers. Keep one table in a file.")
         elif line < top:
             if re.search(SUM, shown) or sum(map(bool, map(_NUMBER.fullmatch, cells))) > 1:
-                yield Row(where, {"fault": "stand above the header"}, shown)
+                yield FileRow(where, {"fault": "stand above the header"}, shown)
         elif "\n" in shown and any(map(swallowed.search, cells)):
             raise NumleverError(f"line {line} has a quote that is never closed. Correct it.")
         elif len(cells) - shift > len(names):
-            yield Row(where, {"fault": f"have more cells than the header, as from an unquoted {delimiter!r}"}, shown)
+            yield FileRow(
+                where, {"fault": f"have more cells than the header, as from an unquoted {delimiter!r}"}, shown
+            )
         elif line > top and not shown.lstrip().startswith("# ") and re.search(r"\w", shown):
             yield row_of(where, names, cells[shift:], shown)
 
 
-def _lines(lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
+def _lines(lines: Iterable[tuple[int, str]]) -> Iterator[FileRow]:
     """One row for each line, except that a lone number is the answer to the question on the line before it.
 
     In a file that begins with a lone number, such numbers count the questions instead.
     """
-    question: Row | None = None
+    question: FileRow | None = None
     is_first = True
     numbers_lead = False
     for number, line in lines:
@@ -124,14 +126,14 @@ def _lines(lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
         if not text or (text.startswith("#") and not answer and not re.search(SUM, text)):
             continue
         if answer and question and not numbers_lead:
-            yield Row(question.where, question.fields | {"answer": answer[1]}, f"{question.source} {text}")
+            yield FileRow(question.where, question.fields | {"answer": answer[1]}, f"{question.source} {text}")
             question = None
             continue
         if question:
             yield question
         if len(text) > 1 and text[0] == text[-1] == '"':
             text = text[1:-1].replace('""', '"')
-        row = Row(f"line {number}", {"line": _NUMBERING.sub("", text)}, text)
+        row = FileRow(f"line {number}", {"line": _NUMBERING.sub("", text)}, text)
         numbers_lead = numbers_lead or bool(answer and is_first)
         is_first = False
         question = None if answer else row

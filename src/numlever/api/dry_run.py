@@ -1,0 +1,45 @@
+"""What a dry run answers."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from numlever.api.model_limits import check_context
+from numlever.api.result import Result
+from numlever.engine import load_outline
+from numlever.engine.batching import weight_bytes
+from numlever.framework.costs import Cost
+from numlever.methods.dataset import Dataset
+from numlever.progress import duration
+from numlever.runs.run import KEPT_BYTES
+from numlever.settings.groups import InspectSettings
+from numlever.tasks import ARITHMETIC, Problem
+
+
+def estimate_of_run(steps: Sequence[Cost], memory_bytes: float, remarks: Sequence[str]) -> Result:
+    totals = {
+        "seconds": sum(step.seconds for step in steps),
+        "memory_bytes": memory_bytes,
+        "disk_bytes": sum(step.disk_bytes for step in steps),
+    }
+    lines = [f"{'step':<28}{'rows':>8}{'cells':>8}{'time':>10}{'disk':>10}"]
+    lines += [
+        f"{s.step:<28}{s.rows:>8,}{s.cells:>8,}{duration(s.seconds):>10}{s.disk_bytes / 1e9:>7.2f} GB" for s in steps
+    ]
+    lines.append(
+        f"Estimate, with nothing stored: about {duration(totals['seconds'])}, "
+        f"at most {totals['memory_bytes'] / 1e9:.1f} GB of memory and {totals['disk_bytes'] / 1e9:.2f} GB of disk. "
+        f"A finished run keeps at most {KEPT_BYTES / 1e9:.1f} GB of stored work. Nothing was run or written."
+    )
+    return Result([*remarks, *lines], totals, {"work": pd.DataFrame(map(asdict, steps))})
+
+
+def estimate_of_asking(source: Any, tokenizer: Any, settings: InspectSettings, problem: Problem) -> Result:
+    hf, tokenizer, _ = load_outline(source, tokenizer, settings)
+    data = Dataset(ARITHMETIC, [problem], settings.wording.for_teacher_forcing(), tokenizer)
+    check_context(hf, data, settings.token_limit(data.wording, tokenizer, hf, data.prompts))
+    weights = weight_bytes(hf)
+    line = f"{problem} would run four times. That takes seconds, {weights / 1e9:.1f} GB of memory and no disk."
+    return Result([line], {"memory_bytes": weights}, {})

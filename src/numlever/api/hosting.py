@@ -1,0 +1,43 @@
+"""Where a run's model is loaded: in this process, or on Ray's workers."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import torch
+
+from numlever.errors import NumleverError
+from numlever.model import Model, load_model
+from numlever.runs.cluster import Cluster, workers
+
+
+@dataclass(frozen=True)
+class Host:
+    model: Model
+    cluster: Cluster | None = None
+
+    @property
+    def device(self) -> str:
+        """The kind that computes the units."""
+        return self.cluster.device if self.cluster else self.model.network.device.type
+
+
+@contextmanager
+def hosted(source: Any, tokenizer: Any, settings: Any) -> Iterator[Host]:
+    if not settings.ray:
+        yield Host(load_model(source, tokenizer, settings))
+        return
+    if tokenizer is not None or not isinstance(source, str | PathLike):
+        raise NumleverError("Ray workers load the model themselves. Pass its name or folder, and no tokenizer.")
+    release_memory()  # a worker may get a GPU that an earlier run in this process used
+    with workers(source, settings) as cluster:
+        yield Host(cluster.model, cluster)
+
+
+def release_memory() -> None:
+    """Of models that are no longer used."""
+    gc.collect()
+    torch.cuda.empty_cache()

@@ -1,0 +1,141 @@
+"""What run.json says about a run."""
+
+import platform
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from numlever.api.arguments import Request
+from numlever.api.user_functions import functions_of, hash_of_source, hash_with_constants
+from numlever.engine.identity import describe
+from numlever.experiments.patch.step import PatchStep
+from numlever.experiments.probe.plan import Function
+from numlever.experiments.repair.step import RepairStep
+from numlever.experiments.steer.step import SteerStep
+from numlever.framework.part import Part
+from numlever.model import Model
+from numlever.runs import digest
+from numlever.runs.identity import WEIGHTS
+from numlever.tasks import ARITHMETIC, SPLITS, Problem, Task
+from numlever.version import __version__
+
+OWN = "your own"
+LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy")
+# These say where the inputs come from, and where the work is done. What they turn out to be is compared.
+_ROUTES = ("data", "encoding", "start_from", "device", "dtype", "revision", "trust_remote_code", "ray", "workers")
+_PROBLEMS = "hash of the problems"
+_ANSWERS = "hash of the true answers"
+_VARIABLES = "hash of the variables' values"
+_TARGET = "hash of the target's values"
+# The entries of an identity that may differ between the seeds of one series.
+SEEDED = ("seed", _PROBLEMS, _ANSWERS, _VARIABLES, _TARGET)
+
+
+def make_record(
+    request: Request, parts: list[Part], target: Function | None, model: Model, about_model: dict[str, Any], device: str
+) -> dict[str, Any]:
+    """Returns run.json. Its `identity` holds all that makes two runs the same; `about_model` is the model's part."""
+    task = request.source.task
+    dtype = str(model.dtype).removeprefix("torch.")
+    settings = _described(request, parts)
+    functions = functions_of(request, target)
+    about = describe(model.hf) | {"architecture": type(model.hf).__name__, "fingerprint": about_model[WEIGHTS]}
+    about |= {"d_model": model.d_model, "revision": model.revision, "by_name": model.by_name}
+
+    identity = {"command": request.command, "model": about["name"], "dtype": dtype, "device": device}
+    identity |= {name: value for name, value in settings.items() if name not in _ROUTES and value is not None}
+    identity |= {f"hash of the {role}": hash_of_source(function) for role, function in functions.items()}
+    identity |= dict(_hashes_of_data(request, parts))
+    identity |= about_model
+    return {
+        "command": request.command,
+        "model": about,
+        "task": {"name": task.name, "inputs": list(task.inputs)},
+        "dtype": dtype,
+        "device": str(model.network.device) if device == model.network.device.type else device,
+        "batch": model.batch,
+        "threads": torch.get_num_threads(),
+        "checks": model.checks,
+        "problems": _sizes(task, parts[0].problems),
+        "parts": [{"steps": _commands(part), "prefix": part.prefix, **_sizes(task, part.problems)} for part in parts],
+        "settings": settings,
+        "versions": {"numlever": __version__, "python": platform.python_version()}
+        | {name: version(name) for name in LIBRARIES},
+        "identity": identity,
+        "functions": {role: hash_with_constants(function) for role, function in functions.items()},
+    }
+
+
+def hash_of_code(request: Request) -> str:
+    """Of all the code that a run's results depend on. A user's function may depend on anything, so it never recurs."""
+    if request.source.task is not ARITHMETIC or any(map(callable, vars(request.settings).values())):
+        return secrets.token_hex(16)
+    sources = [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    return digest(sources, list(map(version, LIBRARIES)))
+
+
+def _described(request: Request, parts: list[Part]) -> dict[str, Any]:
+    """The settings as JSON can hold them: what the user brought goes by a name."""
+    settings = {each.name: getattr(request.settings, each.name) for each in fields(request.settings)}
+    settings["task"] = None if request.source.is_arithmetic else request.source.task.name
+    if settings.get("layers"):
+        settings["layers"] = sorted(settings["layers"])
+    if settings.get("direction"):
+        settings["direction"] = [each if isinstance(each, str) else OWN for each in settings["direction"]]
+    if isinstance(settings["stop"], list | tuple):
+        settings["stop"] = list(settings["stop"])
+    elif not isinstance(settings["stop"], str | None):
+        settings["stop"] = OWN
+    settings |= {name: OWN for name in ("donor", "parse") if not isinstance(settings.get(name), str | None)}
+    if parts[0].probing and (own := parts[0].probing.own):
+        settings |= {"target": [own.name], "kind": own.kind}
+    starts = [step.start for part in parts for step in part.searchers if isinstance(step, RepairStep) and step.start]
+    return settings | ({"method": [starts[0].method]} if starts else {})
+
+
+def _hashes_of_data(request: Request, parts: list[Part]) -> Iterator[tuple[str, str]]:
+    """Yields a hash of each kind of data that the run was given or has drawn."""
+    task, given = request.source.task, request.source.given
+    problems = parts[0].problems
+    if given is not None:
+        yield "hash of the given problems", _hash_of_problems(given)
+    yield _PROBLEMS, _hash_of_problems(problems)
+    yield _ANSWERS, digest([problem.written for problem in problems])
+    if task is not ARITHMETIC:
+        places = {name: (variable.at, variable.group) for name, variable in task.variables.items()}
+        yield "hash of the task's inputs and positions", digest(repr(dict(task.inputs)), places)
+    if not request.source.is_arithmetic:
+        yield _VARIABLES, digest([repr(problem.values) for problem in problems])
+    if parts[0].probing and parts[0].probing.own:
+        yield _TARGET, digest(parts[0].probing.own)
+    for part in parts:
+        for step in (*part.standalone, *part.searchers):
+            donors = step.settings.donor if isinstance(step, PatchStep) else None
+            if not (isinstance(donors, str | None) or callable(donors)):
+                yield "hash of the donors", digest(list(map(str, donors)))
+            if isinstance(step, SteerStep) and step.own:
+                yield "hash of the directions", digest([(own.vectors, own.layers, own.at) for own in step.own.values()])
+            if isinstance(step, RepairStep) and (start := step.start):
+                yield "hash of the starting repair", digest(start.layers, start.arrays, start.settings)
+
+
+def _hash_of_problems(problems: Sequence[Any]) -> str:
+    return digest([(repr(problem.inputs), problem.question, problem.split) for problem in problems])
+
+
+def _commands(part: Part) -> list[str]:
+    return list(dict.fromkeys(step.command for step in part.steps))
+
+
+def _sizes(task: Task, problems: Sequence[Any]) -> dict[str, Any]:
+    return {
+        "ops": sorted({problem.op if isinstance(problem, Problem) else task.name for problem in problems}),
+        "digits": sorted({problem.digits for problem in problems}),
+        "own_wording": any(problem.question for problem in problems),
+        **{split: sum(problem.split == split for problem in problems) for split in SPLITS},
+    }

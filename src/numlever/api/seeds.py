@@ -1,0 +1,91 @@
+"""Each figure's mean, spread and interval over seeds."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from statistics import fmean, stdev
+from typing import Any
+
+from scipy.special import stdtrit
+
+from numlever.metrics import LEVER, NO_LEVER, NOT_CLEAR, NOT_TESTED, Summary
+
+Entry = Mapping[str, Any]  # one figure of one seed's summary.json
+
+
+def over_seeds(summaries: Sequence[Summary], shared_problems: float = 0.0) -> dict[str, dict[str, Any]]:
+    """Joins the seeds' summaries into one.
+
+    `shared_problems` is the share of a seed's problems that another seed takes from the same file or list.
+    """
+    joined = {}
+    for name in dict.fromkeys(name for summary in summaries for name in summary):
+        figures = [summary.get(name, {}) for summary in summaries]
+        joined[name] = _mean(figures, shared_problems) | _verdict(figures)
+    return joined
+
+
+def _mean(figures: list[Entry], shared_problems: float) -> dict[str, Any]:
+    measured = [figure for figure in figures if figure.get("value") is not None]
+    values = [figure["value"] for figure in measured]
+    low, high = _interval(measured, shared_problems)
+    return {
+        "value": fmean(values) if values else None,
+        "spread": stdev(values) if len(values) > 1 else None,
+        "low": low,
+        "high": high,
+        "n": len(values),
+        "values": values,
+    }
+
+
+def _interval(figures: list[Entry], shared_problems: float) -> tuple[float | None, float | None]:
+    """Returns a 95% interval for the mean, or none if the seeds say nothing about its error.
+
+    The spread between seeds cannot show the sampling error of the problems that they share. So that share of a single
+    seed's sampling variance is added to Student's. A few seeds may also agree by chance, or all score 100%, so the
+    interval is never narrower than their problems alone allow.
+    """
+    with_interval = [figure for figure in figures if figure.get("low") is not None]
+    if len(figures) < 2 or (shared_problems and not with_interval):
+        return None, None
+    count = len(figures)
+    values = [figure["value"] for figure in figures]
+    student_margin = float(stdtrit(count - 1, 0.975)) * stdev(values) / math.sqrt(count)
+
+    def margin(end: str) -> float:
+        sampling_margin = fmean([abs(figure[end] - figure["value"]) for figure in with_interval] or [0.0])
+        combined = math.hypot(student_margin, sampling_margin * math.sqrt(shared_problems))
+        return max(combined, sampling_margin * math.sqrt(shared_problems + (1 - shared_problems) / count))
+
+    least, most = _bounds(figures)
+    low = max(fmean(values) - margin("low"), least)
+    high = min(fmean(values) + margin("high"), most)
+    return (low, high) if low < high else (None, None)
+
+
+def _bounds(figures: list[Entry]) -> tuple[float, float]:
+    """Returns a figure's range. It is a share unless it carries `bounds`, or some seed's interval leaves 0 to 1."""
+    if stated := [figure["bounds"] for figure in figures if "bounds" in figure]:
+        least = min(-math.inf if low is None else low for low, _ in stated)
+        most = max(math.inf if high is None else high for _, high in stated)
+        return least, most
+    ends = [figure[end] for figure in figures for end in ("value", "low", "high") if figure.get(end) is not None]
+    is_share = all(0 <= round(end, 9) <= 1 for end in ends)
+    return (0.0, 1.0) if is_share else (-math.inf, math.inf)
+
+
+def _verdict(figures: list[Entry]) -> dict[str, Any]:
+    """A verdict stands only if every seed gives it. A seed that gave none counts as not tested."""
+    given = {figure["verdict"] for figure in figures if "verdict" in figure}
+    if not given:
+        return {}
+    counts = dict(Counter(figure.get("verdict", NOT_TESTED) for figure in figures))
+    joined: dict[str, Any] = {"verdicts": counts, "verdict": next(iter(counts))}
+    for key in ("reason", "control"):
+        if texts := dict.fromkeys(figure[key] for figure in figures if key in figure):
+            joined[key] = "; ".join(texts)
+    if len(counts) > 1:
+        is_intervention = given <= {LEVER, NO_LEVER, NOT_TESTED}
+        joined |= {"verdict": NOT_TESTED if is_intervention else NOT_CLEAR, "reason": "the seeds disagree"}
+    return joined

@@ -1,0 +1,162 @@
+"""Runs several subjects, each in a folder of its own, and loads each model once."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from numlever.api.arguments import Request
+from numlever.api.hosting import hosted, release_memory
+from numlever.api.narrator import Narrator
+from numlever.api.record import SEEDED
+from numlever.api.result import Result
+from numlever.api.running import Command, Prepared, usual_folder
+from numlever.api.series_summary import compared
+from numlever.api.subjects import Subject
+from numlever.engine import load_outline
+from numlever.errors import NumleverError
+from numlever.experiments.probe.plan import Function
+from numlever.progress import duration
+from numlever.runs.checksums import CHECKSUMS, Checksums
+from numlever.runs.files import read_json
+from numlever.runs.run import first_difference
+
+
+class _Member(Command):
+    """One subject's command, on a model that it shares with others."""
+
+    def __init__(self, request: Request, subject: Subject, function: Function | None) -> None:
+        seed = request.settings.seed if subject.seed is None else subject.seed
+        settings = replace(request.settings, template=subject.template, seed=seed)
+        super().__init__(replace(request, settings=settings), subject.revision, function)
+        self.subject = subject
+
+    def check(self, hf: Any, tokenizer: Any) -> None:
+        self._datasets(hf, tokenizer)
+
+
+class Series:
+    """Mistakes that need no model are found on making it."""
+
+    def __init__(self, request: Request, subjects: list[Subject], function: Function | None, tokenizer: Any) -> None:
+        self.subjects, self.tokenizer = subjects, tokenizer
+        self.members = [_Member(request, subject, function) for subject in subjects]
+
+    def estimate(self) -> Result:
+        results = {each.subject.label: each.estimate(each.subject.source, self.tokenizer) for each in self.members}
+        seconds, disk = (sum(own.summary[name] for own in results.values()) for name in ("seconds", "disk_bytes"))
+        total = f"All the runs: about {duration(seconds)} and {disk / 1e9:.2f} GB of disk."
+        return replace(Result.joining(results, None), in_short=[total])
+
+    def run(self, out: str | Path | None, progress: bool, narrator: Narrator) -> Result:
+        by_model = [list(members) for _, members in groupby(self.members, lambda member: member.subject.model_label)]
+        folder = self._open_folder(Path(out)) if out else None
+        for members in by_model:
+            self._check_prompts(members)
+        results: dict[Subject, Result] = {}
+        for members in by_model:
+            with hosted(members[0].subject.source, self.tokenizer, members[0].settings) as host:
+                for member in members:
+                    subject = member.subject
+                    prepared = member.prepare(host)
+                    folder = folder or self._open_folder(self._usual_folder(prepared.record))
+                    folder.require_same_settings(subject, prepared)
+                    labelled = narrator.labelled(subject.label)
+                    results[subject] = member.run_in(folder.path / subject.label, prepared, progress, labelled)
+            del host, prepared
+            release_memory()  # before the next model's room and batch size are measured
+        assert folder is not None
+        for stale in (f"{name}.{kind}" for name in ("seeds", "templates") for kind in ("parquet", "csv")):
+            (folder.path / "tables" / stale).unlink(missing_ok=True)
+        return compared(results, folder.path, self._shared_problems())
+
+    def _shared_problems(self) -> float:
+        """Returns the share of one seed's problems that another seed has too, if all come from one file or list.
+
+        Drawn problems are a new sample for each seed, even where two samples happen to meet.
+        """
+        seeds = [member for member in self.members if member.subject.group == self.subjects[0].group]
+        if len(seeds) < 2 or seeds[0].request.source.given is None:
+            return 0.0
+        counts = Counter(problem for member in seeds for problem in set(member.parts[0].problems))
+        return sum(count * (count - 1) for count in counts.values()) / (counts.total() * (len(seeds) - 1))
+
+    def _check_prompts(self, members: list[_Member]) -> None:
+        settings = members[0].settings
+        settings = replace(settings, device="cpu") if settings.ray else settings  # only the workers need the device
+        hf, tokenizer, _ = load_outline(members[0].subject.source, self.tokenizer, settings)
+        for member in members:
+            member.check(hf, tokenizer)
+
+    def _usual_folder(self, first_record: dict[str, Any]) -> Path:
+        """Names the folder after the first run and the templates, so that further seeds join the earlier ones."""
+        templates = list(dict.fromkeys(subject.template for subject in self.subjects))
+        return usual_folder(first_record, templates, self.subjects[0].label)
+
+    def _open_folder(self, path: Path) -> "_Folder":
+        is_run = any((path / name).exists() for name in ("run.json", "units", CHECKSUMS))
+        if path.is_file() or is_run or ((path / "summary.json").exists() and not any(path.glob("*/run.json"))):
+            raise NumleverError(f"{path} holds a single run or other files. Give --out a new or empty folder.")
+        labels = [subject.label for subject in self.subjects]
+        for inner in (path / name for name in ("tables", *labels)):
+            if inner.is_symlink():
+                raise NumleverError(f"{inner} is a link, and a run writes only inside its folder. Use a copy.")
+        earlier = _finished_runs(path)
+        groups = {subject.group for subject in self.subjects}
+        if (path / "summary.json").exists() and earlier and groups.isdisjoint(map(_group_of, earlier)):
+            raise NumleverError(
+                f"{path} holds the runs of other models or templates, such as {next(iter(earlier))}, and their summary "
+                "would be lost. Choose another --out."
+            )
+        return _Folder(path, earlier, labels)
+
+
+@dataclass(frozen=True)
+class _Folder:
+    """A series' folder, with the records of the runs that it held before this job, by their labels."""
+
+    path: Path
+    earlier: dict[str, dict[str, Any]]
+    labels: list[str]  # of this job's runs
+
+    def require_same_settings(self, subject: Subject, prepared: Prepared) -> None:
+        """Refuses a run that differs from an earlier one in more than their labels say."""
+        for label, record in self.earlier.items():
+            may_differ = set(SEEDED)
+            if _group_of(label) != subject.group:
+                may_differ |= {"model", "dtype", "template", "max_tokens", *prepared.about_model}
+            # A run that this job repeats is scored again, with whatever its functions now compute.
+            with_constants = label not in self.labels
+            earlier = _settings_of(record, may_differ, with_constants)
+            current = _settings_of(prepared.record, may_differ, with_constants)
+            if difference := first_difference(earlier, current):
+                raise NumleverError(
+                    f"{self.path / label} holds another run: {difference}. The runs in {self.path} share one summary, "
+                    "so choose another --out, or repeat that run's settings."
+                )
+
+
+def _settings_of(record: dict[str, Any], left_out: set[str], with_constants: bool) -> dict[str, Any]:
+    settings = {name: value for name, value in record["identity"].items() if name not in left_out}
+    if with_constants:
+        settings |= {f"hash of the {role} with its constants": code for role, code in record["functions"].items()}
+    return settings
+
+
+def _finished_runs(folder: Path) -> dict[str, dict[str, Any]]:
+    """Returns their records. A damaged one is left to the run that it belongs to, which rebuilds or refuses it."""
+    records: dict[str, dict[str, Any]] = {}
+    for run in sorted(summary.parent for summary in folder.glob("*/summary.json")):
+        has_checksums = (run / CHECKSUMS).exists()
+        if not (has_checksums and Checksums.read_if_sound(run).fault(run, "run.json")):
+            with suppress(NumleverError):
+                records[run.name] = {"identity": {}, "functions": {}} | read_json(run / "run.json")
+    return records
+
+
+def _group_of(label: str) -> str:
+    """Returns a run's label without its seed."""
+    return re.sub(r"(^|_)seed-\d+$", "", label)

@@ -1,0 +1,102 @@
+"""Several subjects' results as one: the summary, and the tables over seeds and templates."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from numlever.api.result import Result
+from numlever.api.seeds import over_seeds
+from numlever.api.subjects import Subject
+from numlever.metrics import Summary
+from numlever.reporting.comparison import compared_rows
+from numlever.runs import RunResults
+from numlever.runs.files import write_atomically, write_json
+from numlever.runs.tables import as_csv, frame, write_table
+from numlever.terminal import aligned
+
+_MAIN = re.compile(
+    r"eval\.accuracy|probe\..+\.(r2|accuracy|auc)|patch\.median_effect|steer\..+\.(fixed|net)"
+    r"|map\..+\.(readable|steerable)|repair\..+\.accuracy|encoding\..+\.restored|circuit\..+_for_90"
+)
+_COLUMNS = ("value", "spread", "low", "high", "n", "verdict", "control")
+
+Groups = dict[str, dict[Subject, Result]]  # the runs that differ only in their seed
+
+
+def compared(results: dict[Subject, Result], folder: Path, shared_problems: float) -> Result:
+    """Joins the results, and writes them into `folder`. For `shared_problems`, see `over_seeds`."""
+    groups: Groups = {}
+    for subject, result in results.items():
+        groups.setdefault(subject.group, {})[subject] = result
+    first = next(iter(results))
+    has_seeds = first.seed is not None
+    by_seed = {label: [result.summary for result in runs.values()] for label, runs in groups.items()}
+    summaries = {
+        label: over_seeds(seeds, shared_problems) if has_seeds else seeds[0] for label, seeds in by_seed.items()
+    }
+    tables = {}
+    lines: list[str] = []
+    if has_seeds:
+        tables["seeds"] = frame(list(_rows(groups, summaries, _each_value)))
+        title = f"Mean ± standard deviation over {len(by_seed[first.group])} seeds, and the mean's 95% interval:"
+        lines = [title, *_short_table(summaries, _with_spread)]
+    if first.template_label:
+        tables["templates"] = frame(list(_rows(groups, summaries, lambda runs, name: {})))
+        lines = lines or ["By template, with 95% intervals:", *_short_table(summaries, _with_interval)]
+        texts = {each.template_label: each.template for each in results if each.template != each.template_label}
+        lines += [f"{label} is {text!r}" for label, text in texts.items()]
+    if not lines:
+        lines = aligned(compared_rows([RunResults.load(each.folder) for each in results.values() if each.folder]))
+
+    joined = Result.joining({subject.label: result for subject, result in results.items()}, folder)
+    for name, table in tables.items():
+        write_table(folder / "tables" / f"{name}.parquet", table)
+        write_atomically(folder / "tables" / f"{name}.csv", as_csv(table).encode(errors="backslashreplace"))
+    summary = summaries.get("", summaries)
+    write_json(folder / "summary.json", summary)
+    return replace(joined, summary=summary, tables=joined.tables | tables, in_short=lines + joined.in_short)
+
+
+def _rows(
+    groups: Groups, summaries: Mapping[str, Summary], more: Callable[[dict[Subject, Result], str], dict[str, Any]]
+) -> Iterator[dict[str, Any]]:
+    for name in _names(summaries):
+        for label, runs in groups.items():
+            if figure := summaries[label].get(name):
+                own = next(iter(runs))
+                row: dict[str, Any] = {"figure": name} | ({"model": own.model_label} if own.model_label else {})
+                row |= {"template": own.template_label, "text": own.template} if own.template_label else {}
+                yield row | {key: figure[key] for key in _COLUMNS if key in figure} | more(runs, name)
+
+
+def _each_value(runs: dict[Subject, Result], name: str) -> dict[str, Any]:
+    return {f"seed_{subject.seed}": result.summary.get(name, {}).get("value") for subject, result in runs.items()}
+
+
+def _names(summaries: Mapping[str, Summary]) -> list[str]:
+    return list(dict.fromkeys(name for summary in summaries.values() for name in summary))
+
+
+def _short_table(summaries: Mapping[str, Summary], cell: Callable[[Mapping[str, Any]], str]) -> list[str]:
+    """The main figures that were measured, with a column for each summary."""
+    rows = [["figure", *(label or "mean" for label in summaries)]]
+    for name in filter(_MAIN.fullmatch, _names(summaries)):
+        figures = [summary.get(name, {}) for summary in summaries.values()]
+        if any(cells := ["" if figure.get("value") is None else cell(figure) for figure in figures]):
+            rows.append([name, *cells])
+    return aligned(rows)
+
+
+def _with_spread(figure: Mapping[str, Any]) -> str:
+    spread = "" if figure["spread"] is None else f" ± {figure['spread']:.3f}"
+    return f"{figure['value']:.3f}{spread}{_interval(figure)}"
+
+
+def _with_interval(figure: Mapping[str, Any]) -> str:
+    return f"{figure['value']:.3f}{_interval(figure)}"
+
+
+def _interval(figure: Mapping[str, Any]) -> str:
+    return "" if figure["low"] is None else f" ({figure['low']:.3f} to {figure['high']:.3f})"

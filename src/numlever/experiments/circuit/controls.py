@@ -1,0 +1,53 @@
+"""Random components from a circuit's own layers, and the paired leads of the circuit over them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from numlever.methods.circuits.components import PatchScores, Ranked
+from numlever.methods.matching import layer_matched
+from numlever.methods.patching import gap_closed
+from numlever.methods.rng import stream
+from numlever.methods.stats import paired_difference
+from numlever.methods.stats.intervals import clipped, clustered_rate, widened_to_draws
+from numlever.metrics import UNMEASURED, Estimate
+
+DRAWS = 5
+
+
+def random_sets(ranked: Ranked, size: int, seed: int, draws: int = DRAWS) -> list[np.ndarray]:
+    """Returns masks of random components, each with as many in every layer as the top `size` have there.
+
+    There are none if those layers hold no other component, which is always so for MLPs.
+    """
+    is_top = np.arange(len(ranked)) < size
+    if not np.isin(ranked.layers[~is_top], ranked.layers[is_top]).any():
+        return []
+    rngs = (stream(f"random {ranked.kind}s", seed, size, draw) for draw in range(draws))
+    return [layer_matched(ranked.layers, is_top, rng) for rng in rngs]
+
+
+def mean_restored(draws: PatchScores) -> Estimate:
+    """Returns the share of the gap that the patches restore on average."""
+    pooled = gap_closed(draws.scores.mean(axis=0), draws.plain, draws.donor)
+    return widened_to_draws(pooled, [draws.restored(draw).value for draw in range(len(draws.scores))])
+
+
+def restored_lead(top: PatchScores, control: PatchScores) -> Estimate:
+    """Returns how much more of the gap the one patch of `top` restores than those of `control`, on the same pairs."""
+    return mean_restored(replace(top, scores=top.plain + top.scores - control.scores))
+
+
+def mean_kept(kept: np.ndarray) -> Estimate:
+    """Returns the share of answers kept, from (draws, problems). Problems are resampled with all their draws."""
+    if not kept.size:
+        return UNMEASURED
+    draws, problems = kept.shape
+    pooled = clustered_rate(kept.ravel(), list(range(problems)) * draws)
+    return clipped(widened_to_draws(replace(pooled, n=problems), kept.mean(axis=1).tolist()), 0, 1)
+
+
+def lost_lead(kept_top: np.ndarray, kept_random: np.ndarray) -> Estimate:
+    """Returns how many more of the answers are lost without the circuit than without the random draws."""
+    pooled = paired_difference(kept_random.mean(axis=0), kept_top)
+    return widened_to_draws(pooled, kept_random.mean(axis=1).tolist())

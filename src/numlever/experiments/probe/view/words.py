@@ -1,0 +1,12 @@
+"""Names the probes' targets in sentences."""
+
+from numlever.reporting.reported_run import ReportedRun
+
+_TARGETS = {"output": "The size of the model's own answer", "correct": "Whether the answer will be right"}
+
+
+def target_title(part: ReportedRun, target: str) -> str:
+    """It begins a sentence."""
+    if target in part.inputs:
+        return f"The size of {target}" if part.is_read_by_size(target) else f"The input {target}"
+    return _TARGETS.get(target, target)

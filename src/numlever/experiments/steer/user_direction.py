@@ -1,0 +1,79 @@
+"""A direction that the user brings: a vector, a probe, a lever or a file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from numlever.engine.identity import require_same_model
+from numlever.engine.sites import Site
+from numlever.errors import NumleverError
+from numlever.methods.lever import Lever
+from numlever.methods.probes import Probe
+from numlever.runs import kind_of
+
+
+@dataclass(frozen=True, eq=False)
+class UserDirection:
+    vectors: np.ndarray  # one for every layer (d_model,), or (layers, d_model)
+    layers: tuple[int, ...] | None = None  # those that the rows belong to, if not all
+    at: str = "answer"
+    source: Probe | Lever | None = None
+
+    @classmethod
+    def of(cls, given: Any) -> "UserDirection":
+        if isinstance(given, str | PathLike):
+            given = _loaded(Path(given).expanduser())
+        if isinstance(given, Lever) and given.heads:
+            raise NumleverError("This lever acts on attention heads, and steer adds to a block's output. Use ask.")
+        if isinstance(given, Probe) and given.site and Site.of(given.site).part in ("head", "neuron"):
+            raise NumleverError(f"This probe reads {given.site}, and steer adds to a block's output. Probe that.")
+        if isinstance(given, Probe):
+            return cls(given.direction, source=given)
+        if isinstance(given, Lever):
+            given.require_model()
+            vectors = np.stack([_array(edit.values) for edit in given.edits])
+            if len(vectors) == 1:
+                return cls(vectors[0], None, given.at, given)
+            return cls(vectors, given.layers, given.at, given)
+        if isinstance(given, Mapping):
+            return cls(_array([_array(vector) for vector in given.values()]), tuple(map(int, given)))
+        return cls(_array(given))
+
+    def by_layer(self, hf: Any, layers: Sequence[int]) -> dict[int, np.ndarray]:
+        """Refuses what does not suit this model."""
+        config = hf.config.get_text_config(decoder=True)
+        width, own = config.hidden_size, self.layers or range(config.num_hidden_layers)
+        if self.source:
+            require_same_model(hf, self.source.model, type(self.source).__name__.lower())
+        if self.vectors.shape not in ((width,), (len(own), width)):
+            raise NumleverError(
+                f"The direction has shape {self.vectors.shape}. Give ({width},), or ({len(own)}, {width}) with a row "
+                "for each layer."
+            )
+        found = dict(zip(own, np.broadcast_to(self.vectors, (len(own), width)), strict=True))
+        if not any(layer in found and found[layer].any() for layer in layers):
+            raise NumleverError("The direction is zero, or has no vector for any of the layers that are swept.")
+        return {layer: found[layer] for layer in layers if layer in found}
+
+
+def _loaded(path: Path) -> Any:
+    if path.suffix != ".npy":
+        return Probe.load(path) if kind_of(path) == "probe" else Lever.load(path)
+    try:
+        return np.load(path)
+    except (OSError, ValueError, EOFError):
+        raise NumleverError(f"{path} is missing, or is not an array of numbers as numpy.save writes it.") from None
+
+
+def _array(given: Any) -> np.ndarray:
+    try:
+        array = np.asarray(given.detach().cpu().double() if hasattr(given, "detach") else given, dtype=float)
+    except (TypeError, ValueError):
+        array = np.array(np.nan)
+    if not np.isfinite(array).all():
+        raise NumleverError(f"The direction is {given!r:.60}. Give a name, a probe, a lever or a finite vector.")
+    return array

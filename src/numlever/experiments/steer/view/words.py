@@ -1,0 +1,25 @@
+"""Names the steering directions in sentences."""
+
+import re
+from collections.abc import Iterable
+
+from numlever.experiments.steer.catalogue import CONTRASTS
+from numlever.reporting.words import in_order
+
+_OTHER_DIRECTIONS = {
+    "meandiff_once": "meandiff, added once,",
+    "adaptive": "pca at the best strength for each problem, chosen by the answer,",
+    "oracle": "The oracle, which is told the answer,",
+    "magnitude": "The magnitude direction",
+    "null": "The state's own direction (null)",
+    "random": "A random direction",
+}
+
+
+def direction_titles(names: Iterable[str]) -> dict[str, str]:
+    """In the order in which they are reported. Each begins a sentence."""
+    titles = CONTRASTS | _OTHER_DIRECTIONS
+    return {
+        name: f"Your direction ({name})" if re.fullmatch(r"own\d*", name) else titles.get(name, name)
+        for name in in_order(names, titles)
+    }

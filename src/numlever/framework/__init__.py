@@ -1,0 +1,1 @@
+"""What every experiment is made of: its declaration, its steps, their results and their costs."""

@@ -1,5 +1,0 @@
-"""One vector, added at every token, with no gate."""
-
-from numlever.methods.repairs.descent import Descent
-
-METHOD = Descent(name="constant", at="all", depths=(20 / 32,), steps=100, rate=1.5, warm_up=5)

@@ -1,0 +1,165 @@
+"""The kinds of value that a setting takes. Each reads a flag's text and a Python value alike, through click's types."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import click
+
+from numlever.errors import NumleverError, unknown
+from numlever.tasks.answers.rule import ending_of
+from numlever.tasks.lookup import defined_in
+
+MOST = 1_000_000  # of whatever a setting counts, unless it states a limit of its own
+MOST_ITEMS = 1000  # in a list
+MODEL_SIZES = {"width": "hidden_size", "depth": "num_hidden_layers"}  # with their names in a configuration
+
+
+@dataclass(frozen=True)
+class Kind:
+    convert: Callable[[str, Any], Any]  # from a flag's name and a value
+    typed_as: type = str  # on the command line
+    most: int | None = None  # every kind of whole number has one
+    within: str | None = None  # one of `MODEL_SIZES`, which bounds it too
+
+    @property
+    def limit(self) -> str:
+        """As `--help` states it."""
+        also = f", and the model's {self.within}" if self.within else ""
+        return f" Limit: {self.most:,}{also}." if self.most else ""
+
+
+def _checked(kind: click.ParamType, wanted: str, typed_as: type) -> Kind:
+    def convert(flag: str, value: Any) -> Any:
+        try:
+            return kind.convert(str(value).replace("nan", ""), None, None)  # NaN lies in every range
+        except click.BadParameter:
+            raise NumleverError(f"{flag} is {value!r}. Give {wanted}.") from None
+
+    return Kind(convert, typed_as)
+
+
+def whole(least: int, most: int = MOST, within: str | None = None) -> Kind:
+    kind = _checked(click.IntRange(least, most), f"a whole number, {least} or more; the limit is {most:,}", int)
+    return replace(kind, most=most, within=within)
+
+
+def _text(flag: str, value: Any) -> str:
+    if isinstance(value, list | tuple):
+        raise NumleverError(f"{flag} is {value!r}, and takes one value here. Give a single text.")
+    return str(value)
+
+
+def _stop(flag: str, value: Any) -> Any:
+    ending_of(value)  # refuses anything else
+    return value
+
+
+def _function(flag: str, value: Any) -> Any:
+    if callable(value):
+        return value
+    file, _, name = str(value).rpartition(":")
+    if not file.endswith(".py"):
+        raise NumleverError(f"{flag} is {value!r}. Give a function, as FILE.py:NAME.")
+    if name not in (functions := {key: each for key, each in defined_in(file).items() if callable(each)}):
+        raise unknown(f"function in {file}:", name, functions or ["nothing, as it defines none"])
+    return functions[name]
+
+
+def _options(flag: str, value: Any) -> dict[str, Any]:
+    """From a mapping, a JSON object, or pairs such as `name=value`."""
+    with suppress(ValueError, TypeError, RecursionError):
+        if isinstance(value, Mapping) or str(value).startswith("{"):
+            return json.loads(value if isinstance(value, str) else json.dumps(dict(value)))
+        pairs = (map(str.strip, str(pair).split("=", 1)) for pair in items(flag, value))
+        is_literal = re.compile(r"true|false|null|-?[0-9.]+", re.IGNORECASE).fullmatch
+        return {name: json.loads(own.lower()) if is_literal(own) else own for name, own in pairs}
+    raise NumleverError(f"{flag} is {value!r}. Give names with values, as enable_thinking=false, or a JSON object.")
+
+
+POSITIVE = _checked(click.FloatRange(0, math.inf, min_open=True, max_open=True), "a number above 0", float)
+SHARE = _checked(click.FloatRange(0, 1), "a number from 0 to 1", float)
+SWITCH = _checked(click.BOOL, "true or false", bool)
+TEXT, STOP, FUNCTION, OPTIONS = Kind(_text), Kind(_stop), Kind(_function), Kind(_options)
+ANYTHING = Kind(lambda flag, value: value)  # a text, or from Python an object that is checked where it is used
+
+
+def _site(flag: str, value: Any) -> str:
+    text = str(value).replace(" ", "")
+    if not re.fullmatch(r"(\d+\.)?(attention|mlp|(head|neuron|pattern)(\[\d{1,9}(,\d{1,9})*\])?)", text):
+        raise NumleverError(
+            f"{flag} is {value!r}. Give attention, mlp, head, neuron or pattern, the last three also with numbers, as "
+            "in head[0,2]; and for one layer, 24.mlp. Leave it out for a block's output."
+        )
+    return text
+
+
+SITE = Kind(_site)
+
+
+def choice(*known: str) -> Kind:
+    def convert(flag: str, value: Any) -> str:
+        if (text := str(value).removeprefix("torch.")) not in known:
+            raise unknown(flag, value, known)
+        return text
+
+    return Kind(convert)
+
+
+def items(flag: str, value: Any, most: int = MOST_ITEMS) -> list[Any]:
+    if isinstance(value, str):
+        value = [item.strip() for item in value.split(",") if item.strip()]
+    found = list(islice(value, most + 1)) if isinstance(value, Iterable) else [value]
+    if len(found) > most:
+        raise NumleverError(f"{flag} has more than {most:,} values. Give fewer.")
+    if not found:
+        raise NumleverError(f"{flag} is empty. Give at least one value, or leave it out.")
+    return found
+
+
+def several(kind: Kind) -> Kind:
+    def convert(flag: str, value: Any) -> tuple[Any, ...]:
+        return tuple(dict.fromkeys(kind.convert(flag, item) for item in items(flag, value)))
+
+    return Kind(convert, most=kind.most)
+
+
+def or_none(kind: Kind) -> Kind:
+    def convert(flag: str, value: Any) -> Any:
+        return () if str(value) in ("none", "()", "[]") else kind.convert(flag, value)
+
+    return replace(kind, convert=convert, typed_as=str)
+
+
+def names_or_vectors(names: Kind) -> Kind:
+    """What is no name stays as it is: a file, a probe, a lever, a vector, or vectors by layer."""
+
+    def convert(flag: str, value: Any) -> tuple[Any, ...]:
+        is_one = hasattr(value, "shape") or isinstance(value, Mapping)
+        found = [value] if is_one else items(flag, value, MOST)
+        found = [found] if all(isinstance(each, int | float) for each in found) else items(flag, found)
+        is_file = re.compile(r".*\.(safetensors|npy)").fullmatch
+        return tuple(names.convert(flag, x) if isinstance(x, str) and not is_file(x) else x for x in found)
+
+    return Kind(convert)
+
+
+def ranges(least: int, most: int) -> Kind:
+    def convert(flag: str, value: Any) -> tuple[int, ...]:
+        numbers: list[int] = []
+        for item in items(flag, value):
+            match = re.fullmatch(r"(\d{1,9})(?:\s*[-–]\s*(\d{1,9}))?", str(item))
+            if not match or not least <= int(match[1]) <= int(match[2] or match[1]) <= most:
+                raise NumleverError(
+                    f"{flag} has {item!r}, which is out of range or not a number. Give numbers or "
+                    f"rising ranges from {least} up to {most:,}, such as 4 or 2-5,8."
+                )
+            numbers += range(int(match[1]), int(match[2] or match[1]) + 1)
+        return tuple(dict.fromkeys(numbers))
+
+    return Kind(convert, most=most)

@@ -1,0 +1,1 @@
+"""Decides when a generated answer is over, and parses it."""

@@ -1,0 +1,1 @@
+"""Turns problems into tokenised prompts with named positions."""

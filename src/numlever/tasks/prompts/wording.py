@@ -1,0 +1,119 @@
+"""Turns problems into prompts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from numlever.errors import NumleverError
+from numlever.tasks.limits import require_unicode
+from numlever.tasks.lookup import task_of
+from numlever.tasks.prompts.chat import Chat
+from numlever.tasks.prompts.prompt import Prompt
+from numlever.tasks.prompts.template_checks import for_any_operation, names_an_operation
+from numlever.tasks.prompts.thinking import has_mark, left_open
+from numlever.tasks.prompts.tokenizing import tokenize
+from numlever.tasks.task import Spans
+
+RESTATED = "{a} {op} {b} = "
+FIRST_TOKENS, FINAL_TOKENS, THINKING_TOKENS = 30, 512, 4096
+ENDING_TOKENS = 4  # allowed after the longest answer, for a space, a full stop and a line break
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How problems are put to the model: a template, worked examples before it, a chat frame, and the reply's start.
+
+    Without a template, each problem has its task's. Without a `prefill`, a chat model begins its reply as it likes.
+    With one, even an empty one, the prompt goes on through all that the chat template writes before a reply.
+    """
+
+    template: str | None = None
+    shots: int = 0
+    chat: bool = False
+    seed: int = 0
+    prefill: str | None = None
+    chat_options: Mapping[str, Any] | None = None
+
+    def for_teacher_forcing(self) -> "Wording":
+        """So that the answer is not put inside a thought, or before the space that opens a reply."""
+        return replace(self, prefill="") if self.chat and self.prefill is None else self
+
+    def for_any_operation(self) -> "Wording":
+        """The nearest wording that follows each problem's operation."""
+        template, prefill = self.template and for_any_operation(self.template), self.prefill
+        if prefill and names_an_operation(prefill):
+            prefill = for_any_operation(prefill) or RESTATED
+        return replace(self, template=template, prefill=prefill)
+
+    def prompts(
+        self, problems: Sequence[Any], tokenizer: Any, prefill: Callable[[Any], str] | None = None
+    ) -> list[Prompt]:
+        """`prefill` gives the text with which a problem's reply is made to begin, in place of the wording's own."""
+        chat = self.frame(tokenizer)
+        return [self._prompt(problem, tokenizer, chat, prefill(problem) if prefill else None) for problem in problems]
+
+    def other(self, text: str, tokenizer: Any, begun: str = "") -> Prompt:
+        """A text that is no problem, in the chat frame if there is one, and with the reply `begun`."""
+        chat = self.frame(tokenizer)
+        text = chat.text([text.strip()]) if chat else text
+        text = chat.begun(text, begun) if chat and self.prefill is not None else text + begun
+        require_unicode(text, "prompt")
+        return Prompt(tuple(tokenizer(text, add_special_tokens=not self.chat)["input_ids"]))
+
+    def final_tokens(self, tokenizer: Any, config: Any) -> int:
+        """The usual limit on a whole reply. It leaves half of the model's context to the prompt."""
+        chat = self.frame(tokenizer)
+        thinks = bool(chat and chat.may_think) if self.prefill is None else bool(left_open(self.prefill))
+        context = getattr(config, "max_position_embeddings", None) or 0
+        return min(THINKING_TOKENS if thinks else FINAL_TOKENS, context // 2 if context > 1 else THINKING_TOKENS)
+
+    def text(self, problem: Any, tokenizer: Any) -> tuple[str, Spans]:
+        """All that precedes the answer, and the characters that hold each input."""
+        return self._text(problem, self.frame(tokenizer), None)[:2]
+
+    def frame(self, tokenizer: Any) -> Chat | None:
+        return Chat(tokenizer, self.chat_options or {}) if self.chat else None
+
+    def _text(self, problem: Any, chat: Chat | None, prefill: str | None) -> tuple[str, Spans, str]:
+        """With the mark of a thought that it leaves open."""
+        task = task_of(problem)
+        template = self.template or task.template
+        question, spans = task.fill(template, problem)
+        if prefill is None and self.prefill is not None:
+            prefill = task.prefilled(self.prefill, problem)
+        shots = task.examples_for(problem, self.shots, self.seed) if self.shots else []
+        start = self.prefill if self.prefill and not has_mark(self.prefill) else ""
+        solved = [(task.fill(template, shot)[0], task.prefilled(start, shot) + shot.written) for shot in shots]
+        if chat:
+            text = chat.text([*(turn for asked, reply in solved for turn in (asked.strip(), reply)), question.strip()])
+            found = text.rfind(question.strip())
+            if found < 0:
+                raise NumleverError("The chat template rewrites the question. Run without --chat.")
+            first, end = found - (len(question) - len(question.lstrip())), found + len(question.strip())
+            text = text if prefill is None else chat.begun(text, prefill)
+        else:
+            text = "".join(f"{asked}{reply}\n" for asked, reply in solved) + question
+            first, end, text = len(text) - len(question), len(text), text + (prefill or "")
+        characters = {name: [first + char for char in spans[name]] for name in task.names if spans.get(name)}
+        return text, characters, left_open(text[end:])
+
+    def _prompt(self, problem: Any, tokenizer: Any, chat: Chat | None, prefill: str | None) -> Prompt:
+        text, characters, thought = self._text(problem, chat, prefill)
+        answer = problem.written
+        if chat and text.endswith(" "):  # the chat template has written the space that leads the answer
+            answer = answer.removeprefix(" ")
+        is_numeral = not isinstance(problem.answer, str) or task_of(problem).answers_with_digits
+        stand_in = "1" if is_numeral else "a"
+        # A chat template writes its own special tokens.
+        fed, answer_tokens = tokenize(text, answer, stand_in, tokenizer, special_tokens=not self.chat)
+
+        token_at = fed.index_by_character()
+        visible = {name: [char for char in chars if not text[char].isspace()] for name, chars in characters.items()}
+        if not answer_tokens.ids or any(char not in token_at for chars in visible.values() for char in chars):
+            raise NumleverError(f"The tokenizer drops a part of {problem} or its answer. Use other characters.")
+        spans = tuple((name, tuple(token_at[char] for char in chars)) for name, chars in visible.items() if chars)
+
+        step_at = answer_tokens.index_by_character()
+        digits = [len(text) + place for place, char in enumerate(answer) if char.isdigit()]
+        columns = tuple(step_at[char] for char in reversed(digits)) if type(problem.answer) is int else ()
+        return Prompt(fed.ids, answer_tokens.ids, spans, columns, inputs=tuple(problem.inputs.items()), thought=thought)
