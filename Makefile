@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH_BIN := .venv-bench/bin
 
-.PHONY: install demo test lint bench gpu-check
+.PHONY: install demo test lint stub bench gpu-check
 
 install: .venv/installed
 
@@ -18,6 +18,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+stub: install
+	$(BIN)/python scripts/make_stub.py
 
 # The peers cap transformers, so they get an environment of their own.
 bench: .venv-bench/installed

@@ -17,7 +17,7 @@ from bench.scaling import compare_sizes
 from bench.subjects import SHAPES, subject
 from bench.workloads import Workloads
 from numlever.model import Model
-from numlever.settings.groups import DEFAULT_MODEL
+from numlever.settings import DEFAULT_MODEL
 
 PARTS = (*sweeps.WORKLOADS, "ranking", "ridge", "scaling", "ray")
 

@@ -13,12 +13,12 @@ from unittest.mock import patch
 import numlever
 from bench.timing import timed
 from bench.workloads import papers_patches, patch_grid
+from numlever.experiments.eval.settings import EvalSettings
 from numlever.methods.dataset import Dataset
 from numlever.methods.units import Job
 from numlever.methods.work import Work
 from numlever.runs import Arrays, UnitStore, cluster
 from numlever.runs.connection import connected
-from numlever.settings.groups import EvalSettings
 from numlever.tasks import ARITHMETIC, Wording
 from numlever.tasks.answers.rule import INTEGERS
 from numlever.tasks.prompts.wording import FIRST_TOKENS
@@ -43,7 +43,7 @@ def compare_workers(name: str) -> list[dict[str, Any]]:
 
 
 def _sweep(name: str, count: int) -> dict[str, Any]:
-    settings = EvalSettings(ray="local", workers=count, dtype="float32", device="cpu")
+    settings = EvalSettings().changed(ray="local", workers=count, dtype="float32", device="cpu")
     problems = numlever.data(digits=4, n=ROWS)
     found, began = {"units": 0, "sent": 0, "returned": 0}, time.perf_counter()
     with (

@@ -15,7 +15,7 @@ from numlever.engine.identity import require_same_model
 from numlever.methods.stats import rate
 from numlever.model import Model
 from numlever.reporting.words import percent
-from numlever.settings.groups import DEFAULT_MODEL
+from numlever.settings import DEFAULT_MODEL
 from numlever.tasks import Prompt, Wording
 
 LENGTHS = (20, 120)  # of a prompt, in characters

@@ -26,7 +26,7 @@ from numlever.engine import Arm, StopRule
 from numlever.methods.stats import rate
 from numlever.model import Model
 from numlever.reporting.words import percent
-from numlever.settings.groups import PromptSettings
+from numlever.settings import PromptSettings
 from numlever.tasks import Answer, Prompt, Wording, draw_problems
 from numlever.tasks.answers.rule import INTEGERS
 

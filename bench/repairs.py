@@ -33,7 +33,7 @@ from numlever.metrics import Estimate
 from numlever.model import load_model
 from numlever.reporting.words import percent
 from numlever.runs import UnitStore
-from numlever.settings.groups import DEFAULT_MODEL
+from numlever.settings import DEFAULT_MODEL
 from numlever.tasks.answers.rule import INTEGERS
 from numlever.tasks.prompts.wording import FIRST_TOKENS
 
@@ -54,18 +54,20 @@ def main(arguments: list[str] | None = None) -> None:
     name, methods, keep = (options.pop(each) for each in ("model", "method", "keep"))
     request = settle("repair", None, options)
     settings, (part,) = request.settings, plan_repair(request.settings, request.source)
-    (step,) = part.searchers
+    (step,) = part.steps
     assert isinstance(step, RepairStep)
     if step.start and methods != [step.start.method]:
         parser.error(f"--start-from needs --method {step.start.method}, and no other")
-    model = load_model(name, None, settings)
+    model = load_model(name, None, settings.loading)
     if step.start:
         require_same_model(model.hf, step.start.model, "repair")
     for method in methods:
         with tempfile.TemporaryDirectory() as folder:
             work = Work(model, INTEGERS, FIRST_TOKENS, UnitStore(Path(folder)), fingerprint(model.hf), True)
-            data = Dataset(request.source.task, part.problems, settings.wording, model.tokenizer)
-            alone = replace(step, settings=replace(settings, method=method))
+            data = Dataset(
+                request.source.task, part.problems, settings.prompt.wording(settings.problems.seed), model.tokenizer
+            )
+            alone = replace(step, settings=settings.changed(method=method))
             seconds, repair = timed(_fit_and_save, work, data, part, alone)
             print(f"{method}: {repair.size:,} numbers, fitted and saved in {seconds / 60:.1f} min", flush=True)
             if keep:
@@ -78,7 +80,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _material(work: Work, data: Dataset, part: Part, step: RepairStep) -> TrainingData:
     """As `numlever repair` makes it, so that the command finds the stored fits."""
-    plain = run_clean(work, data, part.positions(data), range(work.model.n_layers), with_test=False)
+    plain = run_clean(work, data, part.clean_positions(data), range(work.model.n_layers), with_test=False)
     return step.material(work, plain, Sweep(work, data, "val", part.search_rows))
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from gpu.commands import RUNS
 
-from numlever.experiments.study.plan import PLANS
+from numlever.experiments.registry import EXPERIMENTS
 
 
 def checked(*arguments):
@@ -23,7 +23,7 @@ def checked(*arguments):
 def test_every_command_runs_on_one_imitated_card_and_on_two():
     passed = checked("--device imitated")
     assert all(passed[f"{command}, on {count}"] for command in RUNS for count in (1, 2))
-    assert set(RUNS) == set(PLANS)
+    assert set(RUNS) == set(EXPERIMENTS)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -12,7 +12,8 @@ import pytest
 from test_cli import run
 
 import numlever
-from numlever.settings.groups import DEFAULT_MODEL, SETTINGS, flag_of, settings_of
+from numlever.api.command_settings import SETTINGS, settings_of
+from numlever.settings import DEFAULT_MODEL, flag_of
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"

@@ -24,10 +24,10 @@ from numlever.experiments.encoding.operand import Operand
 from numlever.experiments.encoding.reading import CodeFit, Numbers
 from numlever.experiments.encoding.restoring import OperandPairs
 from numlever.experiments.encoding.step import CONTROLLED, _ratio_of_sums
+from numlever.experiments.registry import combined_view
 from numlever.methods.dataset import Dataset
-from numlever.reporting.sections import sections
 from numlever.runs import RunResults
-from numlever.settings.groups import DEFAULT_MODEL
+from numlever.settings import DEFAULT_MODEL
 from numlever.tasks import ARITHMETIC, Wording
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")
@@ -99,7 +99,11 @@ def r2_scores(real, numbers=NUMBERS):
 
 
 def drawn_files(result):
-    return {figure.table for section in sections(RunResults.load(result.folder)) for figure in section.figures}
+    return {
+        figure.table
+        for section in combined_view().sections(RunResults.load(result.folder))
+        for figure in section.figures
+    }
 
 
 def test_a_planted_helix_is_told_from_a_larger_line_that_the_model_does_not_use():

@@ -108,8 +108,8 @@ def test_a_newer_or_damaged_file_is_refused(kind):
 def test_someone_elses_file_sets_nothing_but_the_prompt(monkeypatch):
     repair, seen = Repair.load(STORED / "run/repairs/lowrank.safetensors"), []
     replace(repair, prompt=repair.prompt | {"trust_remote_code": True, "device": "abacus"}).save("theirs.safetensors")
-    load = numlever.engine.load_model
-    monkeypatch.setattr("numlever.engine.load_model", lambda *given: seen.append(given[2]) or load(*given))
+    load = numlever.model.load_model
+    monkeypatch.setattr("numlever.model.load_model", lambda *given: seen.append(given[2]) or load(*given))
     numlever.ask("12 + 30", STORED / "model", repair="theirs.safetensors")
     assert (seen[0].template, seen[0].trust_remote_code) == ("bare", False)
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from numlever import NumleverError, Problem
+from numlever.experiments.registry import combined_view
 from numlever.experiments.repair.catalogue import REPAIRS, Rung
 from numlever.experiments.repair.view.next_command import next_command
 from numlever.experiments.steer.catalogue import CONTRASTS
@@ -18,7 +19,6 @@ from numlever.methods.outcomes import Outcome
 from numlever.methods.work import Answers
 from numlever.metrics import BEATS_CONTROL, BELOW_CONTROL, LEVER, NO_LEVER, NOT_CLEAR, NOT_TESTED, UNMEASURED, Estimate
 from numlever.reporting.findings import findings, in_short, steps
-from numlever.reporting.sections import answers, sections
 from numlever.reporting.topic import VerdictRow
 from numlever.reporting.words import rough
 from numlever.runs import RunResults
@@ -43,7 +43,7 @@ def changed(study, changes):
 
 
 def sentence(results, beginning):
-    (found,) = (each for each in findings(results) if each.startswith(beginning))
+    (found,) = (each for each in findings(results, combined_view()) if each.startswith(beginning))
     return found
 
 
@@ -74,12 +74,14 @@ def test_the_baselines_are_no_repairs_and_no_interval_poses_as_a_count(study):
 
 @pytest.mark.parametrize("share", [0, 0.13])
 def test_disagreement_between_passes_is_said_when_there_is_any(study, share):
-    said = [each for each in findings(changed(study, {"eval.disagreement": share})) if "two passes" in each]
+    said = [
+        each for each in findings(changed(study, {"eval.disagreement": share}), combined_view()) if "two passes" in each
+    ]
     assert ["13.0% (13 of 100" in each for each in said] == [True] * bool(share)
 
 
 def answer(results, name):
-    return next(own for _, topic, own in answers(results) if topic.name == name)
+    return next(own for _, topic, own in combined_view().conclusions(results) if topic.name == name)
 
 
 def row_of(results, beginning):
@@ -144,7 +146,7 @@ def test_a_directions_control_is_the_strongest_on_the_figure_that_is_judged(full
 
 
 def test_each_step_has_one_sentence(full_study):
-    sentences = in_short(RunResults.load(full_study.folder))
+    sentences = in_short(RunResults.load(full_study.folder), combined_view())
     assert len(sentences) >= 13
     assert all(each.endswith(".") and ". " not in each for each in sentences)
 
@@ -222,7 +224,9 @@ def test_a_run_without_verdicts_keeps_its_meanings():
     results = RunResults.load(STORED)
     assert "an operand digit misread in 75%" in sentence(results, "At the first wrong digit")
     assert "with one draw of the examples" in sentence(results, "A prompt with four")
-    assert not re.search("Verdict|probes misread|resamples|unchanged (form|length)", " ".join(findings(results)))
+    assert not re.search(
+        "Verdict|probes misread|resamples|unchanged (form|length)", " ".join(findings(results, combined_view()))
+    )
 
 
 def test_only_fixes_that_write_both_operands_first_count_as_restating():
@@ -253,12 +257,12 @@ def test_a_direction_goes_by_its_title_or_else_by_its_name(monkeypatch, name, ti
 def test_a_new_repair_needs_only_the_catalogue(monkeypatch):
     results = renamed("vector", "abacus")
     assert sentence(results, "abacus reaches")
-    assert "abacus: a repair" in str(list(sections(results)))
+    assert "abacus: a repair" in str(list(combined_view().sections(results)))
 
     monkeypatch.setitem(REPAIRS, "abacus", Rung("The abacus", "has beads", label="outside the model"))
     assert sentence(results, "The abacus reaches")
-    assert "abacus: has beads" in str(list(sections(results)))
-    assert "right with abacus (outside the model)" in " ".join(steps(results))
+    assert "abacus: has beads" in str(list(combined_view().sections(results)))
+    assert "right with abacus (outside the model)" in " ".join(steps(results, combined_view()))
 
 
 def test_a_variable_of_the_users_keeps_its_name_and_is_offered_no_repair():
@@ -280,7 +284,7 @@ def test_a_variable_of_the_users_keeps_its_name_and_is_offered_no_repair():
 def test_patching_says_where_its_donors_come_from(donor, words):
     results = RunResults.load(STORED)
     results.record["settings"]["donor"] = donor
-    (patching,) = (each for each in sections(results) if each.title == "Patching")
+    (patching,) = (each for each in combined_view().sections(results) if each.title == "Patching")
     assert words in patching.figures[0].how_to_read
 
 
@@ -316,4 +320,6 @@ def with_figures(lead, table, n=100, **values):
 
 
 def test_a_users_target_named_error_is_an_ordinary_probe():
-    assert [topic.name for _, topic, _ in answers(with_figures("probe.error", "probes", auc=0.9))] == ["probe"]
+    assert [
+        topic.name for _, topic, _ in combined_view().conclusions(with_figures("probe.error", "probes", auc=0.9))
+    ] == ["probe"]

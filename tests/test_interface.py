@@ -9,8 +9,8 @@ import typer
 from test_cli import run
 
 import numlever
+from numlever.api.command_settings import settings_of
 from numlever.cli.app import app
-from numlever.settings.groups import settings_of
 
 PROBLEMS = "task data encoding op digits operands n split-by seed size"
 PROMPT_AND_MODEL = (

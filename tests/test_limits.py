@@ -1,7 +1,6 @@
 """Every size that a flag sets has a limit, which is stated, and which a dry run and the functions check too."""
 
 import re
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
@@ -10,16 +9,17 @@ from test_cli import run
 
 import numlever
 from numlever import NumleverError
+from numlever.api.command_settings import SETTINGS
 from numlever.cli.app import app
-from numlever.settings.groups import SETTINGS, flag_of
+from numlever.settings import flag_of
 from numlever.settings.kinds import MOST
 
 # Each setting that holds whole numbers, with a command that has it.
 COUNTS = {
-    each.name: (command, each.metadata["kind"])
-    for command, kind in SETTINGS.items()
-    for each in fields(kind)
-    if re.search(r"\bint\b", str(each.type)) or each.metadata["kind"].typed_as is int
+    name: (command, declaration.kind)
+    for command, settings_class in SETTINGS.items()
+    for name, declaration in settings_class.flags().items()
+    if re.search(r"\bint\b", declaration.kind.accepts) or declaration.kind.typed_as is int
 }
 
 

@@ -109,8 +109,8 @@ def test_an_untrained_model_gets_no_positive_verdict(words, monkeypatch):
     assert "no achievement of training" in digits
     assert result.summary["map.operand_digit.readable"]["low"] > result.summary["map.operand_digit.chance"]["value"]
 
-    for module in ("contests", "mapping"):
-        monkeypatch.setattr(f"numlever.studies.{module}.skill_check", lambda leads: Check(True))
+    for module in ("steer.controlled_search", "map.step"):
+        monkeypatch.setattr(f"numlever.experiments.{module}.skill_check", lambda leads: Check(True))
     assert {"map.magnitude.readable", "map.answer_digit.interchange"} <= positive(map_untrained(words))
 
 

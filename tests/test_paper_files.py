@@ -13,11 +13,11 @@ import pandas as pd
 import pytest
 
 from numlever import NumleverError
+from numlever.experiments.registry import combined_view
 from numlever.reporting.charts import Chart, ranges
 from numlever.reporting.figure_folder import MANIFEST, replace_figures
 from numlever.reporting.latex import as_latex, escaped, with_intervals
 from numlever.reporting.paper import save_figures, verdict_rows
-from numlever.reporting.sections import sections
 from numlever.reporting.topic import Section
 from numlever.runs import RunResults
 
@@ -90,7 +90,7 @@ def test_every_table_compiles_with_booktabs_alone():
     if not shutil.which("pdflatex"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs pdflatex, with booktabs")
     results = RunResults.load(STORED / "study")
-    undrawn = [Section(step.title, step.question, step.answer, []) for step in sections(results)]
+    undrawn = [Section(step.title, step.question, step.answer, []) for step in combined_view().sections(results)]
     save_figures(undrawn, results.tables, verdict_rows(undrawn), FOLDER)
     codes = [*range(0x500), *range(0x2000, 0x2300), *random.Random(0).sample(range(sys.maxunicode), 300)]
     text = "".join(map(chr, codes))

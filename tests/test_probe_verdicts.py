@@ -15,6 +15,7 @@ from numlever.experiments.eval.carry_law_fit import fit_law
 from numlever.experiments.probe.error_probe import CONTROLS, judge
 from numlever.experiments.probe.headlines import headlines, remarks
 from numlever.experiments.probe.leads import lead_over
+from numlever.experiments.registry import combined_view
 from numlever.methods.dataset import Dataset
 from numlever.methods.probes import Digits, Magnitude
 from numlever.methods.probes.baselines import from_best_features, from_features
@@ -25,7 +26,6 @@ from numlever.methods.probes.targets import Target, named_target, problem_target
 from numlever.methods.stats import auc
 from numlever.metrics import BEATS_CONTROL, BELOW_CONTROL, NOT_CLEAR, NOT_TESTED
 from numlever.reporting.findings import findings
-from numlever.reporting.sections import answers, sections
 from numlever.runs import RunResults
 from numlever.tasks import ARITHMETIC, Wording
 from numlever.tasks.builtin.sums import potential
@@ -91,7 +91,7 @@ def test_a_figure_on_seen_values_is_named_so_everywhere(on_adder):
     for name in ("r2", "exact"):
         assert result.summary[f"probe.a.{name}"]["setting"]["values"] == "seen"
         assert result.summary[f"probe.a.{name}"]["n"] == 40
-    (section,) = (section for section in sections(RunResults.load(result.folder)) if section.answer)
+    (section,) = (section for section in combined_view().sections(RunResults.load(result.folder)) if section.answer)
     assert all(row.what.endswith("(seen values)") for row in section.rows)
     assert "(seen values)" in section.answer.sentence
     assert "new cases" not in section.answer.sentence
@@ -228,9 +228,9 @@ def test_probes_that_were_stored_without_verdicts_show_none(folder):
     results = RunResults.load(STORED / folder)
     results.summary = {name: figure for name, figure in results.summary.items() if name.startswith("probe.")}
     results.tables = {name: table for name, table in results.tables.items() if "probe" in name}
-    said = [answer for _, topic, answer in answers(results) if topic.name in ("probe", "error")]
+    said = [answer for _, topic, answer in combined_view().conclusions(results) if topic.name in ("probe", "error")]
     assert {row.verdict for answer in said for row in answer.rows} - {""} == {"no verdict"}
-    text = " ".join([*(answer.sentence for answer in said), *findings(results)])
+    text = " ".join([*(answer.sentence for answer in said), *findings(results, combined_view())])
     assert not any(claim in text for claim in ("beats", "clearly", "better than", "more than"))
 
 
@@ -246,7 +246,7 @@ def test_the_error_probes_sentence_repeats_the_stored_verdict(verdict, words):
     results = RunResults.load(STORED / "version2/error")
     results.summary["probe.error.auc_output"] = {"value": 0.87, "low": 0.8, "high": 0.9, "n": 100}
     results.summary["probe.error.auc"] |= {"verdict": verdict, "control": "probe of output"}
-    (answer,) = (answer for _, topic, answer in answers(results) if topic.name == "error")
+    (answer,) = (answer for _, topic, answer in combined_view().conclusions(results) if topic.name == "error")
     assert answer.sentence.endswith(words)
     assert answer.rows[0].verdict == verdict
 

@@ -15,12 +15,12 @@ from sklearn.preprocessing import StandardScaler
 
 import numlever
 from numlever import NumleverError, Probe, Problem
+from numlever.experiments.registry import combined_view
 from numlever.experiments.repair.gating.logistic import fit_logistic
 from numlever.methods.probes import PENALTIES, Binary, Circular, Classes, Digits, Magnitude, fit_ridge
 from numlever.methods.probes.fitting import fit_targets, score
 from numlever.methods.probes.mlp import fit_and_predict
 from numlever.methods.probes.targets import Target
-from numlever.reporting.sections import sections
 from numlever.runs import RunResults
 
 
@@ -342,7 +342,7 @@ def test_the_error_probe_equals_scikit_learn_on_the_models_own_answers(on_adder,
     kept = knowing.tables["declining"].query("arm == 'probe'")
     assert list(kept["value"]) == [np.mean([right for _, right in sorted(answers)[:count]]) for count in kept["n"]]
     assert list(kept["n"] / len(answers)) == list(kept["coverage"])
-    (section,) = (each for each in sections(RunResults.load(knowing.folder)) if each.answer)
+    (section,) = (each for each in combined_view().sections(RunResults.load(knowing.folder)) if each.answer)
     assert (section.title, section.rows[0].figure.value) == ("Own errors", figure["value"])
     drawn = pd.DataFrame(section.figures[0].panels[0]["data"]["values"])
     assert list(drawn.query("arm == 'probe'")["value"]) == pytest.approx(list(kept["value"]))

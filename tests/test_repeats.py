@@ -158,7 +158,7 @@ def test_each_model_is_loaded_once_and_freed_before_the_next(adder_folder, monke
 
 def test_a_shared_model_keeps_its_revision(adder_folder, monkeypatch):
     monkeypatch.setattr(loading, "unpack", lambda source, _, __, real=loading.unpack: real(source, None, plain))
-    plain = numlever.settings.groups.Loading()  # so that a folder stands in for a hub name
+    plain = numlever.settings.LoadingSettings()  # so that a folder stands in for a hub name
     numlever.eval(adder_folder, revision="step1", seeds=[3], n=10, digits=2, max_tokens=4, out="o", progress=False)
     record = numlever.Result.load("o/seed-3").record
     assert record["settings"]["revision"] == record["model"]["revision"] == "step1"

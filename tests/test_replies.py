@@ -15,7 +15,7 @@ import numlever
 from numlever import NumleverError, Problem
 from numlever.engine import StopRule
 from numlever.framework.replies import why_more_tokens_fail
-from numlever.settings.groups import PromptSettings
+from numlever.settings import PromptSettings
 from numlever.tasks import AnswerRule
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")

@@ -18,6 +18,7 @@ from numlever.experiments.map.view import causes
 from numlever.experiments.map.view import levers as mapping
 from numlever.experiments.patch import view as patching
 from numlever.experiments.probe.view import probes
+from numlever.experiments.registry import combined_view
 from numlever.experiments.repair.view import section as repairs
 from numlever.experiments.steer.view import oracle
 from numlever.experiments.steer.view import steer_fix as fixing
@@ -158,7 +159,7 @@ def test_the_explorer_offers_no_edit_that_was_scored_on_other_problems(study):
 
 def test_a_comparison_warns_of_what_the_settings_came_to(study, on_adder):
     probed = on_adder("probe", target="a", at="last", n=100)
-    warnings = " ".join(differences([RunResults.load(each.folder) for each in (study, probed)]))
+    warnings = " ".join(differences([RunResults.load(each.folder) for each in (study, probed)], combined_view()))
     assert f"differ in where a is read: a.last in {study.folder.name}; last in {probed.folder.name}." in warnings
     assert "differ in command" in warnings
     assert "differ in problems: 400 train, 100 validation and 200 test in" in warnings
@@ -192,7 +193,7 @@ def test_the_explorer_shows_where_the_heads_look_at_a_step(browser, study):
     looks = [("plain", 0, 0, 0.5), ("plain", 1, 0, 0.8), ("vector", 1, 1, 0.9), ("vector", 1, 6, 0.1)]
     table = pd.DataFrame(looks, columns=["method", "step", "index", "weight"])
     results.tables["looks"] = table.assign(row=row, site="2.head[1]")
-    write_report(results, Path("looks.html"))
+    write_report(results, combined_view(), Path("looks.html"))
     page = opened(browser, Path("looks.html"), width=380)
     page.select_option("#explorer-problem", index=1)
     rows = "all => all.map(row => [...row.cells].map(cell => cell.textContent))"
@@ -257,7 +258,7 @@ def test_the_charts_of_errors_and_of_the_carry_potential_draw(browser, on_adder)
     slips = fit_law(Dataset(problems[0].task, problems, Wording(), None), [each.answer + 10 for each in problems])
     results.summary |= slips.summary
     results.tables["carry_law"] = pd.DataFrame(slips.tables["carry_law"])
-    write_report(results, Path("report.html"))
+    write_report(results, combined_view(), Path("report.html"))
     titles = opened(browser, Path("report.html"), unfolded=True).locator("h4").all_inner_texts()
     assert {"Accuracy against coverage", "AUC by layer", "Rate and law", "Its fraction"} <= set(titles)
 
@@ -277,7 +278,7 @@ def test_a_run_without_verdicts_draws_and_says_so(browser, study):
     assert not page.locator("[data-is$=lever]").count()
     assert not re.search("Verdict:|a lever|are levers[^?]|beats its random", page.text_content("main"))
     assert "differ in how levers are judged" in " ".join(
-        differences([RunResults.load(old), RunResults.load(study.folder)])
+        differences([RunResults.load(old), RunResults.load(study.folder)], combined_view())
     )
 
 

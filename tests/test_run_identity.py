@@ -14,6 +14,7 @@ from tokenizers import decoders
 import numlever
 from numlever import NumleverError, Problem
 from numlever.api.user_functions import hash_of_source, hash_with_constants
+from numlever.experiments.registry import combined_view
 from numlever.reporting.comparison import differences
 from numlever.runs import RunResults
 
@@ -47,7 +48,7 @@ def another_attention(hf, tokenizer):
 
 
 def compare(*results):
-    return " ".join(differences([RunResults.load(result.folder) for result in results]))
+    return " ".join(differences([RunResults.load(result.folder) for result in results], combined_view()))
 
 
 @pytest.mark.parametrize(

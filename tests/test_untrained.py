@@ -12,11 +12,11 @@ import tiny
 import torch
 
 import numlever
+from numlever.experiments.registry import combined_view
+from numlever.experiments.study.settings import STUDIED
 from numlever.metrics import BEATS_CONTROL, BELOW_CONTROL, LEVER, NO_LEVER, NOT_CLEAR
-from numlever.reporting.sections import sections
 from numlever.reporting.topic import NO_VERDICT
 from numlever.runs import RunResults
-from numlever.settings.groups import EXPERIMENTS
 
 STORED = Path(__file__).parent / "stored"
 COMMON = {"template": "bare", "digits": 2, "max_tokens": 4, "seed": 0, "progress": False}
@@ -68,7 +68,7 @@ def verdicts(result):
 
 
 def test_an_untrained_model_computes_and_uses_nothing(runs):
-    assert set(runs) == set(EXPERIMENTS)
+    assert set(runs) == set(STUDIED)
     judged = {name: verdict for result in runs.values() for name, verdict in verdicts(result).items()}
     positive = {name for name, verdict in judged.items() if verdict in (LEVER, BEATS_CONTROL)}
     assert sorted(name for name in positive if not READS_AN_INPUT.fullmatch(name)) == []
@@ -93,7 +93,7 @@ def test_an_untrained_model_computes_and_uses_nothing(runs):
 def test_a_report_shows_no_verdict_that_its_summary_lacks(run):
     """These runs hold clear effects, and no verdict on any comparison with a control."""
     results = RunResults.load(STORED / run)
-    rows = [row for section in sections(results) for row in section.rows]
+    rows = [row for section in combined_view().sections(results) for row in section.rows]
     assert rows
     stored = {(entry["value"], entry.get("verdict")) for entry in results.summary.values()}
     judged = [row for row in rows if row.verdict not in ("", NO_VERDICT)]

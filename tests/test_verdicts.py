@@ -322,8 +322,12 @@ def test_a_search_that_skips_layers_never_says_no_lever(scripted, monkeypatch, c
     options, *names = JUDGED[command]
     options = options | ({"window": 1} if options else {})
     if search == "coarse":
-        for constant in ("mapping.COARSE_LAYERS", "fixing.COARSE_LAYERS", "resizing.COARSE_WINDOWS"):
-            monkeypatch.setattr(f"numlever.studies.{constant}", 2)
+        for constant in (
+            "map.step.COARSE_LAYERS",
+            "steer.steer_fix.COARSE_LAYERS",
+            "steer.steer_magnitude.COARSE_WINDOWS",
+        ):
+            monkeypatch.setattr(f"numlever.experiments.{constant}", 2)
     else:
         options["layers"] = [1, 2]
     summary = scripted(command, lambda *_: None, **options)

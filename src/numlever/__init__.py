@@ -4,28 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from numlever.errors import NumleverError
+from numlever.experiments.registry import EXPERIMENTS
 from numlever.tasks import Problem, Task, Variable, parse_answer
 from numlever.version import __version__
 
 if TYPE_CHECKING:
-    from numlever.api.functions import (
-        ask,
-        circuit,
-        data,
-        encoding,
-        eval,
-        export,
-        inspect,
-        map,
-        patch,
-        probe,
-        read,
-        repair,
-        report,
-        steer,
-        study,
-        tour,
-    )
+    from numlever.api.public import *  # noqa: F403
     from numlever.api.result import Result
     from numlever.engine import Add, Replace
     from numlever.experiments.encoding.codes import Code
@@ -48,28 +32,14 @@ __all__ = [
     "Task",
     "Variable",
     "__version__",
-    "ask",
-    "circuit",
-    "data",
-    "encoding",
-    "eval",
-    "export",
-    "inspect",
-    "map",
     "parse_answer",
-    "patch",
-    "probe",
-    "read",
-    "repair",
-    "report",
-    "steer",
-    "study",
-    "tour",
 ]
+__all__ += ["ask", "data", "export", "inspect", "read", "report"]  # noqa: F405
+__all__ += EXPERIMENTS
 
 _HOMES = {
     "Add": "numlever.engine",
-    "Model": "numlever.engine",
+    "Model": "numlever.model",
     "Replace": "numlever.engine",
     "Code": "numlever.experiments.encoding.codes",
     "Lever": "numlever.methods.lever",
@@ -83,7 +53,7 @@ def __getattr__(name: str) -> Any:
     """Imports on first use, so that `--help` does not wait for numpy."""
     if name not in __all__:
         raise AttributeError(f"module 'numlever' has no attribute {name!r}")
-    return getattr(import_module(_HOMES.get(name, "numlever.api.functions")), name)
+    return getattr(import_module(_HOMES.get(name, "numlever.api.public")), name)
 
 
 def __dir__() -> list[str]:

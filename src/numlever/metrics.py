@@ -1,10 +1,9 @@
-"""The headline figures of every study, as types. Studies make them, `summary.json` holds them, reports read them.
+"""The numbers in `summary.json`: an `Estimate` is one measurement, and a `Metric` declares what kind of number it is.
 
-A figure's stored name is its topic, its subject if it has one, a variant and its field: `steer.pca.random_fixed`.
-A field is None where it does not apply.
+A stored name joins a topic, a subject if there is one, a variant and a metric, as in `steer.pca.random_fixed`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
@@ -59,11 +58,56 @@ def says_something(entry: Mapping[str, Any]) -> bool:
     return entry["value"] is not None or "verdict" in entry
 
 
+Bounds = tuple[float | None, float | None]  # The lowest and the highest possible value. None is no limit.
+ZERO_TO_ONE: Bounds = (0, 1)
+MINUS_ONE_TO_ONE: Bounds = (-1, 1)
+AT_MOST_ONE: Bounds = (None, 1)
+NOT_NEGATIVE: Bounds = (0, None)
+ANY_NUMBER: Bounds = (None, None)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """What is known of a metric before it is measured.
+
+    Attributes:
+        bounds: The range of its values, which no interval over seeds leaves.
+        headline: Whether it stands in the short table that compares seeds or templates.
+    """
+
+    bounds: Bounds
+    headline: bool = False
+
+
+def declare(bounds: Bounds, *, headline: bool = False) -> Any:
+    """Returns a field of a `Metrics` class. It holds an `Estimate`, or None where the metric does not apply."""
+    return field(default=None, metadata={"metric": Metric(bounds, headline)})
+
+
 @dataclass(frozen=True)
 class Metrics:
-    """The figures about one subject: a target, a direction, a variable or a repair method."""
+    """The base of the classes that hold the estimates about one subject, such as a probe's target or a direction."""
 
-    topic: ClassVar[str]
+    topic: ClassVar[str]  # This begins each stored name.
+    variants: ClassVar[tuple[str, ...]] = ()  # The prefixes under which the metrics are also stored, as for a control.
+
+    @classmethod
+    def has_headlines(cls, subject: str, variant: str) -> bool:
+        """Returns whether the headline metrics count as headlines for this subject and variant."""
+        return not variant
+
+    @classmethod
+    def declaration_of(cls, stored_name: str) -> Metric | None:
+        """Returns the declaration behind a name in `summary.json`, or None if the name is not one of this class."""
+        if not stored_name.startswith(f"{cls.topic}."):
+            return None
+        subject, _, last_word = stored_name.removeprefix(f"{cls.topic}.").rpartition(".")
+        for variant in ("", *cls.variants):
+            for member in fields(cls):
+                if variant + member.name == last_word:
+                    declared = member.metadata["metric"]
+                    return replace(declared, headline=declared.headline and cls.has_headlines(subject, variant))
+        return None
 
     def at(self, **setting: Any) -> Self:
         """With that setting on each figure."""
@@ -92,3 +136,11 @@ class Metrics:
     @classmethod
     def _name(cls, subject: str, name: str) -> str:
         return ".".join(filter(None, (cls.topic, subject, name)))
+
+
+def find_metric(stored_name: str, classes: Iterable[type[Metrics]]) -> Metric | None:
+    """Returns the declaration behind a name in `summary.json`. The class with the longest topic is asked first."""
+    for metrics_class in sorted(classes, key=lambda metrics_class: -len(metrics_class.topic)):
+        if declared := metrics_class.declaration_of(stored_name):
+            return declared
+    return None

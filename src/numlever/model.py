@@ -1,9 +1,11 @@
 """The engine as users meet it: activations, text and logits, for any prompts under any arms of edits."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import wraps
+from inspect import signature
 from itertools import chain
 from os import PathLike
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
@@ -20,18 +22,33 @@ from numlever.engine.sites import Site
 from numlever.engine.stopping import StopRule
 from numlever.engine.token_text import Continuations
 from numlever.errors import NumleverError, unknown
-from numlever.settings.groups import LoadingSettings, PromptSettings
+from numlever.settings import LoadingSettings, PromptSettings
 from numlever.tasks import Example, Problem, Prompt, Wording, task_of
 from numlever.tasks.answers.rule import Ending, Stop, ending_of
 
 Prompts = Iterable[str | Problem | Example] | str
 Arms = Iterable[Iterable[Edit] | Edit]
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+
+
+def _refusing_unknown_arguments(method: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Makes a misspelt keyword argument raise a `NumleverError` that suggests the right one."""
+    known = list(signature(method).parameters)[1:]
+
+    @wraps(method)
+    def checked(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Returned:
+        for name in keywords.keys() - known:
+            raise unknown("argument", name, known)
+        return method(*arguments, **keywords)
+
+    return checked
 
 
 class Model(Runner):
     """A causal language model and its tokenizer. The model is never moved, cast or left changed.
 
-    Prompts are texts or problems, and `wording` is any of `template`, `shots`, `chat`, `chat_options` and `prefill`.
+    Prompts are texts or problems. `template`, `shots`, `chat`, `chat_options` and `prefill` word them as the flags do.
     An arm is a list of edits that act together. Arms share every layer below their edits and every token before
     them, so pass all the arms of a sweep in one call.
     """
@@ -48,13 +65,35 @@ class Model(Runner):
             self.checks["sites"] = self.parts.survey(self.tokenizer(TEXTS[0])["input_ids"])
 
     @classmethod
-    def load(cls, name: str | PathLike, **settings: Any) -> "Model":
-        """From a hub name or a folder. The settings are `device`, `dtype`, `revision` and `trust_remote_code`."""
-        return load_model(name, None, LoadingSettings.of(settings))
+    @_refusing_unknown_arguments
+    def load(
+        cls,
+        name: str | PathLike,
+        *,
+        device: str | torch.device = "auto",
+        dtype: str | torch.dtype = "auto",
+        revision: str | None = None,
+        trust_remote_code: bool = False,
+    ) -> "Model":
+        """Loads a model and its tokenizer, and checks that it can be read and edited.
+
+        Args:
+            name: A hub name or a folder.
+            device: "cpu", "cuda", "cuda:1" and so on.
+            dtype: "float32", "bfloat16" or "float16". By default it is float32, or bfloat16 on a GPU that has it.
+            revision: A branch, tag or commit of the model.
+            trust_remote_code: Whether to run code that comes with the model.
+
+        Example:
+            model = numlever.Model.load("gpt2", device="cpu")
+        """
+        given = {"device": device, "dtype": dtype, "revision": revision, "trust_remote_code": trust_remote_code}
+        return load_model(name, None, LoadingSettings.of(given))
 
     def __repr__(self) -> str:
         return f"Model({name_of(self.hf)!r}, {self.n_layers} layers, d_model {self.d_model}, {self.dtype})"
 
+    @_refusing_unknown_arguments
     def activations(
         self,
         prompts: Prompts,
@@ -62,14 +101,19 @@ class Model(Runner):
         at: str | Sequence[str] = "last",
         *,
         arms: Arms | None = None,
-        **wording: Any,
+        template: str | None = None,
+        shots: int = 0,
+        chat: bool = False,
+        chat_options: Mapping[str, Any] | None = None,
+        prefill: str | None = None,
     ) -> dict[Any, Tensor]:
         """A float32 tensor (rows, width) for each site, or (rows, heads, width) where it has several heads.
 
         A list of positions, "all" or "answer" gives (rows, tokens, width), with zeros where a row is shorter.
         With `arms`, each tensor has them as a further first axis.
         """
-        tokenised = self._prompts(prompts, _asked(wording).wording.for_teacher_forcing())
+        asked = PromptSettings(template=template, shots=shots, chat=chat, chat_options=chat_options, prefill=prefill)
+        tokenised = self._prompts(prompts, asked.wording(seed=0).for_teacher_forcing())
         names = _as_list(sites)
         if not names:
             raise NumleverError("No site was given. Name 'embed' or a block's number.")
@@ -85,6 +129,7 @@ class Model(Runner):
             by_name[name] = (values[0] if arms is None else values).contiguous()
         return by_name
 
+    @_refusing_unknown_arguments
     def generate(
         self,
         prompts: Prompts,
@@ -92,7 +137,11 @@ class Model(Runner):
         *,
         max_tokens: int | None = None,
         stop: Stop = None,
-        **wording: Any,
+        template: str | None = None,
+        shots: int = 0,
+        chat: bool = False,
+        chat_options: Mapping[str, Any] | None = None,
+        prefill: str | None = None,
     ) -> list[list[str]]:
         """The plain argmax continuation of each prompt under each arm: `texts[arm][row]`.
 
@@ -100,11 +149,12 @@ class Model(Runner):
         `stop` is a string or a list of them, which then ends the text, or a function that says of the text so far
         whether it is over.
         """
-        asked = _asked(wording)
+        asked = PromptSettings(template=template, shots=shots, chat=chat, chat_options=chat_options, prefill=prefill)
+        wording = asked.wording(seed=0)
         given, ending = _listed(prompts), ending_of(stop)
-        own = self._prompts(given, asked.wording)
+        own = self._prompts(given, wording)
         if max_tokens is None:
-            max_tokens = asked.token_limit(asked.wording, self.tokenizer, self.hf, own)
+            max_tokens = asked.token_limit(wording, self.tokenizer, self.hf, own)
         if isinstance(max_tokens, bool) or not isinstance(max_tokens, int | np.integer) or max_tokens < 1:
             raise NumleverError(f"max_tokens is {max_tokens!r}. Give a whole number, 1 or more.")
         if ending is None and not any(isinstance(each, str) for each in given):
@@ -113,13 +163,18 @@ class Model(Runner):
         tokens = self.decode(own, self._arms(arms, own), rule).tokens
         return [[rule.text(row[row >= 0].tolist()) for row in arm] for arm in tokens]
 
+    @_refusing_unknown_arguments
     def logits(
         self,
         prompts: Prompts,
         arms: Arms = ((),),
         *,
         tokens: Iterable[int | str] | None = None,
-        **wording: Any,
+        template: str | None = None,
+        shots: int = 0,
+        chat: bool = False,
+        chat_options: Mapping[str, Any] | None = None,
+        prefill: str | None = None,
     ) -> Tensor:
         """(arms, rows, tokens) at the last prompt token, in float32.
 
@@ -127,7 +182,8 @@ class Model(Runner):
         """
         tokens = tokens.tolist() if isinstance(tokens, Tensor | np.ndarray) else tokens
         ids = None if tokens is None else torch.tensor([self._id(token) for token in _listed(tokens)])
-        own = self._prompts(prompts, _asked(wording).wording.for_teacher_forcing())
+        asked = PromptSettings(template=template, shots=shots, chat=chat, chat_options=chat_options, prefill=prefill)
+        own = self._prompts(prompts, asked.wording(seed=0).for_teacher_forcing())
         return self.last_logits(own, self._arms(arms, own), ids)
 
     def stop_rule(self, max_tokens: int, ending: Ending | None) -> StopRule:
@@ -179,15 +235,6 @@ def load_model(source: Any, tokenizer: Any, settings: LoadingSettings) -> Model:
         )
     model.by_name, model.revision = True, commit or settings.revision
     return model
-
-
-_WORDING = ("template", "shots", "chat", "chat_options", "prefill")
-
-
-def _asked(wording: dict[str, Any]) -> PromptSettings:
-    for name in wording.keys() - set(_WORDING):
-        raise unknown("argument", name, _WORDING)
-    return PromptSettings(**wording)
 
 
 def _places(prompts: list[Prompt], at: str | Sequence[str]) -> np.ndarray:

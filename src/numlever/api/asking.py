@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from numlever.api.command_settings import InspectSettings
 from numlever.api.result import Result
 from numlever.engine import Arm, writing_tokens
 from numlever.engine.identity import require_same_model
@@ -21,7 +22,6 @@ from numlever.methods.lever import Lever
 from numlever.methods.teacher_forcing import Watch, looks, pointed
 from numlever.model import Model
 from numlever.reporting.bars import look_lines, step_lines
-from numlever.settings.groups import InspectSettings
 from numlever.tasks import ARITHMETIC, Problem, Prompt
 
 CANDIDATES = 10
@@ -37,10 +37,13 @@ def ask_model(
     number: int | None,
 ) -> Result:
     """The answers are generated freely. The steps are teacher-forced, so that each has a right token."""
-    wording, rule = settings.wording.for_teacher_forcing(), settings.rule(ARITHMETIC, [problem])
+    wording, rule = (
+        settings.prompt.wording(settings.problems.seed).for_teacher_forcing(),
+        settings.prompt.rule(ARITHMETIC, [problem]),
+    )
     data = Dataset(ARITHMETIC, [problem], wording, model.tokenizer)
     decode = Continuations(model.tokenizer).text
-    stop = model.stop_rule(settings.token_limit(wording, model.tokenizer, model.hf, data.prompts), rule.ending)
+    stop = model.stop_rule(settings.prompt.token_limit(wording, model.tokenizer, model.hf, data.prompts), rule.ending)
     (prompt,), remarks = (
         data.prompts,
         ARITHMETIC.doubts(wording.template or "question", wording.prefill or "", [problem]),

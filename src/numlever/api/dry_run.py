@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from numlever.api.command_settings import InspectSettings
 from numlever.api.model_limits import check_context
 from numlever.api.result import Result
 from numlever.engine import load_outline
@@ -14,7 +15,6 @@ from numlever.framework.costs import Cost
 from numlever.methods.dataset import Dataset
 from numlever.progress import duration
 from numlever.runs.run import KEPT_BYTES
-from numlever.settings.groups import InspectSettings
 from numlever.tasks import ARITHMETIC, Problem
 
 
@@ -37,9 +37,11 @@ def estimate_of_run(steps: Sequence[Cost], memory_bytes: float, remarks: Sequenc
 
 
 def estimate_of_asking(source: Any, tokenizer: Any, settings: InspectSettings, problem: Problem) -> Result:
-    hf, tokenizer, _ = load_outline(source, tokenizer, settings)
-    data = Dataset(ARITHMETIC, [problem], settings.wording.for_teacher_forcing(), tokenizer)
-    check_context(hf, data, settings.token_limit(data.wording, tokenizer, hf, data.prompts))
+    hf, tokenizer, _ = load_outline(source, tokenizer, settings.loading)
+    data = Dataset(
+        ARITHMETIC, [problem], settings.prompt.wording(settings.problems.seed).for_teacher_forcing(), tokenizer
+    )
+    check_context(hf, data, settings.prompt.token_limit(data.wording, tokenizer, hf, data.prompts))
     weights = weight_bytes(hf)
     line = f"{problem} would run four times. That takes seconds, {weights / 1e9:.1f} GB of memory and no disk."
     return Result([line], {"memory_bytes": weights}, {})

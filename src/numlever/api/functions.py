@@ -1,20 +1,19 @@
-"""One function for each command. Settings are keyword arguments, named like the flags.
+"""The public functions that make no run. Those of the experiments follow from their declarations."""
 
-`model` is a hub name, a folder, a `Model`, or a transformers model that is already loaded, with `tokenizer` beside it.
-`task` is a `Task`, by default arithmetic. `problems` is a list of its problems or a file; without it they are drawn.
-"""
+from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from numlever.api.arguments import Problems, settle, with_saved_prompt
-from numlever.api.launching import launch
+from numlever.api.command_settings import AskSettings, DataSettings, InspectSettings
+from numlever.api.signatures import with_settings
 from numlever.errors import NumleverError, unknown
-from numlever.settings.groups import DEFAULT_MODEL
-from numlever.tasks import Problem, problem_in, task_of
+from numlever.settings import DEFAULT_MODEL
+from numlever.tasks import SPLITS, Problem, problem_in, task_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,117 +24,64 @@ if TYPE_CHECKING:
     from numlever.methods.lever import Lever
     from numlever.methods.probes import Probe
 
-    Run = str | Path | Result
 
-
+@with_settings(DataSettings)
 def data(file: str | Path | None = None, **settings: Any) -> list[Any]:
-    """The problems in a file, or drawn ones (`task`, `op`, `digits`, `n`, `seed`, `split_by`).
+    """Reads the problems in a file, or draws some.
 
     Each kind of row that a file cannot give is reported in a warning.
+
+    Args:
+        file: A CSV, JSON, Parquet or text file. By default the problems are drawn.
+
+    Returns:
+        The problems, each with its split.
+
+    Example:
+        problems = numlever.data(op="add", digits=3, n=300)
     """
     return _chosen("data", file, settings)[1]
 
 
-def study(model: Any = None, problems: Problems = None, **options: Any) -> "Result":
-    """The experiments below, as one report. With `size="full"`, at the sizes of both sources.
-
-    Like every function that makes a run, it takes these beside its settings: `config`, a study file; `tokenizer`;
-    `out`, the run folder; `dry_run`, to get an estimate instead; `progress=False`, for no bars; and `on_step`
-    and `on_finding`, which are called with each step's table, and with each long sentence, as soon as it is known.
-    """
-    return launch("study", model, problems, **options)
-
-
-def tour(model: Any = None, problems: Problems = None, **options: Any) -> "Result":
-    """One short story: the model's errors, what it reads, the carry as a lever, its heads, and their repair."""
-    return launch("tour", model, problems, **options)
-
-
-def eval(model: Any = None, problems: Problems = None, **options: Any) -> "Result":
-    """How well the model calculates, and which digits go wrong."""
-    return launch("eval", model, problems, **options)
-
-
-def probe(
-    model: Any = None,
-    problems: Problems = None,
-    *,
-    target: str | Sequence[str] | Callable[[Any], Any] | None = None,
-    kind: str | None = None,
-    name: str | None = None,
-    **options: Any,
-) -> "Result":
-    """What can be read from the hidden states, at every layer.
-
-    `target` names some of the task's inputs and variables, output and correct, or is any function of a problem. A
-    function's `kind` is "number" (the default), "magnitude" (read in log2) or "class", and `name` labels its figures.
-    """
-    if callable(target):
-        own = getattr(target, "__name__", "")
-        label = name or (own if own.isidentifier() else "target")
-        return launch("probe", model, problems, function=(label, target, kind or "number"), **options)
-    if kind or name:
-        raise NumleverError("kind and name describe a target that is a function. Pass one, or leave them out.")
-    return launch("probe", model, problems, target=target, **options)
-
-
-def patch(model: Any = None, problems: Problems = None, **options: Any) -> "Result":
-    """Which states the answer depends on: each layer and position in turn is taken from a donor prompt.
-
-    `donor` names a variable or an input in which donors differ, or is a function that gives the changed inputs, or a
-    list with a donor for each problem.
-    """
-    return launch("patch", model, problems, **options)
-
-
-def steer(model: Any = None, problems: Problems = None, **options: Any) -> "Result":
-    """What adding each `direction` does to the answers, beside random directions.
-
-    A direction is a name, a vector, a dict of vectors by layer, a `Probe`, a `Lever`, or the file of one.
-    """
-    return launch("steer", model, problems, **options)
-
-
-def map(model: Any = None, problems: Problems = None, **options: Any) -> "Result":
-    """Readable beside steerable, for each variable and layer; and why answers go wrong."""
-    return launch("map", model, problems, **options)
-
-
-def circuit(model: Any = None, problems: Problems = None, **options: Any) -> "Result":
-    """Which heads, MLPs and neurons carry each `variable` of the task, what they look at, and whether they suffice."""
-    return launch("circuit", model, problems, **options)
-
-
-def encoding(model: Any = None, problems: Problems = None, **options: Any) -> "Result":
-    """Which code explains the activations of the prompt's first number, and which restores the model's behaviour."""
-    return launch("encoding", model, problems, **options)
-
-
-def repair(model: Any = None, problems: Problems = None, **options: Any) -> "Result":
-    """Fits each `method` of fixing answers, saves it, and scores it beside a few-shot prompt and the oracle."""
-    return launch("repair", model, problems, **options)
-
-
+@with_settings(AskSettings)
 def ask(
     text: str | Problem,
     model: Any = None,
     *,
     tokenizer: Any = None,
-    repair: "Repair | str | Path | None" = None,
-    lever: "Lever | str | Path | None" = None,
-    code: "Code | str | Path | None" = None,
+    repair: Repair | str | Path | None = None,
+    lever: Lever | str | Path | None = None,
+    code: Code | str | Path | None = None,
     column: int | None = None,
     value: int | None = None,
     scale: float | None = None,
     strength: float | None = None,
     dry_run: bool = False,
     **settings: Any,
-) -> "Result":
-    """One problem's logits at each step, and its answer, plain and edited.
+) -> Result:
+    """Shows one problem's logits at each step, and its answer, in the clean run and under one intervention.
 
-    The edit is a saved `repair`; or a saved `lever`, at `scale` times its strength, which for a digit or a carry
-    writes `value` into `column`; or a saved `code`, which writes `value` in place of an operand; or else the oracle,
-    at `strength`. A saved edit brings its own model and prompt.
+    The intervention is a saved repair, lever or code, which brings its own model and prompt. By default it is the
+    oracle, which adds the right token's unembedding row at each step.
+
+    Args:
+        text: A sum or a question, such as "12345 + 67890", or a `Problem`.
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+        repair: A `Repair`, or its file.
+        lever: A `Lever`, or its file.
+        code: A `Code`, or its file. It writes `value` in place of an operand.
+        column: For the lever of a digit or a carry, the column to write into, from 0 at the units.
+        value: The value that the lever or the code writes.
+        scale: A multiple of the lever's saved strength.
+        strength: The oracle's strength. By default it is just over what flips the answer.
+        dry_run: Whether to return an estimate of the cost, and load no weights.
+
+    Returns:
+        A `Result` that prints the logits as bars, and has the answers in `summary`.
+
+    Example:
+        print(numlever.ask("314 + 159", repair="runs/fix/repairs/vector.safetensors"))
     """
     problem = text if isinstance(text, Problem) else problem_in(str(text))
     with_saved_prompt({}, settings)  # a mistake is found before torch is imported
@@ -162,11 +108,11 @@ def ask(
     source = model if model is not None else edit.model["name"] if edit else DEFAULT_MODEL
     if dry_run:
         return estimate_of_asking(source, tokenizer, chosen, problem)
-    return ask_model(load_model(source, tokenizer, chosen), chosen, problem, edit, strength, value)
+    return ask_model(load_model(source, tokenizer, chosen.loading), chosen, problem, edit, strength, value)
 
 
 def export(
-    file: "Lever | Repair | str | Path",
+    file: Lever | Repair | str | Path,
     *,
     to: str = "gguf",
     out: str | Path | None = None,
@@ -174,8 +120,19 @@ def export(
 ) -> Path:
     """Writes a `constant` repair, or a lever that was scored at every token, as a control vector for llama.cpp.
 
-    llama.cpp adds it at every token of every text, with no gate, so a lever for other positions is refused. Returns
-    the file's path.
+    llama.cpp adds it at every token of every text, with no gate, so a lever for other positions is refused.
+
+    Args:
+        file: A `Lever` or a `Repair`, or the file of one.
+        to: The format, which can only be "gguf".
+        out: The file to write. By default it has the name of `file`, and is in the working folder.
+        scale: A multiple of the saved strength.
+
+    Returns:
+        The path of the file that was written.
+
+    Example:
+        numlever.export("runs/fix/repairs/constant.safetensors", out="constant.gguf")
     """
     if to != "gguf":
         raise unknown("--to", to, ["gguf"])
@@ -194,6 +151,7 @@ def export(
     return Path(out)
 
 
+@with_settings(InspectSettings)
 def inspect(
     model: Any = DEFAULT_MODEL,
     problems: Problems = None,
@@ -201,10 +159,20 @@ def inspect(
     tokenizer: Any = None,
     dry_run: bool = False,
     **settings: Any,
-) -> "Result":
-    """The first problem's tokens and named positions, and the model's self-checks.
+) -> Result:
+    """Shows the first problem's tokens and named positions, and the model's self-checks.
 
-    A dry run fetches no weights, and so leaves out the checks.
+    Args:
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        problems: A list of the task's problems, or a file of them. By default one is drawn.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+        dry_run: Whether to fetch no weights, which leaves out the checks.
+
+    Returns:
+        A `Result` that prints the tokens and the checks, and has them in `summary`.
+
+    Example:
+        print(numlever.inspect("gpt2", template="bare"))
     """
     from numlever.api.inspecting import look_at
 
@@ -212,13 +180,26 @@ def inspect(
     return look_at(model, tokenizer, chosen, found[0], dry_run)
 
 
+@with_settings(AskSettings)
 def read(
-    model: Any, probe: "Probe | str | Path", problems: Problems, *, tokenizer: Any = None, **settings: Any
-) -> "pd.DataFrame":
-    """What a saved probe reads from new problems.
+    model: Any, probe: Probe | str | Path, problems: Problems, *, tokenizer: Any = None, **settings: Any
+) -> pd.DataFrame:
+    """Applies a saved probe to new problems.
 
     Unless a `template` is given, problems of the probe's task are put in the probe's template, and those of another
     task in that task's.
+
+    Args:
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        probe: A `Probe`, or its file.
+        problems: A list of one task's problems, or a file of them.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+
+    Returns:
+        A data frame with a row for each problem, and the probe's reading in the column `read`.
+
+    Example:
+        table = numlever.read(model, "runs/a/probes/a.magnitude.safetensors", [numlever.Problem(314, 159)])
     """
     from numlever.api.inspecting import read_with
     from numlever.methods.probes import Probe
@@ -237,11 +218,23 @@ def read(
     return read_with(model, tokenizer, with_saved_prompt(prompt, settings), loaded, chosen_problems)
 
 
-def report(*runs: "Run | Iterable[Run]", out: str | Path | None = None, figures: str | Path | None = None) -> Path:
-    """Draws a finished run's report again, or one that compares several runs. Returns its path.
+def report(
+    *runs: str | Path | Result | Iterable[str | Path | Result],
+    out: str | Path | None = None,
+    figures: str | Path | None = None,
+) -> Path:
+    """Draws a finished run's report again, or one that compares several runs. It needs no model.
 
-    A run is its folder or its `Result`, and several may come in a list.
-    `figures` is a folder for every panel as SVG and PDF at a column's width, and for tables as CSV and LaTeX.
+    Args:
+        runs: Each run's folder or `Result`. Several may come in a list.
+        out: The HTML file, or a folder for it. By default it is in the run's folder, or beside several runs.
+        figures: A folder for every panel as SVG and PDF at a column's width, and for tables as CSV and LaTeX.
+
+    Returns:
+        The path of the report.
+
+    Example:
+        numlever.report("runs/first", "runs/second", figures="figures")
     """
     from numlever.api.reports import draw
     from numlever.runs import RunResults
@@ -265,12 +258,14 @@ def _chosen(command: str, problems: Problems, values: dict[str, Any]) -> tuple[A
     request = settle(command, problems, values)
     for remark in request.skipped:
         warnings.warn(remark, stacklevel=3)
-    return request.settings, request.source.choose(request.settings)
+    settings = request.settings
+    if command == "data":
+        return settings, request.source.select(settings.problems, None)
+    one_of_each_split = dict.fromkeys(SPLITS, 1)  # `inspect` shows only the first problem.
+    return settings, request.source.select(settings.problems, settings.prompt, quick=one_of_each_split)
 
 
-def _set(
-    lever: "Lever", column: int | None, value: int | None, scale: float | None, problem: Problem | None
-) -> "Lever":
+def _set(lever: Lever, column: int | None, value: int | None, scale: float | None, problem: Problem | None) -> Lever:
     lever.require_model()
     if column is not None and value is None:
         raise NumleverError("--column and --value go together. Give both.")

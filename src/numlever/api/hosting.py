@@ -12,6 +12,7 @@ import torch
 from numlever.errors import NumleverError
 from numlever.model import Model, load_model
 from numlever.runs.cluster import Cluster, workers
+from numlever.settings import RunSettings
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,9 @@ class Host:
 
 
 @contextmanager
-def hosted(source: Any, tokenizer: Any, settings: Any) -> Iterator[Host]:
-    if not settings.ray:
-        yield Host(load_model(source, tokenizer, settings))
+def hosted(source: Any, tokenizer: Any, settings: RunSettings) -> Iterator[Host]:
+    if not settings.cluster.ray:
+        yield Host(load_model(source, tokenizer, settings.loading))
         return
     if tokenizer is not None or not isinstance(source, str | PathLike):
         raise NumleverError("Ray workers load the model themselves. Pass its name or folder, and no tokenizer.")

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from numlever.api.command_settings import InspectSettings
 from numlever.api.result import Result
 from numlever.engine import load_outline
 from numlever.engine.batching import weight_bytes
@@ -13,20 +14,19 @@ from numlever.engine.token_text import token_texts
 from numlever.methods.probes import Probe
 from numlever.model import load_model
 from numlever.runs.tables import frame
-from numlever.settings.groups import InspectSettings
 from numlever.tasks import task_of
 
 ROWS_AT_ONCE = 4096
 
 
 def look_at(source: Any, tokenizer: Any, settings: InspectSettings, problem: Any, dry_run: bool) -> Result:
-    wording, task = settings.wording.for_teacher_forcing(), task_of(problem)
+    wording, task = settings.prompt.wording(settings.problems.seed).for_teacher_forcing(), task_of(problem)
     doubts = task.doubts(wording.template or task.template, wording.prefill or "", [problem])
     if dry_run:
-        hf, tokenizer, device = load_outline(source, tokenizer, settings)
+        hf, tokenizer, device = load_outline(source, tokenizer, settings.loading)
         checks = {"weights": f"not loaded; they would take {weight_bytes(hf) / 1e9:.2f} GB"}
     else:
-        model = load_model(source, tokenizer, settings)
+        model = load_model(source, tokenizer, settings.loading)
         hf, tokenizer, device, checks = model.hf, model.tokenizer, model.network.device, model.checks
     (prompt,) = wording.prompts([problem], tokenizer)
     differs = differs_from_file(tokenizer, [wording.text(problem, tokenizer)[0] + problem.written])
@@ -61,9 +61,9 @@ def look_at(source: Any, tokenizer: Any, settings: InspectSettings, problem: Any
 def read_with(
     source: Any, tokenizer: Any, settings: InspectSettings, probe: Probe, problems: list[Any]
 ) -> pd.DataFrame:
-    model = load_model(source, tokenizer, settings)
+    model = load_model(source, tokenizer, settings.loading)
     require_same_model(model.hf, probe.model, "probe")
-    prompts = settings.wording.prompts(problems, model.tokenizer)
+    prompts = settings.prompt.wording(settings.problems.seed).prompts(problems, model.tokenizer)
     for prompt in prompts:
         prompt.index(probe.at)  # a missing answer step would be read as NaN
     values, site = [], probe.site or probe.layer

@@ -1,21 +1,22 @@
 """The limits that depend on the model. Its configuration is enough, so a dry run checks them too."""
 
-from dataclasses import fields
 from typing import Any
 
 from numlever.errors import NumleverError
 from numlever.methods.dataset import Dataset
-from numlever.settings.groups import Settings, flag_of
+from numlever.settings import Settings, flag_of
 from numlever.settings.kinds import MODEL_SIZES
 
 
 def check_sizes(hf: Any, settings: Settings) -> None:
     config = hf.config.get_text_config(decoder=True)
-    for each in fields(settings):
-        size, value = each.metadata["kind"].within, getattr(settings, each.name)
+    values = settings.flat()
+    for name, declaration in settings.declared().items():
+        size = declaration.kind.within
+        value = values[name]
         if size and value and value > (limit := getattr(config, MODEL_SIZES[size])):
             raise NumleverError(
-                f"{flag_of(each.name)} is {value:,}, and the limit is the model's {size}, {limit:,}. Lower it."
+                f"{flag_of(name)} is {value:,}, and the limit is the model's {size}, {limit:,}. Lower it."
             )
 
 

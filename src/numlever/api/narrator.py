@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from numlever.experiments.registry import combined_view
 from numlever.metrics import Estimate
 from numlever.reporting.findings import findings, steps
 from numlever.runs import RunResults
@@ -26,7 +27,7 @@ class Narrator:
     def tell(self, results: RunResults) -> None:
         """Whatever is new in them."""
         for say, write in ((self.on_finding, findings), (self.on_step, steps)):
-            for text in write(results) if say else ():
+            for text in write(results, combined_view()) if say else ():
                 if say and (write, text) not in self.said:
                     self.said.add((write, text))
                     say(self.lead + text)

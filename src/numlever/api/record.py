@@ -3,7 +3,6 @@
 import platform
 import secrets
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,8 @@ import torch
 from numlever.api.arguments import Request
 from numlever.api.user_functions import functions_of, hash_of_source, hash_with_constants
 from numlever.engine.identity import describe
-from numlever.experiments.patch.step import PatchStep
-from numlever.experiments.probe.plan import Function
-from numlever.experiments.repair.step import RepairStep
-from numlever.experiments.steer.step import SteerStep
 from numlever.framework.part import Part
+from numlever.framework.step import Step
 from numlever.model import Model
 from numlever.runs import digest
 from numlever.runs.identity import WEIGHTS
@@ -37,13 +33,13 @@ SEEDED = ("seed", _PROBLEMS, _ANSWERS, _VARIABLES, _TARGET)
 
 
 def make_record(
-    request: Request, parts: list[Part], target: Function | None, model: Model, about_model: dict[str, Any], device: str
+    request: Request, parts: list[Part], model: Model, about_model: dict[str, Any], device: str
 ) -> dict[str, Any]:
     """Returns run.json. Its `identity` holds all that makes two runs the same; `about_model` is the model's part."""
     task = request.source.task
     dtype = str(model.dtype).removeprefix("torch.")
     settings = _described(request, parts)
-    functions = functions_of(request, target)
+    functions = functions_of(request, _steps_of(parts))
     about = describe(model.hf) | {"architecture": type(model.hf).__name__, "fingerprint": about_model[WEIGHTS]}
     about |= {"d_model": model.d_model, "revision": model.revision, "by_name": model.by_name}
 
@@ -73,7 +69,7 @@ def make_record(
 
 def hash_of_code(request: Request) -> str:
     """Of all the code that a run's results depend on. A user's function may depend on anything, so it never recurs."""
-    if request.source.task is not ARITHMETIC or any(map(callable, vars(request.settings).values())):
+    if request.source.task is not ARITHMETIC or any(map(callable, request.settings.flat().values())):
         return secrets.token_hex(16)
     sources = [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
     return digest(sources, list(map(version, LIBRARIES)))
@@ -81,7 +77,8 @@ def hash_of_code(request: Request) -> str:
 
 def _described(request: Request, parts: list[Part]) -> dict[str, Any]:
     """The settings as JSON can hold them: what the user brought goes by a name."""
-    settings = {each.name: getattr(request.settings, each.name) for each in fields(request.settings)}
+    values = request.settings.flat()
+    settings = {name: values[name] for name in request.settings.flags()}
     settings["task"] = None if request.source.is_arithmetic else request.source.task.name
     if settings.get("layers"):
         settings["layers"] = sorted(settings["layers"])
@@ -92,10 +89,9 @@ def _described(request: Request, parts: list[Part]) -> dict[str, Any]:
     elif not isinstance(settings["stop"], str | None):
         settings["stop"] = OWN
     settings |= {name: OWN for name in ("donor", "parse") if not isinstance(settings.get(name), str | None)}
-    if parts[0].probing and (own := parts[0].probing.own):
-        settings |= {"target": [own.name], "kind": own.kind}
-    starts = [step.start for part in parts for step in part.searchers if isinstance(step, RepairStep) and step.start]
-    return settings | ({"method": [starts[0].method]} if starts else {})
+    for step in _steps_of(parts):
+        settings |= step.recorded_settings()
+    return settings
 
 
 def _hashes_of_data(request: Request, parts: list[Part]) -> Iterator[tuple[str, str]]:
@@ -111,17 +107,12 @@ def _hashes_of_data(request: Request, parts: list[Part]) -> Iterator[tuple[str, 
         yield "hash of the task's inputs and positions", digest(repr(dict(task.inputs)), places)
     if not request.source.is_arithmetic:
         yield _VARIABLES, digest([repr(problem.values) for problem in problems])
-    if parts[0].probing and parts[0].probing.own:
-        yield _TARGET, digest(parts[0].probing.own)
-    for part in parts:
-        for step in (*part.standalone, *part.searchers):
-            donors = step.settings.donor if isinstance(step, PatchStep) else None
-            if not (isinstance(donors, str | None) or callable(donors)):
-                yield "hash of the donors", digest(list(map(str, donors)))
-            if isinstance(step, SteerStep) and step.own:
-                yield "hash of the directions", digest([(own.vectors, own.layers, own.at) for own in step.own.values()])
-            if isinstance(step, RepairStep) and (start := step.start):
-                yield "hash of the starting repair", digest(start.layers, start.arrays, start.settings)
+    for step in _steps_of(parts):
+        yield from step.recorded_hashes().items()
+
+
+def _steps_of(parts: list[Part]) -> list[Step]:
+    return [step for part in parts for step in part.steps]
 
 
 def _hash_of_problems(problems: Sequence[Any]) -> str:

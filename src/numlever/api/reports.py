@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 from numlever.errors import NumleverError
+from numlever.experiments.registry import combined_view
 from numlever.runs import RunResults
 
 
@@ -25,9 +26,9 @@ def draw(runs: Sequence[RunResults], path: Path, figures: Path | None = None, *,
     from numlever.reporting import page
 
     if compare:
-        page.write_comparison(runs, path, figures)
+        page.write_comparison(runs, combined_view(), path, figures)
     else:
-        page.write_report(runs[0], path, figures)
+        page.write_report(runs[0], combined_view(), path, figures)
 
 
 def write_report(results: RunResults, path: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from numlever.api.reports import draw, why_undrawn
-from numlever.experiments.repair.view.next_command import next_command
+from numlever.experiments.registry import combined_view
 from numlever.reporting.findings import findings, in_short, steps
 from numlever.runs import RunResults
 from numlever.terminal import printable
@@ -37,9 +37,20 @@ class Result:
         """A finished run."""
         results = RunResults.load(Path(folder))
         report = results.folder / "report.html"
-        short = in_short(results) + ([f"Try next: {command}"] if (command := next_command(results)) else [])
-        stored = results.summary, results.tables, results.folder, report, results.record
-        return cls(findings(results), *stored, short, list(steps(results)))
+        view = combined_view()
+        short = in_short(results, view)
+        if command := view.next_command(results):
+            short.append(f"Try next: {command}")
+        return cls(
+            findings=findings(results, view),
+            summary=results.summary,
+            tables=results.tables,
+            folder=results.folder,
+            report=report,
+            record=results.record,
+            in_short=short,
+            steps=list(steps(results, view)),
+        )
 
     @classmethod
     def joining(cls, results: dict[str, "Result"], folder: Path | None) -> "Result":

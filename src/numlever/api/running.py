@@ -19,12 +19,10 @@ from numlever.api.reports import why_undrawn, write_report
 from numlever.api.result import Result
 from numlever.engine import load_outline
 from numlever.engine.attaching import attachments_of
-from numlever.engine.identity import is_opaque, require_same_model
+from numlever.engine.identity import is_opaque
 from numlever.engine.loading import differs_from_file
 from numlever.experiments.eval.metrics import EvalMetrics
-from numlever.experiments.probe.plan import Function
-from numlever.experiments.repair.step import RepairStep
-from numlever.experiments.study.plan import PLANS
+from numlever.experiments.registry import experiment_named
 from numlever.framework.costs import Machine
 from numlever.framework.replies import answered_elsewhere, cut_off
 from numlever.framework.result import ExperimentResult
@@ -55,21 +53,20 @@ def usual_folder(record: dict[str, Any], *more: Any) -> Path:
 class Command:
     """One command for one model. Mistakes that need no model are found on making it."""
 
-    def __init__(self, request: Request, revision: str | None, function: Function | None) -> None:
-        self.settings = replace(request.settings, revision=revision)
+    def __init__(self, request: Request, revision: str | None) -> None:
+        self.settings = request.settings.changed(revision=revision)
         self.request = replace(request, settings=self.settings)
-        self.function = function
         source = replace(request.source, remarks=[])  # the runs of a series each collect their own
-        self.parts = PLANS[request.command](self.settings, source, *([function] if function else []))
+        self.parts = experiment_named(request.command).parts(self.settings, source)
         problems = [problem for part in self.parts for problem in part.problems]
-        self.rule = self.settings.rule(source.task, problems)
-        doubts = source.task.doubts(self.settings.template, self.settings.prefill or "", problems)
+        self.rule = self.settings.prompt.rule(source.task, problems)
+        doubts = source.task.doubts(self.settings.prompt.template, self.settings.prompt.prefill or "", problems)
         self.remarks = request.skipped + source.remarks + doubts
 
     def estimate(self, source: Any, tokenizer: Any) -> Result:
-        hf, tokenizer, device = load_outline(source, tokenizer, self.settings)
+        hf, tokenizer, device = load_outline(source, tokenizer, self.settings.loading)
         datasets, limit = self._datasets(hf, tokenizer)
-        talk = 0 if self.settings.answer != "final" else limit // (16 if self.settings.prefill else 4)
+        talk = 0 if self.settings.prompt.answer != "final" else limit // (16 if self.settings.prompt.prefill else 4)
         assumed = [f"A reply is taken to have {talk:,} tokens beside its answer, and may have {limit:,}."] * bool(talk)
         machine = Machine(hf, device, talk)
         costs = [cost for part, data in zip(self.parts, datasets, strict=True) for cost in part.costs(machine, data)]
@@ -83,13 +80,13 @@ class Command:
     def prepare(self, host: Host) -> Prepared:
         """Finds the mistakes that need the model, and works out which run this is. It writes nothing."""
         model = host.model
-        for step in (step for part in self.parts for step in part.searchers):
-            if isinstance(step, RepairStep) and step.start:
-                require_same_model(model.hf, step.start.model, "repair")
+        for part in self.parts:
+            for step in part.steps:
+                step.check_weights(model)
         datasets, limit = self._datasets(model.hf, model.tokenizer)
-        request = replace(self.request, settings=replace(self.settings, max_tokens=limit))
+        request = replace(self.request, settings=self.settings.changed(max_tokens=limit))
         about_model = model_identity(model)
-        record = make_record(request, self.parts, self.function, model, about_model, host.device)
+        record = make_record(request, self.parts, model, about_model, host.device)
         return Prepared(host, datasets, limit, about_model, record)
 
     @torch.inference_mode(False)  # some steps need gradients, whatever mode the caller is in
@@ -125,16 +122,15 @@ class Command:
 
     def _datasets(self, hf: Any, tokenizer: Any) -> tuple[list[Dataset], int]:
         """Each part's, checked before a folder is made; and the token limit."""
-        task, wording = self.request.source.task, self.settings.wording
+        task, wording = self.request.source.task, self.settings.prompt.wording(self.settings.problems.seed)
         check_sizes(hf, self.settings)
         if any(part.teacher_forces(Dataset(task, part.problems[:1], wording, tokenizer)) for part in self.parts):
             wording = wording.for_teacher_forcing()
         datasets = [Dataset(task, part.problems, wording, tokenizer) for part in self.parts]
         prompts = (prompt for data in datasets for prompt in data.prompts)
-        limit = self.settings.token_limit(wording, tokenizer, hf, prompts)
+        limit = self.settings.prompt.token_limit(wording, tokenizer, hf, prompts)
         for part, data in zip(self.parts, datasets, strict=True):
-            generates = part.evaluates or part.searchers or part.standalone
-            check_context(hf, data, limit if generates else 1)
+            check_context(hf, data, limit if part.generates else 1)
             part.check(hf, data)
         return datasets, limit
 
@@ -152,7 +148,7 @@ class Command:
 
         first = self.parts[0]
         keep(self._doubts(work, datasets[0]))
-        if first.teacher_forces(datasets[0]) and not (first.evaluates or first.searchers):
+        if first.teacher_forces(datasets[0]) and not first.needs_clean_run:
             keep(answered_elsewhere(work, datasets[0]))
         for part, data in zip(self.parts, datasets, strict=True):
             keep(
@@ -171,7 +167,11 @@ class Command:
         found, model = ExperimentResult(), work.model
         for remark in self.remarks:
             found.note("data", remark)
-        if (chat := data.wording.frame(model.tokenizer)) and chat.lead and data.wording != self.settings.wording:
+        if (
+            (chat := data.wording.frame(model.tokenizer))
+            and chat.lead
+            and data.wording != self.settings.prompt.wording(self.settings.problems.seed)
+        ):
             found.note("prompt", f"Each reply is begun with {chat.lead!r}, so that its answer can follow at once.")
         if model.checks["engine"].startswith("plain"):
             found.note("model", f"The engine is {model.checks['engine']}.")

@@ -8,7 +8,8 @@ from typing import Any
 
 from scipy.special import stdtrit
 
-from numlever.metrics import LEVER, NO_LEVER, NOT_CLEAR, NOT_TESTED, Summary
+from numlever.experiments.registry import metric_named
+from numlever.metrics import ANY_NUMBER, LEVER, NO_LEVER, NOT_CLEAR, NOT_TESTED, Summary
 
 Entry = Mapping[str, Any]  # one figure of one seed's summary.json
 
@@ -21,14 +22,14 @@ def over_seeds(summaries: Sequence[Summary], shared_problems: float = 0.0) -> di
     joined = {}
     for name in dict.fromkeys(name for summary in summaries for name in summary):
         figures = [summary.get(name, {}) for summary in summaries]
-        joined[name] = _mean(figures, shared_problems) | _verdict(figures)
+        joined[name] = _mean(figures, shared_problems, _bounds(name, figures)) | _verdict(figures)
     return joined
 
 
-def _mean(figures: list[Entry], shared_problems: float) -> dict[str, Any]:
+def _mean(figures: list[Entry], shared_problems: float, bounds: tuple[float, float]) -> dict[str, Any]:
     measured = [figure for figure in figures if figure.get("value") is not None]
     values = [figure["value"] for figure in measured]
-    low, high = _interval(measured, shared_problems)
+    low, high = _interval(measured, shared_problems, bounds)
     return {
         "value": fmean(values) if values else None,
         "spread": stdev(values) if len(values) > 1 else None,
@@ -39,7 +40,9 @@ def _mean(figures: list[Entry], shared_problems: float) -> dict[str, Any]:
     }
 
 
-def _interval(figures: list[Entry], shared_problems: float) -> tuple[float | None, float | None]:
+def _interval(
+    figures: list[Entry], shared_problems: float, bounds: tuple[float, float]
+) -> tuple[float | None, float | None]:
     """Returns a 95% interval for the mean, or none if the seeds say nothing about its error.
 
     The spread between seeds cannot show the sampling error of the problems that they share. So that share of a single
@@ -58,21 +61,25 @@ def _interval(figures: list[Entry], shared_problems: float) -> tuple[float | Non
         combined = math.hypot(student_margin, sampling_margin * math.sqrt(shared_problems))
         return max(combined, sampling_margin * math.sqrt(shared_problems + (1 - shared_problems) / count))
 
-    least, most = _bounds(figures)
+    least, most = bounds
     low = max(fmean(values) - margin("low"), least)
     high = min(fmean(values) + margin("high"), most)
     return (low, high) if low < high else (None, None)
 
 
-def _bounds(figures: list[Entry]) -> tuple[float, float]:
-    """Returns a figure's range. It is a share unless it carries `bounds`, or some seed's interval leaves 0 to 1."""
-    if stated := [figure["bounds"] for figure in figures if "bounds" in figure]:
-        least = min(-math.inf if low is None else low for low, _ in stated)
-        most = max(math.inf if high is None else high for _, high in stated)
-        return least, most
-    ends = [figure[end] for figure in figures for end in ("value", "low", "high") if figure.get(end) is not None]
-    is_share = all(0 <= round(end, 9) <= 1 for end in ends)
-    return (0.0, 1.0) if is_share else (-math.inf, math.inf)
+def _bounds(name: str, figures: list[Entry]) -> tuple[float, float]:
+    """Returns the range that a figure's metric declares, narrowed to the one that its estimates carry, if they do."""
+    declared = metric_named(name)
+    least, most = _as_numbers(declared.bounds if declared else ANY_NUMBER)
+    if carried := [_as_numbers(figure["bounds"]) for figure in figures if "bounds" in figure]:
+        least = max(least, min(low for low, _ in carried))
+        most = min(most, max(high for _, high in carried))
+    return least, most
+
+
+def _as_numbers(bounds: Sequence[float | None]) -> tuple[float, float]:
+    low, high = bounds
+    return (-math.inf if low is None else float(low), math.inf if high is None else float(high))
 
 
 def _verdict(figures: list[Entry]) -> dict[str, Any]:

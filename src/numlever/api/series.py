@@ -18,7 +18,6 @@ from numlever.api.series_summary import compared
 from numlever.api.subjects import Subject
 from numlever.engine import load_outline
 from numlever.errors import NumleverError
-from numlever.experiments.probe.plan import Function
 from numlever.progress import duration
 from numlever.runs.checksums import CHECKSUMS, Checksums
 from numlever.runs.files import read_json
@@ -28,10 +27,10 @@ from numlever.runs.run import first_difference
 class _Member(Command):
     """One subject's command, on a model that it shares with others."""
 
-    def __init__(self, request: Request, subject: Subject, function: Function | None) -> None:
-        seed = request.settings.seed if subject.seed is None else subject.seed
-        settings = replace(request.settings, template=subject.template, seed=seed)
-        super().__init__(replace(request, settings=settings), subject.revision, function)
+    def __init__(self, request: Request, subject: Subject) -> None:
+        seed = request.settings.problems.seed if subject.seed is None else subject.seed
+        settings = request.settings.changed(template=subject.template, seed=seed)
+        super().__init__(replace(request, settings=settings), subject.revision)
         self.subject = subject
 
     def check(self, hf: Any, tokenizer: Any) -> None:
@@ -41,9 +40,9 @@ class _Member(Command):
 class Series:
     """Mistakes that need no model are found on making it."""
 
-    def __init__(self, request: Request, subjects: list[Subject], function: Function | None, tokenizer: Any) -> None:
+    def __init__(self, request: Request, subjects: list[Subject], tokenizer: Any) -> None:
         self.subjects, self.tokenizer = subjects, tokenizer
-        self.members = [_Member(request, subject, function) for subject in subjects]
+        self.members = [_Member(request, subject) for subject in subjects]
 
     def estimate(self) -> Result:
         results = {each.subject.label: each.estimate(each.subject.source, self.tokenizer) for each in self.members}
@@ -86,8 +85,10 @@ class Series:
 
     def _check_prompts(self, members: list[_Member]) -> None:
         settings = members[0].settings
-        settings = replace(settings, device="cpu") if settings.ray else settings  # only the workers need the device
-        hf, tokenizer, _ = load_outline(members[0].subject.source, self.tokenizer, settings)
+        settings = (
+            settings.changed(device="cpu") if settings.cluster.ray else settings
+        )  # only the workers need the device
+        hf, tokenizer, _ = load_outline(members[0].subject.source, self.tokenizer, settings.loading)
         for member in members:
             member.check(hf, tokenizer)
 

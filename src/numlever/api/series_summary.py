@@ -1,6 +1,5 @@
 """Several subjects' results as one: the summary, and the tables over seeds and templates."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from numlever.api.result import Result
 from numlever.api.seeds import over_seeds
 from numlever.api.subjects import Subject
+from numlever.experiments.registry import combined_view, is_headline
 from numlever.metrics import Summary
 from numlever.reporting.comparison import compared_rows
 from numlever.runs import RunResults
@@ -16,10 +16,6 @@ from numlever.runs.files import write_atomically, write_json
 from numlever.runs.tables import as_csv, frame, write_table
 from numlever.terminal import aligned
 
-_MAIN = re.compile(
-    r"eval\.accuracy|probe\..+\.(r2|accuracy|auc)|patch\.median_effect|steer\..+\.(fixed|net)"
-    r"|map\..+\.(readable|steerable)|repair\..+\.accuracy|encoding\..+\.restored|circuit\..+_for_90"
-)
 _COLUMNS = ("value", "spread", "low", "high", "n", "verdict", "control")
 
 Groups = dict[str, dict[Subject, Result]]  # the runs that differ only in their seed
@@ -48,7 +44,9 @@ def compared(results: dict[Subject, Result], folder: Path, shared_problems: floa
         texts = {each.template_label: each.template for each in results if each.template != each.template_label}
         lines += [f"{label} is {text!r}" for label, text in texts.items()]
     if not lines:
-        lines = aligned(compared_rows([RunResults.load(each.folder) for each in results.values() if each.folder]))
+        lines = aligned(
+            compared_rows([RunResults.load(each.folder) for each in results.values() if each.folder], combined_view())
+        )
 
     joined = Result.joining({subject.label: result for subject, result in results.items()}, folder)
     for name, table in tables.items():
@@ -82,7 +80,7 @@ def _names(summaries: Mapping[str, Summary]) -> list[str]:
 def _short_table(summaries: Mapping[str, Summary], cell: Callable[[Mapping[str, Any]], str]) -> list[str]:
     """The main figures that were measured, with a column for each summary."""
     rows = [["figure", *(label or "mean" for label in summaries)]]
-    for name in filter(_MAIN.fullmatch, _names(summaries)):
+    for name in filter(is_headline, _names(summaries)):
         figures = [summary.get(name, {}) for summary in summaries.values()]
         if any(cells := ["" if figure.get("value") is None else cell(figure) for figure in figures]):
             rows.append([name, *cells])

@@ -7,8 +7,8 @@ from datetime import date, datetime, time
 from pathlib import Path
 from typing import Any
 
+from numlever.api.command_settings import SETTINGS, settings_of
 from numlever.errors import NumleverError, unknown
-from numlever.settings.groups import SETTINGS, settings_of
 from numlever.settings.kinds import items, ranges
 from numlever.tasks import limits
 from numlever.tasks.files.decoding import decode, read_bytes

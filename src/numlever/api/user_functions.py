@@ -5,13 +5,14 @@ A function may depend on anything, so equal hashes never justify reusing a resul
 
 import inspect
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from types import CodeType
 from typing import Any
 
 from numlever.api.arguments import Request
-from numlever.experiments.probe.plan import Function
+from numlever.framework.step import Step
 from numlever.runs import digest
 from numlever.tasks import ARITHMETIC
 from numlever.tasks.mechanisms import code_of
@@ -19,17 +20,19 @@ from numlever.tasks.mechanisms import code_of
 _CONSTANTS = (bool, int, float, str, bytes, type(None))
 
 
-def functions_of(request: Request, target: Function | None) -> dict[str, Any]:
+def functions_of(request: Request, steps: Sequence[Step]) -> dict[str, Any]:
     """Returns each function that the results depend on, or the value that stands for it, under its role."""
     task, settings = request.source.task, request.settings
     donor = getattr(settings, "donor", None)
-    stop = settings.stop or task.stop
+    stop = settings.prompt.stop or task.stop
     functions: dict[str, Any] = {
-        "parser": settings.parse or task.parse,
+        "parser": settings.prompt.parse or task.parse,
         "stop rule": tuple(stop) if isinstance(stop, list) else stop,
         "donor function": donor if callable(donor) else task.donor,
-        "probe's target": target[1] if target else None,
+        "probe's target": None,  # Every run has this entry, so that any two runs can be compared by it.
     }
+    for step in steps:
+        functions |= step.user_functions()
     if task is not ARITHMETIC:
         functions["answer function"] = task.answer
         functions["task's variables"] = tuple(variable.function for variable in task.variables.values())

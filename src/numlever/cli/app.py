@@ -15,9 +15,10 @@ from typing import Annotated, Any
 import typer
 
 import numlever
-from numlever.cli.options import with_settings
+from numlever.cli.options import with_flags
 from numlever.errors import NumleverError
-from numlever.settings.groups import DEFAULT_MODEL
+from numlever.experiments.registry import all_experiments, combined_view
+from numlever.settings import DEFAULT_MODEL
 from numlever.terminal import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -35,19 +36,6 @@ Seeds = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 Verbose = Annotated[bool, typer.Option("--verbose", help="Print every figure in sentences, instead of tables.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the work and its cost, and do none of it.")]
-
-_RUNNING = {
-    "tour": ("Start here: why long sums go wrong, and a repair.", "--out runs/tour"),
-    "study": ("The experiments below, as one report.", "--digits 4"),
-    "eval": ("How well does the model calculate, and where do its digits go wrong?", "--digits 2-6 --n 500"),
-    "probe": ("What can be read, at which layer and position?", "--target a --n 4000 --split-by a"),
-    "patch": ("Which states does the answer depend on?", "--layers 0,8,16,24,31"),
-    "steer": ("What does adding a direction do?", "--direction magnitude,null,random --digits 4"),
-    "map": ("Which readable features are levers, and at which layer?", "--n 4000"),
-    "circuit": ("Which heads, MLPs and neurons carry each variable?", "--variable carry"),
-    "encoding": ("What shape do numbers have, and which does the model use?", "--layers 0,8,16"),
-    "repair": ("Fit and score edits that fix answers.", "--method vector,calculator"),
-}
 
 
 def _show_version(wanted: bool) -> None:
@@ -85,7 +73,7 @@ def _running(name: str) -> Callable[..., None]:
             elif not dry_run:
                 _say("\n".join(["", *result.closing([] if verbose else result.steps)]), aside=as_json)
 
-    return with_settings(name, command)
+    return with_flags(name, command)
 
 
 def _inspect(model: Model = DEFAULT_MODEL, dry_run: DryRun = False, as_json: Json = False, **settings: Any) -> None:
@@ -176,7 +164,7 @@ def _report(
             from numlever.runs import RunResults
 
             path = numlever.report(*runs, out=out, figures=figures)
-            for text in in_words(list(map(RunResults.load, runs)), verbose):
+            for text in in_words(list(map(RunResults.load, runs)), combined_view(), verbose):
                 _tell(text)
             _say(f"\nReport: {path}")
 
@@ -185,11 +173,11 @@ def _register(name: str, function: Callable[..., None], summary: str, example: s
     app.command(name, help=summary, epilog=f"Example: numlever {name} {example}")(function)
 
 
-for _name, (_summary, _example) in _RUNNING.items():
-    _register(_name, _running(_name), _summary, _example)
-_register("inspect", with_settings("inspect", _inspect), "A prompt's tokens and positions; self-checks.", "gpt2")
-_register("data", with_settings("data", _data), "The problems as read, one JSON object a line.", "--digits 3 --n 10")
-_register("ask", with_settings("ask", _ask), "One problem, digit by digit, plain and edited.", "'12345 + 67890'")
+for _experiment in all_experiments():
+    _register(_experiment.name, _running(_experiment.name), _experiment.question, _experiment.example)
+_register("inspect", with_flags("inspect", _inspect), "A prompt's tokens and positions; self-checks.", "gpt2")
+_register("data", with_flags("data", _data), "The problems as read, one JSON object a line.", "--digits 3 --n 10")
+_register("ask", with_flags("ask", _ask), "One problem, digit by digit, plain and edited.", "'12345 + 67890'")
 _register("export", _export, "A lever or a repair, for other tools.", "runs/fix/repairs/constant.safetensors --to gguf")
 _register("report", _report, "Draw a report again, or compare several runs.", "runs/first runs/second")
 

@@ -2,24 +2,15 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import fields
 from inspect import Parameter, signature
 from typing import Annotated, Any
 
 import typer
 
-from numlever.settings.groups import (
-    SETTINGS,
-    ClusterSettings,
-    EvalSettings,
-    LoadingSettings,
-    ProblemSettings,
-    PromptSettings,
-    flag_of,
-)
+from numlever.api.command_settings import SETTINGS
+from numlever.experiments.registry import EXPERIMENTS
+from numlever.settings import flag_of
 
-_GROUPS = {"Problems": ProblemSettings, "Prompt": PromptSettings, "Model": LoadingSettings, "Cluster": ClusterSettings}
-_PANELS = {each.name: panel for panel, group in _GROUPS.items() for each in fields(group)}
 _WITH_LINE_BREAKS = ("template", "prefill", "stop")  # a shell makes a line break hard to type
 _LATEX_WITH_N = re.compile(r"(?<!\\)\\n(?:eq|leq|geq|mid|otin|abla|ewline)\b")
 
@@ -41,22 +32,23 @@ def _with_line_breaks(value: Any) -> Any:
     return None if value is None else _unescaped(value)
 
 
-def with_settings(command: str, function: Callable[..., None]) -> Callable[..., None]:
+def with_flags(command: str, function: Callable[..., None]) -> Callable[..., None]:
     """Gives `function`, which ends in `**settings`, a flag for each setting of `command`."""
     parameters = [each for each in signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
-    for each in fields(SETTINGS[command]):
-        kind, compares = each.metadata["kind"], each.name == "template" and issubclass(SETTINGS[command], EvalSettings)
+    for name, declaration in SETTINGS[command].flags().items():
+        kind = declaration.kind
+        compares = name == "template" and command in EXPERIMENTS
         option = typer.Option(
-            flag_of(each.name),
-            help=each.metadata["help"] + kind.limit + (" Repeat the flag to compare several." if compares else ""),
-            callback=_with_line_breaks if each.name in _WITH_LINE_BREAKS else None,
-            rich_help_panel=_PANELS.get(each.name, "Experiment"),
-            show_default=False if each.default in (None, False) else str(each.default),
+            flag_of(name),
+            help=declaration.help + kind.limit + (" Repeat the flag to compare several." if compares else ""),
+            callback=_with_line_breaks if name in _WITH_LINE_BREAKS else None,
+            rich_help_panel=declaration.panel,
+            show_default=False if declaration.default in (None, False) else str(declaration.default),
         )
         # None for a flag that is not given, so that a study file or a saved edit can fill it in.
-        typed_as = list[str] if each.name == "template" else kind.typed_as
+        typed_as = list[str] if name == "template" else kind.typed_as
         annotation: Any = Annotated[typed_as | None, option]
-        parameters.append(Parameter(each.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
     function.__signature__ = signature(function).replace(parameters=parameters)  # type: ignore[attr-defined]
     function.__annotations__ = {each.name: each.annotation for each in parameters}
     return function

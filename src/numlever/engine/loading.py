@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 import transformers
@@ -18,13 +17,28 @@ from numlever.engine.batching import free_bytes, is_out_of_memory, weight_bytes
 from numlever.engine.network import check_adapter, device_of, unwrapped
 from numlever.engine.runner import Runner
 from numlever.errors import NumleverError
-from numlever.settings.groups import LoadingSettings
 
 DEFAULT_INT8_THRESHOLD = 6.0  # as in BitsAndBytesConfig
 
 
+class LoadOptions(Protocol):
+    """How a model is to be loaded. A device or dtype of "auto" leaves the choice to this module."""
+
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def dtype(self) -> str: ...
+
+    @property
+    def revision(self) -> str | None: ...
+
+    @property
+    def trust_remote_code(self) -> bool: ...
+
+
 @torch.inference_mode(False)  # no gradient could ever pass through weights made in that mode
-def load_weights(name: str, tokenizer: Any, settings: LoadingSettings) -> tuple[Any, str | None, list[str]]:
+def load_weights(name: str, tokenizer: Any, settings: LoadOptions) -> tuple[Any, str | None, list[str]]:
     """The model, the hub commit that its name stands for, and the weights that its files lack."""
     outline, _, device = load_outline(name, tokenizer, settings)
     _check_room(name, outline, device)
@@ -41,7 +55,7 @@ def load_weights(name: str, tokenizer: Any, settings: LoadingSettings) -> tuple[
     return hf, _commit(name, settings), sorted(loaded[1]["missing_keys"])
 
 
-def _adapted(hf: Any, name: str, tokens: int, settings: LoadingSettings) -> Any:
+def _adapted(hf: Any, name: str, tokens: int, settings: LoadOptions) -> Any:
     """An adapter that added tokens holds the larger embeddings."""
     from peft import PeftModel
 
@@ -50,11 +64,11 @@ def _adapted(hf: Any, name: str, tokens: int, settings: LoadingSettings) -> Any:
     return PeftModel.from_pretrained(hf, name, revision=_revision(settings), torch_device="cpu")
 
 
-def _has_tokenizer(name: str, settings: LoadingSettings) -> bool:
+def _has_tokenizer(name: str, settings: LoadOptions) -> bool:
     return _file(name, settings, "tokenizer_config.json", "tokenizer.json") is not None
 
 
-def load_outline(source: Any, tokenizer: Any, settings: LoadingSettings) -> tuple[Any, Any, torch.device]:
+def load_outline(source: Any, tokenizer: Any, settings: LoadOptions) -> tuple[Any, Any, torch.device]:
     """The model's shapes, its tokenizer and its device, without fetching any weights."""
     hf, tokenizer = unpack(source, tokenizer, settings)
     if not isinstance(hf, str):
@@ -137,7 +151,7 @@ def _check_room(name: str, outline: Any, device: torch.device) -> None:
         )
 
 
-def _config(name: str, settings: LoadingSettings) -> Any:
+def _config(name: str, settings: LoadOptions) -> Any:
     """A PEFT adapter has the configuration of the model that it was made for."""
     config = AutoConfig.from_pretrained(**_base(name, settings))
     if config.is_encoder_decoder:
@@ -146,7 +160,7 @@ def _config(name: str, settings: LoadingSettings) -> Any:
     return config
 
 
-def _adapter(name: str, settings: LoadingSettings) -> Any:
+def _adapter(name: str, settings: LoadOptions) -> Any:
     """Its PEFT configuration, if the name is an adapter's. A folder may hold a whole model with an adapter in it."""
     if (Path(name) / "config.json").exists() or not find_adapter_config_file(name, revision=_revision(settings)):
         return None
@@ -160,24 +174,24 @@ def _adapter(name: str, settings: LoadingSettings) -> Any:
     return adapter
 
 
-def _base(name: str, settings: LoadingSettings) -> dict[str, Any]:
+def _base(name: str, settings: LoadOptions) -> dict[str, Any]:
     """Where the weights come from. An adapter's revision is not its base's."""
     adapter = _adapter(name, settings)
     if adapter is None:
         return _origin(name, settings)
-    return _origin(adapter.base_model_name_or_path, replace(settings, revision=adapter.revision))
+    return _origin(adapter.base_model_name_or_path, settings) | {"revision": adapter.revision or "main"}
 
 
-def _origin(name: str, settings: LoadingSettings) -> dict[str, Any]:
+def _origin(name: str, settings: LoadOptions) -> dict[str, Any]:
     trust = settings.trust_remote_code
     return {"pretrained_model_name_or_path": name, "revision": _revision(settings), "trust_remote_code": trust}
 
 
-def _revision(settings: LoadingSettings) -> str:
+def _revision(settings: LoadOptions) -> str:
     return settings.revision or "main"
 
 
-def _file(name: str, settings: LoadingSettings, *files: str, **options: Any) -> str | None:
+def _file(name: str, settings: LoadOptions, *files: str, **options: Any) -> str | None:
     """The first of these that the model has."""
     for file in files:
         with suppress(OSError):
@@ -186,13 +200,13 @@ def _file(name: str, settings: LoadingSettings, *files: str, **options: Any) -> 
     return None
 
 
-def _commit(name: str, settings: LoadingSettings) -> str | None:
+def _commit(name: str, settings: LoadOptions) -> str | None:
     """The hub commit that a name stands for, which the cache keeps as the name of its folder."""
     folder = Path(_file(name, settings, "config.json", "adapter_config.json", local_files_only=True) or "").parent
     return folder.name if folder.parent.name == "snapshots" else None
 
 
-def unpack(source: Any, tokenizer: Any, settings: LoadingSettings) -> tuple[Any, Any]:
+def unpack(source: Any, tokenizer: Any, settings: LoadOptions) -> tuple[Any, Any]:
     """A name or a transformers model, and its tokenizer."""
     if isinstance(source, tuple) and len(source) == 2:
         source, tokenizer = source
@@ -209,7 +223,7 @@ def unpack(source: Any, tokenizer: Any, settings: LoadingSettings) -> tuple[Any,
     return name, _tokenizer(origin, tokenizer)
 
 
-def tokenizer_for(hf: Any, tokenizer: Any, settings: LoadingSettings) -> Any:
+def tokenizer_for(hf: Any, tokenizer: Any, settings: LoadOptions) -> Any:
     """The given one, or else the one that goes by the loaded model's name."""
     check_loaded(hf, settings)
     if tokenizer is None and not hf.config.name_or_path:
@@ -228,7 +242,7 @@ def _tokenizer(origin: dict[str, Any], tokenizer: Any) -> Any:
     return tokenizer
 
 
-def check_loaded(hf: Any, settings: LoadingSettings) -> None:
+def check_loaded(hf: Any, settings: LoadOptions) -> None:
     if not (hasattr(hf, "generate") and hasattr(hf, "config")) or hf.config.is_encoder_decoder:
         raise NumleverError(
             f"{type(hf).__name__} is not a causal language model. Pass a model from AutoModelForCausalLM. "

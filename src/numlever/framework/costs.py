@@ -46,20 +46,34 @@ class Machine:
 
 
 class Prices:
-    """`prompt`, `plain` and `arm` are the seconds for one row: its prompt, its answer too, and one edited answer."""
+    """`prompt`, `clean_answer` and `arm` are seconds for one row: its prompt, its answer too, an edited answer."""
 
-    def __init__(self, machine: Machine, data: Dataset, layers: int) -> None:
-        self.machine, self.layers, self.rows = machine, layers, len(data)
+    def __init__(
+        self,
+        machine: Machine,
+        data: Dataset,
+        layers: int,
+        search_rows: int | None,
+        test_rows: int | None,
+        has_clean_run: bool,
+    ) -> None:
+        self.machine = machine
+        self.data = data
+        self.layers = layers
+        self.rows = len(data)
+        self.search_rows = len(data.rows("val", search_rows))
+        self.test_rows = len(data.rows("test", test_rows))
+        self.has_clean_run = has_clean_run
         self.sample = data.take(range(0, len(data), max(len(data) // SAMPLE, 1) | 1))
         self.train, self.val = len(data.rows("train")), len(data.rows("val"))
         self.answer = self._mean(lambda prompt: len(prompt.answer_ids) + 1)  # tokens
         self.prompt = machine.token * self._mean(lambda prompt: len(prompt) - prompt.first_input - 1)
-        self.plain = self.prompt + (self.answer + RUNNING_ON + machine.talk) * (machine.token + machine.head)
+        self.clean_answer = self.prompt + (self.answer + RUNNING_ON + machine.talk) * (machine.token + machine.head)
         self.arm = (self.answer + machine.talk) * (ARM_DEPTH * machine.token + machine.head)
         self.position_bytes = 4 * machine.width * layers  # for one row
 
     def sweep(self, name: str, rows: int, arms: int, passes: int = 1) -> Cost:
-        return Cost(name, rows, arms, rows * (passes * self.plain + arms * self.arm))
+        return Cost(name, rows, arms, rows * (passes * self.clean_answer + arms * self.arm))
 
     def probe(self, columns: int) -> float:
         """One layer and position, for targets and controls of so many columns in all."""

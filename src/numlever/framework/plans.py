@@ -1,20 +1,34 @@
-"""The default sizes that several experiments' plans share."""
+"""The default sizes that the plans of several experiments share."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
-from numlever.framework.part import Part, Searcher
-from numlever.settings.groups import Searching
+from numlever.framework.part import Part
+from numlever.framework.step import Step
+from numlever.settings import RunSettings
 
-INTERVENTION_DIGITS = 4  # the paper's, where its model is mostly right
-POST_DIGITS = 5
+INTERVENTION_DIGITS = 4  # As in Zhu et al., whose model is mostly right at that length.
+POST_DIGITS = 5  # As in Zhang's post.
 SEARCH_ROWS = {"quick": 40, "full": None}
 
 
+class SearchSettings(RunSettings, Protocol):
+    """The settings of an experiment that chooses edits on validation problems, and then tests them."""
+
+    @property
+    def layers(self) -> tuple[int, ...] | None: ...
+
+    @property
+    def test_rows(self) -> int | None: ...
+
+    @property
+    def search_rows(self) -> int | None: ...
+
+
 def searching_part(
-    settings: Searching, problems: Sequence[Any], steps: Sequence[Searcher], usual_rows: int | None = None
+    settings: SearchSettings, problems: Sequence[Any], steps: Sequence[Step], usual_rows: int | None = None
 ) -> Part:
-    """`--test-rows` caps the search too, unless that has a cap of its own."""
-    caps = filter(None, (settings.test_rows, usual_rows or SEARCH_ROWS[settings.size]))
+    """Returns a part with the user's caps on its rows. `--test-rows` caps the search too, unless that has a cap."""
+    caps = filter(None, (settings.test_rows, usual_rows or SEARCH_ROWS[settings.problems.size]))
     search_rows = settings.search_rows or min(caps, default=None)
-    return Part(problems, settings.layers, searchers=steps, search_rows=search_rows, test_rows=settings.test_rows)
+    return Part(problems, steps, settings.layers, search_rows=search_rows, test_rows=settings.test_rows)

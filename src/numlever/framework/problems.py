@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from numlever.errors import NumleverError
-from numlever.settings.groups import InspectSettings, PatchSettings, ProblemSettings, PromptSettings
-from numlever.tasks import SPLITS, Example, Problem, Task, draw_problems, quotas, subsample
+from numlever.settings import ProblemSettings, PromptSettings, RunSettings
+from numlever.tasks import Example, Problem, Task, draw_problems, quotas, subsample
 from numlever.tasks.builtin.arithmetic import Arithmetic
 from numlever.tasks.prompts import template_checks
 
@@ -45,41 +45,61 @@ class ProblemSource:
         return isinstance(self.task, Arithmetic)
 
     def choose(
-        self, settings: ProblemSettings, length: int | None = None, quick: Mapping[str, int] = QUICK
+        self,
+        settings: RunSettings,
+        length: int | None = None,
+        quick: Mapping[str, int] = QUICK,
+        *,
+        keeps_repeats: bool = False,
     ) -> list[Any]:
-        """Some of the given problems, or drawn ones. `length` and `quick` are the command's own defaults.
+        """Returns an experiment's problems: some of the user's, or drawn ones.
 
-        Where the settings have a template, no two different problems have the same prompt in it.
+        Args:
+            settings: The experiment's settings.
+            length: Its default number of digits in an operand.
+            quick: Its default number of problems in each split.
+            keeps_repeats: Whether several problems may have the same prompt.
         """
-        if type(settings) is InspectSettings:  # it shows only the first
-            quick = dict.fromkeys(SPLITS, 1)
+        return self.select(settings.problems, settings.prompt, length, quick, keeps_repeats=keeps_repeats)
+
+    def select(
+        self,
+        settings: ProblemSettings,
+        prompt: PromptSettings | None,
+        length: int | None = None,
+        quick: Mapping[str, int] = QUICK,
+        *,
+        keeps_repeats: bool = False,
+    ) -> list[Any]:
+        """Returns problems as `choose` does. Without `prompt`, they are not checked against any template."""
         problems = self._drawn(settings, length, quick) if self.given is None else self._given(settings)
-        if isinstance(settings, PromptSettings):
-            self.check_template(settings)
-            problems = self._with_constants(problems, settings)
-            problems = self._one_for_each_prompt(problems, settings)
+        if prompt is not None:
+            self.check_template(prompt, settings.op)
+            template = prompt.template or self.task.template
+            problems = self._with_constants(problems, template, settings.split_by)
+            if not keeps_repeats:
+                problems = self._one_for_each_prompt(problems, template)
         if self.given is not None and settings.n:
             return subsample(problems, settings.n, settings.seed)
         return problems
 
-    def check_template(self, settings: Any) -> None:
+    def check_template(self, prompt: PromptSettings, op: str) -> None:
         """Refuses a template that cannot be filled, or that may ask for another operation than is scored."""
-        template = settings.template or self.task.template
+        template = prompt.template or self.task.template
         self.task.resolve(template)
         if self.is_arithmetic:
             templated = [problem for problem in self.given or () if not problem.question]
-            ops = {settings.op} if self.given is None else {problem.op for problem in templated}
-            template_checks.require_named(template, settings.prefill or "", ops, self.op_is_given)
+            ops = {op} if self.given is None else {problem.op for problem in templated}
+            template_checks.require_named(template, prompt.prefill or "", ops, self.op_is_given)
 
-    def _with_constants(self, problems: list[Any], settings: Any) -> list[Any]:
+    def _with_constants(self, problems: list[Any], template: str, split_by: str) -> list[Any]:
         """Drawn problems take the number that a template has in place of an operand. Given ones must have it."""
-        template = settings.template or self.task.template
         constants = template_checks.constants(template) if self.is_arithmetic else {}
         if not constants:
             return problems
         if self.given is None:
             problems = [replace(problem, **constants) for problem in problems]
-            return [problem.in_split(self.task.split_of(problem, settings.split_by)) for problem in problems]
+            return [problem.in_split(self.task.split_of(problem, split_by)) for problem in problems]
         for problem in problems:
             if not problem.question and not constants.items() <= problem.inputs.items():
                 raise NumleverError(
@@ -88,12 +108,8 @@ class ProblemSource:
                 )
         return problems
 
-    def _one_for_each_prompt(self, problems: list[Any], settings: Any) -> list[Any]:
+    def _one_for_each_prompt(self, problems: list[Any], template: str) -> list[Any]:
         """Keeps the first problem with each prompt, so that none is tested after training, or counted twice."""
-        donors = getattr(settings, "donor", None)
-        if type(settings) is PatchSettings and isinstance(donors, Sequence) and not isinstance(donors, str):
-            return problems  # each donor belongs to one row, and patching trains on nothing
-        template = settings.template or self.task.template
         first_by_prompt: dict[str, Any] = {}
         for problem in problems:
             first_by_prompt.setdefault(self.task.fill(template, problem)[0], problem)

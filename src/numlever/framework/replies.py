@@ -89,7 +89,7 @@ def _goes_on(text: str, value: Answer | None, answer: Answer) -> bool:
 def answered_elsewhere(work: Work, data: Dataset) -> ExperimentResult:
     """Where the run has answered no problem, a few are asked apart from its own plain answers."""
     if not any(map(work.clean_answers.of, data.prompts)):
-        work, data = replace(work, plain=CleanAnswers()), data.take(range(min(len(data), SAMPLE)))
+        work, data = replace(work, clean_answers=CleanAnswers()), data.take(range(min(len(data), SAMPLE)))
         work.generate("Checking where the answer stands", data.prompts, [()])
     found, stop, rows = ExperimentResult(), work.stop, _answered(work, data)
     late = [

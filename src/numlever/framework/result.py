@@ -1,4 +1,4 @@
-"""What a study returns."""
+"""What a step of an experiment returns."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +18,7 @@ class ExperimentResult:
     tables: dict[str, list[TableRow]] = field(default_factory=dict)
     saved: dict[str, Any] = field(default_factory=dict)  # probes, levers and repairs, by folder and name
     shown: dict[str, tuple[Arm, np.ndarray | None]] = field(default_factory=dict)  # for the explorer; see `explore`
+    choices: list["Choice"] = field(default_factory=list)  # These are tested once every step has chosen.
 
     def put(self, figures: Metrics, subject: str = "", variant: str = "") -> None:
         self.summary |= figures.entries(subject, variant)
@@ -45,15 +46,10 @@ class ExperimentResult:
         self.summary |= other.summary
         self.saved |= other.saved
         self.shown |= other.shown
+        self.choices += other.choices
         for table, rows in other.tables.items():
             self.add(table, rows)
         return self
-
-
-class Step(NamedTuple):
-    command: str
-    topic: str  # of its notes
-    title: str  # begins a sentence
 
 
 class Choice(NamedTuple):
@@ -62,6 +58,10 @@ class Choice(NamedTuple):
     arms: list[Arm]
     test: Callable[[], ExperimentResult]
     saved: Mapping[str, Any] = {}  # before the test, so that a long fit is not lost with it
+
+    def as_result(self) -> ExperimentResult:
+        """Returns the result with which a step hands this choice to its part."""
+        return ExperimentResult(saved=dict(self.saved), choices=[self])
 
 
 def estimate_rows(estimates: Mapping[str, Estimate] | Metrics, **keys: Any) -> list[TableRow]:

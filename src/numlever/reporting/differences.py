@@ -7,32 +7,32 @@ from typing import Any
 import pandas as pd
 
 from numlever.reporting.reported_run import ReportedRun
+from numlever.reporting.view import View
 from numlever.reporting.words import listed
 from numlever.runs import RunResults
 
 _NOT_COMPARED = ("revision", "ray", "workers", "n", "at")
 _HASH = "hash of "
 _PROBLEMS = "the problems"
-_OLD_PROBLEMS = "the problems or their answers"  # the earliest runs have one hash for both
 # These differ whenever the problems do, and are named only where those are the same.
 _FOLLOW_PROBLEMS = ("the given problems", "the true answers", "the variables' values", "the target's values")
 # These come with a model, and are named only where the weights are the same.
 _FOLLOW_WEIGHTS = ("the tokenizer", "the chat template", "the end tokens", "the attention implementation")
 
 
-def differences_between(runs: Mapping[str, RunResults]) -> list[str]:
+def differences_between(runs: Mapping[str, RunResults], view: View) -> list[str]:
     """Returns a sentence for each difference between the runs, which come by their names."""
-    return [*_in_settings(runs), *_in_hashes(runs), *_in_answers(runs)]
+    return [*_in_settings(runs, view), *_in_hashes(runs), *_in_answers(runs)]
 
 
-def _in_settings(runs: Mapping[str, RunResults]) -> Iterator[str]:
-    for setting, values in _by_key({name: _conditions(run) for name, run in runs.items()}).items():
+def _in_settings(runs: Mapping[str, RunResults], view: View) -> Iterator[str]:
+    for setting, values in _by_key({name: _conditions(run, view) for name, run in runs.items()}).items():
         texts = {name: _as_text(value) for name, value in values.items()}
         if len(set(texts.values())) > 1:
             yield f"The runs differ in {setting}: {'; '.join(f'{text} in {name}' for name, text in texts.items())}."
 
 
-def _conditions(run: RunResults) -> dict[str, Any]:
+def _conditions(run: RunResults, view: View) -> dict[str, Any]:
     """Returns a run's settings; and where one has a default that varies, what it came to."""
     record = run.record
     problems = record["problems"]
@@ -43,11 +43,8 @@ def _conditions(run: RunResults) -> dict[str, Any]:
     if not part.is_arithmetic:
         del conditions["op"], conditions["digits"]
     conditions["problems"] = "{train:,} train, {val:,} validation and {test:,} test".format(**problems)
-    if "map" in part.tables:
-        conditions["how levers are judged"] = "by verdicts" if part.has_verdicts else "against one random edit"
-    if (probes := run.tables.get("probes")) is not None:
-        home = probes[probes["home"]].groupby("target")["position"].first()
-        conditions |= {f"where {target} is read": position for target, position in home.items()}
+    for conditions_of in view.conditions:
+        conditions |= conditions_of(part)
     return conditions
 
 
@@ -80,9 +77,7 @@ def _in_hashes(runs: Mapping[str, RunResults]) -> Iterator[str]:
 def _hashes(run: RunResults) -> dict[str, str]:
     identity = run.record.get("identity", {})
     hashes = {name.removeprefix(_HASH): value for name, value in identity.items() if name.startswith(_HASH)}
-    hashes |= {f"the {role}": value for role, value in run.record.get("functions", {}).items()}
-    if "problems" in hashes:
-        hashes[_OLD_PROBLEMS] = hashes.pop("problems")
+    hashes |= {f"the {role}": value for role, value in run.record["functions"].items()}
     if "list of end tokens" in identity:
         hashes["the end tokens"] = identity["list of end tokens"]
         hashes["the attention implementation"] = identity["attention implementation"]

@@ -2,33 +2,40 @@
 
 from collections.abc import Iterator
 
-from numlever.reporting.reported_run import parts
-from numlever.reporting.sections import TOPICS, answers
+from numlever.reporting.reported_run import reported_runs
 from numlever.reporting.topic import COLUMNS
+from numlever.reporting.view import View
 from numlever.runs import RunResults
 from numlever.terminal import aligned
 
 
-def findings(results: RunResults) -> list[str]:
-    """Every headline figure in sentences, and then the notes."""
-    said = [part.lead + each for part in parts(results) for topic in TOPICS for each in topic.findings(part)]
-    return said + _notes(results)
+def findings(results: RunResults, view: View) -> list[str]:
+    """Returns every figure in sentences, and then the notes."""
+    sentences = [
+        run.lead + sentence
+        for run in reported_runs(results)
+        for topic in view.topics
+        for sentence in topic.findings(run)
+    ]
+    return sentences + _notes(results)
 
 
-def steps(results: RunResults) -> Iterator[str]:
-    """Each step's question, table and sentence; and then the notes. A tour leaves minor rows to its report."""
-    for part, topic, answer in answers(results):
-        rows = [row.cells for row in answer.rows if not (row.minor and results.record["command"] == "tour")]
+def steps(results: RunResults, view: View) -> Iterator[str]:
+    """Yields each topic's question, table and conclusion as one text, and then the notes."""
+    command = results.record["command"]
+    is_brief = command in view.brief_commands
+    for run, topic, conclusion in view.conclusions(results):
+        rows = [row.cells for row in conclusion.rows if not (row.minor and is_brief)]
         table = aligned([COLUMNS, *rows]) if rows else []
-        said = answer.story if answer.story and part.record["command"] == topic.name else answer.sentence
-        yield "\n".join([part.lead + topic.question, *(f"  {line}" for line in table), part.lead + said])
+        text = conclusion.story if conclusion.story and command == topic.name else conclusion.sentence
+        yield "\n".join([run.lead + topic.question, *(f"  {line}" for line in table), run.lead + text])
     yield from (f"Note: {note}" for note in _notes(results))
 
 
+def in_short(results: RunResults, view: View) -> list[str]:
+    """Returns one sentence for each topic."""
+    return [run.lead + conclusion.sentence for run, _, conclusion in view.conclusions(results)]
+
+
 def _notes(results: RunResults) -> list[str]:
-    return [part.lead + note for part in parts(results) for note in part.notes()]
-
-
-def in_short(results: RunResults) -> list[str]:
-    """One sentence for each step."""
-    return [part.lead + answer.sentence for part, _, answer in answers(results)]
+    return [run.lead + note for run in reported_runs(results) for note in run.notes()]

@@ -11,7 +11,6 @@ import pandas as pd
 import vl_convert
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from numlever.experiments.study.view.explorer import explorer_data
 from numlever.reporting.chart_style import key_of, style
 from numlever.reporting.charts import Chart
 from numlever.reporting.comparison import (
@@ -25,12 +24,12 @@ from numlever.reporting.comparison import (
 from numlever.reporting.glossary import Glossary
 from numlever.reporting.paper import save_figures, verdict_rows
 from numlever.reporting.reported_run import ReportedRun
-from numlever.reporting.sections import TOPICS, sections
 from numlever.reporting.topic import Section
+from numlever.reporting.view import View
 from numlever.runs import RunResults, write_atomically
 
 
-def write_report(results: RunResults, path: Path, figures: Path | None = None) -> None:
+def write_report(results: RunResults, view: View, path: Path, figures: Path | None = None) -> None:
     record, whole = results.record, ReportedRun.of(results)
     problems, model = record["problems"], record["model"]
     digits = problems["digits"]
@@ -39,7 +38,7 @@ def write_report(results: RunResults, path: Path, figures: Path | None = None) -
     about = [
         f"numlever {record['command']}",
         f"{', '.join(problems['ops'])}, {lengths} digits" if whole.is_arithmetic else f"task {whole.task}",
-        *([] if record["command"] in ("patch", "encoding", "tour") else [splits]),  # their figures name their rows
+        *([] if record["command"] in view.commands_without_splits else [splits]),
         f"{model['layers']} layers, {record['dtype']} on {record['device']}",
     ]
     settings = {name: value for name, value in record["settings"].items() if value is not None}
@@ -47,24 +46,37 @@ def write_report(results: RunResults, path: Path, figures: Path | None = None) -
         settings.pop("op", None)
     details = {"revision": model["revision"], **settings, "dtype": record["dtype"], "batch": record["batch"]}
     details |= {f"check: {name}": text for name, text in record["checks"].items()} | record["versions"]
-    found = list(sections(results))
+    found = list(view.sections(results))
     warnings = [note for note in whole.notes() if not any(note in section.notes for section in found)]
-    cover = next(filter(None, (topic.cover(whole) for topic in TOPICS)), None)
-    _write(path, model["name"], about, warnings, found, cover, details=details, explorer=explorer_data(whole))
+    cover = next(filter(None, (topic.cover(whole) for topic in view.topics)), None)
+    _write(
+        view, path, model["name"], about, warnings, found, cover, details=details, explorer=view.explorer_data(whole)
+    )
     if figures:
         save_figures(found, results.tables, verdict_rows(found), figures, cover)
 
 
-def write_comparison(runs: Sequence[RunResults], path: Path, figures: Path | None = None) -> None:
-    found, names = list(comparison_sections(runs)), run_names(runs)
+def write_comparison(runs: Sequence[RunResults], view: View, path: Path, figures: Path | None = None) -> None:
+    found, names = list(comparison_sections(runs, view)), run_names(runs)
     about = ["numlever report", f"{len(runs)} runs"]
-    _write(path, ", ".join(names), about, differences(runs), found, None, runs=names, compared=side_by_side(runs))
+    _write(
+        view,
+        path,
+        ", ".join(names),
+        about,
+        differences(runs, view),
+        found,
+        None,
+        runs=names,
+        compared=side_by_side(runs, view),
+    )
     if figures:
         tables = dict.fromkeys(figure.table for section in found for figure in section.figures if figure.table)
-        save_figures(found, tables_of(runs, tables), compared_rows(runs), figures)
+        save_figures(found, tables_of(runs, tables), compared_rows(runs, view), figures)
 
 
 def _write(
+    view: View,
     path: Path,
     title: str,
     about: list[str],
@@ -80,7 +92,7 @@ def _write(
         warnings=warnings,
         cover=cover or _borrowed(found),
         sections=found,
-        glossary=Glossary({term: text for topic in TOPICS for term, text in topic.terms.items()}),
+        glossary=Glossary({term: text for topic in view.topics for term, text in topic.terms.items()}),
         style=style(11),
         vega=_vega(),
     )

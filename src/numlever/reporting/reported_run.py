@@ -33,7 +33,7 @@ class ReportedRun:
 
     @property
     def task(self) -> str:
-        return self.record["task"]["name"] if "task" in self.record else "arithmetic"
+        return self.record["task"]["name"]
 
     @property
     def is_arithmetic(self) -> bool:
@@ -42,13 +42,6 @@ class ReportedRun:
     @property
     def inputs(self) -> list[str]:
         return ["a", "b"] if self.is_arithmetic else self.record["task"]["inputs"]
-
-    @property
-    def has_verdicts(self) -> bool:
-        """False for a map stored without them, whose levers and causes of error have other meanings."""
-        return any(
-            name.startswith("map.") and figure.keys() & {"verdict", "reason"} for name, figure in self.summary.items()
-        )
 
     def lengths(self, command: str) -> list[int]:
         """Of a step's problems, in digits."""
@@ -71,20 +64,8 @@ class ReportedRun:
         rows = self.tables["notes"].itertuples() if "notes" in self.tables else ()
         return list(dict.fromkeys(row.text for row in rows if topic in (None, row.topic)))
 
-    def is_read_by_size(self, target: str) -> bool:
-        """Whether an input's probe reads its logarithm."""
-        table = self.tables.get("probes")
-        return self.is_arithmetic or (
-            table is not None and "magnitude" in set(table["kind"][table["target"] == target])
-        )
 
-    def is_by_column(self, variable: str) -> bool:
-        """Whether a variable of the task has a value for each digit of the answer."""
-        table = self.tables.get("map_columns")
-        return self.is_arithmetic or (table is not None and variable in set(table["variable"]))
-
-
-def parts(results: RunResults) -> Iterator[ReportedRun]:
+def reported_runs(results: RunResults) -> Iterator[ReportedRun]:
     return (ReportedRun.of(results, prefix) for prefix in _LEADS)
 
 

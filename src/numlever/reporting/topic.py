@@ -79,10 +79,11 @@ class Topic:
     title: str  # a word or two, for the contents
     question: str
     answer: Callable[[ReportedRun], Conclusion | None]
-    findings: Callable[[ReportedRun], Iterable[str]]  # every figure in sentences, with its interval
-    figures: Callable[[ReportedRun], Iterable[Chart]]  # the first is shown, and the others are folded away
+    findings: Callable[[ReportedRun], Iterable[str]] = lambda run: ()  # every figure in sentences, with its interval
+    figures: Callable[[ReportedRun], Iterable[Chart]] = lambda run: ()  # the first is shown, and the rest are folded
     terms: Mapping[str, str] = field(default_factory=dict)  # beside those of `glossary.py`
     cover: Callable[[ReportedRun], Chart | None] = lambda part: None  # a picture for the report's first screen
+    order: int = 1000  # Topics with a lower number come earlier in a report.
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from numlever.model import Model, load_model
 from numlever.progress import tell
 from numlever.runs import Arrays
 from numlever.runs.identity import WEIGHTS, model_identity
-from numlever.settings.groups import LoadingSettings
+from numlever.settings import LoadingSettings, RunSettings
 from numlever.tasks.answers.rule import Ending
 from numlever.version import __version__
 
@@ -114,15 +114,13 @@ class Cluster:
 
 
 @contextmanager
-def workers(source: str | PathLike, settings: Any) -> Iterator[Cluster]:
+def workers(source: str | PathLike, settings: RunSettings) -> Iterator[Cluster]:
     """The workers load first, and their hardware decides the dtype and the batch size. The driver uses no GPU."""
     import ray
 
     usual = "cuda" if ray.cluster_resources().get("GPU") else "cpu"
-    device = usual if settings.device == "auto" else settings.device.partition(":")[0]
-    outline, _, _ = load_outline(
-        source, None, settings.narrowed(LoadingSettings, device="cpu")
-    )  # finds a wrong name at once
+    device = usual if settings.loading.device == "auto" else settings.loading.device.partition(":")[0]
+    outline, _, _ = load_outline(source, None, settings.loading.changed(device="cpu"))  # finds a wrong name at once
     folder = Path(source).expanduser()  # a worker has another working folder
     actors = _start(str(folder.resolve() if folder.is_dir() else source), device, settings, weight_bytes(outline))
     try:
@@ -131,7 +129,7 @@ def workers(source: str | PathLike, settings: Any) -> Iterator[Cluster]:
             if late := ray.wait(asked, num_returns=len(asked), timeout=PATIENCE_SECONDS)[1]:
                 tell(f"{len(late)} of {len(asked)} workers are still loading, or waiting for room. See `ray status`.")
             copies, batches, checks = zip(*ray.get(asked), strict=True)
-            model = load_model(source, None, settings.narrowed(LoadingSettings, device="cpu", dtype=copies[0].dtype))
+            model = load_model(source, None, settings.loading.changed(device="cpu", dtype=copies[0].dtype))
             model.batch, model.checks, copy = min(batches), checks[0], Copy.of(model, copies[0].engine)
             ray.get([each.check.remote(copy) for each in actors])
         yield Cluster(actors, device, copy, model)
@@ -140,25 +138,25 @@ def workers(source: str | PathLike, settings: Any) -> Iterator[Cluster]:
             ray.kill(each)
 
 
-def _start(source: str, device: str, settings: Any, weights: int) -> list[Any]:
+def _start(source: str, device: str, settings: RunSettings, weights: int) -> list[Any]:
     """One actor for each GPU, or without GPUs one for each node; or `--workers`."""
     import ray
 
     gpus, nodes = int(device == "cuda"), [node["Resources"] for node in ray.nodes() if node["Alive"]]
     places = [int(node.get("GPU" if gpus else "CPU", 0)) for node in nodes]
-    count = settings.workers or (sum(places) if gpus else sum(map(bool, places)))
+    count = settings.cluster.workers or (sum(places) if gpus else sum(map(bool, places)))
     if not 0 < count <= sum(places):
         kind = "GPU" if gpus else "CPU"
         raise NumleverError(
             f"The cluster has {sum(places)} {kind}s, and each of {count or 1} workers needs one. "
             "Lower --workers, or add nodes."
         )
-    if not gpus and len(nodes) == 1 and settings.ray == "local":
+    if not gpus and len(nodes) == 1 and settings.cluster.ray == "local":
         _check_memory(weights, count + 1)
     cpus = 0 if gpus else max(n for n in range(1, max(places) + 1) if sum(each // n for each in places) >= count)
     cpus = min(cpus, max(int(ray.available_resources().get("CPU", 0)) // count, 1))
     actor: Any = ray.remote(num_gpus=gpus, num_cpus=cpus, max_restarts=RESTARTS, max_task_retries=RETRIES)(Worker)
-    return [actor.remote(source, settings.narrowed(LoadingSettings, device=device), max(cpus, 1)) for _ in range(count)]
+    return [actor.remote(source, settings.loading.changed(device=device), max(cpus, 1)) for _ in range(count)]
 
 
 def _check_memory(weights: int, count: int) -> None:

@@ -8,10 +8,11 @@ from typing import Any
 import pandas as pd
 
 from numlever.errors import NumleverError
-from numlever.runs import version1, version2
+from numlever.runs import version1
 from numlever.runs.checksums import CHECKSUMS, Checksums
 from numlever.runs.files import REBUILD, as_json, check_format, read_json, write_json
 from numlever.runs.tables import frame, read_table, write_table
+from numlever.runs.upgrade import upgraded
 
 FORMAT_VERSION = 2
 # What a report reads, with the type of each value. A list holds at least one value, of the type shown.
@@ -78,9 +79,7 @@ class RunResults:
             tables = {Path(name).stem: read_table(folder / name) for name in names if name.startswith("tables/")}
         if fault := next(_faults(record, summary), None):
             raise NumleverError(f"The files of {folder} are not as numlever wrote them: {fault}. {REBUILD}")
-        if "functions" not in record:  # only runs of earlier releases lack that entry
-            summary = version2.without_unsupported_verdicts(record, summary)
-            record["settings"] = version2.with_line_breaks(record["settings"])
+        record, summary = upgraded(record, summary)
         return cls(folder, record, summary, tables)
 
 

@@ -26,6 +26,11 @@ class Kind:
     typed_as: type = str  # on the command line
     most: int | None = None  # every kind of whole number has one
     within: str | None = None  # one of `MODEL_SIZES`, which bounds it too
+    accepts: str = "str"  # The annotation of the keyword argument, as source code.
+
+    def accepting(self, annotation: str) -> "Kind":
+        """Returns this kind with another annotation for its keyword argument."""
+        return replace(self, accepts=annotation)
 
     @property
     def limit(self) -> str:
@@ -41,7 +46,7 @@ def _checked(kind: click.ParamType, wanted: str, typed_as: type) -> Kind:
         except click.BadParameter:
             raise NumleverError(f"{flag} is {value!r}. Give {wanted}.") from None
 
-    return Kind(convert, typed_as)
+    return Kind(convert, typed_as, accepts=typed_as.__name__)
 
 
 def whole(least: int, most: int = MOST, within: str | None = None) -> Kind:
@@ -85,8 +90,13 @@ def _options(flag: str, value: Any) -> dict[str, Any]:
 POSITIVE = _checked(click.FloatRange(0, math.inf, min_open=True, max_open=True), "a number above 0", float)
 SHARE = _checked(click.FloatRange(0, 1), "a number from 0 to 1", float)
 SWITCH = _checked(click.BOOL, "true or false", bool)
-TEXT, STOP, FUNCTION, OPTIONS = Kind(_text), Kind(_stop), Kind(_function), Kind(_options)
-ANYTHING = Kind(lambda flag, value: value)  # a text, or from Python an object that is checked where it is used
+TEXT = Kind(_text)
+PATH = Kind(_text, accepts="str | Path")
+STOP = Kind(_stop, accepts="str | Sequence[str] | Callable[[str], bool]")
+FUNCTION = Kind(_function, accepts="str | Callable[..., Any]")
+OPTIONS = Kind(_options, accepts="str | Mapping[str, Any]")
+# A text, or from Python an object that is checked where it is used.
+ANYTHING = Kind(lambda flag, value: value, accepts="Any")
 
 
 def _site(flag: str, value: Any) -> str:
@@ -126,7 +136,8 @@ def several(kind: Kind) -> Kind:
     def convert(flag: str, value: Any) -> tuple[Any, ...]:
         return tuple(dict.fromkeys(kind.convert(flag, item) for item in items(flag, value)))
 
-    return Kind(convert, most=kind.most)
+    single = kind.accepts if kind.accepts == "str" else f"{kind.accepts} | str"
+    return Kind(convert, most=kind.most, accepts=f"{single} | Iterable[{kind.accepts}]")
 
 
 def or_none(kind: Kind) -> Kind:
@@ -146,7 +157,7 @@ def names_or_vectors(names: Kind) -> Kind:
         is_file = re.compile(r".*\.(safetensors|npy)").fullmatch
         return tuple(names.convert(flag, x) if isinstance(x, str) and not is_file(x) else x for x in found)
 
-    return Kind(convert)
+    return Kind(convert, accepts="Any")
 
 
 def ranges(least: int, most: int) -> Kind:
@@ -162,4 +173,4 @@ def ranges(least: int, most: int) -> Kind:
             numbers += range(int(match[1]), int(match[2] or match[1]) + 1)
         return tuple(dict.fromkeys(numbers))
 
-    return Kind(convert, most=most)
+    return Kind(convert, most=most, accepts="int | str | Iterable[int]")

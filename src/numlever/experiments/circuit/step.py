@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from numlever.errors import Unavailable
 from numlever.experiments.circuit.ablation import ablations
@@ -11,8 +12,10 @@ from numlever.experiments.circuit.component_tables import logit_lens, views
 from numlever.experiments.circuit.controls import DRAWS, restored_lead
 from numlever.experiments.circuit.faithfulness import Faithfulness
 from numlever.experiments.circuit.metrics import RANDOM, CircuitMetrics
+from numlever.experiments.circuit.settings import CircuitSettings
 from numlever.framework.costs import Cost, Prices
-from numlever.framework.result import ExperimentResult, Step, estimate_rows
+from numlever.framework.result import ExperimentResult, estimate_rows
+from numlever.framework.step import Step, StepContext
 from numlever.methods.circuits.components import (
     KINDS,
     LEADERS,
@@ -30,23 +33,26 @@ from numlever.methods.stats import rate
 from numlever.methods.verdict import against_controls
 from numlever.methods.work import Work
 from numlever.metrics import UNMEASURED, Estimate
-from numlever.settings.groups import CircuitSettings
 
 PROBLEMS = {"quick": 100, "full": 500}  # that are watched, and answered with the circuit knocked out
 LISTED_NEURONS = 1000
 
 
 @dataclass(frozen=True)
-class CircuitStep:
-    step = Step("circuit", "circuit", "The circuit")
+class CircuitStep(Step):
+    command = "circuit"
+    topic = "circuit"
+    title = "The circuit"
 
     settings: CircuitSettings
     curves: bool = True  # else each control is measured at one size
 
-    def check(self, data: Dataset) -> None:
+    def check(self, hf: Any, data: Dataset, layers: Sequence[int]) -> None:
         subjects_of(data.task, self.settings.variable)
 
-    def run(self, work: Work, data: Dataset) -> ExperimentResult:
+    def run(self, context: StepContext) -> ExperimentResult:
+        work = context.work
+        data = context.data
         settings = self.settings
         result = ExperimentResult()
         rankings: dict[str, ComponentRanking] = {}
@@ -78,13 +84,13 @@ class CircuitStep:
             result.add("circuit_pairs", pair_rows(variable, pairs, "test"))
             lens_pairs = pairs
             rankings[variable] = ranking
-            circuits[variable] = Faithfulness.of(work, pairs, ranking.kinds, settings.seed, self.curves)
+            circuits[variable] = Faithfulness.of(work, pairs, ranking.kinds, settings.problems.seed, self.curves)
             result |= _components(variable, ranking)
             result |= _faithfulness(work, variable, pairs, circuits[variable])
             if is_carry(data.task, variable):
                 result |= carry_controls(work, data, pairs, circuits[variable])
         if rankings:
-            test = data.take(data.rows("test", settings.test_rows or PROBLEMS[settings.size]))
+            test = data.take(data.rows("test", settings.test_rows or PROBLEMS[settings.problems.size]))
             places = {variable: position_of(data.task, subjects[variable][0]) for variable in rankings}
             result |= ablations(work, data, len(test), rankings, circuits, places)
             result |= views(work, test, rankings, subjects)
@@ -93,15 +99,21 @@ class CircuitStep:
 
     def _pairs(self, work: Work, data: Dataset, names: Sequence[str], split: str) -> CounterfactualPairs:
         most = self.settings.search_rows if split == "train" else self.settings.test_rows
-        return draw_pairs(work, data, names, split, most or PAIRS[self.settings.size], self.settings.seed)
+        return draw_pairs(
+            work, data, names, split, most or PAIRS[self.settings.problems.size], self.settings.problems.seed
+        )
 
-    def costs(self, prices: Prices, data: Dataset) -> Iterator[Cost]:
+    def costs(self, prices: Prices) -> Iterator[Cost]:
+        data = prices.data
         settings, machine = self.settings, prices.machine
-        count, pairs = len(subjects_of(data.task, settings.variable)), settings.test_rows or PAIRS[settings.size]
+        count, pairs = (
+            len(subjects_of(data.task, settings.variable)),
+            settings.test_rows or PAIRS[settings.problems.size],
+        )
         arms = sum(LEADERS.values()) + 60 + 2 * DRAWS + 65 * self.curves + 16 * machine.n_layers * settings.exact
         each = (16 + 2 * settings.gradients) * prices.prompt + arms * (0.6 * machine.token + machine.head)
         yield Cost("circuit: rank and patch", 2 * count * pairs, arms, count * pairs * each, count * 4e6)
-        rows = min(len(data.rows("test")), settings.test_rows or PROBLEMS[settings.size])
+        rows = min(len(data.rows("test")), settings.test_rows or PROBLEMS[settings.problems.size])
         yield prices.sweep(
             "circuit: watch and knock out", rows, 2 * (1 + DRAWS) * count + machine.n_layers // 8, passes=3
         )

@@ -2,7 +2,14 @@
 
 from dataclasses import dataclass
 
-from numlever.metrics import Estimate, Metrics
+from numlever.metrics import (
+    ANY_NUMBER,
+    AT_MOST_ONE,
+    ZERO_TO_ONE,
+    Estimate,
+    Metrics,
+    declare,
+)
 
 # Codes of equal size.
 RIVALS = {"log": "linear", "linear": "log", "helix": "polynomial", "polynomial": "helix"}
@@ -17,22 +24,23 @@ class EncodingMetrics(Metrics):
     """
 
     topic = "encoding"
-    r2: Estimate | None = None
-    r2_shuffled: Estimate | None = None
-    r2_relabelled: Estimate | None = None
-    r2_pca: Estimate | None = None
-    restored: Estimate | None = None  # the gain in the logit of the donor's answer, as a share of the real activation's
-    restored_shuffled: Estimate | None = None
-    restored_relabelled: Estimate | None = None
-    restored_pca: Estimate | None = None
-    over_shuffled: Estimate | None = None  # paired differences in `restored`
-    over_relabelled: Estimate | None = None
-    over_pca: Estimate | None = None
-    over_rival: Estimate | None = None
-    over_digit_polynomial: Estimate | None = None  # the helix's alone, as is the next
-    over_circles: Estimate | None = None  # what the line adds to the circles
-    written: Estimate | None = None  # the share of answers that become the donor's
-    gain: Estimate | None = None  # the real activation's, in logits
+    r2: Estimate | None = declare(AT_MOST_ONE)
+    r2_shuffled: Estimate | None = declare(AT_MOST_ONE)
+    r2_relabelled: Estimate | None = declare(AT_MOST_ONE)
+    r2_pca: Estimate | None = declare(AT_MOST_ONE)
+    # the gain in the logit of the donor's answer, as a share of the real activation's
+    restored: Estimate | None = declare(ANY_NUMBER, headline=True)
+    restored_shuffled: Estimate | None = declare(ANY_NUMBER)
+    restored_relabelled: Estimate | None = declare(ANY_NUMBER)
+    restored_pca: Estimate | None = declare(ANY_NUMBER)
+    over_shuffled: Estimate | None = declare(ANY_NUMBER)  # paired differences in `restored`
+    over_relabelled: Estimate | None = declare(ANY_NUMBER)
+    over_pca: Estimate | None = declare(ANY_NUMBER)
+    over_rival: Estimate | None = declare(ANY_NUMBER)
+    over_digit_polynomial: Estimate | None = declare(ANY_NUMBER)  # the helix's alone, as is the next
+    over_circles: Estimate | None = declare(ANY_NUMBER)  # what the line adds to the circles
+    written: Estimate | None = declare(ZERO_TO_ONE)  # the share of answers that become the donor's
+    gain: Estimate | None = declare(ANY_NUMBER)  # the real activation's, in logits
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,6 @@ class PeriodMetrics(Metrics):
     """A probe for a value's remainder, for one period."""
 
     topic = "encoding.period"
-    readable: Estimate | None = None  # it carries the verdict
-    shuffled: Estimate | None = None
-    chance: Estimate | None = None  # always naming the commonest remainder
+    readable: Estimate | None = declare(ZERO_TO_ONE)  # it carries the verdict
+    shuffled: Estimate | None = declare(ZERO_TO_ONE)
+    chance: Estimate | None = declare(ZERO_TO_ONE)  # always naming the commonest remainder

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -22,15 +23,16 @@ from numlever.experiments.encoding.metrics import RIVALS, EncodingMetrics, Perio
 from numlever.experiments.encoding.operand import Operand
 from numlever.experiments.encoding.reading import CodeFit
 from numlever.experiments.encoding.restoring import TRIES, OperandPairs
+from numlever.experiments.encoding.settings import EncodingSettings
 from numlever.framework.costs import Cost, Prices
-from numlever.framework.result import ExperimentResult, Step, estimate_rows
+from numlever.framework.result import ExperimentResult, estimate_rows
+from numlever.framework.step import Step, StepContext
 from numlever.methods.clean_run import origin
 from numlever.methods.dataset import Dataset
 from numlever.methods.stats.intervals import bootstrap, clustered_rate, paired_difference, rate
 from numlever.methods.verdict import against_controls
 from numlever.methods.work import Work
 from numlever.metrics import UNMEASURED, Estimate
-from numlever.settings.groups import EncodingSettings
 from numlever.tasks import evenly_spread
 
 DIGITS = 2
@@ -48,8 +50,10 @@ FiguresByCode = dict[str, dict[str, Estimate]]
 
 
 @dataclass(frozen=True)
-class EncodingStep:
-    step = Step("encoding", "encoding", "The encoding")
+class EncodingStep(Step):
+    command = "encoding"
+    topic = "encoding"
+    title = "The encoding"
 
     settings: EncodingSettings
     pairs: tuple[int, int]
@@ -61,13 +65,15 @@ class EncodingStep:
             self.settings.layers or [EMBEDDING, *evenly_spread(range(n_layers), self.most_layers or n_layers)]
         )
 
-    def check(self, data: Dataset) -> None:
+    def check(self, hf: Any, data: Dataset, layers: Sequence[int]) -> None:
         """What it cannot do is a note, and no mistake."""
 
-    def run(self, work: Work, data: Dataset) -> ExperimentResult:
+    def run(self, context: StepContext) -> ExperimentResult:
+        work = context.work
+        data = context.data
         result = ExperimentResult()
         try:
-            operand = Operand.of(data, self.most_values, self.settings.seed)
+            operand = Operand.of(data, self.most_values, self.settings.problems.seed)
         except Unavailable as reason:
             _unmeasured(result, f"No code was fitted: {reason}.", ["r2", "restored"])
             return result
@@ -91,7 +97,9 @@ class EncodingStep:
 
     def _pairs(self, work: Work, operand: Operand, split: str, most: int) -> OperandPairs:
         values = operand.numbers.values
-        drawn = OperandPairs.drawn(operand.usable, split, operand.name, values, TRIES * most, self.settings.seed)
+        drawn = OperandPairs.drawn(
+            operand.usable, split, operand.name, values, TRIES * most, self.settings.problems.seed
+        )
         pairs = drawn.answered(work, most)
         if len(pairs) < (needed := min(most, FEWEST_PAIRS)):
             tried = len(pairs) + pairs.dropped.total()
@@ -101,10 +109,11 @@ class EncodingStep:
             )
         return pairs
 
-    def costs(self, prices: Prices, data: Dataset) -> Iterator[Cost]:
+    def costs(self, prices: Prices) -> Iterator[Cost]:
         """Counts the first relabellings. How many more are tried depends on the results."""
+        data = prices.data
         try:
-            operand = Operand.of(data, self.most_values, self.settings.seed)
+            operand = Operand.of(data, self.most_values, self.settings.problems.seed)
         except Unavailable:
             return
         machine = prices.machine
@@ -123,7 +132,7 @@ class EncodingStep:
             ("test codes", test, restoring_arms + len(REPORTED), 0.9),
         ):
             disk = rows * arms * prices.answer * 4 * machine.width
-            yield Cost(name, rows, arms, rows * (5 * prices.plain + arms * depth * arm), disk)
+            yield Cost(name, rows, arms, rows * (5 * prices.clean_answer + arms * depth * arm), disk)
 
 
 class OperandAnalysis:

@@ -10,6 +10,7 @@ from numlever.metrics import BEATS_CONTROL, Estimate
 from numlever.reporting.charts import GREYS, Chart, Spec, axis, counted, lines, panel, ranges
 from numlever.reporting.reported_run import ReportedRun
 from numlever.reporting.topic import Conclusion, Topic, VerdictRow, versus
+from numlever.reporting.view import View
 from numlever.reporting.words import bare, layers, listed, number, percent, points, share, verdict
 
 _CODES = {
@@ -299,5 +300,14 @@ def _numbers(table: pd.DataFrame, period: int, title: str, places: Spec, *below:
 
 
 TOPIC = Topic(
-    "encoding", "Encoding", "What shape do numbers have, and which is used?", answer, findings, figures, TERMS, cover
+    "encoding",
+    "Encoding",
+    "What shape do numbers have, and which is used?",
+    answer,
+    findings,
+    figures,
+    TERMS,
+    cover,
+    order=50,
 )
+VIEW = View([TOPIC], commands_without_splits=["encoding"])

@@ -2,16 +2,29 @@
 
 from dataclasses import dataclass
 
-from numlever.metrics import Estimate, Metrics
+from numlever.metrics import (
+    AT_MOST_ONE,
+    NOT_NEGATIVE,
+    ZERO_TO_ONE,
+    Estimate,
+    Metrics,
+    declare,
+)
 
 
 @dataclass(frozen=True)
 class EvalMetrics(Metrics):
     topic = "eval"
-    accuracy: Estimate | None = None
-    unparsed: Estimate | None = None
-    cut_off: Estimate | None = None  # the share that reached the token limit
-    disagreement: Estimate | None = None  # the share of plain answers that differed between two passes of the run
+    accuracy: Estimate | None = declare(ZERO_TO_ONE, headline=True)
+    unparsed: Estimate | None = declare(ZERO_TO_ONE)
+    cut_off: Estimate | None = declare(ZERO_TO_ONE)  # the share that reached the token limit
+    # the share of plain answers that differed between two passes of the run
+    disagreement: Estimate | None = declare(ZERO_TO_ONE)
+
+    @classmethod
+    def has_headlines(cls, subject: str, variant: str) -> bool:
+        """Returns True for all the problems together, and False for one kind of problem."""
+        return not subject
 
 
 FLAT_RATE = "flat rate"
@@ -23,7 +36,7 @@ class CarryLawMetrics(Metrics):
     """Off-by-one digits of sums, against the carry potential."""
 
     topic = "eval.law"
-    off_by_one: Estimate | None = None  # the share of first wrong digits
-    sigma: Estimate | None = None
-    r2: Estimate | None = None
-    r2_digit_only: Estimate | None = None  # of one rate for each column and right digit
+    off_by_one: Estimate | None = declare(ZERO_TO_ONE)  # the share of first wrong digits
+    sigma: Estimate | None = declare(NOT_NEGATIVE)
+    r2: Estimate | None = declare(AT_MOST_ONE)
+    r2_digit_only: Estimate | None = declare(AT_MOST_ONE)  # of one rate for each column and right digit

@@ -1,16 +1,39 @@
 """How well the model answers, and which digits go wrong."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from numlever.engine import StopRule
 from numlever.experiments.eval.carry_law_fit import fit_law
 from numlever.experiments.eval.metrics import EvalMetrics
+from numlever.framework.costs import Cost, Prices
 from numlever.framework.result import ExperimentResult, TableRow, estimate_rows
+from numlever.framework.step import Step, StepContext
 from numlever.methods.clean_run import CleanRun
+from numlever.methods.dataset import Dataset
 from numlever.methods.outcomes import INTEGER_OUTCOMES, OTHER_OUTCOMES, outcome_of
 from numlever.methods.stats import rate
 from numlever.tasks.builtin.sums import Sums
+
+
+class EvalStep(Step):
+    """Scores the answers of the clean run."""
+
+    command = "eval"
+    topic = "eval"
+    title = "Evaluation"
+    needs_clean_run = True
+    is_evaluation = True
+
+    def teacher_forces(self, data: Dataset) -> bool:
+        return False
+
+    def run(self, context: StepContext) -> ExperimentResult:
+        return evaluate(context.clean_run, context.work.stop)
+
+    def costs(self, prices: Prices) -> Iterable[Cost]:
+        """Returns nothing, as the part counts the clean run itself."""
+        return ()
 
 
 def evaluate(plain: CleanRun, stop: StopRule) -> ExperimentResult:

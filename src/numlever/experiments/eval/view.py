@@ -1,20 +1,23 @@
 """Accuracy, kinds of error, and errors by digit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
 from numlever.experiments.eval.metrics import EvalMetrics
 from numlever.metrics import Estimate
 from numlever.reporting.charts import Chart, counted, lines, ranges
+from numlever.reporting.comparison import joined
 from numlever.reporting.reported_run import ReportedRun
 from numlever.reporting.topic import Conclusion, Topic, VerdictRow
+from numlever.reporting.view import ComparisonChart, View
 from numlever.reporting.words import (
     column_name,
     listed,
     percent,
     rough,
 )
+from numlever.runs import RunResults
 
 SAMPLES = 8
 
@@ -120,4 +123,23 @@ def _title(op: object, digits: object) -> str:
     return f"{op}, {digits} digits" if digits else str(op)
 
 
-TOPIC = Topic("eval", "Accuracy", "How often is the model right?", answer, findings, figures)
+TOPIC = Topic("eval", "Accuracy", "How often is the model right?", answer, findings, figures, order=10)
+
+
+def compare_accuracy(runs: Sequence[RunResults]) -> Iterator[ComparisonChart]:
+    """Yields a chart of each run's accuracy, by length where the problems have one."""
+    table = joined(runs, "outcomes")
+    if table.empty:
+        return
+    panels = []
+    for op, rows in table[table["metric"] == "right"].groupby("op"):
+        if rows["digits"].any():
+            panels.append(lines(rows, str(op), "digits", "run", "accuracy", share=True))
+        else:
+            panels.append(ranges(rows, str(op), "run", "accuracy"))
+    title = "Accuracy by length" if table["digits"].any() else "Accuracy"
+    how_to_read = f"All of each run's problems count: {counted(table)} in a point."
+    yield ComparisonChart("Accuracy", Chart(title, how_to_read, "outcomes", panels), order=10)
+
+
+VIEW = View([TOPIC], comparisons=[compare_accuracy])

@@ -132,7 +132,7 @@ class Interchange:
             groups * self.search_pairs * (sites + 2 * CLOSER_LOOK * self.sites) + len(ARMS) * slots * self.test_pairs
         )
         passes = rows + 4 * groups * self.search_pairs + 4 * self.test_pairs
-        return Cost("map: interchange", rows, groups * sites, passes * prices.plain + learning + pushes * push)
+        return Cost("map: interchange", rows, groups * sites, passes * prices.clean_answer + learning + pushes * push)
 
 
 def _ranked(

@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass
 
-from numlever.metrics import Estimate, Metrics
+from numlever.metrics import (
+    ANY_NUMBER,
+    AT_MOST_ONE,
+    MINUS_ONE_TO_ONE,
+    ZERO_TO_ONE,
+    Estimate,
+    Metrics,
+    declare,
+)
 
 
 @dataclass(frozen=True)
@@ -13,37 +21,39 @@ class MapMetrics(Metrics):
     """
 
     topic = "map"
-    readable: Estimate | None = None
-    shuffled: Estimate | None = None
-    chance: Estimate | None = None
-    steerable: Estimate | None = None
-    random: Estimate | None = None
-    over_random: Estimate | None = None
-    problem_only: Estimate | None = None  # read from the problem, with no activation
-    over_problem_only: Estimate | None = None  # the paired lead of `readable`
-    random_best: Estimate | None = None  # the strongest control, where `random` is the first
-    p: Estimate | None = None  # its rank among the controls, as a p-value
-    any_form: Estimate | None = None  # `steerable`, with the answers that change their form or length
-    length_changed: Estimate | None = None
-    kept: Estimate | None = None
-    restated: Estimate | None = None
-    random_matched: Estimate | None = None
-    steerable_consistent: Estimate | None = None
-    others_stay: Estimate | None = None
-    donor: Estimate | None = None
-    donor_copied: Estimate | None = None
-    donor_over_copied: Estimate | None = None  # the check of a variable with more than two values
-    saturates: Estimate | None = None  # with two values: pushed toward the one that is there, the answer stays
-    overshoots: Estimate | None = None  # or it moves on, as if one were added
-    saturates_over_overshoots: Estimate | None = None
-    steered: Estimate | None = None  # `steerable`, on the cases of `overshoots`
-    steered_over_overshoots: Estimate | None = None  # 0 for an edit that adds one, however often it works
-    interchange: Estimate | None = None  # within a learnt subspace
-    interchange_means: Estimate | None = None  # within the span of the class means
-    interchange_control: Estimate | None = (
-        None  # within a subspace that is learnt for a value that does not matter there
-    )
-    interchange_over_control: Estimate | None = None  # paired by the problem that is edited
+    readable: Estimate | None = declare(AT_MOST_ONE, headline=True)
+    shuffled: Estimate | None = declare(AT_MOST_ONE)
+    chance: Estimate | None = declare(AT_MOST_ONE)
+    steerable: Estimate | None = declare(MINUS_ONE_TO_ONE, headline=True)
+    random: Estimate | None = declare(MINUS_ONE_TO_ONE)
+    over_random: Estimate | None = declare(ANY_NUMBER)
+    problem_only: Estimate | None = declare(AT_MOST_ONE)  # read from the problem, with no activation
+    over_problem_only: Estimate | None = declare(ANY_NUMBER)  # the paired lead of `readable`
+    random_best: Estimate | None = declare(MINUS_ONE_TO_ONE)  # the strongest control, where `random` is the first
+    p: Estimate | None = declare(ZERO_TO_ONE)  # its rank among the controls, as a p-value
+    # `steerable`, with the answers that change their form or length
+    any_form: Estimate | None = declare(MINUS_ONE_TO_ONE)
+    length_changed: Estimate | None = declare(ZERO_TO_ONE)
+    kept: Estimate | None = declare(ZERO_TO_ONE)
+    restated: Estimate | None = declare(ZERO_TO_ONE)
+    random_matched: Estimate | None = declare(ZERO_TO_ONE)
+    steerable_consistent: Estimate | None = declare(ZERO_TO_ONE)
+    others_stay: Estimate | None = declare(ZERO_TO_ONE)
+    donor: Estimate | None = declare(ZERO_TO_ONE)
+    donor_copied: Estimate | None = declare(ZERO_TO_ONE)
+    donor_over_copied: Estimate | None = declare(MINUS_ONE_TO_ONE)  # the check of a variable with more than two values
+    # with two values: pushed toward the one that is there, the answer stays
+    saturates: Estimate | None = declare(ZERO_TO_ONE)
+    overshoots: Estimate | None = declare(ZERO_TO_ONE)  # or it moves on, as if one were added
+    saturates_over_overshoots: Estimate | None = declare(MINUS_ONE_TO_ONE)
+    steered: Estimate | None = declare(ZERO_TO_ONE)  # `steerable`, on the cases of `overshoots`
+    # 0 for an edit that adds one, however often it works
+    steered_over_overshoots: Estimate | None = declare(MINUS_ONE_TO_ONE)
+    interchange: Estimate | None = declare(ZERO_TO_ONE)  # within a learnt subspace
+    interchange_means: Estimate | None = declare(ZERO_TO_ONE)  # within the span of the class means
+    # within a subspace that is learnt for a value that does not matter there
+    interchange_control: Estimate | None = declare(ZERO_TO_ONE)
+    interchange_over_control: Estimate | None = declare(MINUS_ONE_TO_ONE)  # paired by the problem that is edited
 
 
 @dataclass(frozen=True)
@@ -54,15 +64,14 @@ class CauseMetrics(Metrics):
     """
 
     topic = "map.cause"
-    operand_misread: Estimate | None = None
-    carry_wrong: Estimate | None = None
-    carry_wrong_chance: Estimate | None = (
-        None  # if each first wrong digit were drawn at random from the nine wrong ones
-    )
-    length_wrong: Estimate | None = None
-    sum_wrong: Estimate | None = None
-    not_a_number: Estimate | None = None
-    unprobed: Estimate | None = None
-    carry_misread: Estimate | None = None
-    operand_misread_if_right: Estimate | None = None
-    carry_wrong_if_right: Estimate | None = None  # beside `carry_misread`
+    operand_misread: Estimate | None = declare(ZERO_TO_ONE)
+    carry_wrong: Estimate | None = declare(ZERO_TO_ONE)
+    # if each first wrong digit were drawn at random from the nine wrong ones
+    carry_wrong_chance: Estimate | None = declare(ZERO_TO_ONE)
+    length_wrong: Estimate | None = declare(ZERO_TO_ONE)
+    sum_wrong: Estimate | None = declare(ZERO_TO_ONE)
+    not_a_number: Estimate | None = declare(ZERO_TO_ONE)
+    unprobed: Estimate | None = declare(ZERO_TO_ONE)
+    carry_misread: Estimate | None = declare(ZERO_TO_ONE)
+    operand_misread_if_right: Estimate | None = declare(ZERO_TO_ONE)
+    carry_wrong_if_right: Estimate | None = declare(ZERO_TO_ONE)  # beside `carry_misread`

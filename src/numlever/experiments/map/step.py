@@ -10,6 +10,7 @@ from numlever.experiments.map.diagnosis import diagnose
 from numlever.experiments.map.interchange_accuracy import Interchange
 from numlever.experiments.map.metrics import MapMetrics
 from numlever.experiments.map.readability import read_group
+from numlever.experiments.map.settings import MapSettings
 from numlever.experiments.map.tables import column_rows, curve_rows, kind_of
 from numlever.experiments.map.variables import controls
 from numlever.experiments.map.variables.cases import Case, draw_cases, lead_over_commonest, right_cases, spread
@@ -27,7 +28,8 @@ from numlever.experiments.steer.controlled_search import control_count, model_sk
 from numlever.experiments.steer.steer_fix import COARSE_LAYERS, RELATIVE
 from numlever.experiments.steer.step import most_starts
 from numlever.framework.costs import Cost, Prices
-from numlever.framework.result import Choice, ExperimentResult, Step
+from numlever.framework.result import Choice, ExperimentResult
+from numlever.framework.step import Step, StepContext
 from numlever.methods.clean_run import CleanRun
 from numlever.methods.dataset import Dataset
 from numlever.methods.probes.scan import Ridge
@@ -38,7 +40,6 @@ from numlever.methods.sweep import Sweep
 from numlever.methods.verdict import Check, gain_check, judged, on_enough_problems, on_every_layer, skill_check
 from numlever.methods.work import Work
 from numlever.metrics import LEVER
-from numlever.settings.groups import MapSettings
 from numlever.tasks import COLUMNS, Slot
 from numlever.tasks.builtin.arithmetic import Arithmetic
 
@@ -53,8 +54,11 @@ BRIEF = (1, 20, 96)  # those of a quick study
 
 
 @dataclass(frozen=True)
-class MapStep:
-    step = Step("map", "map", "The map")
+class MapStep(Step):
+    command = "map"
+    topic = "map"
+    title = "The map"
+    needs_clean_run = True
 
     settings: MapSettings
     search_cases: int  # for each variable, at every layer and strength
@@ -66,16 +70,16 @@ class MapStep:
 
     @classmethod
     def of(cls, settings: MapSettings) -> "MapStep":
-        searched, tested, controlled = SIZES[settings.size]
+        searched, tested, controlled = SIZES[settings.problems.size]
         return cls(settings, settings.search_rows or searched, tested, controlled)
 
     @property
     def ridge(self) -> Ridge:
-        return Ridge(self.settings.penalty, self.settings.size)
+        return Ridge(self.settings.penalty, self.settings.problems.size)
 
     @property
     def grid(self) -> Grid:
-        strengths = tuple((value, "relative") for value in RELATIVE[self.settings.size])
+        strengths = tuple((value, "relative") for value in RELATIVE[self.settings.problems.size])
         return Grid(strengths, most_starts(self.settings, COARSE_LAYERS))
 
     @property
@@ -83,7 +87,7 @@ class MapStep:
         settings = self.settings
         if settings.subspace_sites == 0:
             return None
-        sites, steps, rows = BRIEF if self.is_brief else SUBSPACES[settings.size]
+        sites, steps, rows = BRIEF if self.is_brief else SUBSPACES[settings.problems.size]
         sites, steps = settings.subspace_sites or sites, settings.subspace_steps or steps
         own = Interchange(sites, steps, rows, self.search_cases, self.test_cases, settings.subspace_rank)
         return replace(own, test_pairs=20, reach=4) if self.is_brief else own
@@ -98,8 +102,11 @@ class MapStep:
     def groups(self, data: Dataset) -> list[str]:
         return [name for name in self.variables(data) if name in data.task.groups]
 
-    def positions(self, data: Dataset) -> list[str]:
+    def clean_positions(self, data: Dataset) -> list[str]:
         return ["last", *(positions_of(data) if self.groups(data) else ())]
+
+    def run(self, context: StepContext) -> ExperimentResult:
+        return self.choose(context.work, context.clean_run, context.validation, context.test).as_result()
 
     def choose(self, work: Work, plain: CleanRun, validation: Sweep, test: Sweep) -> Choice:
         few = Sweep(work, plain.data, "test", min(self.curve_rows or CURVE * len(validation.rows), len(test.rows)))
@@ -110,7 +117,7 @@ class MapStep:
     def _variables(self, work: Work, plain: CleanRun, test_rows: list[int]) -> ExperimentResult:
         """Reads, steers and interchanges the task's own variables."""
         data = plain.data
-        seed = self.settings.seed
+        seed = self.settings.problems.seed
         groups = self.groups(data)
         targets, result = _usable(data, groups)
         if not (targets and groups):
@@ -239,7 +246,9 @@ class MapStep:
             )
         return result
 
-    def costs(self, prices: Prices, search_rows: int, test_rows: int) -> Iterator[Cost]:
+    def costs(self, prices: Prices) -> Iterator[Cost]:
+        search_rows = prices.search_rows
+        test_rows = prices.test_rows
         machine, n, layers, data = prices.machine, prices.rows, prices.layers, prices.sample
         names = {name for group in self.groups(data) for name in data.task.groups[group]}
         slots = [s for s, own in targets_of(data).items() if s.name in names and len(set(own.values) - {None}) > 1]
@@ -251,7 +260,7 @@ class MapStep:
         push += 0 if data.digit_tokens else FOLLOWED_UP * prices.arm
         arms, searched = len(ARMS) * layers * (len(STRENGTHS) + CURVE), len(groups) * self.search_cases
         tested = len(slots) * min(test_rows, self.test_cases)
-        seconds = searched * (arms * push + 9 * prices.prompt) + 2 * tested * push + 5 * test_rows * prices.plain
+        seconds = searched * (arms * push + 9 * prices.prompt) + 2 * tested * push + 5 * test_rows * prices.clean_answer
         if slots:
             yield Cost("map: variables", searched, arms, seconds)
         if slots and self.interchange:

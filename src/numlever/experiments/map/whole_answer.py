@@ -9,6 +9,7 @@ import numpy as np
 from numlever.errors import Unavailable
 from numlever.experiments.map.metrics import MapMetrics
 from numlever.experiments.map.readability import read_whole_answer
+from numlever.experiments.map.settings import MapSettings
 from numlever.experiments.map.tables import curve_rows
 from numlever.experiments.steer.controlled_search import (
     ControlledSearch,
@@ -36,7 +37,6 @@ from numlever.methods.sweep import Sweep
 from numlever.methods.verdict import gain_check
 from numlever.methods.work import Work
 from numlever.metrics import LEVER
-from numlever.settings.groups import MapSettings
 
 FIGURES = ("readable", "steerable", "random")  # left null for a variable that could not be mapped
 
@@ -79,19 +79,19 @@ def choose(
         ExperimentResult(),
         {},
         sweeps,
-        Ridge(settings.penalty, settings.size),
+        Ridge(settings.penalty, settings.problems.size),
     )
     for name, whole in ((name, whole) for name, whole in WHOLE.items() if name in names):
         try:
             plain.data.require_splits()
             target = named_target(plain.data, whole.target, plain.answers.values)
-            found |= read_whole_answer(work, plain, name, target, ridge, settings.seed)
+            found |= read_whole_answer(work, plain, name, target, ridge, settings.problems.seed)
             searches[name] = Search(whole.direction(work, plain, ridge), grid, whole.merit)
         except Unavailable as reason:
             found.unmeasured("map", f"{whole.title} could not be mapped: {reason}.", MapMetrics, FIGURES, name)
     if not searches:
         return Choice([], lambda: found)
-    controls = directions.controls(work.model.d_model, plain, settings.seed, control_count(settings))
+    controls = directions.controls(work.model.d_model, plain, settings.problems.seed, control_count(settings))
     contests = {name: ControlledSearch.of(validation, own, controls) for name, own in searches.items()}
 
     def tested() -> ExperimentResult:

@@ -2,7 +2,13 @@
 
 from dataclasses import dataclass
 
-from numlever.metrics import Estimate, Metrics
+from numlever.metrics import (
+    ANY_NUMBER,
+    ZERO_TO_ONE,
+    Estimate,
+    Metrics,
+    declare,
+)
 
 
 @dataclass(frozen=True)
@@ -10,8 +16,9 @@ class PatchMetrics(Metrics):
     """Each effect is that of the layer and position where it is largest."""
 
     topic = "patch"
-    skipped: Estimate | None = None
-    mean_effect: Estimate | None = None
-    median_effect: Estimate | None = None
-    logit_difference: Estimate | None = None  # the share of the gap between the two runs that the patch closes
-    metric: Estimate | None = None  # the same for the task's own metric
+    skipped: Estimate | None = declare(ZERO_TO_ONE)
+    mean_effect: Estimate | None = declare(ANY_NUMBER)
+    median_effect: Estimate | None = declare(ANY_NUMBER, headline=True)
+    # the share of the gap between the two runs that the patch closes
+    logit_difference: Estimate | None = declare(ANY_NUMBER)
+    metric: Estimate | None = declare(ANY_NUMBER)  # the same for the task's own metric

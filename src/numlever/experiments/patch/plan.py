@@ -1,22 +1,22 @@
 """Chooses the problems and the steps of `numlever patch`."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
+from numlever.experiments.patch.settings import PatchSettings
 from numlever.experiments.patch.step import ROWS, PatchStep
 from numlever.framework.part import Part
 from numlever.framework.plans import INTERVENTION_DIGITS
 from numlever.framework.problems import ProblemSource
-from numlever.settings.groups import (
-    PatchSettings,
-)
 
 
 def plan_patch(settings: PatchSettings, source: ProblemSource) -> list[Part]:
-    return [patch_part(settings, source, is_capped=not settings.n and source.given is None)]
+    return [patch_part(settings, source, is_capped=not settings.problems.n and source.given is None)]
 
 
 def patch_part(settings: PatchSettings, source: ProblemSource, *, is_capped: bool, **sizes: Any) -> Part:
-    settings = replace(settings, test_rows=settings.test_rows or (ROWS[settings.size] if is_capped else None))
-    problems = source.choose(settings, INTERVENTION_DIGITS)
-    return Part(problems, settings.layers, standalone=[PatchStep(settings, **sizes)])
+    settings = settings.changed(test_rows=settings.test_rows or (ROWS[settings.problems.size] if is_capped else None))
+    # A listed donor belongs to one row, and patching trains on nothing, so such rows may repeat a prompt.
+    lists_donors = isinstance(settings.donor, Sequence) and not isinstance(settings.donor, str)
+    problems = source.choose(settings, INTERVENTION_DIGITS, keeps_repeats=lists_donors)
+    return Part(problems, [PatchStep(settings, **sizes)], settings.layers)

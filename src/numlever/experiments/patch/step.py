@@ -14,15 +14,17 @@ import torch
 from numlever.engine.sites import Site
 from numlever.experiments.patch import place_value
 from numlever.experiments.patch.metrics import PatchMetrics
+from numlever.experiments.patch.settings import PatchSettings
 from numlever.framework.costs import Cost, Prices
-from numlever.framework.result import ExperimentResult, Step, TableRow, estimate_rows
+from numlever.framework.result import ExperimentResult, TableRow, estimate_rows
+from numlever.framework.step import Step, StepContext
 from numlever.methods.dataset import Dataset
 from numlever.methods.patching import Cell, Patches, Score, effect, excludes_zero, gap_closed, grid_positions, scores_of
 from numlever.methods.stats import mean, median, rate
 from numlever.methods.task_metric import metric_score
 from numlever.methods.work import Work
 from numlever.metrics import UNMEASURED, Estimate
-from numlever.settings.groups import PatchSettings
+from numlever.runs import digest
 from numlever.tasks import Prompt, evenly_spread, interleave
 from numlever.tasks.builtin.arithmetic import all_nines
 from numlever.tasks.donors import donors_for
@@ -45,8 +47,10 @@ class PatchPair(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PatchStep:
-    step = Step("patch", "patch", "Patching")
+class PatchStep(Step):
+    command = "patch"
+    topic = "patch"
+    title = "Patching"
 
     settings: PatchSettings
     most_layers: int | None = None  # evenly spread, unless the user chose them
@@ -57,7 +61,7 @@ class PatchStep:
 
     def pairs(self, data: Dataset) -> Iterator[PatchPair]:
         """Each length in turn. A problem may have no donor."""
-        donor_of = donors_for(data.task, data.problems, self.settings.donor, self.settings.seed, data.ask)
+        donor_of = donors_for(data.task, data.problems, self.settings.donor, self.settings.problems.seed, data.ask)
         return (PatchPair(row, donor_of(row)) for row in interleave(data.problems, range(len(data))))
 
     def positions(self, data: Dataset) -> list[str]:
@@ -67,10 +71,18 @@ class PatchStep:
         are_integers = {name: isinstance(getattr(first, name), int) for name in changed or shown}
         return grid_positions(self.settings.at, data.prompts, are_integers)
 
-    def check(self, data: Dataset) -> None:
+    def check(self, hf: Any, data: Dataset, layers: Sequence[int]) -> None:
         self.positions(data)
 
-    def run(self, work: Work, data: Dataset) -> ExperimentResult:
+    def recorded_hashes(self) -> dict[str, str]:
+        donors = self.settings.donor
+        if isinstance(donors, str | None) or callable(donors):
+            return {}
+        return {"hash of the donors": digest([str(donor) for donor in donors])}
+
+    def run(self, context: StepContext) -> ExperimentResult:
+        work = context.work
+        data = context.data
         result = ExperimentResult()
         positions = self.positions(data)
         layers = self.settings.layers if self.settings.site else self.layers(work.model.n_layers)
@@ -158,14 +170,15 @@ class PatchStep:
                 found |= place_value.compare(data, pairs, cells, shown)
         return found
 
-    def costs(self, prices: Prices, data: Dataset) -> Iterator[Cost]:
+    def costs(self, prices: Prices) -> Iterator[Cost]:
+        data = prices.data
         machine, prompts, names = prices.machine, prices.sample.prompts, self.positions(data)
         rows, layers = min(len(data), self.settings.test_rows or len(data)), len(self.layers(machine.n_layers))
         spots = [(prompt, prompt.find(name)) for prompt in prompts for name in names]
         tails = [2 * (len(p) - at) + prices.answer for p, at in spots if at is not None and at >= p.first_input]
         grid = layers * (sum(tails) * machine.token / 2 + len(tails) * prices.answer * machine.head) / len(prompts)
         cells = layers * len(names)
-        yield Cost("patch", rows, cells, rows * (4 * prices.plain + grid), rows * cells * 8 * machine.width)
+        yield Cost("patch", rows, cells, rows * (4 * prices.clean_answer + grid), rows * cells * 8 * machine.width)
 
 
 def _blocks(

@@ -1,19 +1,22 @@
 """The patching grid and the digit table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
 from numlever.experiments.patch.metrics import PatchMetrics
-from numlever.reporting.charts import Chart, Spec, counted, heat, ranges
+from numlever.reporting.charts import Chart, Spec, counted, heat, lines, ranges
+from numlever.reporting.comparison import RELATIVE_DEPTH, joined
 from numlever.reporting.reported_run import ReportedRun
 from numlever.reporting.topic import Conclusion, Topic, VerdictRow
+from numlever.reporting.view import ComparisonChart, View
 from numlever.reporting.words import (
     number,
     share,
     value_of,
     where,
 )
+from numlever.runs import RunResults
 
 _CHANGED = {"changed": ("Answers that change", "share of problems")}
 _OF_WORDS = {"mean_effect": ("Answers that become the donor's", "share of problems")}
@@ -138,4 +141,22 @@ def _by_digit(grid: pd.DataFrame, digits: pd.DataFrame) -> Iterator[Chart]:
     )
 
 
-TOPIC = Topic("patch", "Patching", "Which states does the answer depend on?", answer, findings, figures)
+TOPIC = Topic("patch", "Patching", "Which states does the answer depend on?", answer, findings, figures, order=60)
+
+
+def compare_effects(runs: Sequence[RunResults]) -> Iterator[ComparisonChart]:
+    """Yields a chart of each run's median effect by relative depth, with a panel for each position."""
+    table = joined(runs, "patch")
+    if table.empty:
+        return
+    table = table[table["metric"] == "median_effect"]
+    table = table.assign(depth=table["layer"] / table["top"])
+    panels = [
+        lines(rows, str(position), "depth", "run", "median effect")
+        for position, rows in table.dropna(subset="value").groupby("position", sort=False)
+    ]
+    chart = Chart("Patching by relative depth", f"{RELATIVE_DEPTH} {counted(table)} problems.", "patch", panels)
+    yield ComparisonChart("Patching", chart, order=50)
+
+
+VIEW = View([TOPIC], comparisons=[compare_effects], commands_without_splits=["patch"])

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from numlever.experiments.probe.metrics import ProbeMetrics
+from numlever.experiments.probe.settings import ProbeSettings
 from numlever.experiments.probe.tables import arm_rows, keys_of, reading_rows
 from numlever.framework.problems import ProblemSource
 from numlever.framework.result import ExperimentResult, TableRow, estimate_rows
@@ -23,7 +24,6 @@ from numlever.methods.stats import mean
 from numlever.methods.work import Activations, Work
 from numlever.metrics import Estimate
 from numlever.runs import digest
-from numlever.settings.groups import ProbeSettings
 from numlever.tasks import OPERATIONS, digit_count, draw_problems, other_operation
 from numlever.tasks.prompts.templates import other_template
 
@@ -105,7 +105,7 @@ def calculate_from_probes(data: Dataset, answers: Sequence[Any], a: Reading, b: 
 
 def partial_problems(like: Dataset, settings: ProbeSettings) -> tuple[Dataset, list[int]]:
     """With the digits of a that end a token in all of them."""
-    data = like.of(ProblemSource(like.task).choose(replace(settings, digits=(PARTIAL_DIGITS,))))
+    data = like.of(ProblemSource(like.task).choose(settings.changed(digits=(PARTIAL_DIGITS,))))
     spans = [prompt.tokens("a") for prompt in data.prompts]
     return data, [k for k in range(PARTIAL_DIGITS) if all(own[k] not in own[k + 1 :] for own in spans)]
 
@@ -132,7 +132,9 @@ def probe_partial_numbers(
     if not wanted:
         return result
     activations = work.read("Reading partial numbers", data.prompts, [position for _, position in wanted], layers)
-    for reading in scan(work, activations, wanted, layers, Ridge(settings.penalty, settings.size), settings.seed):
+    for reading in scan(
+        work, activations, wanted, layers, Ridge(settings.penalty, settings.problems.size), settings.problems.seed
+    ):
         result.add("partial_numbers", reading_rows(data, reading))
     return result
 
@@ -142,13 +144,13 @@ def measure_transfer(work: Work, data: Dataset, settings: ProbeSettings, fits: l
     result = ExperimentResult()
     test_problems = data.take(data.rows("test")).problems
     op = other_operation(data.problems[0].op)
-    template = other_template(settings.template or data.task.template)
+    template = other_template(settings.prompt.template or data.task.template)
     lengths = sorted({problem.digits for problem in test_problems if problem.digits > 1}) or [2]
     reworded = [replace(problem, question=None) for problem in test_problems]
     conditions = {
         f"template {template}": data.of(reworded, template=template),
         f"operation {op}": data.of_another_operation(
-            draw_problems(op, lengths, {"test": TRANSFER_ROWS}, settings.seed, settings.split_by)
+            draw_problems(op, lengths, {"test": TRANSFER_ROWS}, settings.problems.seed, settings.problems.split_by)
         ),
     }
     for fit in fits:

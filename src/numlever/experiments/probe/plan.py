@@ -1,23 +1,23 @@
 """Chooses the problems and the steps of `numlever probe`."""
 
-from collections.abc import Callable
-from typing import Any
-
+from numlever.experiments.eval.step import EvalStep
+from numlever.experiments.probe.settings import ProbeSettings
 from numlever.experiments.probe.step import ProbeStep, UserTarget
 from numlever.framework.part import Part
 from numlever.framework.problems import ProblemSource
 from numlever.methods.dataset import Dataset
 from numlever.methods.probes.targets import function_values
-from numlever.settings.groups import ProbeSettings
 from numlever.tasks import Wording
 
-Function = tuple[str, Callable[[Any], Any], str]  # a user's probe target, with its name and kind
 
-
-def plan_probe(settings: ProbeSettings, source: ProblemSource, function: Function | None = None) -> list[Part]:
+def plan_probe(settings: ProbeSettings, source: ProblemSource) -> list[Part]:
+    """Returns one part, in which the model answers the problems only if a target is about its answers."""
     problems = source.choose(settings)
-    own = UserTarget(function[0], function_values(problems, *function[1:]), function[2]) if function else None
-    probing = ProbeStep(settings, own)
-    return [
-        Part(problems, settings.layers, probing.needs_answers(Dataset(source.task, problems, Wording(), None)), probing)
-    ]
+    user_target = None
+    if target := settings.target_function:
+        values = function_values(problems, target.function, target.kind)
+        user_target = UserTarget(target.name, values, target.kind)
+    probe = ProbeStep(settings, user_target)
+    needs_answers = probe.needs_answers(Dataset(source.task, problems, Wording(), None))
+    steps = [EvalStep(), probe] if needs_answers else [probe]
+    return [Part(problems, steps, settings.layers, settings.site)]

@@ -5,9 +5,9 @@ from typing import Any
 
 from numlever.errors import NumleverError
 from numlever.experiments.repair.repair import Repair, method_named
+from numlever.experiments.repair.settings import RepairSettings
 from numlever.experiments.repair.training_data import TrainingData
 from numlever.runs import digest
-from numlever.settings.groups import RepairSettings
 from numlever.tasks import ARITHMETIC, OPERATIONS, Problem
 from numlever.tasks.prompts.templates import fill, other_template, other_wordings
 
@@ -23,14 +23,15 @@ def check_start(settings: RepairSettings, start: Repair) -> None:
         raise NumleverError(f"{file} does not have rank {settings.rank}. Leave --rank out.")
     if settings.layers and not set(start.layers) <= set(settings.layers):
         raise NumleverError(f"{file} edits layers {', '.join(map(str, start.layers))}. Add them to --layers.")
-    if settings.split_by not in ("problem", start.settings.get("split_by")):
+    if settings.problems.split_by not in ("problem", start.settings.get("split_by")):
         raise NumleverError(
-            f"{file} does not record a fit with --split-by {settings.split_by}, so it may have seen the test values. "
+            f"{file} does not record a fit with --split-by {settings.problems.split_by}, "
+            "so it may have seen the test values. "
             "Leave --split-by out."
         )
-    if settings.wordings == "many" and has_seen(start, settings.template or ARITHMETIC.template):
+    if settings.wordings == "many" and has_seen(start, settings.prompt.template or ARITHMETIC.template):
         raise NumleverError(
-            f"--wordings many tests on an unseen wording, but {file} was fitted on {settings.template!r}. "
+            f"--wordings many tests on an unseen wording, but {file} was fitted on {settings.prompt.template!r}. "
             "Give another --template."
         )
 

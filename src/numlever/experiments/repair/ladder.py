@@ -14,6 +14,7 @@ from numlever.experiments.repair.catalogue import REPAIRS
 from numlever.experiments.repair.fresh_problems import carry_chains
 from numlever.experiments.repair.metrics import GateMetrics, LengthMetrics, RepairMetrics
 from numlever.experiments.repair.repair import ControlRung, Repair
+from numlever.experiments.repair.settings import RepairSettings
 from numlever.experiments.repair.training_data import TrainingData
 from numlever.experiments.steer.scoring import fixing
 from numlever.framework.result import ExperimentResult, TableRow, estimate_rows
@@ -25,7 +26,6 @@ from numlever.methods.sweep import Sweep
 from numlever.methods.verdict import against_controls
 from numlever.methods.work import Work
 from numlever.metrics import Estimate
-from numlever.settings.groups import RepairSettings
 from numlever.tasks import Problem, draw_problems, other_operation
 from numlever.tasks.prompts.templates import other_template
 
@@ -245,21 +245,21 @@ def other_conditions(test: Dataset, settings: RepairSettings, more_lengths: set[
     """Returns other lengths, another template, another operation and long carry chains, all from the test split."""
     op = test.problems[0].op
     lengths = sorted(set(test.lengths.tolist()))
-    count = min(OTHER_ROWS[settings.size], len(test))
+    count = min(OTHER_ROWS[settings.problems.size], len(test))
 
     def drawn(op: str, lengths: list[int]) -> list[Problem]:
         with suppress(NumleverError):  # There are too few problems of one digit.
-            return draw_problems(op, lengths, {"test": count}, settings.seed, settings.split_by)
+            return draw_problems(op, lengths, {"test": count}, settings.problems.seed, settings.problems.split_by)
         return []
 
     neighbours = {n for n in (lengths[0] - 1, lengths[-1] + 1) if n > 1 and settings.lengths is None}
     other_lengths = sorted(neighbours | more_lengths - set(lengths))
     conditions = [Condition(f"{n} digits", test.of(drawn(op, [n])), n) for n in other_lengths]
-    template = other_template(settings.template or test.task.template)
+    template = other_template(settings.prompt.template or test.task.template)
     unworded = [replace(problem, question=None) for problem in test.problems[:count]]
     conditions.append(Condition(f"template {template}", test.of(unworded, template=template)))
     other_op = other_operation(op)
     conditions.append(Condition(f"operation {other_op}", test.of_another_operation(drawn(other_op, lengths))))
     if op == "add" and lengths[-1] > 2:
-        conditions.append(Condition("carry chains", test.of(carry_chains(lengths[-1], count, settings.seed))))
+        conditions.append(Condition("carry chains", test.of(carry_chains(lengths[-1], count, settings.problems.seed))))
     return [condition for condition in conditions if condition.data.rows("test")]

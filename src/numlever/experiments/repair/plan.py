@@ -1,18 +1,15 @@
 """Chooses the problems and the steps of `numlever repair`."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from numlever.errors import NumleverError
 from numlever.experiments.repair.continuing import check_start
 from numlever.experiments.repair.repair import Repair
+from numlever.experiments.repair.settings import RepairSettings
 from numlever.experiments.repair.step import RepairStep
 from numlever.framework.part import Part
 from numlever.framework.plans import POST_DIGITS, searching_part
 from numlever.framework.problems import ProblemSource
-from numlever.settings.groups import (
-    RepairSettings,
-)
 
 REPAIR_PROBLEMS = {"train": 100, "val": 50, "test": 1000}  # fitting draws fresh ones like those in train
 ONLY_ARITHMETIC = "Repairs are fitted and gated for arithmetic alone"
@@ -22,7 +19,7 @@ def plan_repair(settings: RepairSettings, source: ProblemSource) -> list[Part]:
     """It tests on as many problems at either size."""
     if not source.is_arithmetic:
         raise NumleverError(f"{ONLY_ARITHMETIC}. Leave --task out, or use steer or map.")
-    problems = source.choose(replace(settings, size="quick"), POST_DIGITS, REPAIR_PROBLEMS)
+    problems = source.choose(settings.changed(size="quick"), POST_DIGITS, REPAIR_PROBLEMS)
     return [searching_part(settings, problems, [repair_step(settings, source)])]
 
 
@@ -31,4 +28,4 @@ def repair_step(settings: RepairSettings, source: ProblemSource, usual: tuple[st
     if start:
         check_start(settings, start)
     method = (start.method,) if start else settings.method or usual
-    return RepairStep(replace(settings, method=method), source.given is None, start)
+    return RepairStep(settings.changed(method=method), source.given is None, start)

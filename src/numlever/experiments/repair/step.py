@@ -3,29 +3,38 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
+from numlever.engine.identity import require_same_model
 from numlever.errors import Unavailable
 from numlever.experiments.repair.catalogue import REPAIRS
 from numlever.experiments.repair.gating.gate import Gating, perplexity, prompts_read
 from numlever.experiments.repair.ladder import OTHER_ROWS, Ladder, arms_on_the_model, other_conditions
 from numlever.experiments.repair.metrics import GateMetrics, RepairMetrics
 from numlever.experiments.repair.repair import ControlRung, FitOptions, Method, Repair, method_named
+from numlever.experiments.repair.settings import RepairSettings
 from numlever.experiments.repair.training_data import GATE_DEPTH, TrainingData
 from numlever.framework.costs import Cost, Prices
-from numlever.framework.result import Choice, ExperimentResult, Step, estimate_rows
+from numlever.framework.result import Choice, ExperimentResult, estimate_rows
+from numlever.framework.step import Step, StepContext
 from numlever.methods.clean_run import CleanRun
 from numlever.methods.dataset import Dataset
 from numlever.methods.stats.intervals import clustered_rate
 from numlever.methods.sweep import Sweep
 from numlever.methods.work import Work
-from numlever.settings.groups import RepairSettings
+from numlever.model import Model
+from numlever.runs import digest
 
 
 @dataclass(frozen=True)
-class RepairStep:
-    step = Step("repair", "repair", "Repair")
+class RepairStep(Step):
+    command = "repair"
+    topic = "repair"
+    title = "Repair"
+    needs_clean_run = True
+    needs_clean_test_answers = False  # It gets them beside the repaired answers, in the test pass.
 
     settings: RepairSettings
     generated: bool  # whether the problems were drawn, so that more like them can be
@@ -58,13 +67,31 @@ class RepairStep:
         given = self.settings.lengths
         return {n for method in self.methods for n in method.lengths} if given is None else set(given)
 
-    def positions(self, data: Dataset) -> list[str]:
+    def clean_positions(self, data: Dataset) -> list[str]:
         return ["last"]
+
+    def check_weights(self, model: Model) -> None:
+        if self.start:
+            require_same_model(model.hf, self.start.model, "repair")
+
+    def recorded_settings(self) -> dict[str, Any]:
+        return {"method": [self.start.method]} if self.start else {}
+
+    def recorded_hashes(self) -> dict[str, str]:
+        if not self.start:
+            return {}
+        return {"hash of the starting repair": digest(self.start.layers, self.start.arrays, self.start.settings)}
 
     def material(self, work: Work, plain: CleanRun, validation: Sweep) -> TrainingData:
         settings = self.settings
         return TrainingData(
-            work, plain, validation, self.generated, settings.seed, settings.split_by, settings.wordings
+            work,
+            plain,
+            validation,
+            self.generated,
+            settings.problems.seed,
+            settings.problems.split_by,
+            settings.wordings,
         )
 
     def gating(self, material: TrainingData, method: str) -> Gating:
@@ -100,6 +127,9 @@ class RepairStep:
                 found.note("repair", f"{text}; the repair command takes {method.steps}.")
         return found, controls
 
+    def run(self, context: StepContext) -> ExperimentResult:
+        return self.choose(context.work, context.clean_run, context.validation, context.test).as_result()
+
     def choose(self, work: Work, plain: CleanRun, validation: Sweep, test: Sweep) -> Choice:
         material = self.material(work, plain, validation)
         found, controls = self.fit(material)
@@ -119,21 +149,24 @@ class RepairStep:
 
         return Choice(arms_on_the_model(plans), score, found.saved)
 
-    def costs(self, prices: Prices, search_rows: int, test_rows: int) -> Iterator[Cost]:
+    def costs(self, prices: Prices) -> Iterator[Cost]:
+        test_rows = prices.test_rows
         for method in self.methods:
             passes = method.passes(self.fitting)
-            yield Cost(f"repair: fit {method.name}", round(passes), 1, passes * prices.plain)
+            yield Cost(f"repair: fit {method.name}", round(passes), 1, passes * prices.clean_answer)
         if any(method.gated for method in self.methods):
             reads = round(prompts_read(self.settings.wordings) * self.gate_share)
             yield Cost(
                 "repair: gate", reads, 1, 1.5 * reads * prices.prompt * GATE_DEPTH, reads * 4 * prices.machine.width
             )
         rows = test_rows + (
-            (5 + sum(self.lengths) // 5) * min(test_rows, OTHER_ROWS[self.settings.size])
+            (5 + sum(self.lengths) // 5) * min(test_rows, OTHER_ROWS[self.settings.problems.size])
             if self.tries_other_problems
             else 0
         )
-        yield Cost("repair: score", rows, len(self.methods) + 4, rows * prices.plain * (4 + 0.6 * len(self.methods)))
+        yield Cost(
+            "repair: score", rows, len(self.methods) + 4, rows * prices.clean_answer * (4 + 0.6 * len(self.methods))
+        )
 
     def _side_effects(self, material: TrainingData, repairs: list[Repair]) -> ExperimentResult:
         """A prompt on which the gate stays off continues exactly as before, so each firing counts as a change.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -15,13 +16,20 @@ from numlever.methods.stats import paired_difference, rate
 from numlever.methods.sweep import Sweep
 from numlever.methods.verdict import FEWEST_CONTROLS, Check, RankAmongControls, judged, on_every_layer, skill_check
 from numlever.metrics import Estimate
-from numlever.settings.groups import Controlled
+from numlever.settings import RunSettings
 
 Effects = Callable[[Outcome], np.ndarray]  # one for each row that counts
 
 
-def control_count(settings: Controlled) -> int:
-    return settings.controls or (FEWEST_CONTROLS if settings.size == "full" else 1)
+class ControlSettings(RunSettings, Protocol):
+    """The settings of an experiment that has `--controls`."""
+
+    @property
+    def controls(self) -> int | None: ...
+
+
+def control_count(settings: ControlSettings) -> int:
+    return settings.controls or (FEWEST_CONTROLS if settings.problems.size == "full" else 1)
 
 
 def model_skill(plain: CleanRun) -> Check:

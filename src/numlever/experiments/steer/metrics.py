@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass
 
-from numlever.metrics import Estimate, Metrics
+from numlever.metrics import (
+    ANY_NUMBER,
+    MINUS_ONE_TO_ONE,
+    NOT_NEGATIVE,
+    ZERO_TO_ONE,
+    Estimate,
+    Metrics,
+    declare,
+)
 
 
 @dataclass(frozen=True)
@@ -10,16 +18,16 @@ class FixMetrics(Metrics):
     """What a direction does to right and wrong answers. Variants: `random_` for its control, `zero_` for strength 0."""
 
     topic = "steer"
-    fixed: Estimate | None = None
-    kept: Estimate | None = None
-    accuracy: Estimate | None = None
-    fixed_over_random: Estimate | None = None  # over the mean of its controls
-    fixed_p: Estimate | None = None  # its rank among them, as a p-value
-    fixed_random_best: Estimate | None = None
-    fixed_same_form: Estimate | None = (
-        None  # without the fixes that restate the problem or the like; it has the verdict
-    )
-    restated: Estimate | None = None
+    variants = ("random_", "zero_")
+    fixed: Estimate | None = declare(ZERO_TO_ONE, headline=True)
+    kept: Estimate | None = declare(ZERO_TO_ONE)
+    accuracy: Estimate | None = declare(ZERO_TO_ONE)
+    fixed_over_random: Estimate | None = declare(MINUS_ONE_TO_ONE)  # over the mean of its controls
+    fixed_p: Estimate | None = declare(ZERO_TO_ONE)  # its rank among them, as a p-value
+    fixed_random_best: Estimate | None = declare(ZERO_TO_ONE)
+    # without the fixes that restate the problem or the like; it has the verdict
+    fixed_same_form: Estimate | None = declare(ZERO_TO_ONE)
+    restated: Estimate | None = declare(ZERO_TO_ONE)
 
 
 @dataclass(frozen=True)
@@ -27,27 +35,29 @@ class MagnitudeMetrics(Metrics):
     """Which way a direction moves answers. Variants: `paper_` for the paper's strength, `set_` for its Eq. 10-12."""
 
     topic = "steer"
-    larger: Estimate | None = None
-    smaller: Estimate | None = None
-    unchanged: Estimate | None = None
-    unparsed: Estimate | None = None
-    net: Estimate | None = None
-    on_target: Estimate | None = None
-    log2_change: Estimate | None = None
-    reversed_larger: Estimate | None = None
-    reversed_smaller: Estimate | None = None
-    net_over_random: Estimate | None = None  # over the mean of its controls
-    net_same_length: Estimate | None = None  # an answer of another length counts as unmoved; it has the verdict
-    length_changed: Estimate | None = None
-    zero_unchanged: Estimate | None = None
+    variants = ("paper_", "set_")
+    larger: Estimate | None = declare(ZERO_TO_ONE)
+    smaller: Estimate | None = declare(ZERO_TO_ONE)
+    unchanged: Estimate | None = declare(ZERO_TO_ONE)
+    unparsed: Estimate | None = declare(ZERO_TO_ONE)
+    net: Estimate | None = declare(MINUS_ONE_TO_ONE, headline=True)
+    on_target: Estimate | None = declare(ZERO_TO_ONE)
+    log2_change: Estimate | None = declare(ANY_NUMBER)
+    reversed_larger: Estimate | None = declare(ZERO_TO_ONE)
+    reversed_smaller: Estimate | None = declare(ZERO_TO_ONE)
+    net_over_random: Estimate | None = declare(ANY_NUMBER)  # over the mean of its controls
+    # an answer of another length counts as unmoved; it has the verdict
+    net_same_length: Estimate | None = declare(MINUS_ONE_TO_ONE)
+    length_changed: Estimate | None = declare(ZERO_TO_ONE)
+    zero_unchanged: Estimate | None = declare(ZERO_TO_ONE)
 
 
 @dataclass(frozen=True)
 class OracleMetrics(Metrics):
     topic = "steer.oracle"
-    alpha_min_formula: Estimate | None = None
-    alpha_min_exact: Estimate | None = None
-    alpha_min_flippable: Estimate | None = None
-    neighbour_cosine: Estimate | None = None
-    distant_cosine: Estimate | None = None
-    neighbour_p: Estimate | None = None
+    alpha_min_formula: Estimate | None = declare(ANY_NUMBER)
+    alpha_min_exact: Estimate | None = declare(NOT_NEGATIVE)
+    alpha_min_flippable: Estimate | None = declare(ZERO_TO_ONE)
+    neighbour_cosine: Estimate | None = declare(MINUS_ONE_TO_ONE)
+    distant_cosine: Estimate | None = declare(MINUS_ONE_TO_ONE)
+    neighbour_p: Estimate | None = declare(ZERO_TO_ONE)

@@ -13,7 +13,8 @@ from numlever.experiments.steer.oracle import measure_flips, measure_geometry
 from numlever.experiments.steer.scoring import fixing
 from numlever.experiments.steer.step import SteerStep
 from numlever.framework.costs import Cost, Prices
-from numlever.framework.result import Choice, ExperimentResult, Step, TableRow, estimate_rows
+from numlever.framework.result import Choice, ExperimentResult, TableRow, estimate_rows
+from numlever.framework.step import StepContext
 from numlever.methods import directions
 from numlever.methods.clean_run import CleanRun, origin
 from numlever.methods.outcomes import Outcome, fixed_then_kept, fixes_of_same_form, same_form_merit
@@ -41,18 +42,26 @@ Verdicts = tuple[np.ndarray, np.ndarray]  # which rows are right before an edit,
 
 @dataclass(frozen=True)
 class FixStep(SteerStep):
-    step = Step("steer", "steer", "Steering to fix")
+    command = "steer"
+    topic = "steer"
+    title = "Steering to fix"
 
     flip_rows: int = 200  # for the oracle's least strengths: each wrong step takes twenty trips through the head
 
     def grids(self) -> dict[str, Grid]:
         """What is searched for each direction, and for its control. The post gives only the oracle absolute strengths.
         The user's own direction is tried at every layer, as it may belong to one alone."""
-        size, names = self.settings.size, [*self.own, *self.names, "random"]
+        size, names = self.settings.problems.size, [*self.user_directions, *self.names, "random"]
         if "meandiff" in names and (size == "full" or "pca" in names):
             names.insert(names.index("meandiff") + 1, "meandiff_once")
-        grids = {name: self.grid((), RELATIVE[size], None if name in self.own else COARSE_LAYERS) for name in names}
+        grids = {
+            name: self.grid((), RELATIVE[size], None if name in self.user_directions else COARSE_LAYERS)
+            for name in names
+        }
         return grids | ({"oracle": self.grid(ORACLE[size], ORACLE_RELATIVE, None)} if "oracle" in names else {})
+
+    def run(self, context: StepContext) -> ExperimentResult:
+        return self.choose(context.work, context.clean_run, context.validation, context.test).as_result()
 
     def choose(self, work: Work, plain: CleanRun, validation: Sweep, test: Sweep) -> Choice:
         found, searches = ExperimentResult(), dict[Entry, Search]()
@@ -83,11 +92,22 @@ class FixStep(SteerStep):
         )
 
     def _controls(self, work: Work, plain: CleanRun, name: str) -> list[directions.Direction]:
-        at = self.own[name].at if name in self.own else "last" if name == "meandiff_once" else "answer"
-        return directions.controls(work.model.d_model, plain, self.settings.seed, control_count(self.settings), at)
+        at = (
+            self.user_directions[name].at
+            if name in self.user_directions
+            else "last"
+            if name == "meandiff_once"
+            else "answer"
+        )
+        return directions.controls(
+            work.model.d_model, plain, self.settings.problems.seed, control_count(self.settings), at
+        )
 
     def _searches(self, work: Work, plain: CleanRun, name: str, grid: Grid) -> dict[Entry, Search]:
-        seed, at = self.settings.seed, self.own[name].at if name in self.own else "answer"
+        seed, at = (
+            self.settings.problems.seed,
+            self.user_directions[name].at if name in self.user_directions else "answer",
+        )
         if not grid.strengths:
             raise Unavailable("it has no strength to try; give --strength")
         if name == "oracle":
@@ -98,8 +118,10 @@ class FixStep(SteerStep):
             control = self._controls(work, plain, name)[0]
             if name == "random":
                 return {Entry(name, "direction"): Search(control, grid, fixed_then_kept)}
-            if name in self.own:
-                own = directions.along(name, self.own[name].by_layer(work.model.hf, plain.layers), plain.norms, at)
+            if name in self.user_directions:
+                own = directions.along(
+                    name, self.user_directions[name].by_layer(work.model.hf, plain.layers), plain.norms, at
+                )
             elif name == "meandiff_once":
                 own = directions.along(name, directions.contrast(plain, "meandiff", seed).vectors, plain.norms, "last")
             else:
@@ -134,7 +156,7 @@ class FixStep(SteerStep):
                 found.shown[name] = best.arm(test.rows), None
             if name == "oracle":
                 found |= measure_flips(work, plain, test.rows[: self.flip_rows])
-                found |= measure_geometry(work.model, plain.data, self.settings.seed)
+                found |= measure_geometry(work.model, plain.data, self.settings.problems.seed)
             elif name != "random":
                 found.saved[f"directions/{name}"] = best.lever(name, origin(work, plain.data))
             if name == "pca":
@@ -142,7 +164,11 @@ class FixStep(SteerStep):
                 adaptive = {arm: _adaptive(curve) for arm, curve in curves.items()}
                 found |= _headlines("adaptive", adaptive, {"layer": best.layer, "told_answer": True})
                 found.add("pca_cosine", _cosines(best.direction, directions.contrast(plain, "meandiff", 0)))
-        if "meandiff" in self.names and self.settings.template != "bare" and isinstance(plain.data.task, Arithmetic):
+        if (
+            "meandiff" in self.names
+            and self.settings.prompt.template != "bare"
+            and isinstance(plain.data.task, Arithmetic)
+        ):
             found.note(
                 "steer", "These figures do not judge the post's claims on its own prompt, which is --template bare."
             )
@@ -167,21 +193,25 @@ class FixStep(SteerStep):
                 fixed_over_random=any_form.gain,
                 fixed_p=any_form.p_value,
                 fixed_random_best=strongest(any_form),
-                fixed_same_form=strict.verdict(plain, test, fixes_of_same_form, is_users=name in self.own),
+                fixed_same_form=strict.verdict(plain, test, fixes_of_same_form, is_users=name in self.user_directions),
             )
             result.put(figures, name)
             result.add("controls", loose.rows(any_form, "fixed", step="fix", direction=name))
             result.add("controls", strict.rows(same_form, "fixed_same_form", step="fix", direction=name))
         return result
 
-    def costs(self, prices: Prices, search_rows: int, test_rows: int) -> Iterator[Cost]:
+    def costs(self, prices: Prices) -> Iterator[Cost]:
         """An arm of the oracle counts as a third of one. Directions share the usual random control's trials."""
+        search_rows = prices.search_rows
+        test_rows = prices.test_rows
         searched, tested, controls = 0, 0, control_count(self.settings)
         for name, grid in self.grids().items():
             if name == "oracle":
                 searched, tested = searched + 2 * grid.count(1) // 3, tested + (grid.count(1) + 2) // 3
             else:
-                searched += grid.count(prices.layers) * (1 + controls if name in (*self.own, "meandiff_once") else 1)
+                searched += grid.count(prices.layers) * (
+                    1 + controls if name in (*self.user_directions, "meandiff_once") else 1
+                )
                 tested += 2 * len(grid.strengths) if name == "pca" else 2
         usual = self.grids()["random"].count(prices.layers)
         searched, tested = searched + (controls - 1) * usual, tested + 2 * controls - 1

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from numlever.errors import NumleverError, Unavailable
+from numlever.errors import Unavailable
 from numlever.experiments.steer.controlled_search import ControlledSearch, control_count
 from numlever.experiments.steer.metrics import MagnitudeMetrics
 from numlever.experiments.steer.scoring import resizing
-from numlever.experiments.steer.step import SteerStep
+from numlever.experiments.steer.step import SteerStep, longest_stretch
 from numlever.framework.costs import Cost, Prices
-from numlever.framework.result import Choice, ExperimentResult, Step, estimate_rows
+from numlever.framework.result import Choice, ExperimentResult, estimate_rows
+from numlever.framework.step import StepContext
 from numlever.methods import directions
 from numlever.methods.clean_run import CleanRun, origin
 from numlever.methods.directions import Direction
@@ -37,31 +38,37 @@ Picks = dict[tuple[str, str], Trial]
 
 @dataclass(frozen=True)
 class MagnitudeStep(SteerStep):
-    step = Step("steer", "resize", "Magnitude steering")
+    command = "steer"
+    topic = "resize"
+    title = "Magnitude steering"
 
     def widths(self, layers: Sequence[int]) -> list[int]:
         """The usual widths shrink to fit the layers; the user's must fit. Their own direction takes one layer."""
         given = self.settings.window
-        longest = max(next(n for n in range(1, len(layers) + 1) if start + n not in layers) for start in layers)
-        if given and max(given) > longest:
-            raise NumleverError(
-                f"A window of {max(given)} layers does not fit: at most {longest} of the layers are in a row. "
-                "Lower --window or widen --layers."
-            )
-        usual = (1,) if self.own else WIDTHS[self.settings.size]
+        self.check_window(layers)
+        longest = longest_stretch(layers)
+        usual = (1,) if self.user_directions else WIDTHS[self.settings.problems.size]
         return list(given or dict.fromkeys(min(width, longest) for width in usual))
 
     def search_grid(self, width: int) -> Grid:
-        return self.grid(PAPER_STRENGTH[:1], RELATIVE[self.settings.size], None if self.own else COARSE_WINDOWS, width)
+        return self.grid(
+            PAPER_STRENGTH[:1],
+            RELATIVE[self.settings.problems.size],
+            None if self.user_directions else COARSE_WINDOWS,
+            width,
+        )
 
     def growing_widths(self, most: int) -> list[int]:
         """A quick run doubles the width each time."""
-        return [n for n in range(1, most + 1) if self.settings.size == "full" or n.bit_count() == 1]
+        return [n for n in range(1, most + 1) if self.settings.problems.size == "full" or n.bit_count() == 1]
+
+    def run(self, context: StepContext) -> ExperimentResult:
+        return self.choose(context.work, context.clean_run, context.validation, context.test).as_result()
 
     def choose(self, work: Work, plain: CleanRun, validation: Sweep, test: Sweep) -> Choice:
         """The curves over windows come from the validation rows, and each chosen setting is then tested."""
         found, made = ExperimentResult(), {}
-        for name in (*self.own, *self.names, "random"):
+        for name in (*self.user_directions, *self.names, "random"):
             try:
                 plain.data.require_splits()
                 made[name] = self._direction(work, plain, name)
@@ -84,7 +91,7 @@ class MagnitudeStep(SteerStep):
         outcomes = try_out(validation, "Steering other windows", windows + growing)
         found |= _recorded(validation, "windows", {t: outcomes[t] for t in windows}, _samples(outcomes, anchors[0]))
         found |= _recorded(validation, "growing", {t: outcomes[t] for t in growing}, [])
-        for name in {"magnitude", *self.own} & made.keys():
+        for name in {"magnitude", *self.user_directions} & made.keys():
             found.saved[f"directions/{name}_window"] = picks[name, ""].lever(f"{name}_window", origin(work, plain.data))
         zero = replace(anchors[0], strength=0.0)
         tested = [*picks.values(), *(trial.reversed for trial in picks.values()), zero]
@@ -99,22 +106,26 @@ class MagnitudeStep(SteerStep):
 
     @property
     def at(self) -> str:
-        return next((own.at for own in self.own.values()), "answer")
+        return next((own.at for own in self.user_directions.values()), "answer")
 
     def _controls(self, work: Work, plain: CleanRun, name: str) -> list[Direction]:
-        at = self.at if name in self.own else "answer"
-        return directions.controls(work.model.d_model, plain, self.settings.seed, control_count(self.settings), at)
+        at = self.at if name in self.user_directions else "answer"
+        return directions.controls(
+            work.model.d_model, plain, self.settings.problems.seed, control_count(self.settings), at
+        )
 
     def _direction(self, work: Work, plain: CleanRun, name: str) -> Direction:
         if not plain.data.is_numeric:
             raise Unavailable("the answers are words, which have no size")
-        if name in self.own:
-            return directions.along(name, self.own[name].by_layer(work.model.hf, plain.layers), plain.norms, self.at)
+        if name in self.user_directions:
+            return directions.along(
+                name, self.user_directions[name].by_layer(work.model.hf, plain.layers), plain.norms, self.at
+            )
         if name == "magnitude":
-            return directions.magnitude(work, plain, Ridge(self.settings.penalty, self.settings.size))
+            return directions.magnitude(work, plain, Ridge(self.settings.penalty, self.settings.problems.size))
         if name == "null":
             return directions.null(plain)
-        return directions.random(work.model.d_model, plain, self.settings.seed, self.at)
+        return directions.random(work.model.d_model, plain, self.settings.problems.seed, self.at)
 
     def _pick(self, validation: Sweep, made: dict[str, Direction], grid: Grid) -> tuple[Picks, list[Trial]]:
         searches = {(name, ""): Search(direction, grid, net) for name, direction in made.items()}
@@ -143,14 +154,19 @@ class MagnitudeStep(SteerStep):
         for name, (loose, strict) in contests.items():
             any_length = loose.ranking(test, lambda outcome: np.nan_to_num(outcome.signs))
             same_length = strict.ranking(test, moves_of_same_length)
-            verdict = strict.verdict(plain, test, moves_of_same_length, is_users=name in self.own)
+            verdict = strict.verdict(plain, test, moves_of_same_length, is_users=name in self.user_directions)
             result.put(MagnitudeMetrics(net_over_random=any_length.gain, net_same_length=verdict), name)
             result.add("controls", loose.rows(any_length, "net", step="resize", direction=name))
             result.add("controls", strict.rows(same_length, "net_same_length", step="resize", direction=name))
         return result
 
-    def costs(self, prices: Prices, search_rows: int, test_rows: int) -> Iterator[Cost]:
-        widths, count = self.widths(self.settings.layers or range(prices.layers)), len([*self.own, *self.names]) + 1
+    def costs(self, prices: Prices) -> Iterator[Cost]:
+        search_rows = prices.search_rows
+        test_rows = prices.test_rows
+        widths, count = (
+            self.widths(self.settings.layers or range(prices.layers)),
+            len([*self.user_directions, *self.names]) + 1,
+        )
         grid, doubling = self.search_grid(widths[0]), 2 * ("magnitude" in self.names)
         windows = replace(grid, strengths=(DOUBLE,)).count(prices.layers)
         each = grid.count(prices.layers) + 2 * len(widths) * windows + 2 * len(self.growing_widths(prices.layers // 2))

@@ -247,4 +247,4 @@ def figures(part: ReportedRun) -> Iterator[Chart]:
     yield from evidence(part, found)
 
 
-TOPIC = Topic("circuit", "Circuit", "Which heads and neurons do the work?", answer, findings, figures, TERMS)
+TOPIC = Topic("circuit", "Circuit", "Which heads and neurons do the work?", answer, findings, figures, TERMS, order=80)

@@ -6,7 +6,7 @@ import pandas as pd
 
 from numlever.experiments.map.metrics import CauseMetrics
 from numlever.experiments.map.view.chart import rows_of
-from numlever.experiments.map.view.words import READINGS, cause_titles
+from numlever.experiments.map.view.words import READINGS, cause_titles, has_verdicts
 from numlever.metrics import Estimate
 from numlever.reporting.charts import Chart, counted, ranges
 from numlever.reporting.reported_run import ReportedRun
@@ -32,10 +32,10 @@ def answer(part: ReportedRun) -> Conclusion | None:
 def findings(part: ReportedRun) -> Iterator[str]:
     own, titles = CauseMetrics.read(part.summary), cause_titles(part)
     usual = {"operand_misread": own.operand_misread_if_right}
-    usual["carry_misread" if part.has_verdicts else "carry_wrong"] = own.carry_wrong_if_right
+    usual["carry_misread" if has_verdicts(part) else "carry_wrong"] = own.carry_wrong_if_right
     if found := {name: wrong for name in titles if value_of(wrong := getattr(own, name))}:
         causes = "; ".join(_cause(titles[name], wrong, usual.get(name)) for name, wrong in found.items())
-        lead = "By what was written in" if part.has_verdicts else "At the first wrong digit of"
+        lead = "By what was written in" if has_verdicts(part) else "At the first wrong digit of"
         yield f"{lead} {next(iter(found.values())).n:,} wrong answers: {causes}."
         if "carry_wrong" in found and own.carry_wrong_chance:
             yield (
@@ -43,7 +43,7 @@ def findings(part: ReportedRun) -> Iterator[str]:
                 f"{rough(own.carry_wrong_chance.value)} of the wrong answers."
             )
     for name, title in READINGS.items():
-        if part.has_verdicts and (wrong := getattr(own, name)) and (right := usual[name]):
+        if has_verdicts(part) and (wrong := getattr(own, name)) and (right := usual[name]):
             yield (
                 f"The probes misread {title} at {percent(wrong)} of first wrong digits, and at {share(right)} of right "
                 "digits in the same columns."
@@ -64,7 +64,7 @@ def figures(part: ReportedRun) -> Iterator[Chart]:
 
 
 def _causes(part: ReportedRun, table: pd.DataFrame) -> Chart:
-    if not part.has_verdicts:
+    if not has_verdicts(part):
         return _probed_causes(part, table)
     written = table.assign(cause=table["metric"].map(cause_titles(part))).dropna(subset="cause")
     read = table.assign(variable=table["metric"].map(READINGS), at=table["answers"] + " digits")
@@ -115,4 +115,4 @@ def _truth(part: ReportedRun, table: pd.DataFrame) -> Chart:
     )
 
 
-TOPIC = Topic("causes", "Errors", "Why are answers wrong?", answer, findings, figures)
+TOPIC = Topic("causes", "Errors", "Why are answers wrong?", answer, findings, figures, order=90)

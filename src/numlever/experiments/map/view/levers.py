@@ -7,7 +7,7 @@ import pandas as pd
 
 from numlever.experiments.map.metrics import MapMetrics
 from numlever.experiments.map.view.chart import map_panels, overview_panels, rows_of
-from numlever.experiments.map.view.words import NO_VERDICTS, ORACLE_EDIT, mapped
+from numlever.experiments.map.view.words import NO_VERDICTS, ORACLE_EDIT, has_verdicts, is_by_column, mapped
 from numlever.experiments.steer.view.controls import among_controls, verdict_sentence
 from numlever.metrics import BELOW_CONTROL, LEVER, NOT_CLEAR, NOT_TESTED, TOO_FEW_CASES, Estimate
 from numlever.reporting.charts import Chart, counted, lines, ranges
@@ -66,20 +66,20 @@ def answer(part: ReportedRun) -> Conclusion | None:
             rows.append(replace(versus(what, swap, {"control": own.interchange_control}), minor=True))
     if not steered:
         return None
-    return Conclusion(standing(steered) if part.has_verdicts else f"{NO_VERDICTS}.", rows)
+    return Conclusion(standing(steered) if has_verdicts(part) else f"{NO_VERDICTS}.", rows)
 
 
 def findings(part: ReportedRun) -> Iterator[str]:
     titles = variable_titles(part)
     variables = mapped(part)
-    if not part.has_verdicts and any(variable.steerable for variable in variables.values()):
+    if not has_verdicts(part) and any(variable.steerable for variable in variables.values()):
         yield f"{NO_VERDICTS}."
     for name, variable in variables.items():
         title = titles[name].capitalize() if name in titles else name
         text = _reading(title, _METRICS.get(name), variable)
         if name == "operand_digit" and part.is_arithmetic and variable.readable:
             text += f" {_IN_THE_PROMPT}"
-        unit = "digit" if part.is_by_column(name) else "answer"
+        unit = "digit" if is_by_column(part, name) else "answer"
         text += _steering(variable, _EFFECTS.get(name, f"gives the {unit} that should follow for"))
         if verdict := verdict_sentence(variable.steerable):
             text += _checks(variable) + verdict
@@ -220,7 +220,7 @@ def _subspaces(part: ReportedRun, table: pd.DataFrame) -> Chart:
 
 
 def _map(part: ReportedRun, table: pd.DataFrame) -> Chart:
-    by_column = list(filter(part.is_by_column, dict.fromkeys(table["variable"])))
+    by_column = [variable for variable in dict.fromkeys(table["variable"]) if is_by_column(part, variable)]
     columns = ""
     if part.is_arithmetic or by_column:
         subject = "Digits and carries" if part.is_arithmetic else f"The values of {', '.join(by_column)}"
@@ -231,7 +231,7 @@ def _map(part: ReportedRun, table: pd.DataFrame) -> Chart:
     if part.is_arithmetic and "operand_digit" in set(table["variable"]):
         columns += f"{_IN_THE_PROMPT} "
     judged, verdicts = f"{NO_VERDICTS}.", {}
-    if part.has_verdicts:
+    if has_verdicts(part):
         judged = "One random edit is drawn here, and a verdict takes more than to beat it."
         judged += " Magnitude counts only answers of unchanged length." * ("magnitude" in set(steered["variable"]))
         judged += " Correctness counts only answers of unchanged form." * ("correct" in set(steered["variable"]))
@@ -292,4 +292,6 @@ def _columns(part: ReportedRun, table: pd.DataFrame, heading: str, arms: dict[st
     )
 
 
-TOPIC = Topic("map", "Levers", "Which readable features are levers?", answer, findings, figures, _TERMS, cover)
+TOPIC = Topic(
+    "map", "Levers", "Which readable features are levers?", answer, findings, figures, _TERMS, cover, order=70
+)

@@ -30,4 +30,15 @@ def mapped(part: ReportedRun) -> dict[str, MapMetrics]:
 
 def cause_titles(part: ReportedRun) -> dict[str, str]:
     """A map without verdicts classes its wrong answers by what the probes read, not by what was written."""
-    return _WRITTEN_CAUSES if part.has_verdicts else _PROBED_CAUSES
+    return _WRITTEN_CAUSES if has_verdicts(part) else _PROBED_CAUSES
+
+
+def has_verdicts(run: ReportedRun) -> bool:
+    """Returns False for a map that was stored without verdicts, whose levers and causes of error mean other things."""
+    return any(name.startswith("map.") and entry.keys() & {"verdict", "reason"} for name, entry in run.summary.items())
+
+
+def is_by_column(run: ReportedRun, variable: str) -> bool:
+    """Returns whether a variable of the task has a value for each digit of the answer."""
+    table = run.tables.get("map_columns")
+    return run.is_arithmetic or (table is not None and variable in set(table["variable"]))

@@ -114,4 +114,6 @@ def figures(part: ReportedRun) -> Iterator[Chart]:
         )
 
 
-TOPIC = Topic("potential", "Carry potential", "Is the carry a noisy quantity?", answer, findings, figures, TERMS)
+TOPIC = Topic(
+    "potential", "Carry potential", "Is the carry a noisy quantity?", answer, findings, figures, TERMS, order=40
+)

@@ -140,4 +140,6 @@ def _named(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(arm=table["arm"].map(_ARMS))
 
 
-TOPIC = Topic("error", "Own errors", "Can a probe tell which digit it gets wrong?", answer, findings, figures, TERMS)
+TOPIC = Topic(
+    "error", "Own errors", "Can a probe tell which digit it gets wrong?", answer, findings, figures, TERMS, order=30
+)

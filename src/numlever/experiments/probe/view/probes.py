@@ -15,7 +15,7 @@ from numlever.experiments.probe.metrics import (
 )
 from numlever.experiments.probe.view.analyses import METRICS, analyses, scored_values, seen_mark
 from numlever.experiments.probe.view.verdicts import level, verdict_sentence
-from numlever.experiments.probe.view.words import target_title
+from numlever.experiments.probe.view.words import is_read_by_size, target_title
 from numlever.metrics import BEATS_CONTROL, NOT_TESTED, TOO_FEW_CASES, Estimate
 from numlever.reporting.charts import Chart, Spec, counted, lines, scatter
 from numlever.reporting.reported_run import ReportedRun
@@ -92,7 +92,7 @@ def _is_on_seen_values(figure: Estimate) -> bool:
 def _rows(part: ReportedRun, target: str, probed: ProbeMetrics) -> Iterator[tuple[str, VerdictRow]]:
     """Yields each row with its subject. A number that is read exactly needs no row for its size."""
     blind = DIGIT_COUNT if part.has_lengths else CONSTANT
-    size = "magnitude" if part.is_read_by_size(target) else "number"
+    size = "magnitude" if is_read_by_size(part, target) else "number"
     r2 = None if probed.exact and _is_mostly_exact(probed.exact) else probed.r2
     exact_controls = {SHUFFLED: probed.exact_control, PROBLEM_ALONE: probed.exact_problem_only}
     r2_controls = {
@@ -336,4 +336,4 @@ def _labels(part: ReportedRun, table: pd.DataFrame) -> Iterator[Chart]:
         )
 
 
-TOPIC = Topic("probe", "Reading", "What can be read from the hidden states?", answer, findings, figures)
+TOPIC = Topic("probe", "Reading", "What can be read from the hidden states?", answer, findings, figures, order=20)

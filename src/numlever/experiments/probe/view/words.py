@@ -8,5 +8,11 @@ _TARGETS = {"output": "The size of the model's own answer", "correct": "Whether 
 def target_title(part: ReportedRun, target: str) -> str:
     """It begins a sentence."""
     if target in part.inputs:
-        return f"The size of {target}" if part.is_read_by_size(target) else f"The input {target}"
+        return f"The size of {target}" if is_read_by_size(part, target) else f"The input {target}"
     return _TARGETS.get(target, target)
+
+
+def is_read_by_size(run: ReportedRun, target: str) -> bool:
+    """Returns whether an input's probe reads its logarithm."""
+    table = run.tables.get("probes")
+    return run.is_arithmetic or (table is not None and "magnitude" in set(table["kind"][table["target"] == target]))

@@ -25,7 +25,7 @@ from numlever.methods.clean_run import origin
 from numlever.methods.dataset import Dataset
 from numlever.model import Model
 from numlever.runs import Arrays
-from numlever.settings.groups import LoadingSettings
+from numlever.settings import LoadingSettings
 from numlever.tasks import OPERATIONS, Problem, Prompt, draw_problems
 
 SHORT = 3  # The heads are sought at so many digits, where the model is mostly right.

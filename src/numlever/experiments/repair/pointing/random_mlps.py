@@ -44,7 +44,7 @@ def with_random_mlps(work: Work, first_layer: int, prompts: Sequence[Prompt], se
         scale = _size(residual[str(Site(layer - 1))]) / _size(outputs[str(Site(layer, "mlp"))])
         module_of(copy.model.network.blocks[layer], "neuron").get_parameter("weight").data *= scale
     fingerprint = digest(work.fingerprint, "random MLPs", first_layer, seed, [prompt.ids for prompt in prompts])
-    return replace(copy, fingerprint=fingerprint, elsewhere=None, device=None, plain=type(work.clean_answers)())
+    return replace(copy, fingerprint=fingerprint, elsewhere=None, device=None, clean_answers=type(work.clean_answers)())
 
 
 def _mlp(hf: Any, model: Model, layer: int) -> nn.Module:

@@ -7,7 +7,7 @@ from numlever.experiments.repair.view.words import rung
 from numlever.reporting.reported_run import ReportedRun
 from numlever.runs import RunResults
 from numlever.runs.tables import fixed_rows
-from numlever.settings.groups import DEFAULT_MODEL
+from numlever.settings import DEFAULT_MODEL
 
 
 def next_command(results: RunResults) -> str | None:

@@ -243,4 +243,4 @@ def _gate(table: pd.DataFrame, is_by_pattern: bool) -> Chart:
     )
 
 
-TOPIC = Topic("repair", "Repair", "Can the answers be repaired?", answer, findings, figures)
+TOPIC = Topic("repair", "Repair", "Can the answers be repaired?", answer, findings, figures, order=130)

@@ -101,4 +101,4 @@ def _before_and_after(logits: pd.DataFrame) -> Iterator[Chart]:
         )
 
 
-TOPIC = Topic("oracle", "Oracle", "How hard must the oracle push?", answer, findings, figures)
+TOPIC = Topic("oracle", "Oracle", "How hard must the oracle push?", answer, findings, figures, order=120)

@@ -146,4 +146,4 @@ def _by_layer(name: str, own: pd.DataFrame) -> list[Spec]:
     ]
 
 
-TOPIC = Topic("steer", "Fixing", "Can a direction fix wrong answers?", answer, findings, figures)
+TOPIC = Topic("steer", "Fixing", "Can a direction fix wrong answers?", answer, findings, figures, order=110)

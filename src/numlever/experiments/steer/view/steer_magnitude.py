@@ -138,4 +138,4 @@ def _curves(own: pd.DataFrame, title: str, x: str, x_title: str) -> list[Spec]:
     ]
 
 
-TOPIC = Topic("resize", "Enlarging", "Can a direction make the answer larger?", answer, findings, figures)
+TOPIC = Topic("resize", "Enlarging", "Can a direction make the answer larger?", answer, findings, figures, order=100)

@@ -1,0 +1,1396 @@
+# Written by `make stub`. Do not edit.
+# ruff: noqa
+# fmt: off
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from numlever.api.arguments import Problems
+from numlever.api.result import Result
+from numlever.experiments.encoding.codes import Code
+from numlever.experiments.repair.repair import Repair
+from numlever.methods.lever import Lever
+from numlever.methods.probes import Probe
+from numlever.tasks import Problem, Task
+
+def ask(
+    text: str | Problem,
+    model: Any = None,
+    *,
+    tokenizer: Any = None,
+    repair: Repair | str | Path | None = None,
+    lever: Lever | str | Path | None = None,
+    code: Code | str | Path | None = None,
+    column: int | None = None,
+    value: int | None = None,
+    scale: float | None = None,
+    strength: float | None = None,
+    dry_run: bool = False,
+    template: str | None = None,
+    shots: int = 0,
+    chat: bool = False,
+    chat_options: str | Mapping[str, Any] | None = None,
+    prefill: str | None = None,
+    answer: str | None = None,
+    max_tokens: int | None = None,
+    stop: str | Sequence[str] | Callable[[str], bool] | None = None,
+    parse: str | Callable[..., Any] | None = None,
+    device: str = 'auto',
+    dtype: str | torch.dtype = 'auto',
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+) -> Result:
+    r"""Shows one problem's logits at each step, and its answer, in the clean run and under one intervention.
+
+    The intervention is a saved repair, lever or code, which brings its own model and prompt. By default it is the
+    oracle, which adds the right token's unembedding row at each step.
+
+    Args:
+        text: A sum or a question, such as "12345 + 67890", or a `Problem`.
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+        repair: A `Repair`, or its file.
+        lever: A `Lever`, or its file.
+        code: A `Code`, or its file. It writes `value` in place of an operand.
+        column: For the lever of a digit or a carry, the column to write into, from 0 at the units.
+        value: The value that the lever or the code writes.
+        scale: A multiple of the lever's saved strength.
+        strength: The oracle's strength. By default it is just over what flips the answer.
+        dry_run: Whether to return an estimate of the cost, and load no weights.
+        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
+            is not. Default: question, or the task's own.
+        shots: Worked examples before each problem. Limit: 1,000.
+        chat: Wrap each problem in the chat template.
+        chat_options: For the chat template, as enable_thinking=false.
+        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
+            --chat, final.
+        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
+            it thinks. Limit: 131,072.
+        stop: A text at which an answer ends, in place of the rule's own ending.
+        parse: Your own function from a text to its answer, as FILE.py:NAME.
+        device: cpu, cuda, cuda:1 and so on.
+        dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
+        revision: A branch, tag or commit of the model.
+        trust_remote_code: Run code that comes with the model.
+
+    Returns:
+        A `Result` that prints the logits as bars, and has the answers in `summary`.
+
+    Example:
+        print(numlever.ask("314 + 159", repair="runs/fix/repairs/vector.safetensors"))
+    """
+
+def data(
+    file: str | Path | None = None,
+    *,
+    task: Task | str | None = None,
+    data: str | Path | None = None,
+    encoding: str | None = None,
+    op: str = 'add',
+    digits: int | str | Iterable[int] | None = None,
+    operands: int | None = None,
+    n: int | None = None,
+    split_by: str = 'problem',
+    seed: int = 0,
+    size: str = 'quick',
+) -> list[Any]:
+    r"""Reads the problems in a file, or draws some.
+
+    Each kind of row that a file cannot give is reported in a warning.
+
+    Args:
+        file: A CSV, JSON, Parquet or text file. By default the problems are drawn.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
+            Default: arithmetic.
+        data: A file of arithmetic problems: CSV, JSON, Parquet or text.
+        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. Needed where a template or a file names none.
+        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
+        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
+        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
+            Limit: 1,000,000.
+        split_by: What is hashed for the split: the problem, or one input, such as a.
+        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the paper's sizes.
+
+    Returns:
+        The problems, each with its split.
+
+    Example:
+        problems = numlever.data(op="add", digits=3, n=300)
+    """
+
+def export(
+    file: Lever | Repair | str | Path,
+    *,
+    to: str = 'gguf',
+    out: str | Path | None = None,
+    scale: float | None = None,
+) -> Path:
+    r"""Writes a `constant` repair, or a lever that was scored at every token, as a control vector for llama.cpp.
+
+    llama.cpp adds it at every token of every text, with no gate, so a lever for other positions is refused.
+
+    Args:
+        file: A `Lever` or a `Repair`, or the file of one.
+        to: The format, which can only be "gguf".
+        out: The file to write. By default it has the name of `file`, and is in the working folder.
+        scale: A multiple of the saved strength.
+
+    Returns:
+        The path of the file that was written.
+
+    Example:
+        numlever.export("runs/fix/repairs/constant.safetensors", out="constant.gguf")
+    """
+
+def inspect(
+    model: Any = 'HuggingFaceTB/SmolLM2-360M',
+    problems: Problems = None,
+    *,
+    tokenizer: Any = None,
+    dry_run: bool = False,
+    task: Task | str | None = None,
+    data: str | Path | None = None,
+    encoding: str | None = None,
+    op: str = 'add',
+    digits: int | str | Iterable[int] | None = None,
+    operands: int | None = None,
+    n: int | None = None,
+    split_by: str = 'problem',
+    seed: int = 0,
+    size: str = 'quick',
+    template: str | None = None,
+    shots: int = 0,
+    chat: bool = False,
+    chat_options: str | Mapping[str, Any] | None = None,
+    prefill: str | None = None,
+    answer: str | None = None,
+    max_tokens: int | None = None,
+    stop: str | Sequence[str] | Callable[[str], bool] | None = None,
+    parse: str | Callable[..., Any] | None = None,
+    device: str = 'auto',
+    dtype: str | torch.dtype = 'auto',
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+) -> Result:
+    r"""Shows the first problem's tokens and named positions, and the model's self-checks.
+
+    Args:
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        problems: A list of the task's problems, or a file of them. By default one is drawn.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+        dry_run: Whether to fetch no weights, which leaves out the checks.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
+            Default: arithmetic.
+        data: A file of arithmetic problems: CSV, JSON, Parquet or text.
+        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. Needed where a template or a file names none.
+        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
+        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
+        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
+            Limit: 1,000,000.
+        split_by: What is hashed for the split: the problem, or one input, such as a.
+        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the paper's sizes.
+        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
+            is not. Default: question, or the task's own.
+        shots: Worked examples before each problem. Limit: 1,000.
+        chat: Wrap each problem in the chat template.
+        chat_options: For the chat template, as enable_thinking=false.
+        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
+            --chat, final.
+        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
+            it thinks. Limit: 131,072.
+        stop: A text at which an answer ends, in place of the rule's own ending.
+        parse: Your own function from a text to its answer, as FILE.py:NAME.
+        device: cpu, cuda, cuda:1 and so on.
+        dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
+        revision: A branch, tag or commit of the model.
+        trust_remote_code: Run code that comes with the model.
+
+    Returns:
+        A `Result` that prints the tokens and the checks, and has them in `summary`.
+
+    Example:
+        print(numlever.inspect("gpt2", template="bare"))
+    """
+
+def read(
+    model: Any,
+    probe: Probe | str | Path,
+    problems: Problems,
+    *,
+    tokenizer: Any = None,
+    template: str | None = None,
+    shots: int = 0,
+    chat: bool = False,
+    chat_options: str | Mapping[str, Any] | None = None,
+    prefill: str | None = None,
+    answer: str | None = None,
+    max_tokens: int | None = None,
+    stop: str | Sequence[str] | Callable[[str], bool] | None = None,
+    parse: str | Callable[..., Any] | None = None,
+    device: str = 'auto',
+    dtype: str | torch.dtype = 'auto',
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+) -> pd.DataFrame:
+    r"""Applies a saved probe to new problems.
+
+    Unless a `template` is given, problems of the probe's task are put in the probe's template, and those of another
+    task in that task's.
+
+    Args:
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        probe: A `Probe`, or its file.
+        problems: A list of one task's problems, or a file of them.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
+            is not. Default: question, or the task's own.
+        shots: Worked examples before each problem. Limit: 1,000.
+        chat: Wrap each problem in the chat template.
+        chat_options: For the chat template, as enable_thinking=false.
+        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
+            --chat, final.
+        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
+            it thinks. Limit: 131,072.
+        stop: A text at which an answer ends, in place of the rule's own ending.
+        parse: Your own function from a text to its answer, as FILE.py:NAME.
+        device: cpu, cuda, cuda:1 and so on.
+        dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
+        revision: A branch, tag or commit of the model.
+        trust_remote_code: Run code that comes with the model.
+
+    Returns:
+        A data frame with a row for each problem, and the probe's reading in the column `read`.
+
+    Example:
+        table = numlever.read(model, "runs/a/probes/a.magnitude.safetensors", [numlever.Problem(314, 159)])
+    """
+
+def report(
+    *runs: str | Path | Result | Iterable[str | Path | Result],
+    out: str | Path | None = None,
+    figures: str | Path | None = None,
+) -> Path:
+    r"""Draws a finished run's report again, or one that compares several runs. It needs no model.
+
+    Args:
+        runs: Each run's folder or `Result`. Several may come in a list.
+        out: The HTML file, or a folder for it. By default it is in the run's folder, or beside several runs.
+        figures: A folder for every panel as SVG and PDF at a column's width, and for tables as CSV and LaTeX.
+
+    Returns:
+        The path of the report.
+
+    Example:
+        numlever.report("runs/first", "runs/second", figures="figures")
+    """
+
+def tour(
+    model: Any = None,
+    problems: Problems = None,
+    *,
+    config: str | Path | None = None,
+    tokenizer: Any = None,
+    out: str | Path | None = None,
+    seeds: str | int | Iterable[int] | None = None,
+    dry_run: bool = False,
+    progress: bool = True,
+    on_finding: Callable[[str], None] | None = None,
+    on_step: Callable[[str], None] | None = None,
+    task: Task | str | None = None,
+    data: str | Path | None = None,
+    encoding: str | None = None,
+    op: str = 'add',
+    digits: int | str | Iterable[int] | None = None,
+    operands: int | None = None,
+    n: int | None = None,
+    split_by: str = 'problem',
+    seed: int = 0,
+    size: str = 'quick',
+    template: str | Iterable[str] | None = None,
+    shots: int = 0,
+    chat: bool = False,
+    chat_options: str | Mapping[str, Any] | None = None,
+    prefill: str | None = None,
+    answer: str | None = None,
+    max_tokens: int | None = None,
+    stop: str | Sequence[str] | Callable[[str], bool] | None = None,
+    parse: str | Callable[..., Any] | None = None,
+    device: str = 'auto',
+    dtype: str | torch.dtype = 'auto',
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    ray: str | None = None,
+    workers: int | None = None,
+    fit_steps: int = 64,
+) -> Result:
+    r"""Start here: why long sums go wrong, and a repair.
+
+    It shows the model's errors, what probes read, the carry as a lever (an intervention that changes the answer as
+    the variable would), the heads that bring the carry, and their repair.
+
+    Args:
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        problems: A list of the task's problems, or a file of them. By default they are drawn.
+        config: A study file in TOML. Arguments take precedence over its keys.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+        out: The run folder. By default it is a new one under runs/.
+        seeds: Seeds with which to repeat the run, as "0-4", for each figure's mean and spread.
+        dry_run: Whether to return an estimate of the work and its cost, and do none of it.
+        progress: Whether to show progress bars.
+        on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
+        on_step: A function that is called with each step's table, as text, as soon as it is known.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
+            Default: arithmetic.
+        data: A file of arithmetic problems: CSV, JSON, Parquet or text.
+        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. Needed where a template or a file names none.
+        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
+        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
+        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
+            Limit: 1,000,000.
+        split_by: What is hashed for the split: the problem, or one input, such as a.
+        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the paper's sizes.
+        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
+            is not. Default: question, or the task's own.
+        shots: Worked examples before each problem. Limit: 1,000.
+        chat: Wrap each problem in the chat template.
+        chat_options: For the chat template, as enable_thinking=false.
+        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
+            --chat, final.
+        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
+            it thinks. Limit: 131,072.
+        stop: A text at which an answer ends, in place of the rule's own ending.
+        parse: Your own function from a text to its answer, as FILE.py:NAME.
+        device: cpu, cuda, cuda:1 and so on.
+        dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
+        revision: A branch, tag or commit of the model.
+        trust_remote_code: Run code that comes with the model.
+        ray: Spread the work over Ray: a cluster's address, or local.
+        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        fit_steps: Steps of fitting the pointer. Limit: 1,000,000.
+
+    Returns:
+        A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.
+
+    Example:
+        result = numlever.tour("HuggingFaceTB/SmolLM2-360M", out="runs/tour")
+        print(result)
+    """
+
+def study(
+    model: Any = None,
+    problems: Problems = None,
+    *,
+    config: str | Path | None = None,
+    tokenizer: Any = None,
+    out: str | Path | None = None,
+    seeds: str | int | Iterable[int] | None = None,
+    dry_run: bool = False,
+    progress: bool = True,
+    on_finding: Callable[[str], None] | None = None,
+    on_step: Callable[[str], None] | None = None,
+    task: Task | str | None = None,
+    data: str | Path | None = None,
+    encoding: str | None = None,
+    op: str = 'add',
+    digits: int | str | Iterable[int] | None = None,
+    operands: int | None = None,
+    n: int | None = None,
+    split_by: str = 'problem',
+    seed: int = 0,
+    size: str = 'quick',
+    template: str | Iterable[str] | None = None,
+    shots: int = 0,
+    chat: bool = False,
+    chat_options: str | Mapping[str, Any] | None = None,
+    prefill: str | None = None,
+    answer: str | None = None,
+    max_tokens: int | None = None,
+    stop: str | Sequence[str] | Callable[[str], bool] | None = None,
+    parse: str | Callable[..., Any] | None = None,
+    device: str = 'auto',
+    dtype: str | torch.dtype = 'auto',
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    ray: str | None = None,
+    workers: int | None = None,
+    layers: int | str | Iterable[int] | None = None,
+    test_rows: int | None = None,
+    search_rows: int | None = None,
+    controls: int | None = None,
+    penalty: float | None = None,
+    target: str | Iterable[str] | None = None,
+    analysis: str | Iterable[str] | None = None,
+    donor: Any = None,
+    subspace_sites: int | None = None,
+    subspace_steps: int | None = None,
+    subspace_rank: int | None = None,
+    direction: Any = None,
+    strength: float | str | Iterable[float] | None = None,
+    relative: float | str | Iterable[float] | None = None,
+    window: int | str | Iterable[int] | None = None,
+    method: str | Iterable[str] | None = None,
+    fit_steps: int | None = None,
+    fit_digits: int = 6,
+    random_heads: bool = False,
+    random_mlps: bool = False,
+    lengths: int | str | Iterable[int] | None = None,
+    rank: int | None = None,
+    hardness: float | None = None,
+    wordings: str = 'same',
+    start_from: str | Path | None = None,
+    experiments: str | Iterable[str] | None = None,
+) -> Result:
+    r"""The experiments below, as one report.
+
+    With `size="full"` it has the sizes of Zhu et al. and of Zhang's post.
+
+    Args:
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        problems: A list of the task's problems, or a file of them. By default they are drawn.
+        config: A study file in TOML. Arguments take precedence over its keys.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+        out: The run folder. By default it is a new one under runs/.
+        seeds: Seeds with which to repeat the run, as "0-4", for each figure's mean and spread.
+        dry_run: Whether to return an estimate of the work and its cost, and do none of it.
+        progress: Whether to show progress bars.
+        on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
+        on_step: A function that is called with each step's table, as text, as soon as it is known.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
+            Default: arithmetic.
+        data: A file of arithmetic problems: CSV, JSON, Parquet or text.
+        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. Needed where a template or a file names none.
+        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
+        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
+        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
+            Limit: 1,000,000.
+        split_by: What is hashed for the split: the problem, or one input, such as a.
+        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the paper's sizes.
+        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
+            is not. Default: question, or the task's own.
+        shots: Worked examples before each problem. Limit: 1,000.
+        chat: Wrap each problem in the chat template.
+        chat_options: For the chat template, as enable_thinking=false.
+        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
+            --chat, final.
+        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
+            it thinks. Limit: 131,072.
+        stop: A text at which an answer ends, in place of the rule's own ending.
+        parse: Your own function from a text to its answer, as FILE.py:NAME.
+        device: cpu, cuda, cuda:1 and so on.
+        dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
+        revision: A branch, tag or commit of the model.
+        trust_remote_code: Run code that comes with the model.
+        ray: Spread the work over Ray: a cluster's address, or local.
+        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
+        test_rows: The most rows that a sweep scores. Limit: 1,000,000.
+        search_rows: The most validation rows in a search. Default: by size. Limit: 1,000,000.
+        controls: Random directions that each get a direction's search. A verdict needs 19. Default: 1; full: 19.
+            Limit: 1,000.
+        penalty: The ridge penalty. Default: 0.1; small runs choose it on validation.
+        target: What to read: an input such as a, a variable, output, correct or error. Default: all but error.
+        analysis: More to measure, from exact,positions,mlp,partial,transfer; or all, or none. Default: exact.
+        donor: A variable or an input in which donors differ. Default: the task's own donor.
+        subspace_sites: Sites at which a subspace is learnt; 0 for no interchange. Default: 2; quick study: 1; full:
+            4. Limit: 1,000.
+        subspace_steps: Steps of learning a subspace, of 32 pairs each. Default: 120; quick study: 20; full: 500.
+            Limit: 100,000.
+        subspace_rank: A learnt subspace's rank. Default: 16, or what the class means span if that is more. Limit:
+            65,536, and the model's width.
+        direction: From magnitude,null,meandiff,pca,oracle,random; or a saved probe, lever or .npy vector. Default:
+            meandiff,oracle,random; full: all.
+        strength: Absolute strengths to try, as 2,10; or none.
+        relative: Strengths as shares of the layer's mean norm, as 0.1,0.3; or none.
+        window: Layers in a window of magnitude steering. Default: 6; full: 6,5. Limit: 9,999.
+        method: From vector,constant,lowrank,pointer_blind,pointer,calculator. Default: all; quick study: vector.
+        fit_steps: Steps of gradient descent. Default: by method. Limit: 1,000,000.
+        fit_digits: The longest operands that the pointer is fitted on. Limit: 100.
+        random_heads: Fit the pointer on as many random heads too, as a control.
+        random_mlps: Fit the pointer again with the MLPs above its heads re-initialised.
+        lengths: Other lengths to score, or none. Default: the next two; pointer: 2,10,20,30 too. Limit: 100.
+        rank: The rank of lowrank. Default: what 0.2% of the model's size allows. Limit: 65,536, and the model's
+            width.
+        hardness: The share of a fresh problem's columns put at the brink of a carry, after 300 steps. Default: by
+            method.
+        wordings: Fit on the same template that is tested, or on many others and never on it.
+        start_from: A saved repair, to go on fitting.
+        experiments: From eval,probe,patch,steer,map,circuit,encoding,repair. Default: all.
+
+    Returns:
+        A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.
+
+    Example:
+        result = numlever.study("HuggingFaceTB/SmolLM2-360M", digits=4)
+        print(result)
+    """
+
+def eval(
+    model: Any = None,
+    problems: Problems = None,
+    *,
+    config: str | Path | None = None,
+    tokenizer: Any = None,
+    out: str | Path | None = None,
+    seeds: str | int | Iterable[int] | None = None,
+    dry_run: bool = False,
+    progress: bool = True,
+    on_finding: Callable[[str], None] | None = None,
+    on_step: Callable[[str], None] | None = None,
+    task: Task | str | None = None,
+    data: str | Path | None = None,
+    encoding: str | None = None,
+    op: str = 'add',
+    digits: int | str | Iterable[int] | None = None,
+    operands: int | None = None,
+    n: int | None = None,
+    split_by: str = 'problem',
+    seed: int = 0,
+    size: str = 'quick',
+    template: str | Iterable[str] | None = None,
+    shots: int = 0,
+    chat: bool = False,
+    chat_options: str | Mapping[str, Any] | None = None,
+    prefill: str | None = None,
+    answer: str | None = None,
+    max_tokens: int | None = None,
+    stop: str | Sequence[str] | Callable[[str], bool] | None = None,
+    parse: str | Callable[..., Any] | None = None,
+    device: str = 'auto',
+    dtype: str | torch.dtype = 'auto',
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    ray: str | None = None,
+    workers: int | None = None,
+) -> Result:
+    r"""How well does the model calculate, and where do its digits go wrong?
+
+    Args:
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        problems: A list of the task's problems, or a file of them. By default they are drawn.
+        config: A study file in TOML. Arguments take precedence over its keys.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+        out: The run folder. By default it is a new one under runs/.
+        seeds: Seeds with which to repeat the run, as "0-4", for each figure's mean and spread.
+        dry_run: Whether to return an estimate of the work and its cost, and do none of it.
+        progress: Whether to show progress bars.
+        on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
+        on_step: A function that is called with each step's table, as text, as soon as it is known.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
+            Default: arithmetic.
+        data: A file of arithmetic problems: CSV, JSON, Parquet or text.
+        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. Needed where a template or a file names none.
+        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
+        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
+        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
+            Limit: 1,000,000.
+        split_by: What is hashed for the split: the problem, or one input, such as a.
+        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the paper's sizes.
+        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
+            is not. Default: question, or the task's own.
+        shots: Worked examples before each problem. Limit: 1,000.
+        chat: Wrap each problem in the chat template.
+        chat_options: For the chat template, as enable_thinking=false.
+        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
+            --chat, final.
+        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
+            it thinks. Limit: 131,072.
+        stop: A text at which an answer ends, in place of the rule's own ending.
+        parse: Your own function from a text to its answer, as FILE.py:NAME.
+        device: cpu, cuda, cuda:1 and so on.
+        dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
+        revision: A branch, tag or commit of the model.
+        trust_remote_code: Run code that comes with the model.
+        ray: Spread the work over Ray: a cluster's address, or local.
+        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+
+    Returns:
+        A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.
+
+    Example:
+        result = numlever.eval("HuggingFaceTB/SmolLM2-360M", digits="2-6", n=500)
+        print(result)
+    """
+
+def probe(
+    model: Any = None,
+    problems: Problems = None,
+    *,
+    config: str | Path | None = None,
+    tokenizer: Any = None,
+    out: str | Path | None = None,
+    seeds: str | int | Iterable[int] | None = None,
+    dry_run: bool = False,
+    progress: bool = True,
+    on_finding: Callable[[str], None] | None = None,
+    on_step: Callable[[str], None] | None = None,
+    task: Task | str | None = None,
+    data: str | Path | None = None,
+    encoding: str | None = None,
+    op: str = 'add',
+    digits: int | str | Iterable[int] | None = None,
+    operands: int | None = None,
+    n: int | None = None,
+    split_by: str = 'problem',
+    seed: int = 0,
+    size: str = 'quick',
+    template: str | Iterable[str] | None = None,
+    shots: int = 0,
+    chat: bool = False,
+    chat_options: str | Mapping[str, Any] | None = None,
+    prefill: str | None = None,
+    answer: str | None = None,
+    max_tokens: int | None = None,
+    stop: str | Sequence[str] | Callable[[str], bool] | None = None,
+    parse: str | Callable[..., Any] | None = None,
+    device: str = 'auto',
+    dtype: str | torch.dtype = 'auto',
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    ray: str | None = None,
+    workers: int | None = None,
+    layers: int | str | Iterable[int] | None = None,
+    at: str | Iterable[str] | None = None,
+    site: str | None = None,
+    penalty: float | None = None,
+    target: str | Iterable[str] | Callable[[Any], Any] | None = None,
+    analysis: str | Iterable[str] | None = None,
+    kind: str | None = None,
+    name: str | None = None,
+) -> Result:
+    r"""What can be read, at which layer and position?
+
+    `target` may also be any function of a problem. `kind` and `name` then describe it; a "magnitude" is read in
+    log2.
+
+    Args:
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        problems: A list of the task's problems, or a file of them. By default they are drawn.
+        config: A study file in TOML. Arguments take precedence over its keys.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+        out: The run folder. By default it is a new one under runs/.
+        seeds: Seeds with which to repeat the run, as "0-4", for each figure's mean and spread.
+        dry_run: Whether to return an estimate of the work and its cost, and do none of it.
+        progress: Whether to show progress bars.
+        on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
+        on_step: A function that is called with each step's table, as text, as soon as it is known.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
+            Default: arithmetic.
+        data: A file of arithmetic problems: CSV, JSON, Parquet or text.
+        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. Needed where a template or a file names none.
+        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
+        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
+        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
+            Limit: 1,000,000.
+        split_by: What is hashed for the split: the problem, or one input, such as a.
+        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the paper's sizes.
+        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
+            is not. Default: question, or the task's own.
+        shots: Worked examples before each problem. Limit: 1,000.
+        chat: Wrap each problem in the chat template.
+        chat_options: For the chat template, as enable_thinking=false.
+        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
+            --chat, final.
+        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
+            it thinks. Limit: 131,072.
+        stop: A text at which an answer ends, in place of the rule's own ending.
+        parse: Your own function from a text to its answer, as FILE.py:NAME.
+        device: cpu, cuda, cuda:1 and so on.
+        dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
+        revision: A branch, tag or commit of the model.
+        trust_remote_code: Run code that comes with the model.
+        ray: Spread the work over Ray: a cluster's address, or local.
+        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
+        at: Named positions, as a.last,last; or all.
+        site: A part of each block: attention, mlp, head, neuron or pattern; or as 24.head[0,2]. Default: its
+            output.
+        penalty: The ridge penalty. Default: 0.1; small runs choose it on validation.
+        target: What to read: an input such as a, a variable, output, correct or error. Default: all but error.
+        analysis: More to measure, from exact,positions,mlp,partial,transfer; or all, or none. Default: exact.
+        kind: For a target that is a function of the problem: "number" (the default), "magnitude" or "class".
+        name: For a target that is a function: the name of its figures.
+
+    Returns:
+        A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.
+
+    Example:
+        result = numlever.probe("HuggingFaceTB/SmolLM2-360M", target="a", n=4000, split_by="a")
+        print(result)
+    """
+
+def patch(
+    model: Any = None,
+    problems: Problems = None,
+    *,
+    config: str | Path | None = None,
+    tokenizer: Any = None,
+    out: str | Path | None = None,
+    seeds: str | int | Iterable[int] | None = None,
+    dry_run: bool = False,
+    progress: bool = True,
+    on_finding: Callable[[str], None] | None = None,
+    on_step: Callable[[str], None] | None = None,
+    task: Task | str | None = None,
+    data: str | Path | None = None,
+    encoding: str | None = None,
+    op: str = 'add',
+    digits: int | str | Iterable[int] | None = None,
+    operands: int | None = None,
+    n: int | None = None,
+    split_by: str = 'problem',
+    seed: int = 0,
+    size: str = 'quick',
+    template: str | Iterable[str] | None = None,
+    shots: int = 0,
+    chat: bool = False,
+    chat_options: str | Mapping[str, Any] | None = None,
+    prefill: str | None = None,
+    answer: str | None = None,
+    max_tokens: int | None = None,
+    stop: str | Sequence[str] | Callable[[str], bool] | None = None,
+    parse: str | Callable[..., Any] | None = None,
+    device: str = 'auto',
+    dtype: str | torch.dtype = 'auto',
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    ray: str | None = None,
+    workers: int | None = None,
+    layers: int | str | Iterable[int] | None = None,
+    at: str | Iterable[str] | None = None,
+    site: str | None = None,
+    test_rows: int | None = None,
+    donor: Any = None,
+) -> Result:
+    r"""Which states does the answer depend on?
+
+    Each activation in turn is taken from a donor, which is a counterfactual prompt. `donor` may also be a function
+    that returns the changed inputs, or a list with one donor for each problem.
+
+    Args:
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        problems: A list of the task's problems, or a file of them. By default they are drawn.
+        config: A study file in TOML. Arguments take precedence over its keys.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+        out: The run folder. By default it is a new one under runs/.
+        seeds: Seeds with which to repeat the run, as "0-4", for each figure's mean and spread.
+        dry_run: Whether to return an estimate of the work and its cost, and do none of it.
+        progress: Whether to show progress bars.
+        on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
+        on_step: A function that is called with each step's table, as text, as soon as it is known.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
+            Default: arithmetic.
+        data: A file of arithmetic problems: CSV, JSON, Parquet or text.
+        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. Needed where a template or a file names none.
+        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
+        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
+        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
+            Limit: 1,000,000.
+        split_by: What is hashed for the split: the problem, or one input, such as a.
+        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the paper's sizes.
+        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
+            is not. Default: question, or the task's own.
+        shots: Worked examples before each problem. Limit: 1,000.
+        chat: Wrap each problem in the chat template.
+        chat_options: For the chat template, as enable_thinking=false.
+        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
+            --chat, final.
+        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
+            it thinks. Limit: 131,072.
+        stop: A text at which an answer ends, in place of the rule's own ending.
+        parse: Your own function from a text to its answer, as FILE.py:NAME.
+        device: cpu, cuda, cuda:1 and so on.
+        dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
+        revision: A branch, tag or commit of the model.
+        trust_remote_code: Run code that comes with the model.
+        ray: Spread the work over Ray: a cluster's address, or local.
+        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
+        at: Named positions, as a.last,last; or all.
+        site: A part of each block: attention, mlp, head, neuron or pattern; or as 24.head[0,2]. Default: its
+            output.
+        test_rows: The most rows that a sweep scores. Limit: 1,000,000.
+        donor: A variable or an input in which donors differ. Default: the task's own donor.
+
+    Returns:
+        A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.
+
+    Example:
+        result = numlever.patch("HuggingFaceTB/SmolLM2-360M", layers="0,8,16,24,31")
+        print(result)
+    """
+
+def steer(
+    model: Any = None,
+    problems: Problems = None,
+    *,
+    config: str | Path | None = None,
+    tokenizer: Any = None,
+    out: str | Path | None = None,
+    seeds: str | int | Iterable[int] | None = None,
+    dry_run: bool = False,
+    progress: bool = True,
+    on_finding: Callable[[str], None] | None = None,
+    on_step: Callable[[str], None] | None = None,
+    task: Task | str | None = None,
+    data: str | Path | None = None,
+    encoding: str | None = None,
+    op: str = 'add',
+    digits: int | str | Iterable[int] | None = None,
+    operands: int | None = None,
+    n: int | None = None,
+    split_by: str = 'problem',
+    seed: int = 0,
+    size: str = 'quick',
+    template: str | Iterable[str] | None = None,
+    shots: int = 0,
+    chat: bool = False,
+    chat_options: str | Mapping[str, Any] | None = None,
+    prefill: str | None = None,
+    answer: str | None = None,
+    max_tokens: int | None = None,
+    stop: str | Sequence[str] | Callable[[str], bool] | None = None,
+    parse: str | Callable[..., Any] | None = None,
+    device: str = 'auto',
+    dtype: str | torch.dtype = 'auto',
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    ray: str | None = None,
+    workers: int | None = None,
+    layers: int | str | Iterable[int] | None = None,
+    test_rows: int | None = None,
+    search_rows: int | None = None,
+    controls: int | None = None,
+    penalty: float | None = None,
+    direction: Any = None,
+    strength: float | str | Iterable[float] | None = None,
+    relative: float | str | Iterable[float] | None = None,
+    window: int | str | Iterable[int] | None = None,
+) -> Result:
+    r"""What does adding a direction do?
+
+    A `direction` is a name, a vector, a dict of vectors by layer, a `Probe`, a `Lever`, or the file of one.
+
+    Args:
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        problems: A list of the task's problems, or a file of them. By default they are drawn.
+        config: A study file in TOML. Arguments take precedence over its keys.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+        out: The run folder. By default it is a new one under runs/.
+        seeds: Seeds with which to repeat the run, as "0-4", for each figure's mean and spread.
+        dry_run: Whether to return an estimate of the work and its cost, and do none of it.
+        progress: Whether to show progress bars.
+        on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
+        on_step: A function that is called with each step's table, as text, as soon as it is known.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
+            Default: arithmetic.
+        data: A file of arithmetic problems: CSV, JSON, Parquet or text.
+        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. Needed where a template or a file names none.
+        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
+        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
+        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
+            Limit: 1,000,000.
+        split_by: What is hashed for the split: the problem, or one input, such as a.
+        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the paper's sizes.
+        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
+            is not. Default: question, or the task's own.
+        shots: Worked examples before each problem. Limit: 1,000.
+        chat: Wrap each problem in the chat template.
+        chat_options: For the chat template, as enable_thinking=false.
+        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
+            --chat, final.
+        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
+            it thinks. Limit: 131,072.
+        stop: A text at which an answer ends, in place of the rule's own ending.
+        parse: Your own function from a text to its answer, as FILE.py:NAME.
+        device: cpu, cuda, cuda:1 and so on.
+        dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
+        revision: A branch, tag or commit of the model.
+        trust_remote_code: Run code that comes with the model.
+        ray: Spread the work over Ray: a cluster's address, or local.
+        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
+        test_rows: The most rows that a sweep scores. Limit: 1,000,000.
+        search_rows: The most validation rows in a search. Default: by size. Limit: 1,000,000.
+        controls: Random directions that each get a direction's search. A verdict needs 19. Default: 1; full: 19.
+            Limit: 1,000.
+        penalty: The ridge penalty. Default: 0.1; small runs choose it on validation.
+        direction: From magnitude,null,meandiff,pca,oracle,random; or a saved probe, lever or .npy vector. Default:
+            meandiff,oracle,random; full: all.
+        strength: Absolute strengths to try, as 2,10; or none.
+        relative: Strengths as shares of the layer's mean norm, as 0.1,0.3; or none.
+        window: Layers in a window of magnitude steering. Default: 6; full: 6,5. Limit: 9,999.
+
+    Returns:
+        A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.
+
+    Example:
+        result = numlever.steer("HuggingFaceTB/SmolLM2-360M", direction="magnitude,null,random", digits=4)
+        print(result)
+    """
+
+def map(
+    model: Any = None,
+    problems: Problems = None,
+    *,
+    config: str | Path | None = None,
+    tokenizer: Any = None,
+    out: str | Path | None = None,
+    seeds: str | int | Iterable[int] | None = None,
+    dry_run: bool = False,
+    progress: bool = True,
+    on_finding: Callable[[str], None] | None = None,
+    on_step: Callable[[str], None] | None = None,
+    task: Task | str | None = None,
+    data: str | Path | None = None,
+    encoding: str | None = None,
+    op: str = 'add',
+    digits: int | str | Iterable[int] | None = None,
+    operands: int | None = None,
+    n: int | None = None,
+    split_by: str = 'problem',
+    seed: int = 0,
+    size: str = 'quick',
+    template: str | Iterable[str] | None = None,
+    shots: int = 0,
+    chat: bool = False,
+    chat_options: str | Mapping[str, Any] | None = None,
+    prefill: str | None = None,
+    answer: str | None = None,
+    max_tokens: int | None = None,
+    stop: str | Sequence[str] | Callable[[str], bool] | None = None,
+    parse: str | Callable[..., Any] | None = None,
+    device: str = 'auto',
+    dtype: str | torch.dtype = 'auto',
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    ray: str | None = None,
+    workers: int | None = None,
+    layers: int | str | Iterable[int] | None = None,
+    test_rows: int | None = None,
+    search_rows: int | None = None,
+    controls: int | None = None,
+    penalty: float | None = None,
+    subspace_sites: int | None = None,
+    subspace_steps: int | None = None,
+    subspace_rank: int | None = None,
+    variable: str | Iterable[str] | None = None,
+) -> Result:
+    r"""Which readable features are levers, and at which layer?
+
+    A lever is an intervention that changes the answer as the variable would. The map also says why answers go
+    wrong.
+
+    Args:
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        problems: A list of the task's problems, or a file of them. By default they are drawn.
+        config: A study file in TOML. Arguments take precedence over its keys.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+        out: The run folder. By default it is a new one under runs/.
+        seeds: Seeds with which to repeat the run, as "0-4", for each figure's mean and spread.
+        dry_run: Whether to return an estimate of the work and its cost, and do none of it.
+        progress: Whether to show progress bars.
+        on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
+        on_step: A function that is called with each step's table, as text, as soon as it is known.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
+            Default: arithmetic.
+        data: A file of arithmetic problems: CSV, JSON, Parquet or text.
+        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. Needed where a template or a file names none.
+        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
+        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
+        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
+            Limit: 1,000,000.
+        split_by: What is hashed for the split: the problem, or one input, such as a.
+        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the paper's sizes.
+        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
+            is not. Default: question, or the task's own.
+        shots: Worked examples before each problem. Limit: 1,000.
+        chat: Wrap each problem in the chat template.
+        chat_options: For the chat template, as enable_thinking=false.
+        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
+            --chat, final.
+        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
+            it thinks. Limit: 131,072.
+        stop: A text at which an answer ends, in place of the rule's own ending.
+        parse: Your own function from a text to its answer, as FILE.py:NAME.
+        device: cpu, cuda, cuda:1 and so on.
+        dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
+        revision: A branch, tag or commit of the model.
+        trust_remote_code: Run code that comes with the model.
+        ray: Spread the work over Ray: a cluster's address, or local.
+        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
+        test_rows: The most rows that a sweep scores. Limit: 1,000,000.
+        search_rows: The most validation rows in a search. Default: by size. Limit: 1,000,000.
+        controls: Random directions that each get a direction's search. A verdict needs 19. Default: 1; full: 19.
+            Limit: 1,000.
+        penalty: The ridge penalty. Default: 0.1; small runs choose it on validation.
+        subspace_sites: Sites at which a subspace is learnt; 0 for no interchange. Default: 2; quick study: 1; full:
+            4. Limit: 1,000.
+        subspace_steps: Steps of learning a subspace, of 32 pairs each. Default: 120; quick study: 20; full: 500.
+            Limit: 100,000.
+        subspace_rank: A learnt subspace's rank. Default: 16, or what the class means span if that is more. Limit:
+            65,536, and the model's width.
+        variable: Variables of the task, magnitude or correct. Default: all, with the causes of error.
+
+    Returns:
+        A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.
+
+    Example:
+        result = numlever.map("HuggingFaceTB/SmolLM2-360M", n=4000)
+        print(result)
+    """
+
+def circuit(
+    model: Any = None,
+    problems: Problems = None,
+    *,
+    config: str | Path | None = None,
+    tokenizer: Any = None,
+    out: str | Path | None = None,
+    seeds: str | int | Iterable[int] | None = None,
+    dry_run: bool = False,
+    progress: bool = True,
+    on_finding: Callable[[str], None] | None = None,
+    on_step: Callable[[str], None] | None = None,
+    task: Task | str | None = None,
+    data: str | Path | None = None,
+    encoding: str | None = None,
+    op: str = 'add',
+    digits: int | str | Iterable[int] | None = None,
+    operands: int | None = None,
+    n: int | None = None,
+    split_by: str = 'problem',
+    seed: int = 0,
+    size: str = 'quick',
+    template: str | Iterable[str] | None = None,
+    shots: int = 0,
+    chat: bool = False,
+    chat_options: str | Mapping[str, Any] | None = None,
+    prefill: str | None = None,
+    answer: str | None = None,
+    max_tokens: int | None = None,
+    stop: str | Sequence[str] | Callable[[str], bool] | None = None,
+    parse: str | Callable[..., Any] | None = None,
+    device: str = 'auto',
+    dtype: str | torch.dtype = 'auto',
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    ray: str | None = None,
+    workers: int | None = None,
+    layers: int | str | Iterable[int] | None = None,
+    test_rows: int | None = None,
+    search_rows: int | None = None,
+    variable: str | Iterable[str] | None = None,
+    exact: bool = False,
+    gradients: int = 1,
+) -> Result:
+    r"""Which heads, MLPs and neurons carry each variable?
+
+    It also shows what the heads attend to, and tests by ablation whether the model needs them.
+
+    Args:
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        problems: A list of the task's problems, or a file of them. By default they are drawn.
+        config: A study file in TOML. Arguments take precedence over its keys.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+        out: The run folder. By default it is a new one under runs/.
+        seeds: Seeds with which to repeat the run, as "0-4", for each figure's mean and spread.
+        dry_run: Whether to return an estimate of the work and its cost, and do none of it.
+        progress: Whether to show progress bars.
+        on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
+        on_step: A function that is called with each step's table, as text, as soon as it is known.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
+            Default: arithmetic.
+        data: A file of arithmetic problems: CSV, JSON, Parquet or text.
+        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. Needed where a template or a file names none.
+        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
+        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
+        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
+            Limit: 1,000,000.
+        split_by: What is hashed for the split: the problem, or one input, such as a.
+        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the paper's sizes.
+        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
+            is not. Default: question, or the task's own.
+        shots: Worked examples before each problem. Limit: 1,000.
+        chat: Wrap each problem in the chat template.
+        chat_options: For the chat template, as enable_thinking=false.
+        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
+            --chat, final.
+        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
+            it thinks. Limit: 131,072.
+        stop: A text at which an answer ends, in place of the rule's own ending.
+        parse: Your own function from a text to its answer, as FILE.py:NAME.
+        device: cpu, cuda, cuda:1 and so on.
+        dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
+        revision: A branch, tag or commit of the model.
+        trust_remote_code: Run code that comes with the model.
+        ray: Spread the work over Ray: a cluster's address, or local.
+        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
+        test_rows: The most rows that a sweep scores. Limit: 1,000,000.
+        search_rows: The most validation rows in a search. Default: by size. Limit: 1,000,000.
+        variable: Variables of the task, or answer. Default: all.
+        exact: Patch every head, and not only those that attribution ranks first.
+        gradients: Gradients that an attribution averages, on the way to the donor: integrated gradients. Limit:
+            256.
+
+    Returns:
+        A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.
+
+    Example:
+        result = numlever.circuit("HuggingFaceTB/SmolLM2-360M", variable="carry")
+        print(result)
+    """
+
+def encoding(
+    model: Any = None,
+    problems: Problems = None,
+    *,
+    config: str | Path | None = None,
+    tokenizer: Any = None,
+    out: str | Path | None = None,
+    seeds: str | int | Iterable[int] | None = None,
+    dry_run: bool = False,
+    progress: bool = True,
+    on_finding: Callable[[str], None] | None = None,
+    on_step: Callable[[str], None] | None = None,
+    task: Task | str | None = None,
+    data: str | Path | None = None,
+    encoding: str | None = None,
+    op: str = 'add',
+    digits: int | str | Iterable[int] | None = None,
+    operands: int | None = None,
+    n: int | None = None,
+    split_by: str = 'problem',
+    seed: int = 0,
+    size: str = 'quick',
+    template: str | Iterable[str] | None = None,
+    shots: int = 0,
+    chat: bool = False,
+    chat_options: str | Mapping[str, Any] | None = None,
+    prefill: str | None = None,
+    answer: str | None = None,
+    max_tokens: int | None = None,
+    stop: str | Sequence[str] | Callable[[str], bool] | None = None,
+    parse: str | Callable[..., Any] | None = None,
+    device: str = 'auto',
+    dtype: str | torch.dtype = 'auto',
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    ray: str | None = None,
+    workers: int | None = None,
+    layers: int | str | Iterable[int] | None = None,
+    test_rows: int | None = None,
+    search_rows: int | None = None,
+) -> Result:
+    r"""What shape do numbers have, and which does the model use?
+
+    Each code is scored by how much it explains of the activations of the prompt's first number, and by how much of
+    the model's behaviour it restores when it is patched in.
+
+    Args:
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        problems: A list of the task's problems, or a file of them. By default they are drawn.
+        config: A study file in TOML. Arguments take precedence over its keys.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+        out: The run folder. By default it is a new one under runs/.
+        seeds: Seeds with which to repeat the run, as "0-4", for each figure's mean and spread.
+        dry_run: Whether to return an estimate of the work and its cost, and do none of it.
+        progress: Whether to show progress bars.
+        on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
+        on_step: A function that is called with each step's table, as text, as soon as it is known.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
+            Default: arithmetic.
+        data: A file of arithmetic problems: CSV, JSON, Parquet or text.
+        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. Needed where a template or a file names none.
+        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
+        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
+        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
+            Limit: 1,000,000.
+        split_by: What is hashed for the split: the problem, or one input, such as a.
+        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the paper's sizes.
+        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
+            is not. Default: question, or the task's own.
+        shots: Worked examples before each problem. Limit: 1,000.
+        chat: Wrap each problem in the chat template.
+        chat_options: For the chat template, as enable_thinking=false.
+        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
+            --chat, final.
+        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
+            it thinks. Limit: 131,072.
+        stop: A text at which an answer ends, in place of the rule's own ending.
+        parse: Your own function from a text to its answer, as FILE.py:NAME.
+        device: cpu, cuda, cuda:1 and so on.
+        dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
+        revision: A branch, tag or commit of the model.
+        trust_remote_code: Run code that comes with the model.
+        ray: Spread the work over Ray: a cluster's address, or local.
+        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
+        test_rows: The most rows that a sweep scores. Limit: 1,000,000.
+        search_rows: The most validation rows in a search. Default: by size. Limit: 1,000,000.
+
+    Returns:
+        A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.
+
+    Example:
+        result = numlever.encoding("HuggingFaceTB/SmolLM2-360M", layers="0,8,16")
+        print(result)
+    """
+
+def repair(
+    model: Any = None,
+    problems: Problems = None,
+    *,
+    config: str | Path | None = None,
+    tokenizer: Any = None,
+    out: str | Path | None = None,
+    seeds: str | int | Iterable[int] | None = None,
+    dry_run: bool = False,
+    progress: bool = True,
+    on_finding: Callable[[str], None] | None = None,
+    on_step: Callable[[str], None] | None = None,
+    task: Task | str | None = None,
+    data: str | Path | None = None,
+    encoding: str | None = None,
+    op: str = 'add',
+    digits: int | str | Iterable[int] | None = None,
+    operands: int | None = None,
+    n: int | None = None,
+    split_by: str = 'problem',
+    seed: int = 0,
+    size: str = 'quick',
+    template: str | Iterable[str] | None = None,
+    shots: int = 0,
+    chat: bool = False,
+    chat_options: str | Mapping[str, Any] | None = None,
+    prefill: str | None = None,
+    answer: str | None = None,
+    max_tokens: int | None = None,
+    stop: str | Sequence[str] | Callable[[str], bool] | None = None,
+    parse: str | Callable[..., Any] | None = None,
+    device: str = 'auto',
+    dtype: str | torch.dtype = 'auto',
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    ray: str | None = None,
+    workers: int | None = None,
+    layers: int | str | Iterable[int] | None = None,
+    test_rows: int | None = None,
+    search_rows: int | None = None,
+    method: str | Iterable[str] | None = None,
+    fit_steps: int | None = None,
+    fit_digits: int = 6,
+    random_heads: bool = False,
+    random_mlps: bool = False,
+    lengths: int | str | Iterable[int] | None = None,
+    rank: int | None = None,
+    hardness: float | None = None,
+    wordings: str = 'same',
+    start_from: str | Path | None = None,
+) -> Result:
+    r"""Fit and score edits that fix answers.
+
+    Each `method` is saved, and is scored beside a few-shot prompt and the oracle, which is told the answer.
+
+    Args:
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        problems: A list of the task's problems, or a file of them. By default they are drawn.
+        config: A study file in TOML. Arguments take precedence over its keys.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+        out: The run folder. By default it is a new one under runs/.
+        seeds: Seeds with which to repeat the run, as "0-4", for each figure's mean and spread.
+        dry_run: Whether to return an estimate of the work and its cost, and do none of it.
+        progress: Whether to show progress bars.
+        on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
+        on_step: A function that is called with each step's table, as text, as soon as it is known.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
+            Default: arithmetic.
+        data: A file of arithmetic problems: CSV, JSON, Parquet or text.
+        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. Needed where a template or a file names none.
+        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
+        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
+        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
+            Limit: 1,000,000.
+        split_by: What is hashed for the split: the problem, or one input, such as a.
+        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the paper's sizes.
+        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
+            is not. Default: question, or the task's own.
+        shots: Worked examples before each problem. Limit: 1,000.
+        chat: Wrap each problem in the chat template.
+        chat_options: For the chat template, as enable_thinking=false.
+        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
+            --chat, final.
+        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
+            it thinks. Limit: 131,072.
+        stop: A text at which an answer ends, in place of the rule's own ending.
+        parse: Your own function from a text to its answer, as FILE.py:NAME.
+        device: cpu, cuda, cuda:1 and so on.
+        dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
+        revision: A branch, tag or commit of the model.
+        trust_remote_code: Run code that comes with the model.
+        ray: Spread the work over Ray: a cluster's address, or local.
+        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
+        test_rows: The most rows that a sweep scores. Limit: 1,000,000.
+        search_rows: The most validation rows in a search. Default: by size. Limit: 1,000,000.
+        method: From vector,constant,lowrank,pointer_blind,pointer,calculator. Default: all; quick study: vector.
+        fit_steps: Steps of gradient descent. Default: by method. Limit: 1,000,000.
+        fit_digits: The longest operands that the pointer is fitted on. Limit: 100.
+        random_heads: Fit the pointer on as many random heads too, as a control.
+        random_mlps: Fit the pointer again with the MLPs above its heads re-initialised.
+        lengths: Other lengths to score, or none. Default: the next two; pointer: 2,10,20,30 too. Limit: 100.
+        rank: The rank of lowrank. Default: what 0.2% of the model's size allows. Limit: 65,536, and the model's
+            width.
+        hardness: The share of a fresh problem's columns put at the brink of a carry, after 300 steps. Default: by
+            method.
+        wordings: Fit on the same template that is tested, or on many others and never on it.
+        start_from: A saved repair, to go on fitting.
+
+    Returns:
+        A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.
+
+    Example:
+        result = numlever.repair("HuggingFaceTB/SmolLM2-360M", method="vector,calculator")
+        print(result)
+    """

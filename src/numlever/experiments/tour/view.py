@@ -1,0 +1,5 @@
+"""The tour shows the topics of the experiments that it takes, but more briefly."""
+
+from numlever.reporting.view import View
+
+VIEW = View(commands_without_splits=["tour"], brief_commands=["tour"])

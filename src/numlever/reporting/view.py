@@ -1,0 +1,77 @@
+"""What an experiment adds to the terminal's output, to a report and to a comparison of runs."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from numlever.reporting.charts import Chart
+from numlever.reporting.reported_run import ReportedRun, reported_runs
+from numlever.reporting.topic import Conclusion, Section, Topic
+from numlever.runs import RunResults
+
+
+class ComparisonChart(NamedTuple):
+    """A chart of several runs, which gets a section of its own. Sections with a lower `order` come first."""
+
+    title: str
+    chart: Chart
+    order: int = 1000
+
+
+@dataclass(frozen=True)
+class View:
+    """An experiment's part in all that is shown. Each function gives nothing for a run that lacks the experiment.
+
+    Attributes:
+        topics: Its sections of a report. Their rows also make the terminal's tables and the comparison's table.
+        comparisons: Functions that draw several runs together.
+        conditions: Functions that say how a run was measured, so that a comparison can warn where runs differ.
+        next_commands: Functions that suggest a command to try after a run.
+        explorers: Functions that give the data for the report's explorer of single problems.
+        commands_without_splits: Commands whose report's heading leaves out the sizes of the splits.
+        brief_commands: Commands whose output in the terminal leaves out the minor rows.
+    """
+
+    topics: Sequence[Topic] = ()
+    comparisons: Sequence[Callable[[Sequence[RunResults]], Iterable[ComparisonChart]]] = ()
+    conditions: Sequence[Callable[[ReportedRun], Mapping[str, Any]]] = ()
+    next_commands: Sequence[Callable[[RunResults], str | None]] = ()
+    explorers: Sequence[Callable[[ReportedRun], dict[str, Any] | None]] = ()
+    commands_without_splits: Sequence[str] = ()
+    brief_commands: Sequence[str] = ()
+
+    @classmethod
+    def combining(cls, views: Sequence["View"]) -> "View":
+        """Returns one view with all that these have, and with its topics in the order of a report."""
+        members = {
+            member.name: [item for view in views for item in getattr(view, member.name)] for member in fields(cls)
+        }
+        members["topics"].sort(key=lambda topic: topic.order)
+        return cls(**members)
+
+    def conclusions(self, results: RunResults) -> Iterator[tuple[ReportedRun, Topic, Conclusion]]:
+        """Yields the conclusion of each topic for which the run has results."""
+        for run in reported_runs(results):
+            for topic in self.topics:
+                if conclusion := topic.answer(run):
+                    yield run, topic, conclusion
+
+    def sections(self, results: RunResults) -> Iterator[Section]:
+        """Yields the sections of the run's report."""
+        for run in reported_runs(results):
+            for topic in self.topics:
+                charts = [chart.under(run.prefix) for chart in topic.figures(run)]
+                conclusion = topic.answer(run)
+                findings = list(topic.findings(run))
+                notes = run.notes(topic.name)
+                if conclusion or charts or findings or notes:
+                    title = run.lead + topic.title
+                    yield Section(title, run.lead + topic.question, conclusion, charts, findings, notes)
+
+    def next_command(self, results: RunResults) -> str | None:
+        """Returns a command to try after this run, if any experiment suggests one."""
+        return next(filter(None, (suggest(results) for suggest in self.next_commands)), None)
+
+    def explorer_data(self, run: ReportedRun) -> dict[str, Any] | None:
+        """Returns the data for the report's explorer, if the run has any."""
+        return next(filter(None, (explore(run) for explore in self.explorers)), None)
