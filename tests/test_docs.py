@@ -140,14 +140,50 @@ assert same(own, theirs) and same(own, cache[{hook!r}][:, -1]), {site!r}
     subprocess.run([BENCH_PYTHON, "peers.py"], check=True)
 
 
-def test_each_addition_takes_one_file_and_one_entry(adder_folder):
+@pytest.fixture
+def with_additions():
+    """Puts a copy of the package, with all that contributing.md adds, into the working folder."""
     package = shutil.copytree(Path(numlever.__file__).parent, Path("numlever"))  # found first by `python -c`
     page = (DOCS / "contributing.md").read_text()
     for file, code in re.findall(r"is the file `(.+?)`.*?```python\n(.*?)```", page, re.S):
+        (package / file).parent.mkdir(exist_ok=True)
         (package / file).write_text(code)
     for entry, name, file in re.findall(r"`([^`]+)` in `(\w+)` in `(.+?)`", page):
         source = (package / file).read_text()
         (package / file).write_text(re.sub(rf"\n{name} = [({{]", lambda found, own=entry: f"{found[0]}{own},", source))
+
+
+def test_an_experiment_takes_one_folder_and_one_line(adder_folder, with_additions):
+    script = f"""
+import inspect, sys
+from typer.testing import CliRunner
+import numlever
+from numlever.cli.app import app
+
+def command(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+assert "Which MLPs does the answer need?" in command("--help") and "--layers" in command("ablate", "--help")
+assert "torch" not in sys.modules
+assert inspect.signature(numlever.ablate).parameters["seed"].default == 0 and "layers: " in numlever.ablate.__doc__
+
+model = {str(adder_folder)!r}
+small = dict(template="bare", digits=2, n=200, max_tokens=5, layers="1-2", progress=False)
+assert numlever.ablate(model, dry_run=True, **small).tables["work"]["cells"].tolist() == [2]
+assert "kept without MLP 1" in command("ablate", model, "--template", "bare", "--digits", 2, "--n", 200, "--out", "one")
+assert "kept without MLP 3" in numlever.Result.load("one").report.read_text()
+
+seeds = numlever.ablate(model, seeds="0-1", out="seeds", **small)
+assert 0 <= seeds.summary["ablate.2.kept"]["low"] < seeds.summary["ablate.2.kept"]["high"] <= 1
+assert any(line.startswith("ablate.2.kept") for line in seeds.in_short)
+assert "kept without MLP 2" in seeds.report.read_text()
+assert "kept without MLP 2" in command("report", "one", "seeds/seed-1")
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_each_smaller_addition_takes_one_file_and_one_entry(adder_folder, with_additions):
     script = f"""
 import numlever
 small = dict(model={str(adder_folder)!r}, n=200, max_tokens=5, progress=False)

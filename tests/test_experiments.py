@@ -337,8 +337,8 @@ def test_a_sweeps_arms_share_one_pass_and_get_the_answers_of_their_own(adder, wo
     sweep.outcomes("", [first, second])
     for arm, passes in ((first, 1), (second, 1), (third, 2)):
         (outcome,) = sweep.outcomes("", [tuple(map(replace, arm))])  # an equal arm, and not the same object
-        assert [outcome.plain, outcome.edited] == apart.generate("", sweep.data.prompts, [(), arm])
-        assert outcome.edited != outcome.plain
+        assert [outcome.clean, outcome.edited] == apart.generate("", sweep.data.prompts, [(), arm])
+        assert outcome.edited != outcome.clean
         assert len(list((tmp_path / "a").iterdir())) == passes
 
 

@@ -1,7 +1,8 @@
-"""What users' scripts rely on. These lists may grow, and a name leaves them only with a step in CHANGELOG.md."""
+"""The names that the manual shows. These lists may grow, and a name leaves them only with a step in CHANGELOG.md."""
 
 import inspect
-from dataclasses import fields
+import re
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,8 @@ import typer
 from test_cli import run
 
 import numlever
-from numlever.api.command_settings import settings_of
 from numlever.cli.app import app
+from scripts import make_stub
 
 PROBLEMS = "task data encoding op digits operands n split-by seed size"
 PROMPT_AND_MODEL = (
@@ -41,24 +42,51 @@ FLAGS = {
 TELLING = set(FLAGS) - {"inspect", "data", "ask", "export"}
 MEMBERS = {
     "Problem": "a b op split question answer digits carries",
-    "Result": "findings in_short summary tables folder report record load",
-    "Probe": "target layer site at weight bias direction outputs save load",
-    "Lever": "name layers at vectors writing scaled attach save load",
-    "Code": "name operand layer span at weights writing save load",
+    "Result": "findings in_short summary tables folder report record load steps",
+    "Probe": "target layer site at direction save load",
+    "Lever": "name layers at writing scaled attach save load edits",
+    "Code": "name layer at writing save load",
     "Task": "name template inputs variables answer where split_key donor metric parse stop kind problem",
-    "Variable": "function at group kind",
+    "Variable": "at group kind",
     "Add": "site values at",
     "Replace": "site values at",
     "Repair": "method layers size attach save load",
+    "Model": "load activations generate logits",
 }
+ROOT = Path(__file__).parent.parent
+FOR_CONTRIBUTORS = ("architecture.md", "contributing.md")
 
 
-def test_the_public_names():
-    assert set(numlever.__all__) == {*FLAGS, *MEMBERS, "Model", "read", "parse_answer", "NumleverError", "__version__"}
-    assert {"load", "activations", "generate", "logits"} <= set(dir(numlever.Model))
+def code_in_the_manual():
+    pages = [page for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if page.name not in FOR_CONTRIBUTORS]
+    return "\n".join(code for page in pages for code in re.findall(r"```.*?```|`[^`\n]+`", page.read_text(), re.S))
+
+
+def test_the_public_names_are_those_that_the_manual_shows():
+    assert set(numlever.__all__) == {*FLAGS, *MEMBERS, "read", "parse_answer", "NumleverError", "__version__"}
+    code = code_in_the_manual()
+    assert set(re.findall(r"\bnumlever\.(\w+)\(", code)) <= set(numlever.__all__)
+    words = set(re.findall(r"\w+", code))
     for name, members in MEMBERS.items():
         kind = getattr(numlever, name)
-        assert set(members.split()) <= {*dir(kind), *(each.name for each in fields(kind))}
+        field_names = [field.name for field in fields(kind)] if is_dataclass(kind) else []
+        assert set(members.split()) <= {*dir(kind), *field_names}, name
+        assert set(members.split()) <= words, name
+
+
+@pytest.mark.parametrize("name", [*FLAGS, "read"])
+def test_a_public_function_names_types_and_describes_each_parameter(name):
+    function = getattr(numlever, name)
+    for parameter in inspect.signature(function).parameters.values():
+        assert parameter.kind != parameter.VAR_KEYWORD
+        assert parameter.annotation is not parameter.empty
+        assert f"    {parameter.name}: " in function.__doc__
+    assert "Returns:" in function.__doc__
+    assert f"numlever.{name}(" in function.__doc__.partition("Example:")[2]
+
+
+def test_the_stub_for_editors_is_up_to_date():
+    assert make_stub.PATH.read_text(encoding="utf-8") == make_stub.stub(), "Run `make stub`."
 
 
 def test_the_first_formats_figures_tables_and_columns_are_still_made(study, repaired):
@@ -80,7 +108,6 @@ def test_a_commands_flags_are_its_functions_arguments(command):
     options = [name for each in typer.main.get_command(app).commands[command].params for name in each.opts]
     flags = {name.removeprefix("--") for name in options if name.startswith("--")}
     assert flags == {*FLAGS[command].split(), "dry-run", "json", *(["verbose"] if command in TELLING else [])}
-    accepted = {*inspect.signature(getattr(numlever, command)).parameters, "config", "out", "seeds"}
-    accepted |= set() if command in ("export", "report") else set(settings_of(command))
-    assert {flag.replace("-", "_") for flag in FLAGS[command].split()} <= accepted
+    parameters = inspect.signature(getattr(numlever, command)).parameters
+    assert {flag.replace("-", "_") for flag in FLAGS[command].split()} <= set(parameters)
     assert f"Example: numlever {command}" in run(command, "--help").stdout

@@ -62,22 +62,23 @@ def test_the_interval_covers_the_true_rate_when_seeds_take_from_one_file(taken):
 
 
 def test_no_interval_over_seeds_has_zero_width():
-    perfect = over_seeds([{"x": rate([True] * 50).as_entry()}] * 3)["x"]
+    perfect = over_seeds([{"eval.accuracy": rate([True] * 50).as_entry()}] * 3)["eval.accuracy"]
     assert 0.9 < perfect["low"] < perfect["high"] == 1
     for shared in (0, 1):
         assert over_seeds([{"x": {"value": 3, "low": None, "high": None}}] * 3, shared)["x"]["low"] is None
 
 
-def test_a_share_of_any_name_stays_within_0_and_1_and_other_figures_within_their_bounds():
-    def interval(*figures):
-        joined = over_seeds([{"new.figure": figure} for figure in figures])["new.figure"]
+def test_an_interval_over_seeds_stays_within_the_bounds_that_its_metric_declares():
+    def interval(name, *figures):
+        joined = over_seeds([{name: figure} for figure in figures])[name]
         return joined["low"], joined["high"]
 
-    few, most = np.arange(200) < 60, np.arange(200) < 180
-    assert interval(rate(few).as_entry(), rate(most).as_entry()) == (0, 1)
-    assert interval(*({"value": value, "bounds": [-1, 1]} for value in (0.3, 0.9))) == (-1, 1)
-    low, high = interval({"value": 0.5}, {"value": 1.5})
-    assert low < 0 and high > 2
+    shares = [rate(np.arange(200) < count).as_entry() for count in (60, 180)]
+    assert interval("sub.steer.pca.random_kept", *shares) == (0, 1)
+    assert interval("repair.vector.gain", *shares) == (-1, 1)
+    assert interval("patch.mean_effect", *({"value": value, "bounds": [-1, 1]} for value in (0.3, 0.9))) == (-1, 1)
+    low, high = interval("circuit.carry.heads_restored", {"value": 0.3}, {"value": 0.9})
+    assert low < 0 and high > 1
 
 
 def test_a_comparison_with_controls_stands_only_if_every_seed_gives_it():

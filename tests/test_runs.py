@@ -185,7 +185,7 @@ def test_outcomes_of_two_passes_share_their_clean_answers(adder, words, monkeypa
     lanes.clear()
     outcomes = sweep.outcomes("", idle)
     assert sum(lanes) == 4 * 5  # only the disputed rows run again
-    assert all(outcome.edited == outcome.plain == outcomes[0].plain for outcome in outcomes)
+    assert all(outcome.edited == outcome.clean == outcomes[0].clean for outcome in outcomes)
 
 
 def test_in_16_bits_strength_zero_keeps_the_true_answers_that_the_clean_arm_has(adder_folder, undrawn):

@@ -38,13 +38,13 @@ class Outcome:
     """
 
     data: Dataset
-    plain: Answers
+    clean: Answers
     edited: Answers
 
     @cached_property
     def before(self) -> np.ndarray:
         """Which rows are right without the edit."""
-        return self.plain.right(self.data.answers)
+        return self.clean.right(self.data.answers)
 
     @cached_property
     def after(self) -> np.ndarray:
@@ -58,7 +58,7 @@ class Outcome:
     @property
     def pairs(self) -> list[tuple[Any, Any]]:
         """Plain and edited answers. A row whose plain answer is unparsed has nothing to be compared with."""
-        return [pair for pair in zip(self.plain.values, self.edited.values, strict=True) if pair[0] is not None]
+        return [pair for pair in zip(self.clean.values, self.edited.values, strict=True) if pair[0] is not None]
 
     @cached_property
     def signs(self) -> np.ndarray:
@@ -74,7 +74,7 @@ class Outcome:
     @cached_property
     def same_form(self) -> np.ndarray:
         """For each row, whether the edit leaves alone what the model writes before its answer, the numbers aside."""
-        old, new = (map(_lead_in, each.texts, each.values) for each in (self.plain, self.edited))
+        old, new = (map(_lead_in, each.texts, each.values) for each in (self.clean, self.edited))
         return np.array([before == after for before, after in zip(old, new, strict=True)], dtype=bool)
 
     def restated(self) -> Estimate | None:

@@ -32,13 +32,13 @@ class Sweep:
         if new := {name: arm for name, arm in named if name not in self._outcomes}:
             self._outcomes = self._run(label, new) | self._outcomes
         outcomes = {name: self._outcomes[name] for name, _ in named}
-        clean_by_row = zip(*(outcome.plain.tokens for outcome in outcomes.values()), strict=True)
+        clean_by_row = zip(*(outcome.clean.tokens for outcome in outcomes.values()), strict=True)
         is_disputed = np.array([len(set(answers)) > 1 for answers in clean_by_row], dtype=bool)
         if is_disputed.any():
             # In 16 bits two passes can differ on a row's clean answer. All the arms then take that row again together.
             for name, rerun in self._run(label, dict(named), is_disputed).items():
                 if earlier := outcomes.get(name):
-                    clean = rerun.plain.where(is_disputed, earlier.plain)
+                    clean = rerun.clean.where(is_disputed, earlier.clean)
                     outcomes[name] = Outcome(self.data, clean, rerun.edited.where(is_disputed, earlier.edited))
         return [outcomes[name] for name, _ in named]
 
@@ -52,6 +52,6 @@ class Sweep:
     def answer_rows(self, outcome: Outcome, **keys: Any) -> list[dict[str, Any]]:
         return [
             {**keys, "row": row, "problem": str(problem), "answer": problem.answer}
-            | {"plain": outcome.plain.values[k], "predicted": outcome.edited.values[k], "text": outcome.edited.texts[k]}
+            | {"plain": outcome.clean.values[k], "predicted": outcome.edited.values[k], "text": outcome.edited.texts[k]}
             for k, (row, problem) in enumerate(zip(self.rows, self.data.problems, strict=True))
         ]

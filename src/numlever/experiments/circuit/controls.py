@@ -29,13 +29,13 @@ def random_sets(ranked: Ranked, size: int, seed: int, draws: int = DRAWS) -> lis
 
 def mean_restored(draws: PatchScores) -> Estimate:
     """Returns the share of the gap that the patches restore on average."""
-    pooled = gap_closed(draws.scores.mean(axis=0), draws.plain, draws.donor)
+    pooled = gap_closed(draws.scores.mean(axis=0), draws.clean, draws.donor)
     return widened_to_draws(pooled, [draws.restored(draw).value for draw in range(len(draws.scores))])
 
 
 def restored_lead(top: PatchScores, control: PatchScores) -> Estimate:
     """Returns how much more of the gap the one patch of `top` restores than those of `control`, on the same pairs."""
-    return mean_restored(replace(top, scores=top.plain + top.scores - control.scores))
+    return mean_restored(replace(top, scores=top.clean + top.scores - control.scores))
 
 
 def mean_kept(kept: np.ndarray) -> Estimate:

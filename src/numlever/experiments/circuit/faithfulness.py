@@ -71,15 +71,15 @@ class Faithfulness:
             sizes, shares = self._shares(kind, weights)
             return np.where(shares >= ENOUGH, sizes, sizes[-1]).min(axis=1).astype(float)
 
-        size = bootstrap(resampled, len(self.points[kind, "top", least].plain))
+        size = bootstrap(resampled, len(self.points[kind, "top", least].clean))
         return replace(size, value=least, low=int(size.low or least), high=int(np.ceil(size.high or least)))
 
     def _shares(self, kind: str, weights: np.ndarray | None) -> tuple[list[int], np.ndarray]:
         """Returns the sizes of the top curve, and what each restores under each weighting of the pairs."""
         sizes = sorted(point[2] for point in self.points if point[:2] == (kind, "top"))
         runs = [self.points[kind, "top", size] for size in sizes]
-        shifts = np.array([patched.scores[0] - patched.plain for patched in runs]).T
-        gaps = np.array([patched.donor - patched.plain for patched in runs]).T
+        shifts = np.array([patched.scores[0] - patched.clean for patched in runs]).T
+        gaps = np.array([patched.donor - patched.clean for patched in runs]).T
         is_scored = ~np.isnan(shifts + gaps)  # a patch can make a task's metric NaN
         weights = np.ones((1, len(gaps))) if weights is None else weights
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -1,4 +1,4 @@
-"""What can be asked for by name. Each name is a module, which is imported only when it is used.
+"""The repair methods that `--method` knows by name. Each is a module, which is imported only when it is used.
 
 Flags and reports read these lists, so this file imports neither numpy nor torch.
 """
@@ -14,7 +14,7 @@ class Rung(NamedTuple):
     label: str = ""  # the same in a few words, for a table or a legend
 
 
-# In `numlever.methods.repairs`, each with a `METHOD`.
+# In `numlever.experiments.repair.methods`, each with a `METHOD`.
 REPAIRS = {
     "vector": Rung("One vector at the answer's steps (vector)", "knows nothing, gated"),
     "constant": Rung("One vector at every token (constant)", "knows nothing"),

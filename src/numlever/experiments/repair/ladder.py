@@ -217,7 +217,7 @@ def _score(sweep: Sweep, plans: Mapping[str, RungPlan]) -> dict[str, _Scored]:
     """Where a gate stays off, the answer is the plain one."""
     data = sweep.data
     outcomes = sweep.outcomes("Scoring repairs", arms_on_the_model(plans))
-    plain = outcomes[0].plain
+    plain = outcomes[0].clean
     edited = (outcome.edited for outcome in outcomes)
     scored = {}
     for name, plan in plans.items():

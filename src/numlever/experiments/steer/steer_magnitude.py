@@ -205,7 +205,7 @@ def _test(test: Sweep, picks: Picks, tested: list[Trial]) -> ExperimentResult:
             own, control = (np.nan_to_num(outcomes[each].signs) for each in (trial, picks["random", variant]))
             found.put(MagnitudeMetrics(net_over_random=paired_difference(own, control)), name, variant)
     found.put(MagnitudeMetrics(zero_unchanged=resizing(zero).unchanged), tested[-1].direction.name)
-    if unparsed := zero.plain.values.count(None):
+    if unparsed := zero.clean.values.count(None):
         reason = "their clean answer is unparsed"
         found.note("resize", f"{unparsed} of {len(test.rows)} test problems are left out: {reason}.")
     return found

@@ -79,7 +79,7 @@ class ComponentRanking:
 class PatchScores:
     """The scores of the clean and the donors' runs (pairs,), and what each patch does to them (patches, pairs)."""
 
-    plain: np.ndarray
+    clean: np.ndarray
     donor: np.ndarray
     scores: np.ndarray
     flips: np.ndarray  # whether the donor's token wins
@@ -89,11 +89,11 @@ class PatchScores:
         return replace(self, scores=self.scores[patches], flips=self.flips[patches], stays=self.stays[patches])
 
     def restored(self, index: int) -> Estimate:
-        return gap_closed(self.scores[index], self.plain, self.donor)
+        return gap_closed(self.scores[index], self.clean, self.donor)
 
     @property
     def gap(self) -> Estimate:
-        return mean(self.donor - self.plain)
+        return mean(self.donor - self.clean)
 
 
 def rank(
