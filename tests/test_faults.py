@@ -20,6 +20,7 @@ from test_runs import assert_same_tables
 
 import numlever
 from numlever import Lever, NumleverError, Probe, Problem, Repair, Result
+from numlever.api.arguments import with_saved_prompt
 from numlever.runs.tables import as_csv
 
 STORED = Path(__file__).parent / "stored" / "version1"
@@ -111,7 +112,8 @@ def test_someone_elses_file_sets_nothing_but_the_prompt(monkeypatch):
     load = numlever.model.load_model
     monkeypatch.setattr("numlever.model.load_model", lambda *given: seen.append(given[2]) or load(*given))
     numlever.ask("12 + 30", STORED / "model", repair="theirs.safetensors")
-    assert (seen[0].template, seen[0].trust_remote_code) == ("bare", False)
+    assert seen[0].trust_remote_code is False
+    assert with_saved_prompt({"template": "bare", "trust_remote_code": True}, {}).prompt.template == "bare"
 
 
 def test_someone_elses_run_cannot_send_a_write_elsewhere(on_adder):

@@ -78,6 +78,10 @@ def leaves(value, path=""):
     return {name: leaf for key, child in value.items() for name, leaf in leaves(child, f"{path}/{key}").items()}
 
 
+def roughly(value):
+    return pytest.approx(value, rel=TOLERANCE, abs=TOLERANCE) if isinstance(value, float) else value
+
+
 def read_summary(folder):
     return leaves(json.loads((folder / "summary.json").read_text()))
 
@@ -93,7 +97,7 @@ def test_a_command_gives_the_released_summary_and_tables(case):
     released = Path("released", case)
     current = run_case(case, "current").folder
 
-    assert read_summary(current) == pytest.approx(read_summary(released), rel=TOLERANCE, abs=TOLERANCE)
+    assert read_summary(current) == {name: roughly(value) for name, value in read_summary(released).items()}
     current_tables = read_tables(current)
     released_tables = read_tables(released)
     assert current_tables.keys() == released_tables.keys()

@@ -75,6 +75,7 @@ def test_an_interval_over_seeds_stays_within_the_bounds_that_its_metric_declares
 
     shares = [rate(np.arange(200) < count).as_entry() for count in (60, 180)]
     assert interval("sub.steer.pca.random_kept", *shares) == (0, 1)
+    assert interval("map.carry.steerable", *shares) == (0, 1)
     assert interval("repair.vector.gain", *shares) == (-1, 1)
     assert interval("patch.mean_effect", *({"value": value, "bounds": [-1, 1]} for value in (0.3, 0.9))) == (-1, 1)
     low, high = interval("circuit.carry.heads_restored", {"value": 0.3}, {"value": 0.9})

@@ -71,7 +71,8 @@ class Metric:
     """What is known of a metric before it is measured.
 
     Attributes:
-        bounds: The range of its values, which no interval over seeds leaves.
+        bounds: The range of its values, which no interval over seeds leaves. An estimate with `bounds` of its own
+            overrides it, for a metric that is a share for some subjects and not for others.
         headline: Whether it stands in the short table that compares seeds or templates.
     """
 

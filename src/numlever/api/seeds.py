@@ -68,13 +68,11 @@ def _interval(
 
 
 def _bounds(name: str, figures: list[Entry]) -> tuple[float, float]:
-    """Returns the range that a figure's metric declares, narrowed to the one that its estimates carry, if they do."""
-    declared = metric_named(name)
-    least, most = _as_numbers(declared.bounds if declared else ANY_NUMBER)
+    """Returns the range that a figure's estimates carry, or else the one that its metric declares."""
     if carried := [_as_numbers(figure["bounds"]) for figure in figures if "bounds" in figure]:
-        least = max(least, min(low for low, _ in carried))
-        most = min(most, max(high for _, high in carried))
-    return least, most
+        return min(low for low, _ in carried), max(high for _, high in carried)
+    declared = metric_named(name)
+    return _as_numbers(declared.bounds if declared else ANY_NUMBER)
 
 
 def _as_numbers(bounds: Sequence[float | None]) -> tuple[float, float]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from numlever.metrics import (
     ANY_NUMBER,
-    AT_MOST_ONE,
     MINUS_ONE_TO_ONE,
     ZERO_TO_ONE,
     Estimate,
@@ -17,22 +16,23 @@ from numlever.metrics import (
 class MapMetrics(Metrics):
     """One variable of the map. `readable`, `steerable` and `interchange` have verdicts.
 
-    The setting of `over_random` repeats that of `steerable` as `lever`.
+    The setting of `over_random` repeats that of `steerable` as `lever`. The magnitude is read as an R² and steered
+    as a difference of two shares, so its estimates carry wider bounds than are declared here.
     """
 
     topic = "map"
-    readable: Estimate | None = declare(AT_MOST_ONE, headline=True)
-    shuffled: Estimate | None = declare(AT_MOST_ONE)
-    chance: Estimate | None = declare(AT_MOST_ONE)
-    steerable: Estimate | None = declare(MINUS_ONE_TO_ONE, headline=True)
-    random: Estimate | None = declare(MINUS_ONE_TO_ONE)
+    readable: Estimate | None = declare(ZERO_TO_ONE, headline=True)
+    shuffled: Estimate | None = declare(ZERO_TO_ONE)
+    chance: Estimate | None = declare(ZERO_TO_ONE)
+    steerable: Estimate | None = declare(ZERO_TO_ONE, headline=True)
+    random: Estimate | None = declare(ZERO_TO_ONE)
     over_random: Estimate | None = declare(ANY_NUMBER)
-    problem_only: Estimate | None = declare(AT_MOST_ONE)  # read from the problem, with no activation
+    problem_only: Estimate | None = declare(ZERO_TO_ONE)  # read from the problem, with no activation
     over_problem_only: Estimate | None = declare(ANY_NUMBER)  # the paired lead of `readable`
-    random_best: Estimate | None = declare(MINUS_ONE_TO_ONE)  # the strongest control, where `random` is the first
+    random_best: Estimate | None = declare(ZERO_TO_ONE)  # the strongest control, where `random` is the first
     p: Estimate | None = declare(ZERO_TO_ONE)  # its rank among the controls, as a p-value
     # `steerable`, with the answers that change their form or length
-    any_form: Estimate | None = declare(MINUS_ONE_TO_ONE)
+    any_form: Estimate | None = declare(ZERO_TO_ONE)
     length_changed: Estimate | None = declare(ZERO_TO_ONE)
     kept: Estimate | None = declare(ZERO_TO_ONE)
     restated: Estimate | None = declare(ZERO_TO_ONE)
