@@ -72,7 +72,7 @@ def main(arguments: list[str] | None = None) -> None:
     sets = {f"{shape} digits": fresh(options.op, shape, options.n, options.seed) for shape in options.shapes}
     sets |= {f"chains of {length}": carry_chains(length, options.n, options.seed) for length in options.chains}
     if outside_help := REPAIRS[repair.method].outside_help:
-        print(f"For {repair.method}, {outside_help}.")
+        print(f"{repair.method}: {outside_help}.")
     templates = [template.replace("\\n", "\n") for template in options.templates or ()]
     for template in templates or [repair.prompt["template"] or "question"]:
         for name, problems in sets.items():

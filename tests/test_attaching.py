@@ -213,3 +213,12 @@ def test_a_loss_inside_the_block_has_the_attached_edits(hf, gated):
         logits = reference.forward(hf, prompt.ids + prompt.answer_ids, change(prompt.ids) if edited else None)[0]
         total -= logits[len(prompt) - 1 : -1].log_softmax(-1)[range(len(prompt.answer_ids)), prompt.answer_ids].sum()
     assert_close(found, total / sum(len(prompt.answer_ids) for prompt in prompts))
+
+
+def test_a_gated_edit_acts_in_a_model_whose_layers_are_wide_enough_for_the_fast_kernels(words):
+    hf = tiny.random_model(num_hidden_layers=2, hidden_size=512, intermediate_size=1024)
+    model, texts = Model(hf, words), [f"{number}+12345=" for number in range(100, 140)]
+    edit = Add(1, 100 * torch.ones(512), at="answer")
+    with attached(hf, (edit,), Gate(0, torch.zeros(512), 1.0)):
+        logits = model.logits(texts)
+    torch.testing.assert_close(logits, model.logits(texts, [edit]), atol=1e-3, rtol=1e-3)

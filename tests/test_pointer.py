@@ -190,6 +190,7 @@ def test_the_blind_design_centres_what_the_heads_fetch(planted, words, tmp_path)
     design, first = blind_design(work, heads, prompts, words("1").input_ids[0])
     aims = design.aims(prompts, planted)
     tensors = design.tensors({name: torch.tensor(array) for name, array in first.items()})
+    tensors["offset1"] *= 0
     outputs = Watch(prompts, [Site(1, "head")], [], arm=pointing(design.heads, tensors, aims))
     outputs = outputs.compute(work.model, work.stop)["1.head"]
     at_digits = outputs[(aims.columns[:, : outputs.shape[1]] >= 0).numpy() & np.isfinite(outputs).all(axis=(2, 3))]

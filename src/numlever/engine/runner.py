@@ -221,7 +221,7 @@ class Runner:
     ) -> None:
         """Calls `run` on each part of the (row, arm) pairs. Edits that are attached to the model join every arm."""
         order = np.array(sorted(range(len(prompts)), key=lambda row: (len(prompts[row]), prompts[row].ids)), dtype=int)
-        with self.network.running(), taken_over(self, prompts) as groups:
+        with taken_over(self, prompts) as groups, self.network.running():
             for attached, rows in groups.items():
                 places, arm_numbers = np.nonzero((wanted & rows).T[order])
                 if len(pairs := np.stack([order[places], arm_numbers], axis=1)):

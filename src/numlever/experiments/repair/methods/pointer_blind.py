@@ -18,6 +18,7 @@ from numlever.experiments.repair.training_data import TrainingData
 from numlever.tasks import Prompt
 
 MEASURED_BATCHES = 5  # The heads' outputs are centred and whitened on so many.
+EQUAL_WEIGHT = 24  # At six digits, about seven training sums in ten then have operands of one length.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +29,7 @@ class BlindPointer(Pointing):
         heads, short = find_heads(material, fitting)
         assert short.digit_tokens is not None
         one = short.digit_tokens[1]
-        material = up_to(material, fitting.digits)
+        material = up_to(material, fitting.digits, EQUAL_WEIGHT)
         hardness = self.hardness_of(fitting)
         measured = material.data.of(material.batch(MEASURED_BATCHES * BATCH, "blind pointer", hardness)).prompts
         design, first = blind_design(material.work, heads, measured, one)
@@ -47,4 +48,4 @@ class BlindPointer(Pointing):
         return 2 * SHORT_PROBLEMS + BATCH * (MEASURED_BATCHES + 0.45 * (fitting.steps or self.steps))
 
 
-METHOD = BlindPointer(name="pointer_blind", steps=288, hardness=0.3, lengths=(2, 10, 20, 30), needs_first_tokens=True)
+METHOD = BlindPointer(name="pointer_blind", steps=288, hardness=0.15, lengths=(2, 10, 20, 30), needs_first_tokens=True)

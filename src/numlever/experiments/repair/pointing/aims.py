@@ -14,7 +14,7 @@ from numlever.tasks.builtin.arithmetic import OPERANDS
 GUIDED_SLOTS = ("a", "b", "a below", "b below")
 GUIDED_SIGNS = 3 + len(GUIDED_SLOTS)  # A step is the first, a later one or the closing one, and each slot may be empty.
 # The blind pointer has a slot for each operand in each of these columns, counted from the one that is written.
-BLIND_OFFSETS = (0, -1, -2, -3, 1)
+BLIND_OFFSETS = (0, -1, -2)
 BLIND_SIGNS = 4 + len(OPERANDS) * len(BLIND_OFFSETS)  # It also tells apart the step after a leading 1.
 
 
@@ -52,7 +52,7 @@ class Aims:
         # There is room for an overflow in any case, so that the shapes do not depend on the first token.
         steps = torch.arange(int(top_columns.max()) + 3)
         columns = ((top_columns + overflows)[:, None] - steps).minimum(top_columns[:, None])
-        slots = [_digits_in(places, (columns + offset).where(columns >= 0, -1)) for offset in BLIND_OFFSETS]
+        slots = [_digits_in(places, columns + offset) for offset in BLIND_OFFSETS]
         step_kinds = _step_kinds(columns).where(~(overflows[:, None] & (steps == 1)), 3)
         return cls(torch.cat(slots, dim=-1), columns, one_hot(step_kinds, 4))
 

@@ -6,7 +6,7 @@ the heads fetch. So any carry has to be worked out by the model's MLPs.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
 
@@ -26,21 +26,24 @@ from numlever.runs import Arrays
 from numlever.tasks import Prompt
 from numlever.tasks.builtin.arithmetic import OPERANDS
 
-RANK = 64
+RANK = 48
 MIXING = 0.6
-SPARE_OFFSETS = (-1, -2, 0, -1, -2, -3)  # The spare heads begin by looking at these columns, in turn.
+# One layer's values give a digit only roughly, and with a bias on long numbers. Several layers' errors partly cancel.
+POINTED_LAYERS = 3
+SPARE_OFFSETS = (-2, -1, 0)  # The spare heads look at these columns, in turn.
 SPARE_LOUDNESS = 0.05  # A spare head speaks through the fitted map. What it writes by itself is turned down so far.
 # Adam's learning rates. Those that write are in units of the residual stream's root-mean-square activation.
-RATES = {"look": 1.5e-3, "down": 3e-4}
-WRITING_RATES = {"up": 1.5e-3, "first_up": 1.5e-3}
-SHIFT_RATE = 3e-3
+DOWN_RATE = 3e-4
+WRITING_RATES = {"up": 2e-3, "first_up": 2e-3, "offset": 4e-3}
+SHIFT_RATE = 4e-3
 
 
 @dataclass(frozen=True)
 class BlindDesign:
     """Its parameters describe the heads' outputs as centred and whitened, which is what lets a short fit converge.
 
-    For each layer, `constants` has the heads' `loudness` (heads,) and `mean` output at a digit (heads, d_head).
+    For each layer, `constants` has the heads' weights `look` (heads, slots), their `loudness` (heads,) and their `mean`
+    output at a digit (heads, d_head). The weights are not fitted, as a fit on short numbers would mix the columns.
     """
 
     heads: HeadsByLayer
@@ -53,30 +56,33 @@ class BlindDesign:
         return Aims.blind(digit_places(prompts), torch.tensor([p.answer_ids[0] == self.one for p in prompts]))
 
     def tensors(self, parameters: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        tensors = {"shift": parameters["shift"]}
+        tensors = dict(parameters)
         for layer in self.heads:
-            look = parameters[f"look{layer}"]
-            loudness = torch.tensor(self.constants[f"loudness{layer}"]).to(look)
-            mean = torch.tensor(self.constants[f"mean{layer}"]).to(look)
+            down = parameters[f"down{layer}"]
+            look, loudness, mean = (
+                torch.tensor(self.constants[f"{name}{layer}"]).to(down) for name in ("look", "loudness", "mean")
+            )
             tensors[f"look{layer}"] = loudness[:, None] * look
             tensors[f"blank{layer}"] = _centring(tensors[f"look{layer}"], mean)
-            tensors[f"down{layer}"] = parameters[f"down{layer}"] / loudness.repeat_interleave(mean.shape[1])[:, None]
-            tensors[f"up{layer}"] = parameters[f"up{layer}"]
+            tensors[f"down{layer}"] = down / loudness.repeat_interleave(mean.shape[1])[:, None]
             tensors[f"first_up{layer}"] = parameters[f"up{layer}"] + parameters[f"first_up{layer}"]
+            # The offset gives back what centring took, so that the circuit's heads begin by acting as they always do.
+            tensors[f"offset{layer}"] = parameters[f"offset{layer}"] - tensors[f"blank{layer}"]
         return tensors
 
 
 def blind_design(work: Work, heads: Heads, prompts: Sequence[Prompt], one: int) -> tuple[BlindDesign, Arrays]:
     """Returns the design and its first parameters, from what the heads fetch on these training prompts.
 
-    The circuit's heads look as was measured. The other heads of the layer that holds most of them are spare: they are
-    pointed at the columns below, of which the circuit's heads can fetch too few.
+    Each of the circuit's heads looks at the column that it favours. The other heads of the layer that holds most of
+    them are spare, and so are those of the next layers: they are pointed at the three columns in turn.
     """
     model = work.model
     main_layer = Counter(site.layer for site in heads.sites).most_common(1)[0][0]
-    n_heads = model.parts.shape(Site(main_layer, "head"))[0]
-    numbers = heads.numbers | {main_layer: tuple(range(n_heads))}
-    looks = {layer: _first_look(heads, layer, units) for layer, units in numbers.items()}
+    whole_layers = [site for site in model.parts.having("pattern") if site.layer >= main_layer][:POINTED_LAYERS]
+    all_heads = {site.layer: tuple(range(model.parts.shape(site)[0])) for site in whole_layers}
+    numbers = dict(sorted((heads.numbers | all_heads).items()))
+    looks = {layer: _blind_look(heads, layer, units) for layer, units in numbers.items()}
     aims = BlindDesign(numbers, {}, {}, one).aims(prompts, model.hf)
     means, outputs, residual_size = _measure(work, prompts, aims, numbers, looks)
 
@@ -84,34 +90,38 @@ def blind_design(work: Work, heads: Heads, prompts: Sequence[Prompt], one: int) 
     rates = {"shift": SHIFT_RATE * residual_size}
     constants = {}
     for layer, units in numbers.items():
+        constants[f"look{layer}"] = looks[layer]
         constants[f"mean{layer}"] = means[layer]
-        constants[f"loudness{layer}"] = np.where(np.isin(units, heads.numbers[layer]), 1, SPARE_LOUDNESS)
+        constants[f"loudness{layer}"] = np.where(np.isin(units, heads.numbers.get(layer, ())), 1, SPARE_LOUDNESS)
         whitening = _whitening(outputs[layer])
-        parameters[f"look{layer}"] = looks[layer]
         parameters[f"down{layer}"] = whitening
         parameters[f"up{layer}"] = parameters[f"first_up{layer}"] = np.zeros_like(whitening.T)
+        parameters[f"offset{layer}"] = np.zeros((BLIND_SIGNS, *means[layer].shape))
         head_size = residual_size / _output_gain(model, layer)
-        rates |= {f"{name}{layer}": rate for name, rate in RATES.items()}
+        rates[f"down{layer}"] = DOWN_RATE
         rates |= {f"{name}{layer}": rate * head_size for name, rate in WRITING_RATES.items()}
     return BlindDesign(numbers, rates, _in_float32(constants), one), _in_float32(parameters)
 
 
 def measured_looking(heads: Heads, aims: Aims) -> Arm:
     """Returns the edits that point the circuit's heads with their measured weights, and fit nothing."""
+    measured_aims = replace(aims, tokens=aims.tokens[..., : heads.look.shape[1]])
     return tuple(
-        looking(layer, units, torch.from_numpy(_first_look(heads, layer, units)), aims)
+        looking(layer, units, torch.from_numpy(heads.look_in(layer)), measured_aims)
         for layer, units in heads.numbers.items()
     )
 
 
-def _first_look(heads: Heads, layer: int, units: Sequence[int]) -> np.ndarray:
-    """Returns weights (heads, slots). The first slots are the measured ones: the written column and the one below."""
+def _blind_look(heads: Heads, layer: int, units: Sequence[int]) -> np.ndarray:
+    """Returns weights (heads, slots) under which each head looks at one column."""
     look = np.zeros((len(units), len(BLIND_OFFSETS), len(OPERANDS)), dtype=np.float32)
-    measured = dict(zip(heads.numbers[layer], heads.look_in(layer), strict=True))
+    measured = dict(zip(heads.numbers.get(layer, ()), heads.look_in(layer), strict=True))
     spare_offsets = cycle(SPARE_OFFSETS)
     for row, unit in enumerate(units):
         if unit in measured:
-            look[row, :2] = measured[unit].reshape(2, len(OPERANDS))
+            by_column = measured[unit].reshape(-1, len(OPERANDS))  # the written column and the one below
+            favoured = by_column.sum(axis=1).argmax()
+            look[row, favoured] = by_column[favoured]
         else:
             look[row, BLIND_OFFSETS.index(next(spare_offsets))] = 1 / len(OPERANDS)
     return look.reshape(len(units), -1)

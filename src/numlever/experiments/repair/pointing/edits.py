@@ -22,8 +22,8 @@ def pointing(heads_by_layer: HeadsByLayer, tensors: Mapping[str, Tensor], aims: 
     """Returns a pointer's edits, all of which are linear and end with the answer.
 
     In each layer the heads look where they are told (`look`). Their outputs get a vector for each of the step's signs
-    (`blank`), and then a low-rank map (`down` and `up`; at the first step `first_up`, if there is one). The lowest
-    layer's attention gets one more vector for each sign (`shift`).
+    (`blank`), and then a low-rank map (`down` and `up`; at the first step `first_up`, if there is one), which
+    more such vectors may follow (`offset`). The lowest layer's attention gets one more vector for each sign (`shift`).
     """
     signs = aims.signs.to(tensors["shift"])
     edits: list[Edit] = []
@@ -38,5 +38,8 @@ def pointing(heads_by_layer: HeadsByLayer, tensors: Mapping[str, Tensor], aims: 
         is_first = (torch.arange(signs.shape[1]) == 0).expand_as(aims.is_over)
         edits.append(LowRank(site, down, tensors.get(f"first_up{layer}", up), no_shift, at="answer", padding=~is_first))
         edits.append(LowRank(site, down, up, no_shift, at="answer", padding=aims.is_over | is_first))
+        if f"offset{layer}" in tensors:
+            offset = torch.einsum("rsk,khd->rshd", signs, tensors[f"offset{layer}"])
+            edits.append(Add(site, offset, at="answer", padding=aims.is_over))
     attention = Site(min(heads_by_layer), "attention")
     return (*edits, Add(attention, signs @ tensors["shift"], at="answer", padding=aims.is_over))

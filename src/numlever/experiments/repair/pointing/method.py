@@ -128,10 +128,13 @@ def short_problems(op: str, digits: int, seed: int, split_by: str) -> list[Probl
     return draw_problems(op, [digits], {"train": min(SHORT_PROBLEMS, 3 * 10**digits)}, seed, split_by)
 
 
-def up_to(material: TrainingData, digits: int) -> TrainingData:
-    """Returns training material with operands of every two lengths, long and equal ones most often."""
+def up_to(material: TrainingData, digits: int, equal_weight: int = 4) -> TrainingData:
+    """Returns training material with operands of every two lengths, long ones most often.
+
+    Two equal lengths come `equal_weight` times as often as two unequal ones.
+    """
     shapes = list(product(range(1, digits + 1), range(1, digits + 1)))
-    weighted = [(a, b) for a, b in shapes for _ in range(max(a, b) ** 2 // 4 * (4 if a == b else 1))]
+    weighted = [(a, b) for a, b in shapes for _ in range(max(a, b) ** 2 // 4 * (equal_weight if a == b else 1))]
     return _of_lengths(material, weighted or shapes)
 
 
