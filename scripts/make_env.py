@@ -13,11 +13,13 @@ CPU_BUILDS = "https://download.pytorch.org/whl/cpu"
 
 
 def has_gpu() -> bool:
+    """Returns whether the NVIDIA driver lists a GPU."""
     tool = shutil.which("nvidia-smi")
     return tool is not None and subprocess.run([tool, "-L"], capture_output=True).returncode == 0
 
 
 def main(folder: str, extras: str) -> None:
+    """Makes a virtual environment in `folder`, and installs numlever into it with these extras."""
     if sys.version_info < (3, 11):  # noqa: UP036 (this script runs before anything checks the version)
         sys.exit("numlever needs Python 3.11 or later. Try: make PYTHON=python3.11")
     python = Path(folder) / "bin" / "python"

@@ -36,6 +36,7 @@ def stub() -> str:
 
 
 def _declaration(function: Callable[..., Any]) -> str:
+    """Returns one function's signature and docstring, as a stub has them."""
     signature = inspect.signature(function)
     lines = [f"def {function.__name__}("]
     is_past_star = False

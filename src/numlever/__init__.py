@@ -37,7 +37,8 @@ __all__ = [
 __all__ += ["ask", "data", "export", "inspect", "read", "report"]  # noqa: F405
 __all__ += EXPERIMENTS
 
-_HOMES = {
+# The module that defines each public class. The functions are all in `numlever.api.public`.
+_MODULE_OF_CLASS = {
     "Add": "numlever.engine",
     "Model": "numlever.model",
     "Replace": "numlever.engine",
@@ -50,10 +51,11 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Imports on first use, so that `--help` does not wait for numpy."""
+    """Imports a public name on first use, so that `--help` does not wait for numpy."""
     if name not in __all__:
         raise AttributeError(f"module 'numlever' has no attribute {name!r}")
-    return getattr(import_module(_HOMES.get(name, "numlever.api.public")), name)
+    module = import_module(_MODULE_OF_CLASS.get(name, "numlever.api.public"))
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:

@@ -12,6 +12,7 @@ from numlever.runs import write_atomically
 
 
 def as_lever(repair: Repair) -> Lever:
+    """Returns a repair that adds the same vectors at every token as a lever, and refuses any other."""
     if reason := method_named(repair.method).not_fixed:
         raise NumleverError(
             f"GGUF cannot express the {repair.method} repair: {reason}. "

@@ -1,4 +1,4 @@
-"""What a dry run answers."""
+"""Words the estimates that `--dry-run` prints."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -19,15 +19,16 @@ from numlever.tasks import ARITHMETIC, Problem
 
 
 def estimate_of_run(steps: Sequence[Cost], memory_bytes: float, remarks: Sequence[str]) -> Result:
+    """Returns a table of a run's steps and their costs, with the totals in `summary`."""
     totals = {
         "seconds": sum(step.seconds for step in steps),
         "memory_bytes": memory_bytes,
         "disk_bytes": sum(step.disk_bytes for step in steps),
     }
     lines = [f"{'step':<28}{'rows':>8}{'cells':>8}{'time':>10}{'disk':>10}"]
-    lines += [
-        f"{s.step:<28}{s.rows:>8,}{s.cells:>8,}{duration(s.seconds):>10}{s.disk_bytes / 1e9:>7.2f} GB" for s in steps
-    ]
+    for cost in steps:
+        gigabytes = cost.disk_bytes / 1e9
+        lines.append(f"{cost.step:<28}{cost.rows:>8,}{cost.cells:>8,}{duration(cost.seconds):>10}{gigabytes:>7.2f} GB")
     lines.append(
         f"Estimate, with nothing stored: about {duration(totals['seconds'])}, "
         f"at most {totals['memory_bytes'] / 1e9:.1f} GB of memory and {totals['disk_bytes'] / 1e9:.2f} GB of disk. "
@@ -37,10 +38,10 @@ def estimate_of_run(steps: Sequence[Cost], memory_bytes: float, remarks: Sequenc
 
 
 def estimate_of_asking(source: Any, tokenizer: Any, settings: InspectSettings, problem: Problem) -> Result:
+    """Returns the cost of `ask`, once it is sure that the problem fits into the model's context."""
     hf, tokenizer, _ = load_outline(source, tokenizer, settings.loading)
-    data = Dataset(
-        ARITHMETIC, [problem], settings.prompt.wording(settings.problems.seed).for_teacher_forcing(), tokenizer
-    )
+    wording = settings.prompt.wording(settings.problems.seed).for_teacher_forcing()
+    data = Dataset(ARITHMETIC, [problem], wording, tokenizer)
     check_context(hf, data, settings.prompt.token_limit(data.wording, tokenizer, hf, data.prompts))
     weights = weight_bytes(hf)
     line = f"{problem} would run four times. That takes seconds, {weights / 1e9:.1f} GB of memory and no disk."

@@ -40,7 +40,8 @@ def data(file: str | Path | None = None, **settings: Any) -> list[Any]:
     Example:
         problems = numlever.data(op="add", digits=3, n=300)
     """
-    return _chosen("data", file, settings)[1]
+    _, problems = _settings_and_problems("data", file, settings)
+    return problems
 
 
 @with_settings(AskSettings)
@@ -84,10 +85,11 @@ def ask(
         print(numlever.ask("314 + 159", repair="runs/fix/repairs/vector.safetensors"))
     """
     problem = text if isinstance(text, Problem) else problem_in(str(text))
-    with_saved_prompt({}, settings)  # a mistake is found before torch is imported
-    if sum(each is not None for each in (repair, lever, code, strength)) > 1:
+    with_saved_prompt({}, settings)  # This refuses a wrong setting before the seconds that importing torch takes.
+    if sum(option is not None for option in (repair, lever, code, strength)) > 1:
         raise NumleverError("--repair, --lever, --code and the oracle's --strength are different edits. Give one.")
-    if lever is None and (column, None if code else value, scale) != (None, None, None):
+    lever_options = (column, scale) if code else (column, scale, value)
+    if lever is None and any(option is not None for option in lever_options):
         raise NumleverError("--column, --value and --scale describe a lever. Add --lever FILE.")
     from numlever.api.asking import ask_model
     from numlever.api.dry_run import estimate_of_asking
@@ -98,17 +100,20 @@ def ask(
 
     edit: Lever | Repair | Code | None = None
     if lever is not None:
-        edit = _set(lever if isinstance(lever, Lever) else Lever.load(lever), column, value, scale, problem)
+        loaded_lever = lever if isinstance(lever, Lever) else Lever.load(lever)
+        edit = _adjusted_lever(loaded_lever, column, value, scale, problem)
     elif repair is not None:
         edit = repair if isinstance(repair, Repair) else Repair.load(repair)
     elif code is not None:
         edit = code if isinstance(code, Code) else Code.load(code)
-        edit.writing(value, problem)  # a mistake is found before the model is loaded
-    chosen = with_saved_prompt(edit.prompt if edit else {}, settings)
-    source = model if model is not None else edit.model["name"] if edit else DEFAULT_MODEL
+        edit.writing(value, problem)  # This refuses a value that the code cannot write, before the model is loaded.
+    checked_settings = with_saved_prompt(edit.prompt if edit else {}, settings)
+    if model is None:
+        model = edit.model["name"] if edit else DEFAULT_MODEL
     if dry_run:
-        return estimate_of_asking(source, tokenizer, chosen, problem)
-    return ask_model(load_model(source, tokenizer, chosen.loading), chosen, problem, edit, strength, value)
+        return estimate_of_asking(model, tokenizer, checked_settings, problem)
+    loaded_model = load_model(model, tokenizer, checked_settings.loading)
+    return ask_model(loaded_model, checked_settings, problem, edit, strength, value)
 
 
 def export(
@@ -176,8 +181,8 @@ def inspect(
     """
     from numlever.api.inspecting import look_at
 
-    chosen, found = _chosen("inspect", problems, settings)
-    return look_at(model, tokenizer, chosen, found[0], dry_run)
+    checked_settings, chosen_problems = _settings_and_problems("inspect", problems, settings)
+    return look_at(model, tokenizer, checked_settings, chosen_problems[0], dry_run)
 
 
 @with_settings(AskSettings)
@@ -204,18 +209,19 @@ def read(
     from numlever.api.inspecting import read_with
     from numlever.methods.probes import Probe
 
-    loaded = probe if isinstance(probe, Probe) else Probe.load(probe)
+    loaded_probe = probe if isinstance(probe, Probe) else Probe.load(probe)
     if isinstance(problems, Iterable) and not isinstance(problems, str):
         problems = list(problems)
         tasks = {(task_of(problem).name, task_of(problem).template) for problem in problems}
         if len(tasks) > 1:
             names = ", ".join(sorted(name for name, _ in tasks))
             raise NumleverError(f"The problems belong to {len(tasks)} tasks ({names}). Read one task at a time.")
-    _, chosen_problems = _chosen("data", problems, {})
-    task = task_of(chosen_problems[0])
-    is_settled = settings.get("template") and loaded.task is None
-    prompt = loaded.prompt if is_settled else loaded.prompt_for(task)
-    return read_with(model, tokenizer, with_saved_prompt(prompt, settings), loaded, chosen_problems)
+    _, chosen_problems = _settings_and_problems("data", problems, {})
+    if settings.get("template") and loaded_probe.task is None:
+        prompt = loaded_probe.prompt
+    else:
+        prompt = loaded_probe.prompt_for(task_of(chosen_problems[0]))
+    return read_with(model, tokenizer, with_saved_prompt(prompt, settings), loaded_probe, chosen_problems)
 
 
 def report(
@@ -239,22 +245,34 @@ def report(
     from numlever.api.reports import draw
     from numlever.runs import RunResults
 
-    listed = (
-        each for run in runs for each in (run if isinstance(run, Iterable) and not isinstance(run, str) else [run])
-    )
-    folders: list[Any] = [getattr(each, "folder", each) for each in listed]
-    if not folders or not all(isinstance(folder, str | PathLike) for folder in folders):
-        raise NumleverError("No run was given, or something else was. Name the folder of each run.")
-    loaded = [RunResults.load(Path(folder)) for folder in folders]
-    name = "report.html" if len(loaded) == 1 else "comparison.html"
-    path = Path(out) if out else (loaded[0].folder if len(loaded) == 1 else loaded[0].folder.parent) / name
+    loaded_runs = [RunResults.load(folder) for folder in _run_folders(runs)]
+    is_comparison = len(loaded_runs) > 1
+    name = "comparison.html" if is_comparison else "report.html"
+    if out:
+        path = Path(out)
+    else:
+        first_folder = loaded_runs[0].folder
+        path = first_folder.parent / name if is_comparison else first_folder / name
     if path.suffix.lower() not in (".html", ".htm"):
         path = path / name
-    draw(loaded, path, Path(figures) if figures else None, compare=len(loaded) > 1)
+    draw(loaded_runs, path, Path(figures) if figures else None, compare=is_comparison)
     return path
 
 
-def _chosen(command: str, problems: Problems, values: dict[str, Any]) -> tuple[Any, list[Any]]:
+def _run_folders(runs: Iterable[Any]) -> list[Path]:
+    """Returns the folders of runs that are given as folders, as results, or as lists of either."""
+    flat_runs: list[Any] = []
+    for run in runs:
+        is_list = isinstance(run, Iterable) and not isinstance(run, str)
+        flat_runs += run if is_list else [run]
+    folders = [getattr(run, "folder", run) for run in flat_runs]
+    if not folders or not all(isinstance(folder, str | PathLike) for folder in folders):
+        raise NumleverError("No run was given, or something else was. Name the folder of each run.")
+    return [Path(folder) for folder in folders]
+
+
+def _settings_and_problems(command: str, problems: Problems, values: dict[str, Any]) -> tuple[Any, list[Any]]:
+    """Returns the checked settings and the problems for `data` or `inspect`, and warns of rows that are left out."""
     request = settle(command, problems, values)
     for remark in request.skipped:
         warnings.warn(remark, stacklevel=3)
@@ -265,7 +283,10 @@ def _chosen(command: str, problems: Problems, values: dict[str, Any]) -> tuple[A
     return settings, request.source.select(settings.problems, settings.prompt, quick=one_of_each_split)
 
 
-def _set(lever: Lever, column: int | None, value: int | None, scale: float | None, problem: Problem | None) -> Lever:
+def _adjusted_lever(
+    lever: Lever, column: int | None, value: int | None, scale: float | None, problem: Problem | None
+) -> Lever:
+    """Returns the lever that writes `value` into `column`, at `scale` times its saved strength."""
     lever.require_model()
     if column is not None and value is None:
         raise NumleverError("--column and --value go together. Give both.")

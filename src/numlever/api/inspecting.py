@@ -1,4 +1,4 @@
-"""The functions that look at a model without starting a run."""
+"""Computes the results of `inspect` and `read`, which look at a model without starting a run."""
 
 from typing import Any
 
@@ -14,32 +14,33 @@ from numlever.engine.token_text import token_texts
 from numlever.methods.probes import Probe
 from numlever.model import load_model
 from numlever.runs.tables import frame
-from numlever.tasks import task_of
+from numlever.tasks import Prompt, task_of
 
-ROWS_AT_ONCE = 4096
+ROWS_AT_ONCE = 4096  # `read` holds the activations of so many problems in memory.
+_TOKENIZER_CHECK = {None: "not found", False: "agrees", True: "differs; the loaded tokenizer is used"}
 
 
 def look_at(source: Any, tokenizer: Any, settings: InspectSettings, problem: Any, dry_run: bool) -> Result:
-    wording, task = settings.prompt.wording(settings.problems.seed).for_teacher_forcing(), task_of(problem)
+    """Returns the result of `inspect`: a problem's tokens and named positions, and the model's self-checks."""
+    wording = settings.prompt.wording(settings.problems.seed).for_teacher_forcing()
+    task = task_of(problem)
     doubts = task.doubts(wording.template or task.template, wording.prefill or "", [problem])
     if dry_run:
         hf, tokenizer, device = load_outline(source, tokenizer, settings.loading)
         checks = {"weights": f"not loaded; they would take {weight_bytes(hf) / 1e9:.2f} GB"}
     else:
         model = load_model(source, tokenizer, settings.loading)
-        hf, tokenizer, device, checks = model.hf, model.tokenizer, model.network.device, model.checks
+        hf = model.hf
+        tokenizer = model.tokenizer
+        device = model.network.device
+        checks = model.checks
     (prompt,) = wording.prompts([problem], tokenizer)
     differs = differs_from_file(tokenizer, [wording.text(problem, tokenizer)[0] + problem.written])
     checks = checks | {
         "digits": "one token each" if prompt.splits_digits else "some share a token",
-        "tokenizer.json": {None: "not found", False: "agrees", True: "differs; the loaded tokenizer is used"}[differs],
+        "tokenizer.json": _TOKENIZER_CHECK[differs],
     }
-    ids = prompt.ids + prompt.answer_ids
-    tokens: list[dict[str, Any]] = [
-        {"index": index, "id": token, "text": text, "names": prompt.names(index)}
-        | {"part": "prompt" if index < len(prompt) else "answer"}
-        for index, (token, text) in enumerate(zip(ids, token_texts(tokenizer, ids), strict=True))
-    ]
+    tokens = _token_rows(prompt, tokenizer)
     config = hf.config.get_text_config(decoder=True)
     about = {
         "model": name_of(hf),
@@ -50,23 +51,39 @@ def look_at(source: Any, tokenizer: Any, settings: InspectSettings, problem: Any
     }
     lines = ["{model}: {layers} layers, d_model {d_model}, {dtype} on {device}".format(**about), ""]
     lines += [f"{problem} = {problem.answer}", f"{'index':>5} {'id':>7}  {'part':<7} {'text':<14} positions"]
-    lines += [
-        f"{t['index']:>5} {t['id']:>7}  {t['part']:<7} {t['text']!r:<14} {', '.join(t['names'])}".rstrip()
-        for t in tokens
-    ]
+    for token in tokens:
+        line = "{index:>5} {id:>7}  {part:<7} {text!r:<14} ".format(**token) + ", ".join(token["names"])
+        lines.append(line.rstrip())
     lines += ["", *(f"{name}: {outcome}" for name, outcome in checks.items()), *doubts]
     return Result(lines, about | {"tokens": tokens, "checks": checks}, {"tokens": pd.DataFrame(tokens)})
+
+
+def _token_rows(prompt: Prompt, tokenizer: Any) -> list[dict[str, Any]]:
+    """Returns a row for each token of a prompt and its answer, with the names of the positions that mean it."""
+    ids = prompt.ids + prompt.answer_ids
+    rows = []
+    for index, (token, text) in enumerate(zip(ids, token_texts(tokenizer, ids), strict=True)):
+        part = "prompt" if index < len(prompt) else "answer"
+        rows.append({"index": index, "id": token, "text": text, "names": prompt.names(index), "part": part})
+    return rows
 
 
 def read_with(
     source: Any, tokenizer: Any, settings: InspectSettings, probe: Probe, problems: list[Any]
 ) -> pd.DataFrame:
+    """Returns the result of `read`: each problem's inputs and split, and what the probe reads from it."""
     model = load_model(source, tokenizer, settings.loading)
     require_same_model(model.hf, probe.model, "probe")
     prompts = settings.prompt.wording(settings.problems.seed).prompts(problems, model.tokenizer)
     for prompt in prompts:
-        prompt.index(probe.at)  # a missing answer step would be read as NaN
-    values, site = [], probe.site or probe.layer
+        prompt.index(probe.at)  # This refuses a prompt without the position, which would be read as NaN.
+    site = probe.site or probe.layer
+    readings = []
     for first in range(0, len(prompts), ROWS_AT_ONCE):
-        values += probe(model.read(prompts[first : first + ROWS_AT_ONCE], [probe.at], [site])[0, 0, 0])
-    return frame([p.inputs | {"split": p.split, "read": value} for p, value in zip(problems, values, strict=True)])
+        activations = model.read(prompts[first : first + ROWS_AT_ONCE], [probe.at], [site])[0, 0, 0]
+        readings += probe(activations)
+    rows = [
+        problem.inputs | {"split": problem.split, "read": reading}
+        for problem, reading in zip(problems, readings, strict=True)
+    ]
+    return frame(rows)

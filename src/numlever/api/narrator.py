@@ -8,33 +8,35 @@ from numlever.metrics import Estimate
 from numlever.reporting.findings import findings, steps
 from numlever.runs import RunResults
 
-Say = Callable[[str], None]
+TextCallback = Callable[[str], None]
 
 
 @dataclass(frozen=True)
 class Narrator:
-    """For one run."""
+    """Passes one run's findings and tables to the user's callbacks, each of them once."""
 
-    on_finding: Say | None = None
-    on_step: Say | None = None
-    lead: str = ""
-    said: set[tuple[object, str]] = field(default_factory=set)
+    on_finding: TextCallback | None = None
+    on_step: TextCallback | None = None
+    prefix: str = ""
+    passed_on: set[tuple[object, str]] = field(default_factory=set)
 
     def labelled(self, label: str) -> "Narrator":
-        """For one run of several."""
+        """Returns a narrator for one run of a series, which puts the run's label before each text."""
         return Narrator(self.on_finding, self.on_step, f"{label}: ")
 
     def tell(self, results: RunResults) -> None:
-        """Whatever is new in them."""
-        for say, write in ((self.on_finding, findings), (self.on_step, steps)):
-            for text in write(results, combined_view()) if say else ():
-                if say and (write, text) not in self.said:
-                    self.said.add((write, text))
-                    say(self.lead + text)
+        """Passes on each finding and table of the results that has not been passed on yet."""
+        for callback, texts_of in ((self.on_finding, findings), (self.on_step, steps)):
+            if callback is None:
+                continue
+            for text in texts_of(results, combined_view()):
+                if (texts_of, text) not in self.passed_on:
+                    self.passed_on.add((texts_of, text))
+                    callback(self.prefix + text)
 
     def early(self, accuracy: Estimate) -> None:
-        """No step's table has it, as it would be a second accuracy."""
+        """Passes on the accuracy over the first test problems. It stands in no table, which has the final one."""
         if self.on_finding:
             interval = f"95% interval {accuracy.low:.1%} to {accuracy.high:.1%}"
             text = f"So far: {accuracy.value:.1%} right on the first {accuracy.n:,} test problems ({interval})."
-            self.on_finding(self.lead + text)
+            self.on_finding(self.prefix + text)

@@ -20,9 +20,10 @@ from numlever.runs.identity import WEIGHTS
 from numlever.tasks import ARITHMETIC, SPLITS, Problem, Task
 from numlever.version import __version__
 
-OWN = "your own"
+USER_SUPPLIED = "your own"  # This stands in run.json for a function or a direction that the user gave.
 LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy")
-# These say where the inputs come from, and where the work is done. What they turn out to be is compared.
+# These settings say where the inputs come from and where the work is done. They are no part of a run's identity,
+# which holds what they lead to: the problems, the weights, the dtype and the kind of device.
 _ROUTES = ("data", "encoding", "start_from", "device", "dtype", "revision", "trust_remote_code", "ray", "workers")
 _PROBLEMS = "hash of the problems"
 _ANSWERS = "hash of the true answers"
@@ -38,7 +39,7 @@ def make_record(
     """Returns run.json. Its `identity` holds all that makes two runs the same; `about_model` is the model's part."""
     task = request.source.task
     dtype = str(model.dtype).removeprefix("torch.")
-    settings = _described(request, parts)
+    settings = _settings_as_json(request, parts)
     functions = functions_of(request, _steps_of(parts))
     about = describe(model.hf) | {"architecture": type(model.hf).__name__, "fingerprint": about_model[WEIGHTS]}
     about |= {"d_model": model.d_model, "revision": model.revision, "by_name": model.by_name}
@@ -58,7 +59,7 @@ def make_record(
         "threads": torch.get_num_threads(),
         "checks": model.checks,
         "problems": _sizes(task, parts[0].problems),
-        "parts": [{"steps": _commands(part), "prefix": part.prefix, **_sizes(task, part.problems)} for part in parts],
+        "parts": [_part_as_json(task, part) for part in parts],
         "settings": settings,
         "versions": {"numlever": __version__, "python": platform.python_version()}
         | {name: version(name) for name in LIBRARIES},
@@ -68,27 +69,33 @@ def make_record(
 
 
 def hash_of_code(request: Request) -> str:
-    """Of all the code that a run's results depend on. A user's function may depend on anything, so it never recurs."""
+    """Returns a hash of all the code that a run's results depend on.
+
+    A user's function may depend on anything, so a run that has one gets a random value, which never recurs.
+    """
     if request.source.task is not ARITHMETIC or any(map(callable, request.settings.flat().values())):
         return secrets.token_hex(16)
-    sources = [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
-    return digest(sources, list(map(version, LIBRARIES)))
+    package = Path(__file__).parents[1]
+    sources = [path.read_text(encoding="utf-8") for path in sorted(package.rglob("*.py"))]
+    return digest(sources, [version(library) for library in LIBRARIES])
 
 
-def _described(request: Request, parts: list[Part]) -> dict[str, Any]:
-    """The settings as JSON can hold them: what the user brought goes by a name."""
+def _settings_as_json(request: Request, parts: list[Part]) -> dict[str, Any]:
+    """Returns the settings as JSON can hold them, with a name in place of each object that the user gave."""
     values = request.settings.flat()
     settings = {name: values[name] for name in request.settings.flags()}
     settings["task"] = None if request.source.is_arithmetic else request.source.task.name
     if settings.get("layers"):
         settings["layers"] = sorted(settings["layers"])
-    if settings.get("direction"):
-        settings["direction"] = [each if isinstance(each, str) else OWN for each in settings["direction"]]
+    if directions := settings.get("direction"):
+        settings["direction"] = [name if isinstance(name, str) else USER_SUPPLIED for name in directions]
     if isinstance(settings["stop"], list | tuple):
         settings["stop"] = list(settings["stop"])
     elif not isinstance(settings["stop"], str | None):
-        settings["stop"] = OWN
-    settings |= {name: OWN for name in ("donor", "parse") if not isinstance(settings.get(name), str | None)}
+        settings["stop"] = USER_SUPPLIED
+    for name in ("donor", "parse"):
+        if not isinstance(settings.get(name), str | None):
+            settings[name] = USER_SUPPLIED
     for step in _steps_of(parts):
         settings |= step.recorded_settings()
     return settings
@@ -96,7 +103,8 @@ def _described(request: Request, parts: list[Part]) -> dict[str, Any]:
 
 def _hashes_of_data(request: Request, parts: list[Part]) -> Iterator[tuple[str, str]]:
     """Yields a hash of each kind of data that the run was given or has drawn."""
-    task, given = request.source.task, request.source.given
+    task = request.source.task
+    given = request.source.given
     problems = parts[0].problems
     if given is not None:
         yield "hash of the given problems", _hash_of_problems(given)
@@ -119,11 +127,13 @@ def _hash_of_problems(problems: Sequence[Any]) -> str:
     return digest([(repr(problem.inputs), problem.question, problem.split) for problem in problems])
 
 
-def _commands(part: Part) -> list[str]:
-    return list(dict.fromkeys(step.command for step in part.steps))
+def _part_as_json(task: Task, part: Part) -> dict[str, Any]:
+    commands = list(dict.fromkeys(step.command for step in part.steps))
+    return {"steps": commands, "prefix": part.prefix, **_sizes(task, part.problems)}
 
 
 def _sizes(task: Task, problems: Sequence[Any]) -> dict[str, Any]:
+    """Returns the operations and lengths among some problems, and how many each split has."""
     return {
         "ops": sorted({problem.op if isinstance(problem, Problem) else task.name for problem in problems}),
         "digits": sorted({problem.digits for problem in problems}),

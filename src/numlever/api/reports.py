@@ -11,7 +11,7 @@ from numlever.runs import RunResults
 
 
 def why_undrawn(*folders: Path) -> list[str]:
-    """Nothing, or a sentence that says how to get these runs' report."""
+    """Returns a sentence on how to get these runs' report if the chart libraries are missing, and else no sentence."""
     try:
         import_module("numlever.reporting.page")
     except ImportError as error:
@@ -21,8 +21,9 @@ def why_undrawn(*folders: Path) -> list[str]:
 
 
 def draw(runs: Sequence[RunResults], path: Path, figures: Path | None = None, *, compare: bool = False) -> None:
-    for reason in why_undrawn(*(run.folder for run in runs)):
-        raise NumleverError(reason)
+    """Writes the first run's report, or with `compare` one of all the runs. `figures` is a folder for a paper."""
+    if reasons := why_undrawn(*(run.folder for run in runs)):
+        raise NumleverError(reasons[0])
     from numlever.reporting import page
 
     if compare:
@@ -32,7 +33,7 @@ def draw(runs: Sequence[RunResults], path: Path, figures: Path | None = None, *,
 
 
 def write_report(results: RunResults, path: Path) -> None:
-    """Where none can be drawn, an earlier one must not pass for it."""
+    """Writes a run's report if it can. An earlier one is removed either way, so that it cannot pass for this one."""
     path.unlink(missing_ok=True)
     if not why_undrawn(results.folder):
         draw([results], path)

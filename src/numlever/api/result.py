@@ -17,10 +17,25 @@ from numlever.terminal import printable
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """Findings in sentences, headline figures, and the tables behind them.
+    """What an experiment has found. Printing it shows its tables, and a notebook shows its report.
 
-    `folder` and `report` are None for `inspect`, `ask` and a dry run, which write nothing. So is `report`
-    where the chart libraries are not installed.
+    `inspect`, `ask` and a dry run return one too, but write nothing, so `folder` and `report` are None.
+
+    Attributes:
+        findings: Each finding, as a sentence.
+        summary: The contents of summary.json. Each figure has its `value`, the `low` and `high` ends of its 95%
+            interval, and `n`. For several models or templates, there is one summary under each label.
+        tables: The data frames behind the figures, by name.
+        folder: The run folder.
+        report: The path of the HTML report. It is None after a run without the chart libraries.
+        record: The contents of run.json: the model, the settings, the versions and the self-checks.
+        in_short: One sentence for each step, and the command to try next.
+        steps: Each step's table and sentence, as the terminal shows them.
+
+    Example:
+        result = numlever.eval("HuggingFaceTB/SmolLM2-360M", digits=3)
+        print(result.summary["eval.accuracy"]["value"])
+        answers = result.tables["answers"]
     """
 
     findings: list[str]
@@ -28,19 +43,32 @@ class Result:
     tables: dict[str, pd.DataFrame]
     folder: Path | None = None
     report: Path | None = None
-    record: dict[str, Any] = field(default_factory=dict)  # run.json
-    in_short: list[str] = field(default_factory=list)  # one sentence for each step, and what to try next
-    steps: list[str] = field(default_factory=list)  # each step's table and sentence, as a terminal shows them
+    record: dict[str, Any] = field(default_factory=dict)
+    in_short: list[str] = field(default_factory=list)
+    steps: list[str] = field(default_factory=list)
 
     @classmethod
     def load(cls, folder: str | Path) -> "Result":
-        """A finished run."""
+        """Opens a finished run, from this release or an earlier one. It needs no model.
+
+        Args:
+            folder: The run folder, which `--out` named.
+
+        Returns:
+            The run's findings, figures and tables.
+
+        Raises:
+            NumleverError: If the folder holds no run, or one that is unfinished or damaged.
+
+        Example:
+            result = numlever.Result.load("runs/first")
+        """
         results = RunResults.load(Path(folder))
         report = results.folder / "report.html"
         view = combined_view()
-        short = in_short(results, view)
+        sentences = in_short(results, view)
         if command := view.next_command(results):
-            short.append(f"Try next: {command}")
+            sentences.append(f"Try next: {command}")
         return cls(
             findings=findings(results, view),
             summary=results.summary,
@@ -48,42 +76,69 @@ class Result:
             folder=results.folder,
             report=report,
             record=results.record,
-            in_short=short,
+            in_short=sentences,
             steps=list(steps(results, view)),
         )
 
     @classmethod
     def joining(cls, results: dict[str, "Result"], folder: Path | None) -> "Result":
-        """Several runs' results as one: a `run` column in each table, and one report that compares them."""
-        names = dict.fromkeys(name for result in results.values() for name in result.tables)
-        parts = {
-            name: [r.tables[name].assign(run=run) for run, r in results.items() if name in r.tables] for name in names
-        }
-        folders = [result.folder for result in results.values() if result.folder]
-        report, undrawn = folder and folder / "comparison.html", why_undrawn(*folders) if folder else []
-        if report:
-            report.unlink(missing_ok=True)
-            if not undrawn:
-                draw(list(map(RunResults.load, folders)), report, compare=True)
+        """Joins the results of several runs.
+
+        Args:
+            results: Each run's result, by its label.
+            folder: The folder for a report that compares them, or None for no report.
+
+        Returns:
+            One result, with a summary under each label and the label in each table's column `run`.
+
+        Example:
+            both = numlever.Result.joining({"small": small, "large": large}, None)
+        """
+        tables_by_name: dict[str, list[pd.DataFrame]] = {}
+        for label, result in results.items():
+            for name, table in result.tables.items():
+                tables_by_name.setdefault(name, []).append(table.assign(run=label))
+
+        report = None
+        remarks: list[str] = []
+        if folder:
+            path = folder / "comparison.html"
+            run_folders = [result.folder for result in results.values() if result.folder]
+            remarks = why_undrawn(*run_folders)
+            path.unlink(missing_ok=True)
+            if not remarks:
+                draw([RunResults.load(run_folder) for run_folder in run_folders], path, compare=True)
+                report = path
         return cls(
-            [f"{run}: {finding}" for run, result in results.items() for finding in result.findings],
-            {run: result.summary for run, result in results.items()},
-            {name: pd.concat(own, ignore_index=True) for name, own in parts.items()},
-            folder,
-            None if undrawn else report,
-            in_short=undrawn,
-            steps=[f"{run}: {step}" for run, result in results.items() for step in result.steps],
+            findings=[f"{label}: {finding}" for label, result in results.items() for finding in result.findings],
+            summary={label: result.summary for label, result in results.items()},
+            tables={name: pd.concat(tables, ignore_index=True) for name, tables in tables_by_name.items()},
+            folder=folder,
+            report=report,
+            in_short=remarks,
+            steps=[f"{label}: {step}" for label, result in results.items() for step in result.steps],
         )
 
     def closing(self, said: Sequence[str]) -> list[str]:
-        """The lines that end a run, of which these texts were said already."""
-        where = f"Report: {self.report}" if self.report else self.folder and f"Results: {self.folder}"
-        new = [line for line in self.in_short if not any(text.endswith(line) for text in said)]
-        return [*new, *([where] if where else [])]
+        """Returns the lines that end a run's output: its short findings, and where its report is.
+
+        Args:
+            said: The texts that were printed already. A finding that ends one of them is not repeated.
+
+        Example:
+            print(*result.closing([]), sep="\\n")
+        """
+        lines = [line for line in self.in_short if not any(text.endswith(line) for text in said)]
+        if self.report:
+            lines.append(f"Report: {self.report}")
+        elif self.folder:
+            lines.append(f"Results: {self.folder}")
+        return lines
 
     def __repr__(self) -> str:
-        blocks = [*(self.steps or ["\n".join(self.findings)]), "\n".join(self.closing(self.steps))]
-        return printable("\n\n".join(filter(None, blocks)))
+        body = self.steps or ["\n".join(self.findings)]
+        ending = "\n".join(self.closing(self.steps))
+        return printable("\n\n".join(block for block in (*body, ending) if block))
 
     def _repr_html_(self) -> str:
         if self.report and self.report.is_file():

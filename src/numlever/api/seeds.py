@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from numlever.experiments.registry import metric_named
 from numlever.metrics import ANY_NUMBER, LEVER, NO_LEVER, NOT_CLEAR, NOT_TESTED, Summary
 
-Entry = Mapping[str, Any]  # one figure of one seed's summary.json
+Entry = Mapping[str, Any]  # One figure of one seed's summary.json.
 
 
 def over_seeds(summaries: Sequence[Summary], shared_problems: float = 0.0) -> dict[str, dict[str, Any]]:
@@ -27,6 +27,7 @@ def over_seeds(summaries: Sequence[Summary], shared_problems: float = 0.0) -> di
 
 
 def _mean(figures: list[Entry], shared_problems: float, bounds: tuple[float, float]) -> dict[str, Any]:
+    """Returns a figure's mean, standard deviation and interval, over the seeds that measured it."""
     measured = [figure for figure in figures if figure.get("value") is not None]
     values = [figure["value"] for figure in measured]
     low, high = _interval(measured, shared_problems, bounds)
@@ -81,7 +82,7 @@ def _as_numbers(bounds: Sequence[float | None]) -> tuple[float, float]:
 
 
 def _verdict(figures: list[Entry]) -> dict[str, Any]:
-    """A verdict stands only if every seed gives it. A seed that gave none counts as not tested."""
+    """Returns the seeds' joint verdict, which stands only if all give it. A seed without one counts as not tested."""
     given = {figure["verdict"] for figure in figures if "verdict" in figure}
     if not given:
         return {}

@@ -1,4 +1,4 @@
-"""Runs several subjects, each in a folder of its own, and loads each model once."""
+"""Runs an experiment for several models, templates or seeds, each in its own folder. Each model is loaded once."""
 
 import re
 from collections import Counter
@@ -33,24 +33,27 @@ class _Member(Command):
         super().__init__(replace(request, settings=settings), subject.revision)
         self.subject = subject
 
-    def check(self, hf: Any, tokenizer: Any) -> None:
-        self._datasets(hf, tokenizer)
-
 
 class Series:
-    """Mistakes that need no model are found on making it."""
+    """The runs of one command, one for each subject. Mistakes that show without a model are refused on making it."""
 
     def __init__(self, request: Request, subjects: list[Subject], tokenizer: Any) -> None:
-        self.subjects, self.tokenizer = subjects, tokenizer
+        self.subjects = subjects
+        self.tokenizer = tokenizer
         self.members = [_Member(request, subject) for subject in subjects]
 
     def estimate(self) -> Result:
-        results = {each.subject.label: each.estimate(each.subject.source, self.tokenizer) for each in self.members}
-        seconds, disk = (sum(own.summary[name] for own in results.values()) for name in ("seconds", "disk_bytes"))
-        total = f"All the runs: about {duration(seconds)} and {disk / 1e9:.2f} GB of disk."
+        """Returns the dry runs of all the members, and their totals."""
+        results = {
+            member.subject.label: member.estimate(member.subject.source, self.tokenizer) for member in self.members
+        }
+        seconds = sum(result.summary["seconds"] for result in results.values())
+        disk_bytes = sum(result.summary["disk_bytes"] for result in results.values())
+        total = f"All the runs: about {duration(seconds)} and {disk_bytes / 1e9:.2f} GB of disk."
         return replace(Result.joining(results, None), in_short=[total])
 
     def run(self, out: str | Path | None, progress: bool, narrator: Narrator) -> Result:
+        """Runs each member in a folder under `out`, and returns their joined results."""
         by_model = [list(members) for _, members in groupby(self.members, lambda member: member.subject.model_label)]
         folder = self._open_folder(Path(out)) if out else None
         for members in by_model:
@@ -66,10 +69,10 @@ class Series:
                     labelled = narrator.labelled(subject.label)
                     results[subject] = member.run_in(folder.path / subject.label, prepared, progress, labelled)
             del host, prepared
-            release_memory()  # before the next model's room and batch size are measured
+            release_memory()  # The next model's batch size depends on the memory that is free.
         assert folder is not None
-        for stale in (f"{name}.{kind}" for name in ("seeds", "templates") for kind in ("parquet", "csv")):
-            (folder.path / "tables" / stale).unlink(missing_ok=True)
+        for name in ("seeds.parquet", "seeds.csv", "templates.parquet", "templates.csv"):
+            (folder.path / "tables" / name).unlink(missing_ok=True)  # An earlier series may have left it.
         return compared(results, folder.path, self._shared_problems())
 
     def _shared_problems(self) -> float:
@@ -84,13 +87,13 @@ class Series:
         return sum(count * (count - 1) for count in counts.values()) / (counts.total() * (len(seeds) - 1))
 
     def _check_prompts(self, members: list[_Member]) -> None:
+        """Refuses a mistake in any of one model's runs, before the first run of the series begins."""
         settings = members[0].settings
-        settings = (
-            settings.changed(device="cpu") if settings.cluster.ray else settings
-        )  # only the workers need the device
+        if settings.cluster.ray:
+            settings = settings.changed(device="cpu")  # Only the workers need the device.
         hf, tokenizer, _ = load_outline(members[0].subject.source, self.tokenizer, settings.loading)
         for member in members:
-            member.check(hf, tokenizer)
+            member.checked_datasets(hf, tokenizer)
 
     def _usual_folder(self, first_record: dict[str, Any]) -> Path:
         """Names the folder after the first run and the templates, so that further seeds join the earlier ones."""
@@ -98,8 +101,10 @@ class Series:
         return usual_folder(first_record, templates, self.subjects[0].label)
 
     def _open_folder(self, path: Path) -> "_Folder":
+        """Returns the series' folder. Refuses one that holds a single run, a link, or an unrelated series."""
         is_run = any((path / name).exists() for name in ("run.json", "units", CHECKSUMS))
-        if path.is_file() or is_run or ((path / "summary.json").exists() and not any(path.glob("*/run.json"))):
+        has_foreign_summary = (path / "summary.json").exists() and not any(path.glob("*/run.json"))
+        if path.is_file() or is_run or has_foreign_summary:
             raise NumleverError(f"{path} holds a single run or other files. Give --out a new or empty folder.")
         labels = [subject.label for subject in self.subjects]
         for inner in (path / name for name in ("tables", *labels)):
@@ -121,7 +126,7 @@ class _Folder:
 
     path: Path
     earlier: dict[str, dict[str, Any]]
-    labels: list[str]  # of this job's runs
+    labels: list[str]  # The labels of this job's runs.
 
     def require_same_settings(self, subject: Subject, prepared: Prepared) -> None:
         """Refuses a run that differs from an earlier one in more than their labels say."""
@@ -141,6 +146,7 @@ class _Folder:
 
 
 def _settings_of(record: dict[str, Any], left_out: set[str], with_constants: bool) -> dict[str, Any]:
+    """Returns the entries of a run's identity that the runs of one series must share."""
     settings = {name: value for name, value in record["identity"].items() if name not in left_out}
     if with_constants:
         settings |= {f"hash of the {role} with its constants": code for role, code in record["functions"].items()}
@@ -148,7 +154,10 @@ def _settings_of(record: dict[str, Any], left_out: set[str], with_constants: boo
 
 
 def _finished_runs(folder: Path) -> dict[str, dict[str, Any]]:
-    """Returns their records. A damaged one is left to the run that it belongs to, which rebuilds or refuses it."""
+    """Returns the records of the finished runs in a folder, by label.
+
+    A damaged record is left to the run that it belongs to, which rebuilds or refuses it.
+    """
     records: dict[str, dict[str, Any]] = {}
     for run in sorted(summary.parent for summary in folder.glob("*/summary.json")):
         has_checksums = (run / CHECKSUMS).exists()

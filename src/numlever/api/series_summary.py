@@ -1,4 +1,4 @@
-"""Several subjects' results as one: the summary, and the tables over seeds and templates."""
+"""Joins the runs of a series into one summary, and into tables over seeds and templates."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -18,7 +18,7 @@ from numlever.terminal import aligned
 
 _COLUMNS = ("value", "spread", "low", "high", "n", "verdict", "control")
 
-Groups = dict[str, dict[Subject, Result]]  # the runs that differ only in their seed
+Groups = dict[str, dict[Subject, Result]]  # Under each label are the runs that differ only in their seed.
 
 
 def compared(results: dict[Subject, Result], folder: Path, shared_problems: float) -> Result:
@@ -35,42 +35,46 @@ def compared(results: dict[Subject, Result], folder: Path, shared_problems: floa
     tables = {}
     lines: list[str] = []
     if has_seeds:
-        tables["seeds"] = frame(list(_rows(groups, summaries, _each_value)))
+        tables["seeds"] = frame(list(_rows(groups, summaries, with_each_seed=True)))
         title = f"Mean ± standard deviation over {len(by_seed[first.group])} seeds, and the mean's 95% interval:"
         lines = [title, *_short_table(summaries, _with_spread)]
     if first.template_label:
-        tables["templates"] = frame(list(_rows(groups, summaries, lambda runs, name: {})))
+        tables["templates"] = frame(list(_rows(groups, summaries, with_each_seed=False)))
         lines = lines or ["By template, with 95% intervals:", *_short_table(summaries, _with_interval)]
-        texts = {each.template_label: each.template for each in results if each.template != each.template_label}
-        lines += [f"{label} is {text!r}" for label, text in texts.items()]
+        templates = {subject.template_label: subject.template for subject in results}
+        lines += [f"{label} is {template!r}" for label, template in templates.items() if template != label]
     if not lines:
-        lines = aligned(
-            compared_rows([RunResults.load(each.folder) for each in results.values() if each.folder], combined_view())
-        )
+        runs = [RunResults.load(result.folder) for result in results.values() if result.folder]
+        lines = aligned(compared_rows(runs, combined_view()))
 
     joined = Result.joining({subject.label: result for subject, result in results.items()}, folder)
     for name, table in tables.items():
         write_table(folder / "tables" / f"{name}.parquet", table)
         write_atomically(folder / "tables" / f"{name}.csv", as_csv(table).encode(errors="backslashreplace"))
-    summary = summaries.get("", summaries)
+    summary = summaries.get("", summaries)  # With one model and one template, the only group has no label.
     write_json(folder / "summary.json", summary)
     return replace(joined, summary=summary, tables=joined.tables | tables, in_short=lines + joined.in_short)
 
 
-def _rows(
-    groups: Groups, summaries: Mapping[str, Summary], more: Callable[[dict[Subject, Result], str], dict[str, Any]]
-) -> Iterator[dict[str, Any]]:
+def _rows(groups: Groups, summaries: Mapping[str, Summary], with_each_seed: bool) -> Iterator[dict[str, Any]]:
+    """Yields a row for each figure and group. `with_each_seed` adds a column for each seed's value."""
     for name in _names(summaries):
         for label, runs in groups.items():
-            if figure := summaries[label].get(name):
-                own = next(iter(runs))
-                row: dict[str, Any] = {"figure": name} | ({"model": own.model_label} if own.model_label else {})
-                row |= {"template": own.template_label, "text": own.template} if own.template_label else {}
-                yield row | {key: figure[key] for key in _COLUMNS if key in figure} | more(runs, name)
-
-
-def _each_value(runs: dict[Subject, Result], name: str) -> dict[str, Any]:
-    return {f"seed_{subject.seed}": result.summary.get(name, {}).get("value") for subject, result in runs.items()}
+            figure = summaries[label].get(name)
+            if not figure:
+                continue
+            first_subject = next(iter(runs))
+            row: dict[str, Any] = {"figure": name}
+            if first_subject.model_label:
+                row["model"] = first_subject.model_label
+            if first_subject.template_label:
+                row["template"] = first_subject.template_label
+                row["text"] = first_subject.template
+            row |= {key: figure[key] for key in _COLUMNS if key in figure}
+            if with_each_seed:
+                for subject, result in runs.items():
+                    row[f"seed_{subject.seed}"] = result.summary.get(name, {}).get("value")
+            yield row
 
 
 def _names(summaries: Mapping[str, Summary]) -> list[str]:
@@ -78,11 +82,12 @@ def _names(summaries: Mapping[str, Summary]) -> list[str]:
 
 
 def _short_table(summaries: Mapping[str, Summary], cell: Callable[[Mapping[str, Any]], str]) -> list[str]:
-    """The main figures that were measured, with a column for each summary."""
+    """Returns the lines of a table of the headline figures that were measured, with a column for each summary."""
     rows = [["figure", *(label or "mean" for label in summaries)]]
     for name in filter(is_headline, _names(summaries)):
         figures = [summary.get(name, {}) for summary in summaries.values()]
-        if any(cells := ["" if figure.get("value") is None else cell(figure) for figure in figures]):
+        cells = ["" if figure.get("value") is None else cell(figure) for figure in figures]
+        if any(cells):
             rows.append([name, *cells])
     return aligned(rows)
 

@@ -22,7 +22,8 @@ _CONSTANTS = (bool, int, float, str, bytes, type(None))
 
 def functions_of(request: Request, steps: Sequence[Step]) -> dict[str, Any]:
     """Returns each function that the results depend on, or the value that stands for it, under its role."""
-    task, settings = request.source.task, request.settings
+    task = request.source.task
+    settings = request.settings
     donor = getattr(settings, "donor", None)
     stop = settings.prompt.stop or task.stop
     functions: dict[str, Any] = {
@@ -42,17 +43,20 @@ def functions_of(request: Request, steps: Sequence[Step]) -> dict[str, Any]:
 
 
 def hash_of_source(function: Any) -> str:
-    """Changes when the function is edited."""
+    """Returns a hash that changes when the function's code is edited."""
     return digest(_described(function, with_constants=False, seen=()))
 
 
 def hash_with_constants(function: Any) -> str:
-    """Also changes with the numbers and texts that the function takes from its defaults, closure and module."""
+    """Returns a hash that also changes with the constants that a function takes from defaults, closure and module."""
     return digest(_described(function, with_constants=True, seen=()))
 
 
 def _described(value: Any, with_constants: bool, seen: tuple[Any, ...]) -> Any:
-    """Mutable values are known only by their type, as they may be a cache or a log that the function itself changes."""
+    """Returns a description of a value that JSON can hold. `seen` has the values that it lies within.
+
+    A mutable value is known only by its type, as it may be a cache or a log that the function itself changes.
+    """
     describe = partial(_described, with_constants=with_constants, seen=(*seen, value))
     if isinstance(value, _CONSTANTS):
         return repr(value)
@@ -75,7 +79,7 @@ def _captured(function: Any) -> tuple[Any, ...]:
     """Returns the values that a function uses from outside its body, without the functions of other modules."""
     captured = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     for cell in function.__closure__ or ():
-        with suppress(ValueError):  # the variable is not assigned yet
+        with suppress(ValueError):  # The variable may not be assigned yet.
             captured.append(cell.cell_contents)
     module = function.__globals__
     for name in sorted(_names_in(function.__code__) & module.keys()):
@@ -85,5 +89,6 @@ def _captured(function: Any) -> tuple[Any, ...]:
 
 
 def _names_in(code: CodeType) -> set[str]:
+    """Returns the global and attribute names that some code uses, with those of the functions inside it."""
     inner = (_names_in(constant) for constant in code.co_consts if inspect.iscode(constant))
     return set(code.co_names).union(*inner)

@@ -51,10 +51,14 @@ def _top(
     """Which numbers can be read from a language model's hidden states, and which are levers on its answer."""
 
 
-def _running(name: str) -> Callable[..., None]:
+def _experiment_command(name: str) -> Callable[..., None]:
+    """Returns the command that runs an experiment, with a flag for each of its settings."""
+
     def command(
         model: Annotated[str | None, typer.Argument(help="A hub name or a folder.", show_default=DEFAULT_MODEL)] = None,
-        config: Annotated[Path | None, typer.Option(help="A study file in TOML. Flags go before its keys.")] = None,
+        config: Annotated[
+            Path | None, typer.Option(help="A study file in TOML. Flags take precedence over its keys.")
+        ] = None,
         out: Annotated[Path | None, typer.Option(help="The run folder. Default: a new one under runs/.")] = None,
         seeds: Seeds = None,
         dry_run: DryRun = False,
@@ -63,15 +67,18 @@ def _running(name: str) -> Callable[..., None]:
         **settings: Any,
     ) -> None:
         with _polite_exit():
-            settings |= {"seeds": seeds, "on_finding" if verbose else "on_step": partial(_tell, aside=as_json)}
-            result = getattr(numlever, name)(model, config=config, out=out, dry_run=dry_run, **settings)
+            callback_name = "on_finding" if verbose else "on_step"
+            settings[callback_name] = partial(_print_block, to_stderr=as_json)
+            run = getattr(numlever, name)
+            result = run(model, config=config, out=out, seeds=seeds, dry_run=dry_run, **settings)
             if as_json:
                 work = {"work": result.tables["work"].to_dict("records")} if dry_run else {}
                 print(json.dumps(result.summary | work, indent=2))
-            if dry_run and not as_json:
+            elif dry_run:
                 print(result)
-            elif not dry_run:
-                _say("\n".join(["", *result.closing([] if verbose else result.steps)]), aside=as_json)
+            if not dry_run:
+                printed_tables = [] if verbose else result.steps
+                _print("\n".join(["", *result.closing(printed_tables)]), to_stderr=as_json)
 
     return with_flags(name, command)
 
@@ -91,7 +98,7 @@ def _data(
     with _polite_exit():
         problems = numlever.data(file, **settings)
         if dry_run:
-            _foretell(f"{len(problems):,} problems would be printed", "no", as_json)
+            _print_estimate(f"{len(problems):,} problems would be printed", "no", as_json)
             return
         from numlever.tasks.prompts.templates import question_of
 
@@ -102,14 +109,16 @@ def _data(
 
 def _ask(
     text: Annotated[str, typer.Argument(help="A sum or a question, such as '12345 + 67890'.")],
-    model: Annotated[str | None, typer.Option(help="A hub name or a folder. Default: the saved edit's own.")] = None,
+    model: Annotated[str | None, typer.Option(help="A hub name or a folder. Default: that of the saved edit.")] = None,
     repair: Annotated[Path | None, typer.Option(help="A file from a run's repairs/ folder.")] = None,
     lever: Annotated[Path | None, typer.Option(help="A file from a run's directions/ folder.")] = None,
     code: Annotated[Path | None, typer.Option(help="A file from a run's codes/ folder, to write --value.")] = None,
     column: Column = None,
     value: Value = None,
     scale: Scale = None,
-    strength: Annotated[float | None, typer.Option(help="The oracle's. Default: just over what flips it.")] = None,
+    strength: Annotated[
+        float | None, typer.Option(help="The oracle's strength. Default: just over what flips the answer.")
+    ] = None,
     dry_run: DryRun = False,
     as_json: Json = False,
     **settings: Any,
@@ -131,14 +140,15 @@ def _export(
 ) -> None:
     with _polite_exit():
         if dry_run:
-            with tempfile.TemporaryDirectory() as folder:  # only trying shows whether GGUF can express it
+            with tempfile.TemporaryDirectory() as folder:  # Only a trial shows whether GGUF can express it.
                 numlever.export(file, to=to, out=Path(folder, "try.gguf"), scale=scale)
-            _foretell(f"{file} would be written as {to}", "a few kB of", as_json)
+            _print_estimate(f"{file} would be written as {to}", "a few kB of", as_json)
             return
         path = numlever.export(file, to=to, out=out, scale=scale)
         print(json.dumps({"file": str(path)}) if as_json else printable(f"Wrote {path}. Use: --control-vector {path}"))
-        _say(
-            "It has no gate: llama.cpp adds it at every token of every text. Only `constant` is fitted so.", aside=True
+        _print(
+            "It has no gate: llama.cpp adds it at every token of every text. Only `constant` is fitted so.",
+            to_stderr=True,
         )
 
 
@@ -156,7 +166,7 @@ def _report(
     with _polite_exit():
         if dry_run:
             tables = sum(len(numlever.Result.load(run).tables) for run in runs)
-            _foretell(f"{tables} tables would be drawn", "a few MB of", as_json)
+            _print_estimate(f"{tables} tables would be drawn", "a few MB of", as_json)
         elif as_json:
             print(json.dumps({"report": str(numlever.report(*runs, out=out, figures=figures))}))
         else:
@@ -165,61 +175,67 @@ def _report(
 
             path = numlever.report(*runs, out=out, figures=figures)
             for text in in_words(list(map(RunResults.load, runs)), combined_view(), verbose):
-                _tell(text)
-            _say(f"\nReport: {path}")
+                _print_block(text)
+            _print(f"\nReport: {path}")
 
 
 def _register(name: str, function: Callable[..., None], summary: str, example: str) -> None:
+    """Adds a command, with its line and its example for `--help`."""
     app.command(name, help=summary, epilog=f"Example: numlever {name} {example}")(function)
 
 
 for _experiment in all_experiments():
-    _register(_experiment.name, _running(_experiment.name), _experiment.question, _experiment.example)
+    _register(_experiment.name, _experiment_command(_experiment.name), _experiment.question, _experiment.example)
 _register("inspect", with_flags("inspect", _inspect), "A prompt's tokens and positions; self-checks.", "gpt2")
 _register("data", with_flags("data", _data), "The problems as read, one JSON object a line.", "--digits 3 --n 10")
-_register("ask", with_flags("ask", _ask), "One problem, digit by digit, plain and edited.", "'12345 + 67890'")
+_register("ask", with_flags("ask", _ask), "One problem, digit by digit, clean and edited.", "'12345 + 67890'")
 _register("export", _export, "A lever or a repair, for other tools.", "runs/fix/repairs/constant.safetensors --to gguf")
 _register("report", _report, "Draw a report again, or compare several runs.", "runs/first runs/second")
 
 
 def _one_template(command: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """Returns the settings with their only template, and refuses a repeated `--template`."""
     template, *others = settings["template"] or [None]
     if others:
         raise NumleverError(f"{command} takes one --template. Give one, or compare several with eval.")
     return settings | {"template": template}
 
 
-def _foretell(work: str, disk: str, as_json: bool) -> None:
-    """The dry run of a command that loads no model."""
-    _say(json.dumps({"work": work}) if as_json else f"{work}. That takes seconds, little memory and {disk} disk.")
+def _print_estimate(work: str, disk: str, as_json: bool) -> None:
+    """Prints the dry run of a command that loads no model."""
+    _print(json.dumps({"work": work}) if as_json else f"{work}. That takes seconds, little memory and {disk} disk.")
 
 
-def _tell(text: str, *, aside: bool = False) -> None:
-    """A table gets an empty line above it."""
-    _say("\n" * ("\n" in text) + text, aside=aside)
+def _print_block(text: str, *, to_stderr: bool = False) -> None:
+    """Prints a sentence, or a table with an empty line above it."""
+    is_table = "\n" in text
+    _print(f"\n{text}" if is_table else text, to_stderr=to_stderr)
 
 
-def _say(text: str, *, aside: bool = False) -> None:
-    print(printable(text), file=sys.stderr if aside else sys.stdout, flush=True)
+def _print(text: str, *, to_stderr: bool = False) -> None:
+    """Prints a text at once, without the control characters that a model or a file may have put into it."""
+    print(printable(text), file=sys.stderr if to_stderr else sys.stdout, flush=True)
 
 
 @contextmanager
 def _polite_exit() -> Iterator[None]:
+    """Prints warnings, a user's mistake and Ctrl-C as one line each, with no traceback."""
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say(str(message), aside=True)
+            warnings.showwarning = lambda message, *_, **__: _print(str(message), to_stderr=True)
             yield
     except NumleverError as error:
-        _say(f"Error: {error}", aside=True)
+        _print(f"Error: {error}", to_stderr=True)
         raise typer.Exit(2) from None
     except KeyboardInterrupt:
-        _say("Stopped. Finished work is stored: run the same command to go on.", aside=True)
+        _print("Stopped. Finished work is stored: run the same command to go on.", to_stderr=True)
         raise typer.Exit(130) from None
 
 
 def main() -> None:
+    """Runs the command line."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a console that lacks a bar or a dash
+        sys.stdout.reconfigure(errors="backslashreplace")  # A console's encoding may lack a bar or a dash.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

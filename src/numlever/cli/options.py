@@ -11,7 +11,7 @@ from numlever.api.command_settings import SETTINGS
 from numlever.experiments.registry import EXPERIMENTS
 from numlever.settings import flag_of
 
-_WITH_LINE_BREAKS = ("template", "prefill", "stop")  # a shell makes a line break hard to type
+_WITH_LINE_BREAKS = ("template", "prefill", "stop")  # These take `\n`, as a shell makes a line break hard to type.
 _LATEX_WITH_N = re.compile(r"(?<!\\)\\n(?:eq|leq|geq|mid|otin|abla|ewline)\b")
 
 
@@ -34,21 +34,24 @@ def _with_line_breaks(value: Any) -> Any:
 
 def with_flags(command: str, function: Callable[..., None]) -> Callable[..., None]:
     """Gives `function`, which ends in `**settings`, a flag for each setting of `command`."""
-    parameters = [each for each in signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
+    declared = signature(function).parameters.values()
+    parameters = [parameter for parameter in declared if parameter.kind != parameter.VAR_KEYWORD]
     for name, declaration in SETTINGS[command].flags().items():
         kind = declaration.kind
-        compares = name == "template" and command in EXPERIMENTS
+        help_text = declaration.help + kind.limit
+        if name == "template" and command in EXPERIMENTS:
+            help_text += " Repeat the flag to compare several."
         option = typer.Option(
             flag_of(name),
-            help=declaration.help + kind.limit + (" Repeat the flag to compare several." if compares else ""),
+            help=help_text,
             callback=_with_line_breaks if name in _WITH_LINE_BREAKS else None,
             rich_help_panel=declaration.panel,
             show_default=False if declaration.default in (None, False) else str(declaration.default),
         )
-        # None for a flag that is not given, so that a study file or a saved edit can fill it in.
+        # A flag that is not given is None, so that a study file or a saved edit can fill it in.
         typed_as = list[str] if name == "template" else kind.typed_as
         annotation: Any = Annotated[typed_as | None, option]
         parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
     function.__signature__ = signature(function).replace(parameters=parameters)  # type: ignore[attr-defined]
-    function.__annotations__ = {each.name: each.annotation for each in parameters}
+    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return function

@@ -12,48 +12,78 @@ def distinct_rows(
 ) -> tuple[list[int], list[str]]:
     """Returns the rows to keep, and sentences about the others. A problem stays in the earliest split that has it.
 
-    With `donors`, a problem may come again with another donor. `is_reworded` says that the command puts problems into
-    other words, as a repair does. Two wordings of one problem could then become one prompt, so they need one split.
+    Args:
+        problems: The user's problems.
+        has_own_splits: Whether the problems keep the splits that they came with.
+        donors: The donor (the source of the counterfactual run) of each problem. A problem may recur with another.
+        is_reworded: Whether the command puts problems into other words, as a repair does. Two wordings of one problem
+            could then become one prompt, so they need one split.
     """
-    kept: dict[Hashable, int] = {}
+    rows_in_order = list(range(len(problems)))
+    if has_own_splits:
+        rows_in_order.sort(key=lambda row: SPLITS.index(problems[row].split))
+
+    first_row: dict[Hashable, int] = {}
     earliest_split: dict[Hashable, str] = {}
-    repeats = 0
-    leaks = Counter[str]()
-    for row in sorted(range(len(problems)), key=lambda row: SPLITS.index(problems[row].split) * has_own_splits):
+    n_repeats = 0
+    leaks_by_split = Counter[str]()
+    for row in rows_in_order:
         problem = problems[row]
         inputs = tuple(problem.inputs.items())
-        key = inputs, problem.question, str(donors[row]) if donors else None
-        if has_own_splits and earliest_split.setdefault(inputs if is_reworded else key, problem.split) != problem.split:
-            leaks[problem.split] += 1
-        elif kept.setdefault(key, row) != row:
-            repeats += 1
-    rows, remarks = sorted(kept.values()), []
-    if repeats:
-        remarks.append(f"{repeats:,} of {len(problems):,} rows repeat another, and each problem counts once.")
-    if leaks:
-        counts = " and ".join(f"{count:,} {split}" for split, count in leaks.items())
-        remarks.append(f"The splits overlap: {counts} rows are left out, as an earlier split has the same problem.")
-        if emptied := [split for split in leaks if all(problems[row].split != split for row in rows)]:
-            remarks[-1] += f" That leaves no {' or '.join(emptied)} rows. Give no splits, and a hash will decide them."
-    if has_own_splits and (twins := _twins([problems[row] for row in rows])):
+        donor = str(donors[row]) if donors else None
+        key = (inputs, problem.question, donor)
+        leak_key = inputs if is_reworded else key
+        earliest_split.setdefault(leak_key, problem.split)
+        if has_own_splits and earliest_split[leak_key] != problem.split:
+            leaks_by_split[problem.split] += 1
+        elif key in first_row:
+            n_repeats += 1
+        else:
+            first_row[key] = row
+
+    kept_rows = sorted(first_row.values())
+    kept_problems = [problems[row] for row in kept_rows]
+    remarks = []
+    if n_repeats:
+        remarks.append(f"{n_repeats:,} of {len(problems):,} rows repeat another, and each problem counts once.")
+    if leaks_by_split:
+        remarks.append(_remark_on_leaks(leaks_by_split, kept_problems))
+    if has_own_splits and (n_twins := _count_twins(kept_problems)):
         remarks.append(
-            f"The splits overlap: {twins:,} validation or test problems are in an earlier split in another form, such "
-            "as in other words or another order. They are kept, so figures on them are not held out."
+            f"The splits overlap: {n_twins:,} validation or test problems are in an earlier split in another form, "
+            "such as in other words or another order. They are kept, so figures on them are not held out."
         )
-    return rows, remarks
+    return kept_rows, remarks
 
 
-def _twins(problems: Sequence[Any]) -> int:
-    """How many lie in a later split than a problem that the hash would have put beside them."""
-    earliest: dict[str, str] = {}
-    in_order = sorted(problems, key=lambda problem: SPLITS.index(problem.split))
-    return sum(earliest.setdefault(_split_key(problem), problem.split) != problem.split for problem in in_order)
+def _remark_on_leaks(leaks_by_split: Counter[str], kept_problems: Sequence[Any]) -> str:
+    """Says how many rows of each split were left out because an earlier split has their problem."""
+    counts = " and ".join(f"{count:,} {split}" for split, count in leaks_by_split.items())
+    remark = f"The splits overlap: {counts} rows are left out, as an earlier split has the same problem."
+    kept_splits = {problem.split for problem in kept_problems}
+    emptied_splits = [split for split in leaks_by_split if split not in kept_splits]
+    if emptied_splits:
+        remark += f" That leaves no {' or '.join(emptied_splits)} rows. Give no splits, and a hash will decide them."
+    return remark
+
+
+def _count_twins(problems: Sequence[Any]) -> int:
+    """Counts the problems that have a twin in an earlier split, as 3 + 2 is the twin of 2 + 3."""
+    earliest_split: dict[str, str] = {}
+    n_twins = 0
+    for problem in sorted(problems, key=lambda problem: SPLITS.index(problem.split)):
+        if earliest_split.setdefault(_split_key(problem), problem.split) != problem.split:
+            n_twins += 1
+    return n_twins
 
 
 def _split_key(problem: Any) -> str:
+    """Returns a text that is equal for the problems that hashed splits keep together."""
     if isinstance(problem, Problem):
-        pair = problem.a, problem.b
-        return f"{problem.op} {sorted(pair) if OPERATIONS[problem.op].commutes else pair}"
-    own = problem.task.mechanism("split_key")
-    key = own(problem.values) if own else problem.inputs
-    return repr(sorted(key, key=repr) if isinstance(key, set | frozenset) else key)
+        operands = (problem.a, problem.b)
+        return f"{problem.op} {sorted(operands) if OPERATIONS[problem.op].commutes else operands}"
+    key_function = problem.task.mechanism("split_key")
+    key = key_function(problem.values) if key_function else problem.inputs
+    if isinstance(key, set | frozenset):
+        key = sorted(key, key=repr)
+    return repr(key)

@@ -28,7 +28,11 @@ class SearchSettings(RunSettings, Protocol):
 def searching_part(
     settings: SearchSettings, problems: Sequence[Any], steps: Sequence[Step], usual_rows: int | None = None
 ) -> Part:
-    """Returns a part with the user's caps on its rows. `--test-rows` caps the search too, unless that has a cap."""
-    caps = filter(None, (settings.test_rows, usual_rows or SEARCH_ROWS[settings.problems.size]))
+    """Returns a part with the user's caps on its rows.
+
+    Without `--search-rows`, the search takes the smaller of `--test-rows` and its usual number of rows.
+    """
+    usual_rows = usual_rows or SEARCH_ROWS[settings.problems.size]
+    caps = [cap for cap in (settings.test_rows, usual_rows) if cap]
     search_rows = settings.search_rows or min(caps, default=None)
     return Part(problems, steps, settings.layers, search_rows=search_rows, test_rows=settings.test_rows)

@@ -14,8 +14,8 @@ from numlever.tasks.prompts import template_checks
 QUICK = {"train": 400, "val": 100, "test": 200}
 QUICK_LENGTHS = (5,)
 PAPER_LENGTHS = tuple(range(2, 11))
-PAPER_ROWS_EACH = 1000
-PAPER_ROWS_ALONE = 10_000  # its sets of one length
+PAPER_ROWS_EACH = 1000  # Zhu et al. have so many problems of each length in a set of several lengths,
+PAPER_ROWS_ALONE = 10_000  # and so many in a set of one length.
 
 
 @dataclass(frozen=True)
@@ -24,24 +24,28 @@ class ProblemSource:
 
     task: Task
     given: Sequence[Any] | None = None
-    op_is_given: bool = True  # false where `op` is only its default
-    remarks: list[str] = field(default_factory=list)  # `choose` adds a sentence about the problems that it leaves out
+    op_is_given: bool = True  # False if the setting `op` has only its default.
+    remarks: list[str] = field(default_factory=list)  # `choose` adds a sentence about the problems that it leaves out.
 
     @classmethod
     def of(cls, task: Task, given: Sequence[Any] | None) -> "ProblemSource":
-        """Problems may come as their inputs. Those of another `Task` object are made anew, as it may be out of date."""
+        """Returns the source for a task and the user's problems, each of which may be a mapping of its inputs."""
         if given is None:
             return cls(task)
-        kind = Problem if isinstance(task, Arithmetic) else Example
-        if not given or not all(isinstance(each, kind | Mapping) for each in given):
+        problem_class = Problem if isinstance(task, Arithmetic) else Example
+        if not given or not all(isinstance(problem, problem_class | Mapping) for problem in given):
             raise NumleverError(
                 f"problems must be a list of {task.name} problems, as numlever.data returns, or a file's path."
             )
-        own = [task.problem(**each) if isinstance(each, Mapping) else each for each in given]
-        return cls(task, [task.problem(**p.inputs).in_split(p.split) if kind is Example else p for p in own])
+        problems = [task.problem(**problem) if isinstance(problem, Mapping) else problem for problem in given]
+        if problem_class is Example:
+            # An example holds the values that its `Task` object computed, and the user may have redefined the task.
+            problems = [task.problem(**problem.inputs).in_split(problem.split) for problem in problems]
+        return cls(task, problems)
 
     @property
     def is_arithmetic(self) -> bool:
+        """Whether the problems are calculations with two operands, whose variables have a value in each column."""
         return isinstance(self.task, Arithmetic)
 
     def choose(
@@ -93,7 +97,7 @@ class ProblemSource:
             template_checks.require_named(template, prompt.prefill or "", ops, self.op_is_given)
 
     def _with_constants(self, problems: list[Any], template: str, split_by: str) -> list[Any]:
-        """Drawn problems take the number that a template has in place of an operand. Given ones must have it."""
+        """Puts a template's fixed operand into drawn problems, and refuses given problems that have another."""
         constants = template_checks.constants(template) if self.is_arithmetic else {}
         if not constants:
             return problems
@@ -120,7 +124,8 @@ class ProblemSource:
         return list(first_by_prompt.values())
 
     def _given(self, settings: ProblemSettings) -> list[Any]:
-        problems = [problem for problem in self.given or () if problem.digits in (settings.digits or [problem.digits])]
+        """Returns the user's problems of the lengths that were asked for, in the splits that were asked for."""
+        problems = [problem for problem in self.given or () if not settings.digits or problem.digits in settings.digits]
         if not problems:
             raise NumleverError("No problem has one of the lengths in --digits. Change it or leave it out.")
         if settings.split_by != "problem":
@@ -128,12 +133,28 @@ class ProblemSource:
         return problems
 
     def _drawn(self, settings: ProblemSettings, length: int | None, quick: Mapping[str, int]) -> list[Any]:
-        is_full = settings.size == "full"
+        """Returns new random problems. For `length` and `quick`, see `choose`."""
         if not self.is_arithmetic:
-            wanted = quotas(settings.n or PAPER_ROWS_ALONE) if settings.n or is_full else quick
-            return self.task.draw(wanted, settings.seed, settings.split_by)
-        self.task.split_of(Problem(1, 1), settings.split_by)  # refuses an unknown name
-        lengths = settings.digits or ((length,) if length else PAPER_LENGTHS if is_full else QUICK_LENGTHS)
-        papers = PAPER_ROWS_EACH * len(lengths) if len(lengths) > 1 else PAPER_ROWS_ALONE
-        wanted = quotas(settings.n or papers) if settings.n or is_full else quick
-        return draw_problems(settings.op, lengths, wanted, settings.seed, settings.split_by)
+            split_sizes = _split_sizes(settings, quick, PAPER_ROWS_ALONE)
+            return self.task.draw(split_sizes, settings.seed, settings.split_by)
+        self.task.split_of(Problem(1, 1), settings.split_by)  # This refuses an unknown --split-by.
+        lengths = _operand_lengths(settings, length)
+        full_rows = PAPER_ROWS_EACH * len(lengths) if len(lengths) > 1 else PAPER_ROWS_ALONE
+        split_sizes = _split_sizes(settings, quick, full_rows)
+        return draw_problems(settings.op, lengths, split_sizes, settings.seed, settings.split_by)
+
+
+def _operand_lengths(settings: ProblemSettings, default_length: int | None) -> tuple[int, ...]:
+    """Returns the user's lengths, or else the experiment's default, or else the default for the run's size."""
+    if settings.digits:
+        return settings.digits
+    if default_length:
+        return (default_length,)
+    return PAPER_LENGTHS if settings.size == "full" else QUICK_LENGTHS
+
+
+def _split_sizes(settings: ProblemSettings, quick: Mapping[str, int], full_rows: int) -> Mapping[str, int]:
+    """Returns the number of problems to draw for each split."""
+    if settings.n:
+        return quotas(settings.n)
+    return quotas(full_rows) if settings.size == "full" else quick

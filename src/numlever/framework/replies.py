@@ -1,10 +1,10 @@
-"""What a reader must be told about the plain replies: why some were not read, or do not begin with their answer."""
+"""Notes on the clean run's replies: why some could not be parsed, or do not begin with their answer."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from numlever.engine import StopRule
 from numlever.framework.result import ExperimentResult
@@ -14,52 +14,79 @@ from numlever.methods.work import Work
 from numlever.tasks import Answer, AnswerRule, Prompt
 from numlever.tasks.prompts.thinking import without_thinking
 
-MOST_ELSEWHERE = 0.25  # the share of the replies that may begin otherwise without a warning
-SAMPLE = 16
-LEAST_REPEATS = 3  # that make a loop
+MOST_ELSEWHERE = 0.25  # Up to this share of the replies may begin with something else, without a warning.
+SAMPLE = 16  # So many problems are asked, to see where the answer stands, if the run has asked none.
+LEAST_REPEATS = 3  # A stretch of tokens is a loop if it comes so many times in a row.
+LONGEST_PREFILL = 80  # No prefill of more characters is suggested.
+
+
+class _CleanReply(NamedTuple):
+    """What the unedited model wrote for one row, and the answer that was parsed from it, if any."""
+
+    row: int
+    tokens: Sequence[int]
+    predicted: Answer | None
 
 
 def cut_off(work: Work, data: Dataset, where: str = "") -> ExperimentResult:
-    """Counts, by their reason, the replies so far that reached the token limit or gave no answer."""
+    """Returns notes that count the replies so far that reached the token limit, gave no answer, or ran on.
+
+    `where` follows the word "replies" in each note, as " for patch" does.
+    """
+    replies = _clean_replies(work, data)
     result = ExperimentResult()
-    rows = _answered(work, data)
-    cut = [(tokens, value) for _, tokens, value in rows if not work.stop.done(tokens)]
-    if cut:
-        longest = max((str(answer) for answer in data.answers), key=len)
-        unparsed = [tokens for tokens, value in cut if value is None]
-        reasons = Counter(why_more_tokens_fail(work.stop, work.rule, tokens, longest) for tokens in unparsed)
-        unfinished = reasons.pop(None, 0)
-        sentences = [
-            f"The limit of {work.max_tokens:,} tokens cut off {len(cut):,} of {len(rows):,} answers{where}, which left "
-            f"{len(unparsed):,} unparsed."
-        ]
-        sentences += [f"Of those, {count:,} {reason}." for reason, count in reasons.most_common()]
-        if unfinished:
-            sentences.append(f"Raise --max-tokens for the other {unfinished:,}." if reasons else "Raise --max-tokens.")
-        result.note("eval", " ".join(sentences))
-
-    unread = [work.stop.text(tokens) for _, tokens, value in rows if value is None and work.stop.done(tokens)]
-    if unread:
-        empty = sum(not text.strip() for text in unread)
-        result.note(
-            "eval",
-            f"{len(unread):,} of {len(rows):,} replies{where} ended within the limit and are unparsed: {empty:,} are "
-            f"empty, and {len(unread) - empty:,} have no answer that the rule can read.",
-        )
-
-    if going_on := sum(_goes_on(work.stop.text(tokens), value, data.answers[row]) for row, tokens, value in rows):
-        result.note(
-            "eval",
-            f"{going_on:,} of {len(rows):,} replies{where} begin with the right answer and go on, so they do not count "
-            "as right. To score only the first word, give --answer word; for the next token, give the task a metric.",
-        )
+    for write_note in (_note_on_limit, _note_on_unparsed, _note_on_running_on):
+        if note := write_note(work, data, replies, where):
+            result.note("eval", note)
     return result
 
 
-def why_more_tokens_fail(stop: StopRule, rule: AnswerRule, tokens: Sequence[int], longest_answer: str) -> str | None:
-    """Why a reply that was cut off would not be right under a higher limit either. None if it might be.
+def _note_on_limit(work: Work, data: Dataset, replies: list[_CleanReply], where: str) -> str | None:
+    """Says how many replies the token limit cut off, and for how many a higher limit might help."""
+    truncated = [reply for reply in replies if not work.stop.done(reply.tokens)]
+    if not truncated:
+        return None
+    longest_answer = max((str(answer) for answer in data.answers), key=len)
+    unparsed = [reply for reply in truncated if reply.predicted is None]
+    reasons = Counter(why_more_tokens_fail(work.stop, work.rule, reply.tokens, longest_answer) for reply in unparsed)
+    n_unfinished = reasons.pop(None, 0)
+    sentences = [
+        f"The limit of {work.max_tokens:,} tokens cut off {len(truncated):,} of {len(replies):,} answers{where}, "
+        f"which left {len(unparsed):,} unparsed."
+    ]
+    sentences += [f"Of those, {count:,} {reason}." for reason, count in reasons.most_common()]
+    if n_unfinished:
+        sentences.append(f"Raise --max-tokens for the other {n_unfinished:,}." if reasons else "Raise --max-tokens.")
+    return " ".join(sentences)
 
-    The reason completes "3 replies ...".
+
+def _note_on_unparsed(work: Work, data: Dataset, replies: list[_CleanReply], where: str) -> str | None:
+    """Says how many replies ended within the limit, and still have no answer."""
+    unparsed = [reply for reply in replies if reply.predicted is None and work.stop.done(reply.tokens)]
+    if not unparsed:
+        return None
+    n_empty = sum(not work.stop.text(reply.tokens).strip() for reply in unparsed)
+    return (
+        f"{len(unparsed):,} of {len(replies):,} replies{where} ended within the limit and are unparsed: {n_empty:,} "
+        f"are empty, and {len(unparsed) - n_empty:,} have no answer that the rule can read."
+    )
+
+
+def _note_on_running_on(work: Work, data: Dataset, replies: list[_CleanReply], where: str) -> str | None:
+    """Says how many replies count as wrong only because they go on after the right answer."""
+    count = sum(_runs_on(work.stop.text(reply.tokens), reply.predicted, data.answers[reply.row]) for reply in replies)
+    if not count:
+        return None
+    return (
+        f"{count:,} of {len(replies):,} replies{where} begin with the right answer and go on, so they do not count "
+        "as right. To score only the first word, give --answer word; for the next token, give the task a metric."
+    )
+
+
+def why_more_tokens_fail(stop: StopRule, rule: AnswerRule, tokens: Sequence[int], longest_answer: str) -> str | None:
+    """Returns why a reply that was cut off would not be right under a higher limit either, or None if it might be.
+
+    The reason completes the sentence "3 replies ...".
     """
     text = without_thinking(stop.text(tokens)).strip()
     if rule.reads_a_phrase and len(text) > len(longest_answer):
@@ -73,56 +100,85 @@ def why_more_tokens_fail(stop: StopRule, rule: AnswerRule, tokens: Sequence[int]
 
 
 def _ends_in_a_loop(tokens: Sequence[int]) -> bool:
-    """Whether the second half of a reply is one stretch of tokens, at least `LEAST_REPEATS` times over."""
+    """Returns whether the second half of a reply is one stretch of tokens, at least `LEAST_REPEATS` times over."""
     tail = list(tokens[len(tokens) // 2 :])
     return any(tail[period:] == tail[:-period] for period in range(1, len(tail) // LEAST_REPEATS + 1))
 
 
-def _goes_on(text: str, value: Answer | None, answer: Answer) -> bool:
-    """Whether a reply is not read as right only because more words of the same kind follow the right one."""
-    first, *rest = text.split() or [""]
-    if not rest or first.rstrip(",") != str(answer) or value == answer:
+def _runs_on(text: str, predicted: Answer | None, answer: Answer) -> bool:
+    """Returns whether a reply counts as wrong only because more words of the same kind follow the right one."""
+    words = text.split()
+    if len(words) < 2 or words[0].rstrip(",") != str(answer) or predicted == answer:
         return False
-    return isinstance(answer, str) or rest[0].lstrip("-")[:1].isdigit()
+    return isinstance(answer, str) or words[1].lstrip("-")[:1].isdigit()
 
 
 def answered_elsewhere(work: Work, data: Dataset) -> ExperimentResult:
-    """Where the run has answered no problem, a few are asked apart from its own plain answers."""
+    """Returns a warning if many replies do not begin with their answer, which is where teacher forcing puts it.
+
+    If the run has no clean answers yet, a few problems are asked. Those replies are not kept as clean answers.
+    """
     if not any(map(work.clean_answers.of, data.prompts)):
-        work, data = replace(work, clean_answers=CleanAnswers()), data.take(range(min(len(data), SAMPLE)))
+        work = replace(work, clean_answers=CleanAnswers())
+        data = data.take(range(min(len(data), SAMPLE)))
         work.generate("Checking where the answer stands", data.prompts, [()])
-    found, stop, rows = ExperimentResult(), work.stop, _answered(work, data)
-    late = [
-        (row, own, value) for row, own, value in rows if not begins_with_answer(stop, data.prompts[row], own, value)
+    replies = _clean_replies(work, data)
+    late_replies = [
+        reply
+        for reply in replies
+        if not begins_with_answer(work.stop, data.prompts[reply.row], reply.tokens, reply.predicted)
     ]
-    if len(late) > MOST_ELSEWHERE * len(rows):
-        leads = Counter(_lead(stop.text(own), value, data.problems[row]) for row, own, value in late)
-        lead, count = leads.most_common(1)[0]
-        advice = f", such as {(data.wording.prefill or '') + lead!r}" if lead and 4 * count >= len(late) else ""
-        found.note(
-            "prompt",
-            f"{len(late):,} of {len(rows):,} replies do not begin with their answer, but teacher-forcing puts it "
-            f"there, so this run's answer steps are not where the model writes. Try --prefill{advice}.",
-        )
-    return found
+    result = ExperimentResult()
+    if len(late_replies) <= MOST_ELSEWHERE * len(replies):
+        return result
+
+    prefills = Counter(
+        _as_prefill(work.stop.text(reply.tokens), reply.predicted, data.problems[reply.row]) for reply in late_replies
+    )
+    prefill, count = prefills.most_common(1)[0]
+    example = ""
+    if prefill and 4 * count >= len(late_replies):
+        example = f", such as {(data.wording.prefill or '') + prefill!r}"
+    result.note(
+        "prompt",
+        f"{len(late_replies):,} of {len(replies):,} replies do not begin with their answer, but teacher-forcing puts "
+        f"it there, so this run's answer steps are not where the model writes. Try --prefill{example}.",
+    )
+    return result
 
 
-def _answered(work: Work, data: Dataset) -> list[tuple[int, Sequence[int], Answer | None]]:
-    written = ((row, prompt, work.clean_answers.of(prompt)) for row, prompt in enumerate(data.prompts))
-    return [(row, tokens, work.answer(tokens, prompt)) for row, prompt, tokens in written if tokens]
+def _clean_replies(work: Work, data: Dataset) -> list[_CleanReply]:
+    """Returns the replies to those problems that the unedited model has answered so far."""
+    replies = []
+    for row, prompt in enumerate(data.prompts):
+        if tokens := work.clean_answers.of(prompt):
+            replies.append(_CleanReply(row, tokens, work.answer(tokens, prompt)))
+    return replies
 
 
-def begins_with_answer(stop: StopRule, prompt: Prompt, tokens: Sequence[int], value: Answer | None) -> bool:
-    """Right or wrong, and after the same space as the teacher-forced one. A number that was cut off counts."""
-    due, text = stop.text(prompt.answer_ids), stop.text(tokens).replace(",", "")
-    space = due[: len(due) - len(due.lstrip())]
-    written = r"-?[0-9.]*\Z" if value is None else rf"{re.escape(str(value).removesuffix('.0'))}(?!\d| ?[-+*×] ?\d)"
-    return not prompt.thought and bool(re.match(space + written, text))
+def begins_with_answer(stop: StopRule, prompt: Prompt, tokens: Sequence[int], predicted: Answer | None) -> bool:
+    """Returns whether a reply begins with its answer, right or wrong, after the same space as the teacher-forced one.
+
+    A number that the token limit cut off counts as an answer. One that begins a calculation does not.
+    """
+    if prompt.thought:
+        return False
+    forced_text = stop.text(prompt.answer_ids)
+    leading_space = forced_text.removesuffix(forced_text.lstrip())
+    if predicted is None:
+        answer_pattern = r"-?[0-9.]*\Z"
+    else:
+        answer_pattern = re.escape(str(predicted).removesuffix(".0")) + r"(?!\d| ?[-+*×] ?\d)"
+    return bool(re.match(leading_space + answer_pattern, stop.text(tokens).replace(",", "")))
 
 
-def _lead(text: str, value: Answer | None, problem: Any) -> str:
-    """What a reply has before its answer, as a prefill; nothing if that holds any working."""
-    lead = "" if value is None else text.rpartition(str(value))[0]
-    for name, own in problem.inputs.items():
-        lead = re.sub(rf"(?<!\d){own}(?!\d)", f"{{{name}}}", lead) if isinstance(own, int) else lead
-    return "" if re.search(r"\d", lead) or len(lead) > 80 else lead
+def _as_prefill(text: str, predicted: Answer | None, problem: Any) -> str:
+    """Returns what a reply has before its answer, with fields for the inputs, or "" if that is long or has working."""
+    if predicted is None:
+        return ""
+    prefill = text.rpartition(str(predicted))[0]
+    for name, value in problem.inputs.items():
+        if isinstance(value, int):
+            prefill = re.sub(rf"(?<!\d){value}(?!\d)", f"{{{name}}}", prefill)
+    has_other_numbers = re.search(r"\d", prefill)
+    return "" if has_other_numbers or len(prefill) > LONGEST_PREFILL else prefill

@@ -14,33 +14,48 @@ TableRow = dict[str, Any]
 
 @dataclass
 class ExperimentResult:
+    """What a step has measured or fitted. Two results are joined with `|`.
+
+    Attributes:
+        summary: Its entries for summary.json.
+        tables: The rows of each table, by the table's name.
+        saved: Probes, levers, repairs and codes to save, each under "folder/name".
+        shown: The arms that the report's explorer shows, each with a mask of the test rows in which it acts.
+        choices: The edits that validation chose, which are tested once every step has chosen.
+    """
+
     summary: dict[str, dict[str, Any]] = field(default_factory=dict)
     tables: dict[str, list[TableRow]] = field(default_factory=dict)
-    saved: dict[str, Any] = field(default_factory=dict)  # probes, levers and repairs, by folder and name
-    shown: dict[str, tuple[Arm, np.ndarray | None]] = field(default_factory=dict)  # for the explorer; see `explore`
-    choices: list["Choice"] = field(default_factory=list)  # These are tested once every step has chosen.
+    saved: dict[str, Any] = field(default_factory=dict)
+    shown: dict[str, tuple[Arm, np.ndarray | None]] = field(default_factory=dict)
+    choices: list["Choice"] = field(default_factory=list)
 
     def put(self, figures: Metrics, subject: str = "", variant: str = "") -> None:
+        """Adds estimates to the summary. `subject` and `variant` go into their names, as in `Metrics.entries`."""
         self.summary |= figures.entries(subject, variant)
 
     def add(self, table: str, rows: Iterable[TableRow]) -> None:
+        """Appends rows to a table, which is made if it is new."""
         self.tables.setdefault(table, []).extend(rows)
 
     def note(self, topic: str, text: str) -> None:
-        """Something that a reader of the figures must know."""
+        """Adds a sentence that a reader of a topic's figures must know."""
         self.add("notes", [{"topic": topic, "text": text}])
 
     def unmeasured(self, topic: str, text: str, kind: type[Metrics], names: Sequence[str], subject: str = "") -> None:
-        """Says what could not be measured and why, and leaves those headline figures null."""
+        """Notes that some metrics could not be measured, and leaves them null. `text` has the reason after a colon."""
         self.note(topic, text)
-        untested = replace(UNMEASURED, verdict=NOT_TESTED, reason=text.partition(": ")[2].rstrip("."))
-        self.put(kind(**{name: untested if name == "steerable" else UNMEASURED for name in names}), subject)
+        estimates = dict.fromkeys(names, UNMEASURED)
+        if "steerable" in estimates:
+            reason = text.partition(": ")[2].rstrip(".")
+            estimates["steerable"] = replace(UNMEASURED, verdict=NOT_TESTED, reason=reason)
+        self.put(kind(**estimates), subject)
 
     def __or__(self, other: "ExperimentResult") -> "ExperimentResult":
-        both = ExperimentResult()
-        both |= self
-        both |= other
-        return both
+        joined = ExperimentResult()
+        joined |= self
+        joined |= other
+        return joined
 
     def __ior__(self, other: "ExperimentResult") -> Self:
         self.summary |= other.summary
@@ -53,11 +68,11 @@ class ExperimentResult:
 
 
 class Choice(NamedTuple):
-    """What validation chose. The `arms` of a run's choices go through the test problems in one pass."""
+    """The arms that a step chose on the validation problems. All steps' arms go through the test problems together."""
 
     arms: list[Arm]
-    test: Callable[[], ExperimentResult]
-    saved: Mapping[str, Any] = {}  # before the test, so that a long fit is not lost with it
+    test: Callable[[], ExperimentResult]  # This scores the arms, once they have run on the test problems.
+    saved: Mapping[str, Any] = {}  # These are saved before the test, so that a crash in it loses no long fit.
 
     def as_result(self) -> ExperimentResult:
         """Returns the result with which a step hands this choice to its part."""
@@ -65,6 +80,6 @@ class Choice(NamedTuple):
 
 
 def estimate_rows(estimates: Mapping[str, Estimate] | Metrics, **keys: Any) -> list[TableRow]:
-    """Tidy rows, one for each metric."""
-    own = estimates if isinstance(estimates, Mapping) else vars(estimates)
-    return [{**keys, "metric": metric, **estimate.as_row()} for metric, estimate in own.items() if estimate]
+    """Returns a table row for each estimate. Every row begins with the columns in `keys`."""
+    by_metric = estimates if isinstance(estimates, Mapping) else vars(estimates)
+    return [{**keys, "metric": metric, **estimate.as_row()} for metric, estimate in by_metric.items() if estimate]

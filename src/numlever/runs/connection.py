@@ -21,7 +21,7 @@ _INSTALL = f"Run: pip install ray=={CHECKED_RELEASES[-1]}.0"
 
 
 def check_address(address: str) -> None:
-    """Before any model is loaded, and because Ray itself would wait for minutes."""
+    """Refuses a `--ray` that cannot work. Call it before a model is loaded, as Ray itself would wait for minutes."""
     if find_spec("ray") is None:
         raise NumleverError(f"--ray needs Ray. {_INSTALL}")
     if address == "local" and not version("ray").startswith(tuple(f"{release}." for release in CHECKED_RELEASES)):
@@ -47,7 +47,7 @@ def check_address(address: str) -> None:
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """Leaves a connection that the user made as it is."""
+    """Connects to Ray, and disconnects on leaving. A connection that the user made is left as it is."""
     import ray
 
     if ray.is_initialized():
@@ -63,7 +63,9 @@ def connected(address: str) -> Iterator[None]:
 
 @contextmanager
 def _kept_local() -> Iterator[None]:
-    """Loopback only, and no usage statistics. Ray reads its switch for loopback on import, so it is set twice.
+    """Keeps a new cluster on the loopback interface, with no usage statistics.
+
+    Ray reads its switch for loopback on import, so that is set both in the environment and in Ray's module.
 
     Even without a dashboard or statistics, Ray's API server starts, and its one module asks cloud metadata
     addresses where it runs. No setting stops that, and actors need nothing from the server, so it is not started.
@@ -71,9 +73,9 @@ def _kept_local() -> Iterator[None]:
     from ray._private import ray_constants
     from ray._private.node import Node
 
-    own = {"RAY_USAGE_STATS_ENABLED": "0", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
+    environment = {"RAY_USAGE_STATS_ENABLED": "0", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
     with (
-        patch.dict(os.environ, own),
+        patch.dict(os.environ, environment),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         patch.object(Node, "start_api_server"),
         _token_in_memory(),

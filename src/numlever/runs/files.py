@@ -1,4 +1,4 @@
-"""Writing files so that a crash never leaves half of one."""
+"""Reads a run's JSON files, and writes files so that a crash never leaves half of one."""
 
 import json
 import os
@@ -12,10 +12,11 @@ REBUILD = "Copy the folder again, or run its command again to rebuild it."
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Writes a file under another name, and renames it once it is safely on disk."""
     partial = path.with_name(path.name + PARTIAL)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial.unlink(missing_ok=True)  # it could be a link to somewhere else
+        partial.unlink(missing_ok=True)  # It could be a link to somewhere else.
         with partial.open("xb") as file:
             file.write(content)
             file.flush()
@@ -30,6 +31,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def as_json(value: Any) -> bytes:
+    """Returns the bytes that `write_json` writes."""
     return (json.dumps(value, indent=2, allow_nan=False) + "\n").encode()
 
 
@@ -38,6 +40,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Returns the JSON object in a file, and refuses a file with anything else."""
     try:
         value = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError):
@@ -48,6 +51,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def check_format(version: object, newest: int, path: Path) -> None:
+    """Refuses a file that states no format version, or a later one than `newest`."""
     if not isinstance(version, int):
         raise NumleverError(f"{path} was not written by numlever. Check the path.")
     if version > newest:

@@ -21,34 +21,43 @@ FOLDERS = {"probe": "probes", "lever": "directions", "repair": "repairs", "code"
 
 
 def save_fitted(path: Path, kind: str, about: dict[str, Any], arrays: Arrays) -> None:
+    """Writes a fitted file. `kind` is a key of `FOLDERS`, and `about` is the description for its header."""
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     about = {"format_version": FORMAT_VERSION, "checksum": _checksum(about, arrays), **about}
     write_atomically(path, save(arrays, {f"numlever.{kind}": json.dumps(about)}))
 
 
 def kind_of(path: Path) -> str | None:
-    """Which kind of fitted thing the file is, if any."""
+    """Returns whether a file holds a "probe", a "lever", a "repair" or a "code", or None if it holds none."""
     try:
         with safe_open(path, "np") as file:
-            return next((kind for kind in FOLDERS if f"numlever.{kind}" in (file.metadata() or {})), None)
+            header = file.metadata() or {}
     except (OSError, SafetensorError):
         return None
+    return next((kind for kind in FOLDERS if f"numlever.{kind}" in header), None)
 
 
 @contextmanager
 def open_fitted(path: Path, kind: str) -> Iterator[tuple[dict[str, Any], Arrays]]:
-    """The description and the arrays. Whatever the caller finds amiss in them is reported as damage."""
-    fix = f"Give a file from a run's {FOLDERS[kind]}/ folder."
-    if (found := kind_of(path)) != kind:
-        fault = f"is a {found}, not a {kind}" if found else f"is missing, damaged or not a {kind}"
-        raise NumleverError(f"{path} {fault}. {fix}")
+    """Yields a fitted file's description and arrays, in today's format.
+
+    If the caller fails on them inside the `with` block, as on a missing key, the file is reported as damaged.
+    """
+    advice = f"Give a file from a run's {FOLDERS[kind]}/ folder."
+    stored_kind = kind_of(path)
+    if stored_kind != kind:
+        fault = f"is a {stored_kind}, not a {kind}" if stored_kind else f"is missing, damaged or not a {kind}"
+        raise NumleverError(f"{path} {fault}. {advice}")
     try:
         with safe_open(path, "np") as file:
             about = json.loads(file.metadata()[f"numlever.{kind}"])
         format_version = about.pop("format_version")
         check_format(format_version, FORMAT_VERSION, path)
-        stated, arrays = about.pop("checksum", None), load_file(path)
-        if stated not in (None, _checksum(about, arrays)) or not {"name", "signature"} <= about["model"].keys():
+        stated_checksum = about.pop("checksum", None)
+        arrays = load_file(path)
+        if stated_checksum not in (None, _checksum(about, arrays)):
+            raise ValueError
+        if not {"name", "signature"} <= about["model"].keys():
             raise ValueError
         if format_version == 1:
             _restore_line_breaks(about)
@@ -57,7 +66,7 @@ def open_fitted(path: Path, kind: str) -> Iterator[tuple[dict[str, Any], Arrays]
     except NumleverError:
         raise
     except (OSError, SafetensorError, LookupError, TypeError, AttributeError, ValueError, RecursionError):
-        raise NumleverError(f"{path} is damaged. {fix}") from None
+        raise NumleverError(f"{path} is damaged. {advice}") from None
 
 
 def _restore_line_breaks(about: dict[str, Any]) -> None:

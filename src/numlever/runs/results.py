@@ -28,33 +28,39 @@ _RECORD = {
     "versions": dict,
 }
 _TASK = {"name": str, "inputs": [str]}
-_OPTIONAL = {"setting": dict, "verdict": str, "reason": str, "control": str, "bounds": list}
+_OPTIONAL_IN_FIGURE = {"setting": dict, "verdict": str, "reason": str, "control": str, "bounds": list}
 _FIGURE = {"value": int | float | None, "low": int | float | None, "high": int | float | None, "n": int}
 
 
 @dataclass
 class RunResults:
+    """The contents of a run folder, in memory. Reports are drawn from this alone."""
+
     folder: Path
-    record: dict[str, Any]  # run.json
+    record: dict[str, Any]  # The contents of run.json.
     summary: dict[str, dict[str, Any]] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    fitted: set[str] = field(default_factory=set)  # the files of probes, levers and repairs that were just saved
+    fitted: set[str] = field(default_factory=set)  # The paths of the fitted files that this process has saved.
 
     def add_rows(self, name: str, rows: list[dict[str, Any]]) -> None:
+        """Appends rows to a table, which is made if it is new."""
         if rows:
-            parts = [self.tables[name]] if name in self.tables else []
-            self.tables[name] = pd.concat([*parts, frame(rows)], ignore_index=True)
+            earlier = [self.tables[name]] if name in self.tables else []
+            self.tables[name] = pd.concat([*earlier, frame(rows)], ignore_index=True)
 
     def add_fitted(self, name: str, fitted: Any) -> None:
+        """Saves a probe, lever, repair or code at once, at a path inside the folder."""
         fitted.save(self.folder / name)
         self.fitted.add(name)
 
     def save(self) -> None:
-        """The summary goes last: it marks the run as finished."""
-        folder, tables = self.folder, {f"tables/{name}.parquet": table for name, table in self.tables.items()}
+        """Writes the tables, the record and the checksums, and last the summary, which marks the run as finished."""
+        folder = self.folder
+        tables = {f"tables/{name}.parquet": table for name, table in self.tables.items()}
         (folder / "summary.json").unlink(missing_ok=True)
-        for name in set(Checksums.read_if_sound(folder).files) - {*tables, *self.fitted}:
-            (folder / name).unlink(missing_ok=True)  # an earlier pass gave it, and this one does not
+        stale_files = set(Checksums.read_if_sound(folder).files) - {*tables, *self.fitted}
+        for name in stale_files:
+            (folder / name).unlink(missing_ok=True)
         for name, table in tables.items():
             write_table(folder / name, table)
         write_json(folder / "run.json", self.record)
@@ -63,6 +69,7 @@ class RunResults:
 
     @classmethod
     def load(cls, folder: Path) -> "RunResults":
+        """Returns a finished run, in today's format. Refuses one that is unfinished or damaged."""
         if not (folder / "run.json").is_file():
             raise NumleverError(f"{folder} is not a run: it has no run.json. Give a folder that --out named.")
         record = read_json(folder / "run.json")
@@ -84,18 +91,28 @@ class RunResults:
 
 
 def _faults(record: dict[str, Any], summary: dict[str, Any]) -> Iterator[str]:
-    for name, shape in (_RECORD | ({"task": _TASK} if "task" in record else {})).items():
+    """Yields a phrase for each entry of run.json or summary.json that lacks the shape that reports need."""
+    record_shape = _RECORD | {"task": _TASK} if "task" in record else _RECORD
+    for name, shape in record_shape.items():
         if not _fits(record, {name: shape}):
             yield f"in run.json, {name!r} is missing or malformed"
     for name, figure in summary.items():
-        shape = _FIGURE | {key: kind for key, kind in _OPTIONAL.items() if isinstance(figure, dict) and key in figure}
-        if not _fits(figure, shape) or len(figure) > len(shape):
+        if not _is_figure(figure):
             yield f"in summary.json, {name!r} is malformed"
 
 
+def _is_figure(figure: Any) -> bool:
+    """Returns whether an entry of summary.json has all the keys that it needs, and no unknown one."""
+    if not isinstance(figure, dict):
+        return False
+    shape = _FIGURE | {key: kind for key, kind in _OPTIONAL_IN_FIGURE.items() if key in figure}
+    return _fits(figure, shape) and len(figure) == len(shape)
+
+
 def _fits(value: Any, shape: Any) -> bool:
+    """Returns whether a JSON value has a shape, which is a type, or a dict or list of shapes."""
     if isinstance(shape, dict):
-        return isinstance(value, dict) and all(key in value and _fits(value[key], own) for key, own in shape.items())
+        return isinstance(value, dict) and all(key in value and _fits(value[key], shape[key]) for key in shape)
     if isinstance(shape, list):
-        return isinstance(value, list) and bool(value) and all(_fits(each, shape[0]) for each in value)
+        return isinstance(value, list) and bool(value) and all(_fits(item, shape[0]) for item in value)
     return isinstance(value, shape)

@@ -17,26 +17,29 @@ from numlever.runs.files import PARTIAL, check_format, read_json, write_json
 from numlever.runs.results import FORMAT_VERSION, RunResults
 from numlever.runs.units import UnitStore
 
-KEPT_BYTES = 2e8  # of a finished run's units
-TOKENIZER = "hash of the tokenizer"  # an entry of every identity
+KEPT_BYTES = 2e8  # A finished run keeps no more units than take this much room.
+TOKENIZER = "hash of the tokenizer"  # The name of an entry in every run's identity.
 _LOCK = ".lock"
 _HOLDER = ".holder"
 
 
 @dataclass(frozen=True)
 class Run:
+    """A run folder that this process has locked, with its results and its stored units."""
+
     results: RunResults
     units: UnitStore
 
     @classmethod
     @contextmanager
     def open(cls, folder: Path, record: dict[str, Any]) -> Iterator["Run"]:
-        """Holds the folder's lock. `record["identity"]` says what makes two runs the same.
+        """Yields the run in a folder, under the folder's lock. Refuses a folder that holds anything else.
 
-        A run that goes on keeps its first record, and with it its batch layout.
+        `record["identity"]` says what makes two runs the same. A run that is resumed keeps its first record, and with
+        it its batch size.
         """
         record = json.loads(json.dumps({"format_version": FORMAT_VERSION, **record}))
-        _earlier_record(folder, record)  # before the lock, which would leave a file in a stranger's folder
+        _earlier_record(folder, record)  # A folder is refused before the lock could leave a file in it.
         _refuse_links(folder)
         lock = FileLock(folder / _LOCK, timeout=0)
         try:
@@ -70,15 +73,17 @@ class Run:
             path.unlink()
 
     def is_final(self, code: str) -> bool:
-        """Whether going on would only compute the dropped units again, for results that are here and sound."""
-        record, folder = self.results.record, self.results.folder
+        """Returns whether the results are complete and sound, and a rerun would only compute dropped units again."""
+        record = self.results.record
+        folder = self.results.folder
         if not record.get("units_dropped") or record.get("code") != code:
             return False
-        sums = Checksums.read_if_sound(folder)
-        return bool(sums.files) and not any(sums.fault(folder, name) for name in sums.files)
+        checksums = Checksums.read_if_sound(folder)
+        return bool(checksums.files) and not any(checksums.fault(folder, name) for name in checksums.files)
 
 
 def _holder(folder: Path) -> str:
+    """Returns the process that holds a folder's lock, in parentheses, or "" if that is not known."""
     try:
         return " (pid {pid} on {host})".format_map(read_json(folder / _HOLDER))
     except (NumleverError, KeyError):
@@ -86,22 +91,22 @@ def _holder(folder: Path) -> str:
 
 
 def _refuse_links(folder: Path) -> None:
-    """Someone else's run must not be able to send what is written here to another place."""
+    """Refuses a folder with a link in it, by which someone else's run could send what is written to another place."""
     for path in folder.glob("*"):
         if path.is_symlink():
             raise NumleverError(f"{path} is a link, and a run writes only inside its folder. Replace it with a copy.")
 
 
 def _earlier_record(folder: Path, record: dict[str, Any]) -> dict[str, Any] | None:
-    """The record of this same run, if it has begun in `folder`. Refuses a folder with anything else."""
+    """Returns the record of this same run, if it has begun in `folder`. Refuses a folder with anything else."""
     if folder.exists() and not folder.is_dir():
         raise NumleverError(f"{folder} is a file. Give --out a folder.")
     names = {path.name for path in folder.glob("*") if not path.name.endswith(PARTIAL)} - {_LOCK, _HOLDER}
-    if names <= {"units"}:  # each is stored under all that it depends on, so no run can take another's
+    if names <= {"units"}:  # A unit is stored under all that it depends on, so no run can mistake another's.
         return None
-    sums = Checksums.read_if_sound(folder)
-    if sums.run == digest(record["identity"]) and sums.fault(folder, "run.json"):
-        return None  # the checksums vouch that it is this run, and its record is written anew
+    checksums = Checksums.read_if_sound(folder)
+    if checksums.run == digest(record["identity"]) and checksums.fault(folder, "run.json"):
+        return None  # The checksums vouch that it is this run, so its damaged record is written anew.
     if not names & {"run.json", "units", "tables"}:
         raise NumleverError(f"{folder} holds other files and no run. Give --out a new or empty folder.")
     try:
@@ -112,7 +117,7 @@ def _earlier_record(folder: Path, record: dict[str, Any]) -> dict[str, Any] | No
             "--out, or delete all but its units/ folder, whose work is then used again."
         ) from None
     check_format(earlier.get("format_version"), FORMAT_VERSION, folder / "run.json")
-    if names == {"run.json"}:  # it stopped before any work was done
+    if names == {"run.json"}:  # The earlier run stopped before any work was done.
         return None
     if difference := first_difference(earlier.get("identity", {}), record["identity"]):
         raise NumleverError(

@@ -19,7 +19,10 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 def exact(values: list[Any]) -> Any:
-    """Integers as nullable 64-bit ones if all fit, else as Python's own. Words and decimals stay as they are."""
+    """Returns integers as a column that loses no digit: nullable 64-bit ones if all fit, and else Python's.
+
+    A list with words or decimals in it is returned as it is.
+    """
     if not all(value is None or type(value) is int for value in values):
         return values
     fits = all(value is None or abs(value) < 2**63 for value in values)
@@ -27,25 +30,30 @@ def exact(values: list[Any]) -> Any:
 
 
 def frame(rows: list[dict[str, object]]) -> pd.DataFrame:
-    names = dict.fromkeys(name for row in rows for name in row)
-    columns: dict[str, list] = {name: [row.get(name) for row in rows] for name in names}
-    for name in {"value", "low", "high"} & names.keys():
-        columns[name] = [float("nan") if value is None else value for value in columns[name]]
-    return pd.DataFrame(
-        {name: exact(values) if name in EXACT or _is_long(values) else values for name, values in columns.items()}
-    )
+    """Returns rows as a data frame. A row may lack a column, and operands and answers stay exact."""
+    columns = {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        values = [row.get(name) for row in rows]
+        if name in ("value", "low", "high"):
+            values = [float("nan") if value is None else value for value in values]
+        columns[name] = exact(values) if name in EXACT or _has_long_integer(values) else values
+    return pd.DataFrame(columns)
 
 
 def fixed_rows(answers: pd.DataFrame) -> pd.DataFrame:
-    """Of a table of edited answers, those that are right where the plain one is not."""
-    was, now = (answers[name].eq(answers["answer"]).fillna(False).astype(bool) for name in ("plain", "predicted"))
-    return answers[now & ~was]
+    """Returns the rows of a table of answers in which the edited answer is right and the clean one is not."""
+
+    def is_right(column: str) -> pd.Series:
+        return answers[column].eq(answers["answer"]).fillna(False).astype(bool)
+
+    return answers[is_right("predicted") & ~is_right("plain")]
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
-    """Integers past 64 bits are stored as decimals, and past 76 digits as text."""
+    """Writes a Parquet file. Integers past 64 bits are stored as decimals, and past 76 digits as text."""
     table = table.copy()
-    for name in [name for name in table if table[name].dtype == object and _is_long(table[name])]:
+    long_columns = [name for name in table if table[name].dtype == object and _has_long_integer(table[name])]
+    for name in long_columns:
         fits = all(value is None or abs(value) < 10**DECIMAL_DIGITS for value in table[name])
         kind = Decimal if fits else str
         table[name] = pd.Series([None if value is None else kind(value) for value in table[name]], dtype=object)
@@ -55,17 +63,19 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 
 def read_table(path: Path) -> pd.DataFrame:
+    """Returns the table in a Parquet file, with its long integers as integers again."""
     try:
         table = pq.read_table(path).to_pandas()
     except (OSError, pa.ArrowException, ValueError, LookupError, TypeError):
         raise NumleverError(f"{path} is damaged. {REBUILD}") from None
-    for name in [name for name in table if _was_long(table[name])]:
+    long_columns = [name for name in table if _stores_long_integers(table[name])]
+    for name in long_columns:
         table[name] = exact([None if pd.isna(value) else int(value) for value in table[name]])
     return table
 
 
 def as_csv(table: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    """Returns a table as CSV. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
 
     def inert(value: object) -> object:
         return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
@@ -74,15 +84,19 @@ def as_csv(table: pd.DataFrame) -> str:
     return table.assign(**texts).rename(columns=inert).to_csv(index=False, lineterminator="\r\n")
 
 
-def _is_long(values: Any) -> bool:
+def _has_long_integer(values: Any) -> bool:
     return any(type(value) is int and abs(value) >= 2**63 for value in values)
 
 
-def _was_long(column: pd.Series) -> bool:
-    if not pd.api.types.is_string_dtype(column.dtype) or (values := column.dropna()).empty:
+def _stores_long_integers(column: pd.Series) -> bool:
+    """Returns whether a column that was read holds the decimals or texts that `write_table` makes of long integers."""
+    if not pd.api.types.is_string_dtype(column.dtype):
         return False
-    if isinstance(values.iloc[0], str):
-        return (
-            column.name != "text" and values.str.len().max() > DECIMAL_DIGITS and values.str.fullmatch(r"-?\d+").all()
-        )
-    return isinstance(values.iloc[0], Decimal)
+    values = column.dropna()
+    if values.empty:
+        return False
+    if not isinstance(values.iloc[0], str):
+        return isinstance(values.iloc[0], Decimal)
+    if column.name == "text":  # A model's reply stays text, even if it is one long number.
+        return False
+    return values.str.len().max() > DECIMAL_DIGITS and values.str.fullmatch(r"-?\d+").all()

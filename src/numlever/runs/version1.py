@@ -1,4 +1,4 @@
-"""Runs of format 1. They have no checksums, so their tables are held to the columns that they were written with."""
+"""Reads runs of format 1. They have no checksums, so their tables are checked for the columns that they need."""
 
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,10 @@ from numlever.runs.tables import read_table
 # Other spellings that the format allows.
 _FIGURE_ALIAS = ("patch.effect", "patch.mean_effect")
 _COLUMN_ALIASES = {"clean": "plain", "place": "column", "told_truth": "told_answer"}
-_FIGURE, _PROBE, _SETTING = "metric value low high n", "target kind position layer", "layer width strength scale"
+# The columns of each table, separated by spaces.
+_FIGURE = "metric value low high n"
+_PROBE = "target kind position layer"
+_SETTING = "layer width strength scale"
 _EDITED = "row problem answer plain predicted text"
 _COLUMNS = {
     "answers": "row split a op b digits prompt text answer predicted correct outcome",
@@ -51,15 +54,16 @@ _COLUMNS = {
 
 
 def read(folder: Path) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
-    """The summary and the tables, under today's names."""
+    """Returns the summary and the tables, under today's names."""
     summary = {name.replace(*_FIGURE_ALIAS): figure for name, figure in read_json(folder / "summary.json").items()}
     paths = sorted((folder / "tables").glob("*.parquet"))
     if not paths:
         raise NumleverError(f"The run in {folder} is damaged: tables/ is missing or empty. {REBUILD}")
     tables = {path.stem: read_table(path).rename(columns=_COLUMN_ALIASES) for path in paths}
     for path, table in zip(paths, tables.values(), strict=True):
-        if lost := [name for name in _COLUMNS.get(path.stem.removeprefix("sub."), "").split() if name not in table]:
-            raise NumleverError(f"{path} is damaged: it has no column {lost[0]!r}. {REBUILD}")
+        needed_columns = _COLUMNS.get(path.stem.removeprefix("sub."), "").split()
+        if missing := [name for name in needed_columns if name not in table]:
+            raise NumleverError(f"{path} is damaged: it has no column {missing[0]!r}. {REBUILD}")
         if table.empty:
             raise NumleverError(f"{path} is damaged: it has no rows. {REBUILD}")
     return summary, tables

@@ -32,13 +32,13 @@ def without_unsupported_verdicts(record: dict[str, Any], summary: dict[str, Any]
         else:
             continue
         summary[name] = _without(figure, "verdict") | {"reason": reason}
-        if gain := summary.get(f"{subject}.over_random"):  # its setting repeats the verdict
+        if gain := summary.get(f"{subject}.over_random"):  # Its setting repeats the verdict.
             summary[f"{subject}.over_random"] = _without(gain, "setting")
     return summary
 
 
 def _rests_on_old_saturation(subject: str, figure: dict[str, Any], summary: dict[str, Any]) -> bool:
-    """A variable that did no better than random edits keeps its verdict, as that never needed the check."""
+    """Returns whether a verdict needed the old check. One of "no better than random edits" never did."""
     had_old_check = (
         f"{subject}.saturates_over_overshoots" in summary and f"{subject}.steered_over_overshoots" not in summary
     )
@@ -46,9 +46,10 @@ def _rests_on_old_saturation(subject: str, figure: dict[str, Any], summary: dict
 
 
 def _search_was_coarse(name: str, figure: dict[str, Any], record: dict[str, Any], summary: dict[str, Any]) -> bool:
+    """Returns whether the search behind a figure left out some layers, so that it may have missed a lever."""
     n_layers = record["model"]["layers"]
     settings = record["settings"]
-    if record["command"] == "tour":  # it takes every second layer
+    if record["command"] == "tour":  # The tour took every second layer.
         return n_layers > 1
     if settings.get("layers"):
         return len(set(settings["layers"])) < n_layers
