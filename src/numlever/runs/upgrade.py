@@ -2,7 +2,10 @@
 
 from typing import Any
 
-from numlever.runs import version2
+import pandas as pd
+
+from numlever.runs import early_maps, version2
+from numlever.tasks import Problem
 
 _ARITHMETIC = {"name": "arithmetic", "inputs": ["a", "b"]}  # The only task of the runs that record none.
 
@@ -12,6 +15,7 @@ def upgraded(record: dict[str, Any], summary: dict[str, Any]) -> tuple[dict[str,
     if "functions" in record:  # Only the runs of earlier releases lack this entry.
         return record, summary
     summary = version2.without_unsupported_verdicts(record, summary)
+    record, summary = early_maps.with_procedures(record, summary)
     identity = dict(record.get("identity", {}))
     if "hash of problems" in identity:  # The earliest runs have one hash for both.
         identity["hash of the problems or their answers"] = identity.pop("hash of problems")
@@ -22,3 +26,20 @@ def upgraded(record: dict[str, Any], summary: dict[str, Any]) -> tuple[dict[str,
         "functions": {},
     }
     return record | converted, summary
+
+
+def upgraded_tables(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """Returns the tables with the columns that earlier releases did not store. No stored cell changes."""
+    return {
+        name: _with_later_columns(table) if name in ("answers", "sub.answers") else table
+        for name, table in tables.items()
+    }
+
+
+def _with_later_columns(answers: pd.DataFrame) -> pd.DataFrame:
+    if "problem" not in answers:  # Only runs of arithmetic lack it.
+        calculations = answers[["a", "b", "op"]].itertuples(index=False, name=None)
+        answers = answers.assign(problem=[str(Problem(int(a), int(b), op)) for a, b, op in calculations])
+    if "cut_off" not in answers:
+        answers = answers.assign(cut_off=None)  # Whether the token limit ended a reply is not known.
+    return answers
