@@ -20,41 +20,56 @@ TOO_FEW_CASES = "too few cases"
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure, its 95% interval and the rows behind it. The value is None where there is nothing to measure."""
+    """A measured value with its 95% interval.
+
+    Attributes:
+        value: The value, or None where there is nothing to measure.
+        low: The lower end of the interval, if there is one.
+        high: The upper end of the interval, if there is one.
+        n: The number of cases behind the value.
+        setting: What validation chose, such as the layer.
+        verdict: The verdict, if the figure is judged. Only `methods/verdict.py` gives one.
+        reason: Why an intervention is no lever, or was not tested.
+        control: The name of the control that decided a comparison.
+        bounds: The range of possible values, if the statistic is not a share.
+    """
 
     value: float | None
     low: float | None
     high: float | None
     n: int
-    setting: Mapping[str, Any] = field(default_factory=dict, compare=False)  # what validation chose
-    verdict: str | None = None  # on a figure that is judged; only `methods/verdict.py` gives one
-    reason: str | None = None  # why an intervention is no lever, or was not tested
-    control: str | None = None  # the name of the control that decided a comparison
-    bounds: Sequence[float | None] | None = field(default=None, compare=False)  # its range, if it is no share
+    setting: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    verdict: str | None = None
+    reason: str | None = None
+    control: str | None = None
+    bounds: Sequence[float | None] | None = field(default=None, compare=False)
 
     def at(self, **setting: Any) -> "Estimate":
+        """Returns a copy that records the setting at which it was measured."""
         return replace(self, setting=setting)
 
     def as_row(self) -> dict[str, Any]:
+        """Returns the four columns that an estimate has in a table."""
         return {"value": self.value, "low": self.low, "high": self.high, "n": self.n}
 
     def as_entry(self) -> dict[str, Any]:
-        more: dict[str, Any] = {
+        """Returns the estimate as `summary.json` stores it, without the optional fields that are empty."""
+        optional: dict[str, Any] = {
             "setting": dict(self.setting),
             "verdict": self.verdict,
             "reason": self.reason,
             "control": self.control,
+            "bounds": list(self.bounds or ()),
         }
-        more["bounds"] = list(self.bounds or ())
-        return self.as_row() | {name: own for name, own in more.items() if own}
+        return self.as_row() | {name: value for name, value in optional.items() if value}
 
 
 UNMEASURED = Estimate(None, None, None, 0)
-Summary = Mapping[str, Mapping[str, Any]]  # summary.json
+Summary = Mapping[str, Mapping[str, Any]]  # These are the contents of summary.json.
 
 
 def says_something(entry: Mapping[str, Any]) -> bool:
-    """A figure that could not be measured may still have a verdict, with its reason."""
+    """Returns whether a stored entry has a value, or at least a verdict that says why it has none."""
     return entry["value"] is not None or "verdict" in entry
 
 
@@ -111,27 +126,30 @@ class Metrics:
         return None
 
     def at(self, **setting: Any) -> Self:
-        """With that setting on each figure."""
-        return type(self)(**{name: own.at(**setting) for name, own in vars(self).items() if own})
+        """Returns a copy in which every estimate records the setting at which it was measured."""
+        return type(self)(**{name: estimate.at(**setting) for name, estimate in vars(self).items() if estimate})
 
     def entries(self, subject: str = "", variant: str = "") -> dict[str, dict[str, Any]]:
-        """As `summary.json` holds them."""
+        """Returns the estimates by their stored names, as `summary.json` holds them."""
         return {
-            self._name(subject, variant + name): own.as_entry() for name, own in vars(self).items() if own is not None
+            self._name(subject, variant + name): estimate.as_entry()
+            for name, estimate in vars(self).items()
+            if estimate is not None
         }
 
     @classmethod
     def read(cls, summary: Summary, subject: str = "", variant: str = "") -> Self:
-        """With None for what could not be measured, too, unless it has a verdict."""
-        stored = {each.name: summary.get(cls._name(subject, variant + each.name)) for each in fields(cls)}
-        return cls(**{name: Estimate(**own) for name, own in stored.items() if own and says_something(own)})
+        """Reads one subject's estimates from a summary. One that has neither a value nor a verdict becomes None."""
+        stored = {member.name: summary.get(cls._name(subject, variant + member.name)) for member in fields(cls)}
+        return cls(**{name: Estimate(**entry) for name, entry in stored.items() if entry and says_something(entry)})
 
     @classmethod
     def by_subject(cls, summary: Summary) -> Iterator[tuple[str, Self]]:
-        """Every subject that has a figure of this kind, measured or not, in the order of the run."""
-        names, lead = {each.name for each in fields(cls)}, f"{cls.topic}."
-        parts = (name.removeprefix(lead).rpartition(".") for name in summary if name.startswith(lead))
-        for subject in dict.fromkeys(subject for subject, _, name in parts if name in names):
+        """Yields each subject that has an entry of this class, measured or not, with its estimates, in stored order."""
+        metric_names = {member.name for member in fields(cls)}
+        prefix = f"{cls.topic}."
+        split_names = (name.removeprefix(prefix).rpartition(".") for name in summary if name.startswith(prefix))
+        for subject in dict.fromkeys(subject for subject, _, metric in split_names if metric in metric_names):
             yield subject, cls.read(summary, subject)
 
     @classmethod

@@ -1,4 +1,4 @@
-"""How much better a model answers than a constant guess, which is all that an untrained model can do."""
+"""Measures how much better a model answers than a constant guess, which is all that an untrained model can do."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,6 +1,7 @@
 """Decides every verdict: whether a figure beats its controls, and whether an intervention is a lever.
 
-A lever must pass every check, and one failure is enough against it.
+A lever is an intervention that changes the answer as the causal model predicts for the counterfactual value.
+It must pass every check, and one failure is enough against it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,12 +21,12 @@ from numlever.metrics import (
     Estimate,
 )
 
-MARGIN = 0.05  # several variables are judged at once, and a sure gain of one point is no lever
-RULED_OUT = 0.15  # a gain within the margin counts against a lever only if its interval stays under this
-LEVEL = 0.05  # the chance that a random direction ranks as well
-FEWEST_CONTROLS = 19  # with fewer, not even the first rank reaches that level
-FEWEST_CASES = 30  # on fewer, a real lever often ties with a random direction
-FEWEST_PROBLEMS = 10  # one long problem has a case in every column, and those succeed or fail together
+MARGIN = 0.05  # A gain must exceed this, as several variables are judged at once and one sure point is no lever.
+RULED_OUT = 0.15  # A gain within the margin counts against a lever only if its interval stays under this.
+LEVEL = 0.05  # This is the significance level of the rank tests and the permutation tests.
+FEWEST_CONTROLS = 19  # With fewer random directions, not even the first rank reaches that level.
+FEWEST_CASES = 30  # On fewer cases, a real lever often ties with a random direction.
+FEWEST_PROBLEMS = 10  # One long problem has a case in every column, and those succeed or fail together.
 PUSHES_ALONG = "it pushes the answer along whatever the variable's value"
 
 
@@ -65,12 +66,14 @@ def against_permutations(figure: Estimate, p_value: Estimate, control: str) -> E
 
 @dataclass(frozen=True)
 class Check:
-    passed: bool | None  # None if it could not tell
-    reason: str = ""  # why it did not pass
+    """The outcome of one test that a verdict depends on."""
+
+    passed: bool | None  # None means that the test could not tell.
+    reason: str = ""  # This says why it did not pass.
 
 
 def gain_check(gain: Estimate) -> Check:
-    """The paired gain over random edits must lie above the margin with its whole interval."""
+    """Passes if the whole interval of the paired gain over random edits lies above the margin."""
     if gain.value is None or gain.low is None or gain.high is None:
         return Check(None, "there is no case to test it on")
     if gain.low > MARGIN:
@@ -81,7 +84,10 @@ def gain_check(gain: Estimate) -> Check:
 
 
 def specificity_check(lead: Estimate, failure: str) -> Check:
-    """`lead` is the paired excess of the cases that go as the variable says over those that go as its rival says."""
+    """Passes if the answers follow the variable more often than they follow a rival explanation.
+
+    `lead` is the paired difference between those two rates, and `failure` states the rival explanation.
+    """
     if lead.low is not None and lead.low > 0:
         return Check(True)
     if lead.high is not None and lead.high < 0:
@@ -112,19 +118,19 @@ def skill_check(leads: Sequence[Estimate]) -> Check:
 
 @dataclass(frozen=True)
 class RankAmongControls:
-    """A direction among random ones that each had the same search, from their effects on the same test rows."""
+    """Ranks a direction among random directions that had the same search, by their effects on the same test rows."""
 
-    own: np.ndarray  # (rows,)
-    controls: np.ndarray  # (controls, rows)
+    own: np.ndarray  # The direction's effects have the shape (rows,).
+    controls: np.ndarray  # The random directions' effects have the shape (controls, rows).
 
     @property
     def gain(self) -> Estimate:
-        """Over the controls' mean."""
+        """The direction's paired gain over the mean of the controls."""
         return paired_difference(self.own, self.controls.mean(axis=0))
 
     @property
     def as_good(self) -> int:
-        """How many controls do at least as well."""
+        """The number of controls that do at least as well as the direction."""
         return int((self.controls.sum(axis=1) >= self.own.sum()).sum())
 
     @property
@@ -134,6 +140,7 @@ class RankAmongControls:
 
     @property
     def checks(self) -> list[Check]:
+        """The checks that the direction ranks above the controls, and that it beats their mean by the margin."""
         count = len(self.controls)
         if count < FEWEST_CONTROLS:
             tried = "1 random direction was" if count == 1 else f"{count} random directions were"
@@ -148,7 +155,7 @@ class RankAmongControls:
 
 
 def on_enough_problems(checks: list[Check], rows: Sequence[int]) -> list[Check]:
-    """Checks on cases from these rows, unless the rows are too few for any to count."""
+    """Returns the checks, or one inconclusive check if their cases come from too few different `rows`."""
     is_enough = len(set(rows)) >= FEWEST_PROBLEMS
     return checks if is_enough else [Check(None, "its cases come from too few problems to tell")]
 
@@ -174,7 +181,7 @@ def provided(figure: Estimate, checks: Sequence[Check]) -> Estimate:
 
 
 def judged(figure: Estimate, checks: Sequence[Check]) -> Estimate:
-    """The figure with its verdict, and with the reason for any but `lever`."""
+    """Returns the figure as a lever if every check passes, and otherwise with the first failure or doubt as reason."""
     for outcome, verdict in ((False, NO_LEVER), (None, NOT_TESTED)):
         if reasons := [check.reason for check in checks if check.passed is outcome]:
             return replace(figure, verdict=verdict, reason=reasons[0])

@@ -1,4 +1,8 @@
-"""The carry-potential law of off-by-one errors (Wen et al., arXiv 2606.03645)."""
+"""The carry-potential law of off-by-one errors (Wen et al., arXiv 2606.03645).
+
+A column's potential is the sum of all that lies to its right, in units of that column, and the carry is its whole part.
+The law says that the model sees the potential with Gaussian noise. A slip is a digit that is off by one.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -10,11 +14,11 @@ from numlever.methods.stats import clustered_bootstrap
 from numlever.metrics import Estimate
 
 BINS = 10
-SIGMAS = np.geomspace(0.005, 2, 600)  # a step of 1%
+SIGMAS = np.geomspace(0.005, 2, 600)  # The fit tries these noise levels, which lie 1% apart.
 
 
 def chance_of_slip(fractions: np.ndarray, sigma: float | np.ndarray) -> np.ndarray:
-    """That noise takes the potential across the whole number below it, or the one above."""
+    """Returns the chance that noise takes a potential with this fractional part across a whole number."""
     return ndtr(-fractions / sigma) + ndtr((fractions - 1) / sigma)
 
 
@@ -23,22 +27,30 @@ class LawFit:
     """The law beside a control with one rate for each column and right digit, which explains any constant guess."""
 
     sigma: Estimate
-    r2: Estimate  # 0 for a flat rate
+    r2: Estimate  # A flat rate of slips scores 0.
     r2_digit_only: Estimate
     over_digit_only: Estimate
 
 
 @dataclass(frozen=True, eq=False)
 class Slips:
-    """One case for each digit."""
+    """The digits to which the law is fitted. Each array has one entry for each digit.
 
-    rows: np.ndarray  # its problem
-    fractions: np.ndarray  # of its column's potential
-    slipped: np.ndarray  # whether it is off by one
-    kinds: np.ndarray  # a number that digits share if they have one column and one right value
+    Attributes:
+        rows: The row of the digit's problem.
+        fractions: The fractional part of its column's potential.
+        slipped: Whether it is off by one.
+        kinds: A number that digits share if they have the same column and the same right value.
+    """
+
+    rows: np.ndarray
+    fractions: np.ndarray
+    slipped: np.ndarray
+    kinds: np.ndarray
 
     @property
     def bins(self) -> np.ndarray:
+        """The tenth in which each digit's fraction lies."""
         return np.minimum(self.fractions * BINS + 1e-9, BINS - 1).astype(int)
 
     def fit(self) -> LawFit:

@@ -1,6 +1,6 @@
 """Tests whether the carry potential explains a sum's off-by-one errors (Wen et al., arXiv 2606.03645)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,18 +18,27 @@ from numlever.tasks.columns import digits_of
 FEWEST_SLIPS = 10
 
 
+def _digit_cases(data: Dataset, values: Sequence[Any]) -> Iterator[tuple[int, float, int, int]]:
+    """Yields each digit's row, the fraction of its potential, its error modulo 10, and its kind as in `Slips`."""
+    for row, (problem, value) in enumerate(zip(data.problems, values, strict=True)):
+        if value is None or not value > 0:
+            continue
+        written = digits_of(value)
+        right = digits_of(problem.answer)
+        if len(written) != len(right):
+            continue
+        for column in range(len(right) - 1, 0, -1):
+            shift = (written[column] - right[column]) % 10
+            fraction = potential(list(problem.inputs.values()), column) % 1
+            yield row, fraction, shift, 10 * column + right[column]
+            if shift:
+                break
+
+
 def fit_law(data: Dataset, values: Sequence[Any]) -> ExperimentResult:
     """Fits the law to answers of the right length, up to their first wrong digit. The units have no carry."""
     result = ExperimentResult()
-    cases = []
-    for row, (problem, value) in enumerate(zip(data.problems, values, strict=True)):
-        if value is not None and value > 0 and len(wrote := digits_of(value)) == len(due := digits_of(problem.answer)):
-            for column in range(len(due) - 1, 0, -1):
-                shift = (wrote[column] - due[column]) % 10
-                fraction = potential(list(problem.inputs.values()), column) % 1
-                cases.append((row, fraction, shift, 10 * column + due[column]))
-                if shift:
-                    break
+    cases = list(_digit_cases(data, values))
     rows, fractions, shifts, kinds = np.reshape(cases, (-1, 4)).T
     slips = Slips(rows, fractions, np.isin(shifts, (1, 9)), kinds.astype(int))
     result.put(CarryLawMetrics(off_by_one=rate(slips.slipped[shifts != 0])))

@@ -14,11 +14,13 @@ from numlever.metrics import (
 
 @dataclass(frozen=True)
 class EvalMetrics(Metrics):
+    """How the answers of the clean run turn out, for all the problems or for one kind of them."""
+
     topic = "eval"
     accuracy: Estimate | None = declare(ZERO_TO_ONE, headline=True)
     unparsed: Estimate | None = declare(ZERO_TO_ONE)
-    cut_off: Estimate | None = declare(ZERO_TO_ONE)  # the share that reached the token limit
-    # the share of plain answers that differed between two passes of the run
+    cut_off: Estimate | None = declare(ZERO_TO_ONE)  # This share reached the token limit.
+    # This share of the clean answers differed between two passes of the run.
     disagreement: Estimate | None = declare(ZERO_TO_ONE)
 
     @classmethod
@@ -36,7 +38,7 @@ class CarryLawMetrics(Metrics):
     """Off-by-one digits of sums, against the carry potential."""
 
     topic = "eval.law"
-    off_by_one: Estimate | None = declare(ZERO_TO_ONE)  # the share of first wrong digits
+    off_by_one: Estimate | None = declare(ZERO_TO_ONE)  # This is a share of the first wrong digits.
     sigma: Estimate | None = declare(NOT_NEGATIVE)
     r2: Estimate | None = declare(AT_MOST_ONE)
-    r2_digit_only: Estimate | None = declare(AT_MOST_ONE)  # of one rate for each column and right digit
+    r2_digit_only: Estimate | None = declare(AT_MOST_ONE)  # This control has a rate for each column and right digit.

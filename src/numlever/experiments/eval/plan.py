@@ -7,4 +7,5 @@ from numlever.framework.problems import ProblemSource
 
 
 def plan_eval(settings: EvalSettings, source: ProblemSource) -> list[Part]:
+    """Returns one part, in which the model answers the problems and the answers are scored."""
     return [Part(source.choose(settings), [EvalStep()])]

@@ -1,4 +1,4 @@
-"""How well the model answers, and which digits go wrong."""
+"""Measures how well the model answers, and which digits go wrong."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -36,49 +36,79 @@ class EvalStep(Step):
         return ()
 
 
-def evaluate(plain: CleanRun, stop: StopRule) -> ExperimentResult:
-    """Nothing is fitted, so every row counts."""
-    data, answers, found, groups = plain.data, plain.answers, ExperimentResult(), defaultdict(list)
-    cut = [not stop.done(tokens) for tokens in answers.tokens]
-    for row, (problem, prompt, value) in enumerate(zip(data.problems, data.prompts, answers.values, strict=True)):
-        text = data.tokenizer.decode(list(prompt.ids), clean_up_tokenization_spaces=False)
-        about = {"row": row, "split": problem.split, **problem.inputs, "digits": problem.digits, "prompt": text}
-        result = {"text": answers.texts[row], "answer": problem.answer, "predicted": value}
-        result |= {"correct": bool(plain.correct[row]), "outcome": outcome_of(value, problem.answer)}
-        groups[str(problem.inputs.get("op", data.task.name)), problem.digits].append(result)
-        found.add("answers", [about | result | {"problem": str(problem), "cut_off": cut[row]}])
-    found.put(EvalMetrics(rate(plain.correct), rate([value is None for value in answers.values]), rate(cut)))
+def evaluate(clean_run: CleanRun, stop: StopRule) -> ExperimentResult:
+    """Scores the clean run's answers. Nothing is fitted, so the rows of every split count."""
+    data = clean_run.data
+    result = ExperimentResult()
+    answer_rows = list(_answer_rows(clean_run, stop))
+    result.add("answers", answer_rows)
+    result.put(
+        EvalMetrics(
+            accuracy=rate(clean_run.correct),
+            unparsed=rate([value is None for value in clean_run.answers.values]),
+            cut_off=rate([row["cut_off"] for row in answer_rows]),
+        )
+    )
+
+    groups = defaultdict(list)
+    for problem, row in zip(data.problems, answer_rows, strict=True):
+        op = str(problem.inputs.get("op", data.task.name))
+        groups[op, problem.digits].append(row)
     are_integers = all(isinstance(answer, int) for answer in data.answers)
-    for (op, digits), own in sorted(groups.items()):
-        seen = dict.fromkeys([*(INTEGER_OUTCOMES if are_integers else OTHER_OUTCOMES), *(x["outcome"] for x in own)])
-        shares = {name: rate([each["outcome"] == name for each in own]) for name in seen}
-        found.add("outcomes", estimate_rows(shares, op=op, digits=digits))
-        found.add("digit_errors", _digit_errors(own, op, digits) if are_integers else ())
-    if are_integers and not found.tables["digit_errors"]:
-        found.note("eval", "Errors by digit could not be measured: no answer has the right length.")
-    if kind := data.task.mechanism("kind"):
-        kinds = [str(kind(own)) for own in data.values]
+    usual_outcomes = INTEGER_OUTCOMES if are_integers else OTHER_OUTCOMES
+    for (op, digits), rows in sorted(groups.items()):
+        outcomes = [row["outcome"] for row in rows]
+        names = dict.fromkeys([*usual_outcomes, *outcomes])
+        shares = {name: rate([outcome == name for outcome in outcomes]) for name in names}
+        result.add("outcomes", estimate_rows(shares, op=op, digits=digits))
+        result.add("digit_errors", _digit_errors(rows, op, digits) if are_integers else ())
+    if are_integers and not result.tables["digit_errors"]:
+        result.note("eval", "Errors by digit could not be measured: no answer has the right length.")
+
+    if kind_of := data.task.mechanism("kind"):
+        kinds = [str(kind_of(problem_values)) for problem_values in data.values]
         for name in sorted(set(kinds)):
-            of_kind = EvalMetrics(rate(plain.correct[[each == name for each in kinds]]))
-            found.put(of_kind, name)
-            found.add("kinds", estimate_rows(of_kind, kind=name))
+            metrics = EvalMetrics(accuracy=rate(clean_run.correct[[kind == name for kind in kinds]]))
+            result.put(metrics, name)
+            result.add("kinds", estimate_rows(metrics, kind=name))
     if isinstance(data.task, Sums):
-        found |= fit_law(data, answers.values)
-    return found
+        result |= fit_law(data, clean_run.answers.values)
+    return result
 
 
-def _digit_errors(results: list[TableRow], op: str, digits: int) -> Iterator[TableRow]:
-    """Digits are compared only where they line up: the same length and sign."""
+def _answer_rows(clean_run: CleanRun, stop: StopRule) -> Iterator[TableRow]:
+    """Yields each problem's row of the table `answers`."""
+    data = clean_run.data
+    answers = clean_run.answers
+    for row, (problem, prompt, value) in enumerate(zip(data.problems, data.prompts, answers.values, strict=True)):
+        yield {
+            "row": row,
+            "split": problem.split,
+            **problem.inputs,
+            "digits": problem.digits,
+            "prompt": data.tokenizer.decode(list(prompt.ids), clean_up_tokenization_spaces=False),
+            "text": answers.texts[row],
+            "answer": problem.answer,
+            "predicted": value,
+            "correct": bool(clean_run.correct[row]),
+            "outcome": outcome_of(value, problem.answer),
+            "problem": str(problem),
+            "cut_off": not stop.done(answers.tokens[row]),
+        }
+
+
+def _digit_errors(answer_rows: list[TableRow], op: str, digits: int) -> Iterator[TableRow]:
+    """Yields how often each column is wrong, and is the first wrong one, in answers of the right length and sign."""
     aligned = [
-        [str(each[name]).lstrip("-")[::-1] for name in ("predicted", "answer")]
-        for each in results
-        if each["outcome"] in ("right", "wrong digits")
+        [str(row[name]).lstrip("-")[::-1] for name in ("predicted", "answer")]
+        for row in answer_rows
+        if row["outcome"] in ("right", "wrong digits")
     ]
     for column in range(max((len(answer) for _, answer in aligned), default=0)):
-        having = [(value, answer) for value, answer in aligned if column < len(answer)]
-        wrong = [value[column] != answer[column] for value, answer in having]
-        above_right = [value[column + 1 :] == answer[column + 1 :] for value, answer in having]
-        first = [here and above for here, above in zip(wrong, above_right, strict=True)]
+        with_column = [(value, answer) for value, answer in aligned if column < len(answer)]
+        wrong = [value[column] != answer[column] for value, answer in with_column]
+        above_right = [value[column + 1 :] == answer[column + 1 :] for value, answer in with_column]
+        first_wrong = [here and above for here, above in zip(wrong, above_right, strict=True)]
         yield from estimate_rows(
-            {"wrong": rate(wrong), "first_wrong": rate(first)}, op=op, digits=digits, column=column
+            {"wrong": rate(wrong), "first_wrong": rate(first_wrong)}, op=op, digits=digits, column=column
         )

@@ -1,4 +1,4 @@
-"""Accuracy, kinds of error, and errors by digit."""
+"""Shows the accuracy, the kinds of error and the errors by digit, in the terminal and in reports."""
 
 from collections.abc import Iterator, Sequence
 
@@ -23,42 +23,52 @@ SAMPLES = 8
 
 
 def answer(part: ReportedRun) -> Conclusion | None:
-    whole = EvalMetrics.read(part.summary)
-    if not (accuracy := whole.accuracy):
+    """Returns the sentence on the accuracy, with rows for the lost answers, the lengths and the kinds of problem."""
+    overall = EvalMetrics.read(part.summary)
+    accuracy = overall.accuracy
+    if not accuracy:
         return None
-    rows, outcomes = [VerdictRow("right answers", accuracy)], part.tables.get("outcomes")
-    if whole.unparsed and whole.unparsed.value:
-        lost = {"unparsed": whole.unparsed, "cut off by --max-tokens": whole.cut_off}
-        rows += [VerdictRow(name, own, minor=True) for name, own in lost.items() if own and own.value]
+    rows = [VerdictRow("right answers", accuracy)]
+    if overall.unparsed and overall.unparsed.value:
+        lost = {"unparsed": overall.unparsed, "cut off by --max-tokens": overall.cut_off}
+        rows += [VerdictRow(name, share, minor=True) for name, share in lost.items() if share and share.value]
+    outcomes = part.tables.get("outcomes")
     if outcomes is not None and len(right := outcomes[outcomes["metric"] == "right"]) > 1:
-        rows += [
-            VerdictRow(_title(own.op, own.digits), Estimate(own.value, own.low, own.high, own.n), minor=True)
-            for own in right.itertuples()
-        ]
-    kinds = [VerdictRow(kind, own) for kind, own in _kinds(part).items()]
-    each = f": {listed(f'{row.value} of {row.what}' for row in kinds)}" if len(kinds) > 1 else ""
-    return Conclusion(f"The model gets {rough(accuracy.value)} of {accuracy.n:,} problems right{each}.", rows + kinds)
+        for group in right.itertuples():
+            share = Estimate(group.value, group.low, group.high, group.n)
+            rows.append(VerdictRow(_title(group.op, group.digits), share, minor=True))
+    kind_rows = [VerdictRow(kind, share) for kind, share in _kinds(part).items()]
+    text = f"The model gets {rough(accuracy.value)} of {accuracy.n:,} problems right"
+    if len(kind_rows) > 1:
+        text += ": " + listed(f"{row.value} of {row.what}" for row in kind_rows)
+    return Conclusion(f"{text}.", rows + kind_rows)
 
 
 def _kinds(part: ReportedRun) -> dict[str, Estimate]:
-    """The accuracy on each of a task's own kinds of problem."""
-    return {kind: own.accuracy for kind, own in EvalMetrics.by_subject(part.summary) if kind and own.accuracy}
+    """Returns the accuracy on each kind of problem that the task defines."""
+    return {
+        kind: metrics.accuracy for kind, metrics in EvalMetrics.by_subject(part.summary) if kind and metrics.accuracy
+    }
 
 
 def findings(part: ReportedRun) -> Iterator[str]:
-    own = EvalMetrics.read(part.summary)
-    if own.accuracy:
-        tail = f" No answer could be read from {percent(own.unparsed)}." if own.unparsed and own.unparsed.value else ""
-        if tail and own.cut_off and own.cut_off.value:
-            tail += f" The token limit cut off {percent(own.cut_off)}."
-        yield f"The model answers {percent(own.accuracy)} of the problems correctly.{tail}"
+    """Yields the report's sentences on the accuracy."""
+    overall = EvalMetrics.read(part.summary)
+    if overall.accuracy:
+        text = f"The model answers {percent(overall.accuracy)} of the problems correctly."
+        if overall.unparsed and overall.unparsed.value:
+            text += f" No answer could be read from {percent(overall.unparsed)}."
+            if overall.cut_off and overall.cut_off.value:
+                text += f" The token limit cut off {percent(overall.cut_off)}."
+        yield text
     for kind, accuracy in _kinds(part).items():
         yield f"Of the kind {kind}, it answers {percent(accuracy)} correctly."
-    if own.disagreement and own.disagreement.value:
-        yield f"Between two passes of this run, {percent(own.disagreement)} of the plain answers differed."
+    if overall.disagreement and overall.disagreement.value:
+        yield f"Between two passes of this run, {percent(overall.disagreement)} of the clean answers differed."
 
 
 def figures(part: ReportedRun) -> Iterator[Chart]:
+    """Yields the charts of accuracy by kind, of outcomes and of digit errors, and a table of sample answers."""
     if (kinds := part.tables.get("kinds")) is not None:
         panel = ranges(kinds, part.task, "kind", "accuracy")
         yield Chart("Accuracy by kind of problem", f"{counted(kinds)} problems of a kind.", "kinds", [panel])
@@ -78,24 +88,26 @@ def figures(part: ReportedRun) -> Iterator[Chart]:
 
 
 def _outcomes(part: ReportedRun) -> Chart:
-    outcomes, panels = part.tables["outcomes"], []
-    several = outcomes["digits"].nunique() > 1
+    outcomes = part.tables["outcomes"]
+    has_several_lengths = outcomes["digits"].nunique() > 1
     if "wrong digits" in set(outcomes["metric"]):
-        kinds = "“Wrong digits” has the right length and sign; “unparsed” gives no finished integer."
+        legend = "“Wrong digits” has the right length and sign; “unparsed” gives no finished integer."
     elif part.has_words:
-        kinds = "“Other case” differs only in upper and lower case; “unparsed” gives no finished answer."
+        legend = "“Other case” differs only in upper and lower case; “unparsed” gives no finished answer."
     else:
-        kinds, outcomes = "“Unparsed” gives no finished number.", outcomes[outcomes["metric"] != "other case"]
-    for op, own in outcomes.groupby("op"):
-        if several:
-            shown = own[own.groupby("metric")["value"].transform("max").gt(0) | own["metric"].eq("right")]
+        legend = "“Unparsed” gives no finished number."
+        outcomes = outcomes[outcomes["metric"] != "other case"]
+    unit = "problems at each length" if has_several_lengths else "problems"
+    panels = []
+    for op, rows in outcomes.groupby("op"):
+        if has_several_lengths:
+            shown = rows[rows.groupby("metric")["value"].transform("max").gt(0) | rows["metric"].eq("right")]
             panels.append(lines(shown, str(op), "digits", "metric", "share of problems", share=True))
         else:
-            panels.append(ranges(own, _title(op, own["digits"].iloc[0]), "metric", "share of problems"))
+            panels.append(ranges(rows, _title(op, rows["digits"].iloc[0]), "metric", "share of problems"))
     return Chart(
         "How the answers turn out",
-        f"Each answer is generated freely and then parsed. {kinds} "
-        f"{counted(outcomes)} problems{' at each length' * several}.",
+        f"Each answer is generated freely and then parsed. {legend} {counted(outcomes)} {unit}.",
         "outcomes",
         panels,
     )
@@ -113,8 +125,8 @@ def _digit_errors(errors: pd.DataFrame) -> Chart:
         f"top row down. {counted(errors)} answers have each digit.",
         "digit_errors",
         [
-            ranges(own, _title(op, digits), "column", "share of answers", series="metric")
-            for (op, digits), own in errors.groupby(["op", "digits"])
+            ranges(rows, _title(op, digits), "column", "share of answers", series="metric")
+            for (op, digits), rows in errors.groupby(["op", "digits"])
         ],
     )
 

@@ -1,4 +1,4 @@
-"""Further questions for the fitted probes, most of them from the appendices of Zhu et al."""
+"""Runs further analyses of the fitted probes, most of them from the appendices of Zhu et al. (arXiv 2401.03735)."""
 
 import math
 from collections.abc import Sequence
@@ -42,78 +42,95 @@ def audit(data: Dataset, activations: Activations, reading: Reading) -> Experime
     return result
 
 
-def read_each_length(work: Work, held: Activations, pooled: Reading, ridge: Ridge) -> ExperimentResult:
-    """A digit probe of its own for each length. One probe for all must also tell which token holds which place."""
-    found, whole, lengths = ExperimentResult(), pooled.best.target, np.unique(pooled.best.target.lengths).tolist()
-    pairs = list(zip(whole.values, whole.lengths, strict=True))
-    own = (replace(whole, code=Digits(n), values=[v if length == n else None for v, length in pairs]) for n in lengths)
-    wanted = [(target, pooled.best.position) for target in own if len(lengths) > 1 and not target.fault()]
-    for best in (each.best for each in scan(work, held, wanted, [fit.layer for fit in pooled.fits], ridge)):
-        keys = keys_of(best) | {"kind": "digits, one length", "digits": int(whole.lengths[best.target.present][0])}
-        found.add("probe_by_length", estimate_rows(best.metrics(), **keys))
-    return found
+def read_each_length(work: Work, activations: Activations, pooled: Reading, ridge: Ridge) -> ExperimentResult:
+    """Fits a separate digit probe for each length, as one for all lengths must also tell which token is which place."""
+    result = ExperimentResult()
+    pooled_target = pooled.best.target
+    lengths = np.unique(pooled_target.lengths).tolist()
+    wanted = []
+    for length in lengths:
+        values = [
+            value if row_length == length else None
+            for value, row_length in zip(pooled_target.values, pooled_target.lengths, strict=True)
+        ]
+        target = replace(pooled_target, code=Digits(length), values=values)
+        if len(lengths) > 1 and not target.fault():
+            wanted.append((target, pooled.best.position))
+    for reading in scan(work, activations, wanted, [fit.layer for fit in pooled.fits], ridge):
+        best = reading.best
+        digits = int(pooled_target.lengths[best.target.present][0])
+        keys = keys_of(best) | {"kind": "digits, one length", "digits": digits}
+        result.add("probe_by_length", estimate_rows(best.metrics(), **keys))
+    return result
 
 
-def compare_mlp(work: Work, data: Dataset, held: Activations, reading: Reading, seed: int) -> ExperimentResult:
-    """An MLP beside each linear probe (Fig. 6 and 11)."""
-    found, target, errors = ExperimentResult(), reading.best.target, []
+def compare_mlp(work: Work, data: Dataset, activations: Activations, reading: Reading, seed: int) -> ExperimentResult:
+    """Fits an MLP probe beside the linear probe of each layer (Zhu et al., Figs. 6 and 11)."""
+    result = ExperimentResult()
+    target = reading.best.target
+    merits_and_errors = []
     with work.track(f"Fitting MLP probes for {target.name}", len(reading.fits)) as advance:
         for fit in reading.fits:
-            key = digest("mlp", VERSION, held.shards, fit.layer, fit.position, target.digest, seed)
-            outputs = work.store.get(key, partial(mlp_outputs, held, fit, seed))
+            key = digest("mlp", VERSION, activations.shards, fit.layer, fit.position, target.digest, seed)
+            outputs = work.store.get(key, partial(mlp_outputs, activations, fit, seed))
             metrics = score(target, outputs["test"])
-            found.add("probes", arm_rows(data, fit, "mlp", metrics))
+            result.add("probes", arm_rows(data, fit, "mlp", metrics))
             merit = target.code.merit(outputs["val"], target.truth[target.mask("val")])
-            errors.append((merit, metrics["mse"].at(**fit.place, **target.scored_on)))
+            merits_and_errors.append((merit, metrics["mse"].at(**fit.place, **target.scored_on)))
             advance(1)
-    found.put(ProbeMetrics(mse_mlp=max(errors, key=lambda each: each[0])[1]), target.name)
-    return found
+    _, chosen_error = max(merits_and_errors, key=lambda pair: pair[0])
+    result.put(ProbeMetrics(mse_mlp=chosen_error), target.name)
+    return result
 
 
 def calculate_from_probes(data: Dataset, answers: Sequence[Any], a: Reading, b: Reading) -> ExperimentResult:
-    """The operation on the two probed numbers, against the model's own answer (App. J).
+    """Applies the operation to the two probed numbers, and compares that with the model's answer (Zhu et al., App. J).
 
-    Both are scored on the same rows. Eq. 13 takes logarithms, so it needs all three results to be positive;
-    Eq. 14 needs only a parsed answer and a true result above 0.
+    Both are scored on the same rows. Their Eq. 13 takes logarithms, so it needs all three results to be positive.
+    Their Eq. 14 needs only a parsed answer and a true result above 0.
     """
-    found = ExperimentResult()
+    result = ExperimentResult()
     seen_values = keys_of(a.best)["seen_values"] or keys_of(b.best)["seen_values"]
-    for fits in zip(a.fits, b.fits, strict=True):
-        read_a, read_b = (
-            dict(
-                zip(np.flatnonzero(fit.target.mask("test")).tolist(), fit.target.code.decode(fit.outputs), strict=True)
-            )
-            for fit in fits
-        )
-        results = [
+    for fit_a, fit_b in zip(a.fits, b.fits, strict=True):
+        read_a = _values_by_row(fit_a)
+        read_b = _values_by_row(fit_b)
+        cases = [
             {"true": problem.answer, "probes": OPERATIONS[problem.op].apply(read_a[row], read_b[row]), "model": value}
             for row, (problem, value) in enumerate(zip(data.problems, answers, strict=True))
             if row in read_a and row in read_b and value is not None and problem.answer > 0
         ]
-        positive = [each for each in results if min(each.values()) > 0]
+        positive_cases = [case for case in cases if min(case.values()) > 0]
         for source in ("probes", "model"):
-            worst = max((min(abs(x[source] - x["true"]), x["true"]) / x["true"] for x in results), default=None)
+            relative_errors = [min(abs(case[source] - case["true"]), case["true"]) / case["true"] for case in cases]
+            log_errors = [math.log2(case[source]) - math.log2(case["true"]) for case in positive_cases]
             metrics = {
-                "log_mse": mean([(math.log2(each[source]) - math.log2(each["true"])) ** 2 for each in positive]),
-                "margin": Estimate(worst, None, None, len(results)),
+                "log_mse": mean([error**2 for error in log_errors]),
+                "margin": Estimate(max(relative_errors, default=None), None, None, len(cases)),
             }
-            found.add(
-                "probed_arithmetic", estimate_rows(metrics, **fits[0].place, source=source, seen_values=seen_values)
-            )
-    return found
+            rows = estimate_rows(metrics, **fit_a.place, source=source, seen_values=seen_values)
+            result.add("probed_arithmetic", rows)
+    return result
+
+
+def _values_by_row(fit: ProbeFit) -> dict[int, Any]:
+    """Returns the value that a probe reads on each of its test rows."""
+    test_rows = np.flatnonzero(fit.target.mask("test")).tolist()
+    return dict(zip(test_rows, fit.target.code.decode(fit.outputs), strict=True))
 
 
 def partial_problems(like: Dataset, settings: ProbeSettings) -> tuple[Dataset, list[int]]:
-    """With the digits of a that end a token in all of them."""
+    """Returns eight-digit problems, and the indices of the digits of a that end a token in every one of them."""
     data = like.of(ProblemSource(like.task).choose(settings.changed(digits=(PARTIAL_DIGITS,))))
     spans = [prompt.tokens("a") for prompt in data.prompts]
-    return data, [k for k in range(PARTIAL_DIGITS) if all(own[k] not in own[k + 1 :] for own in spans)]
+    return data, [
+        digit for digit in range(PARTIAL_DIGITS) if all(tokens[digit] not in tokens[digit + 1 :] for tokens in spans)
+    ]
 
 
 def probe_partial_numbers(
     work: Work, like: Dataset, settings: ProbeSettings, layers: Sequence[int]
 ) -> ExperimentResult:
-    """Reads, at each token of an eight-digit a, the value of the digits so far (App. F)."""
+    """Reads, at each token of an eight-digit a, the value of the digits so far (Zhu et al., App. F)."""
     result = ExperimentResult()
     data, digits = partial_problems(like, settings)
     if len(digits) < 2:
@@ -132,9 +149,8 @@ def probe_partial_numbers(
     if not wanted:
         return result
     activations = work.read("Reading partial numbers", data.prompts, [position for _, position in wanted], layers)
-    for reading in scan(
-        work, activations, wanted, layers, Ridge(settings.penalty, settings.problems.size), settings.problems.seed
-    ):
+    ridge = Ridge(settings.penalty, settings.problems.size)
+    for reading in scan(work, activations, wanted, layers, ridge, settings.problems.seed):
         result.add("partial_numbers", reading_rows(data, reading))
     return result
 
@@ -174,7 +190,7 @@ def measure_transfer(work: Work, data: Dataset, settings: ProbeSettings, fits: l
 
 
 def _transfer_rows(fit: ProbeFit, other: Dataset, activations: Activations, condition: str) -> list[TableRow]:
-    """Scores a probe on other problems, and like its own test, on values that training lacks where enough remain."""
+    """Scores a probe on other problems. As in its test, only values that training lacks count if enough remain."""
     target = fit.target
     trained = {target.values[row] for row in np.flatnonzero(target.mask("train")).tolist()}
     values = [getattr(problem, target.name) for problem in other.problems]

@@ -1,4 +1,4 @@
-"""The carry potential of sums: whether it explains off-by-one errors, and whether it can be read."""
+"""Probes the carry potential of sums, whose whole part is the carry (Wen et al., arXiv 2606.03645)."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -47,23 +47,26 @@ def probe_potential(work: Work, data: Dataset, layers: Sequence[Any], ridge: Rid
     test = target.mask("test")
     rows = (np.flatnonzero(test) // len(steps.at)).tolist()
     truth = target.truth[test, 0]
-    # Digits are alike if they have one column and one carry.
-    _, alike = np.unique([np.array(steps.spread(columns, 0))[test], truth // 1], axis=1, return_inverse=True)
+    # Digits form a group if they have the same column and the same carry.
+    _, groups = np.unique([np.array(steps.spread(columns, 0))[test], truth // 1], axis=1, return_inverse=True)
     by_problem = partial(clustered_bootstrap, n=len(rows), clusters=rows)
 
     def within_carry(values: np.ndarray) -> np.ndarray:
-        return values - (np.bincount(alike, values) / np.bincount(alike))[alike]
+        return values - (np.bincount(groups, values) / np.bincount(groups))[groups]
 
-    def r2(read: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return weighted_r2(read, truth, weights)
+    def r2(predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return weighted_r2(predicted, truth, weights)
 
-    def pearson(read: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        x = within_carry(read)
+    def pearson(predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        x = within_carry(predicted)
         y = within_carry(truth)
         return weights @ (x * y) / np.sqrt((weights @ x**2) * (weights @ y**2))
 
-    def metrics(read: np.ndarray) -> dict[str, Estimate]:
-        return {"r2": by_problem(partial(r2, read)), "pearson_within_carry": by_problem(partial(pearson, read))}
+    def metrics(predicted: np.ndarray) -> dict[str, Estimate]:
+        return {
+            "r2": by_problem(partial(r2, predicted)),
+            "pearson_within_carry": by_problem(partial(pearson, predicted)),
+        }
 
     def lead(metric: Callable[[np.ndarray, np.ndarray], np.ndarray], control: np.ndarray) -> Estimate:
         return by_problem(lambda weights: metric(reading.best.outputs[:, 0], weights) - metric(control, weights))
@@ -90,8 +93,8 @@ def probe_potential(work: Work, data: Dataset, layers: Sequence[Any], ridge: Rid
             result.add("potential_probes", estimate_rows(scores, **fit.place, arm=arm, chosen=False))
 
     controls = {SHUFFLED: reading.best_control.outputs[:, 0], PROBLEM_ALONE: from_problem}
-    r2_leads = {name: lead(r2, read) for name, read in (controls | {TRUE_CARRY: from_carry}).items()}
-    pearson_leads = {name: lead(pearson, read) for name, read in controls.items()}
+    r2_leads = {name: lead(r2, predicted) for name, predicted in (controls | {TRUE_CARRY: from_carry}).items()}
+    pearson_leads = {name: lead(pearson, predicted) for name, predicted in controls.items()}
     pearson_leads[CHANCE] = figures["pearson_within_carry"]
     for name, leads in (("r2", r2_leads), ("pearson_within_carry", pearson_leads)):
         figures[name] = provided(against_controls(figures[name], leads), on_enough_problems([], rows))

@@ -1,5 +1,7 @@
-"""Do the activations tell a wrong digit better than the model's output and the problem do, and what does declining
-to answer gain?"""
+"""Tests whether the activations reveal a wrong digit better than the model's output and the problem do.
+
+It also measures the accuracy that is gained by declining to answer the most doubtful problems.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -30,7 +32,7 @@ from numlever.methods.work import Work
 from numlever.metrics import Estimate
 
 COVERAGES = np.arange(1, 21) / 20
-# For each control's arm in the tables: its name in a verdict, and the ending of its figure's name.
+# This maps each control's arm in the tables to its name in a verdict and the ending of its figure's name.
 CONTROLS = {
     "control": (SHUFFLED, "control"),
     "confidence": (CONFIDENCE, "confidence"),
@@ -54,10 +56,12 @@ def probe_errors(work: Work, data: Dataset, layers: Sequence[Any], ridge: Ridge,
     if len(set(wrong)) < 2:
         raise Unavailable(f"{wrong.sum()} of the {len(wrong)} digits that begin its test answers are wrong")
 
-    right, direct = scan(work, written.steps, [(written.fed, STEPS), (written.wrong, STEPS)], layers, ridge, seed)
+    right_digit_reading, direct_reading = scan(
+        work, written.steps, [(written.fed, STEPS), (written.wrong, STEPS)], layers, ridge, seed
+    )
     risks = {
-        "probe": written.risk(right.best.outputs),
-        "control": written.risk(right.best_control.outputs),
+        "probe": written.risk(right_digit_reading.best.outputs),
+        "control": written.risk(right_digit_reading.best_control.outputs),
         "confidence": written.doubt,
         "problem only": from_features(step_features(data, written.steps), written.wrong)[:, 0],
         "output": written.risk(from_best_features(written.output_features(), written.fed)),
@@ -67,9 +71,9 @@ def probe_errors(work: Work, data: Dataset, layers: Sequence[Any], ridge: Ridge,
 
     figures = {}
     for name, arm, fits, best in (
-        ("auc", "probe", right.fits, right.best),
-        ("auc_control", "control", right.controls, right.best_control),
-        ("auc_direct", "direct", direct.fits, direct.best),
+        ("auc", "probe", right_digit_reading.fits, right_digit_reading.best),
+        ("auc_control", "control", right_digit_reading.controls, right_digit_reading.best_control),
+        ("auc_direct", "direct", direct_reading.fits, direct_reading.best),
     ):
         for fit in fits:
             risk = fit.outputs[:, 0] if arm == "direct" else written.risk(fit.outputs)
@@ -79,8 +83,9 @@ def probe_errors(work: Work, data: Dataset, layers: Sequence[Any], ridge: Ridge,
                 figures[name] = area.at(**fit.place, at=STEPS, penalty=fit.penalty)
     for arm in ("confidence", "problem only", "output", "columns"):
         _, ending = CONTROLS[arm]
-        area = figures[f"auc_{ending}"] = _area(scores[arm], wrong, rows)
-        for fit in right.fits:
+        area = _area(scores[arm], wrong, rows)
+        figures[f"auc_{ending}"] = area
+        for fit in right_digit_reading.fits:
             result.add("error_probes", estimate_rows({"auc": area}, **fit.place, arm=arm, chosen=False))
     figures["auc"], leads = judge(figures["auc"], scores, wrong, rows)
     figures |= {f"auc_over_{arm}": leads[arm] for arm in ("confidence", "output", "columns")}
@@ -131,7 +136,7 @@ def _decline(data: Dataset, written: Written, step_risks: Mapping[str, np.ndarra
 
 
 def coverage_rows(risks: np.ndarray, right: np.ndarray, arm: str) -> Iterator[TableRow]:
-    """The accuracy of the least doubtful answers, for each share of the problems that is answered."""
+    """Yields the accuracy of the least doubtful answers, for each share of the problems that is answered."""
     ordered = right[np.argsort(risks, kind="stable")]
     for count in np.unique(np.ceil(np.round(COVERAGES * len(right), 9)).astype(int)).tolist():
         yield from estimate_rows({"accuracy": rate(ordered[:count])}, arm=arm, coverage=count / len(right))

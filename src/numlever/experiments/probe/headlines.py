@@ -1,4 +1,4 @@
-"""A target's headline figures, with its controls and its verdict."""
+"""Computes a target's headline figures, with its controls and its verdict."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,7 +28,7 @@ from numlever.methods.probes.targets import Target
 from numlever.methods.stats import rate
 from numlever.methods.verdict import Check, against_controls, provided, skill_check
 
-LEVELS = {"r2": (MEAN, 0.0), "auc": (CHANCE, 0.5)}  # what each metric gives with nothing to read
+LEVELS = {"r2": (MEAN, 0.0), "auc": (CHANCE, 0.5)}  # Each metric takes this value when there is nothing to read.
 
 
 def remarks(target: Target) -> ExperimentResult:
@@ -38,9 +38,8 @@ def remarks(target: Target) -> ExperimentResult:
     if fault := target.fault():
         others = {"magnitude": ["r2_length_only", "aacc"], "binary": ["auc_operands_only"]}.get(kind, [])
         text = f"The {kind} probe for {target.name} could not be fitted: {fault}."
-        result.unmeasured(
-            "probe", text, ProbeMetrics, [_figure_name(target, target.code.headline), *others], target.name
-        )
+        figures = [_figure_name(target, target.code.headline), *others]
+        result.unmeasured("probe", text, ProbeMetrics, figures, target.name)
     elif target.left_out:
         reasons = " and ".join(f"{count:,} {reason}" for reason, count in target.left_out.items())
         counts = f"{sum(target.left_out.values()):,} of {len(target.values):,} rows"
@@ -110,7 +109,7 @@ def _checks(data: Dataset, target: Target, answers: Sequence[Any] | None) -> lis
 
 
 def _has_digit_tokens(data: Dataset, target: Target) -> bool:
-    """Whether the target is a number that the prompt shows with a token for each digit."""
+    """Returns whether the target is a number that the prompt shows with a token for each digit."""
     if target.shown_as is None or not target.is_numeric_input:
         return False
     spans = [prompt.tokens(target.shown_as) for prompt in data.prompts]

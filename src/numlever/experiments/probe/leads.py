@@ -1,4 +1,4 @@
-"""A probe's paired leads over its controls, from which `methods/verdict.py` decides."""
+"""Computes a probe's paired leads over its controls, from which `methods/verdict.py` decides."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -53,6 +53,5 @@ def both_labels_check(labels: np.ndarray, problems: Sequence[int] | np.ndarray) 
     fewest = min(len(set(np.asarray(problems)[rows].tolist())) for rows in (is_true, ~is_true))
     if fewest >= FEWEST_PROBLEMS:
         return Check(True)
-    return Check(
-        None, f"the rarer outcome occurs in only {fewest} of the test problems, and it takes {FEWEST_PROBLEMS}"
-    )
+    reason = f"the rarer outcome occurs in only {fewest} of the test problems, and it takes {FEWEST_PROBLEMS}"
+    return Check(None, reason)

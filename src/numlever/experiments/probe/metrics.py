@@ -1,4 +1,4 @@
-"""The figures of probes, and of the law of carry errors."""
+"""The figures of the probes, and the names of their controls."""
 
 from dataclasses import dataclass
 
@@ -39,10 +39,10 @@ class ProbeMetrics(Metrics):
     mse: Estimate | None = declare(NOT_NEGATIVE)
     mse_mlp: Estimate | None = declare(NOT_NEGATIVE)
     aacc: Estimate | None = declare(ZERO_TO_ONE)
-    seen_in_training: Estimate | None = declare(ZERO_TO_ONE)  # among all test rows, scored or not
+    seen_in_training: Estimate | None = declare(ZERO_TO_ONE)  # This counts all test rows, scored or not.
     exact: Estimate | None = declare(ZERO_TO_ONE)
     exact_control: Estimate | None = declare(ZERO_TO_ONE)
-    exact_problem_only: Estimate | None = declare(ZERO_TO_ONE)  # only for an operand that the prompt hides
+    exact_problem_only: Estimate | None = declare(ZERO_TO_ONE)  # Only a hidden operand has this.
     exact_circular: Estimate | None = declare(ZERO_TO_ONE)
     exact_circular_control: Estimate | None = declare(ZERO_TO_ONE)
     exact_circular_problem_only: Estimate | None = declare(ZERO_TO_ONE)
@@ -55,21 +55,25 @@ class ProbeMetrics(Metrics):
     auc_length_only: Estimate | None = declare(ZERO_TO_ONE)
     auc_operands_only: Estimate | None = declare(ZERO_TO_ONE)
     auc_in_sample: Estimate | None = declare(ZERO_TO_ONE)
-    auc_confidence: Estimate | None = declare(ZERO_TO_ONE)  # of errors: the model's own probability of its digit
+
+    # The error probe has these. Its first control is the probability that the model gives to the digit it writes.
+    auc_confidence: Estimate | None = declare(ZERO_TO_ONE)
     auc_over_confidence: Estimate | None = declare(MINUS_ONE_TO_ONE)
-    # the same probe of the right digit, on the model's output probabilities
+    # This control probes the right digit from the model's output probabilities.
     auc_output: Estimate | None = declare(ZERO_TO_ONE)
     auc_over_output: Estimate | None = declare(MINUS_ONE_TO_ONE)
-    auc_columns: Estimate | None = declare(ZERO_TO_ONE)  # the same probe, on the problem's columns
+    auc_columns: Estimate | None = declare(ZERO_TO_ONE)  # This control probes it from the problem's columns.
     auc_over_columns: Estimate | None = declare(MINUS_ONE_TO_ONE)
-    auc_direct: Estimate | None = declare(ZERO_TO_ONE)  # a probe that is fitted to the errors themselves
-    auc_answer: Estimate | None = declare(ZERO_TO_ONE)  # for whole answers
+    auc_direct: Estimate | None = declare(ZERO_TO_ONE)  # This probe is fitted to the errors themselves.
+    auc_answer: Estimate | None = declare(ZERO_TO_ONE)  # This and the next five score whole answers.
     auc_answer_confidence: Estimate | None = declare(ZERO_TO_ONE)
     auc_answer_output: Estimate | None = declare(ZERO_TO_ONE)
     auc_answer_columns: Estimate | None = declare(ZERO_TO_ONE)
     auc_answer_control: Estimate | None = declare(ZERO_TO_ONE)
     auc_answer_operands_only: Estimate | None = declare(ZERO_TO_ONE)
-    r2_carry_only: Estimate | None = declare(AT_MOST_ONE)  # of the potential: from the true carry and the column
+
+    # The probe of the carry potential has these. Its first control knows only the true carry and the column.
+    r2_carry_only: Estimate | None = declare(AT_MOST_ONE)
     pearson_within_carry: Estimate | None = declare(MINUS_ONE_TO_ONE)
     pearson_within_carry_control: Estimate | None = declare(MINUS_ONE_TO_ONE)
     pearson_within_carry_problem_only: Estimate | None = declare(MINUS_ONE_TO_ONE)

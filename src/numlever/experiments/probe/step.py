@@ -1,4 +1,4 @@
-"""What can be read from the activations, at which layer and position."""
+"""Measures what can be read from the activations, and at which layer and position."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -36,7 +36,7 @@ from numlever.runs import digest
 from numlever.tasks.builtin.arithmetic import OPERANDS, Arithmetic
 from numlever.tasks.builtin.sums import Sums
 
-OF_ARITHMETIC = ("partial", "transfer")
+OF_ARITHMETIC = ("partial", "transfer")  # These analyses are defined for arithmetic alone.
 # The targets that are read at every step of the answer, with their headline figures.
 STEPWISE = {
     "error": (error_probe.probe_errors, ("auc", "auc_confidence")),
@@ -45,7 +45,7 @@ STEPWISE = {
 
 
 class UserTarget(NamedTuple):
-    """A user's function of the problem."""
+    """The values of a user's function on every problem, with the name and the kind of their probe."""
 
     name: str
     values: list[Any]
@@ -54,6 +54,8 @@ class UserTarget(NamedTuple):
 
 @dataclass(frozen=True)
 class ProbeStep(Step):
+    """Fits a probe for each target at each layer, and runs the further analyses that the settings ask for."""
+
     command = "probe"
     topic = "probe"
     title = "Probing"
@@ -63,38 +65,47 @@ class ProbeStep(Step):
     user_target: UserTarget | None = None
 
     def targets(self, data: Dataset) -> list[str]:
-        """Those that have one value for each problem."""
-        known, stepwise = target_names(data.task, data.is_numeric), self.stepwise(data)
-        shown = (name for name in known if name not in data.hidden)
-        names = [name for name in self.settings.target_names or shown if name not in stepwise]
-        for name in set(names) - set(known):
-            raise unknown("--target", name, known + _stepwise(data))
+        """Returns the names of the chosen targets that have one value for each problem."""
+        known = target_names(data.task, data.is_numeric)
+        stepwise = self.stepwise(data)
+        requested = self.settings.target_names or [name for name in known if name not in data.hidden]
+        names = [name for name in requested if name not in stepwise]
+        for name in names:
+            if name not in known:
+                raise unknown("--target", name, known + _stepwise(data))
         if self.settings.at and not names:
             raise NumleverError(f"--target {stepwise[0]} is read at every step of the answer. Leave --at out.")
         return [self.user_target.name] if self.user_target else names
 
     def stepwise(self, data: Dataset) -> list[str]:
-        wanted = () if self.user_target else self.settings.target_names or ("potential",)
-        return [name for name in _stepwise(data) if name in wanted]
+        """Returns the names of the chosen targets that are read at every step of the answer."""
+        if self.user_target:
+            return []
+        requested = self.settings.target_names or ("potential",)
+        return [name for name in _stepwise(data) if name in requested]
 
     def analyses(self, data: Dataset) -> set[str]:
-        chosen = set(self.settings.analysis or (["all"] if self.settings.problems.size == "full" else ["exact"]))
-        chosen |= {"positions"} if "all" in (self.settings.at or ()) else set()
+        """Returns the names of the further analyses to run."""
+        default = ["all"] if self.settings.problems.size == "full" else ["exact"]
+        chosen = set(self.settings.analysis or default)
+        if "all" in (self.settings.at or ()):
+            chosen.add("positions")
         chosen = set(ANALYSES) if "all" in chosen else chosen - {"none"}
         return chosen & {"positions", "mlp"} if self.user_target else chosen
 
     def needs_answers(self, data: Dataset) -> bool:
-        """Reading alone is several times quicker than generating."""
+        """Returns whether a target needs the model's answers. Generating them is several times slower than reading."""
         return not self.user_target and any(name in OF_THE_ANSWER for name in self.targets(data))
 
     def teacher_forces(self, data: Dataset) -> bool:
         return bool(self.stepwise(data)) or any(at.startswith("answer.") for at in self.clean_positions(data))
 
     def positions_of(self, data: Dataset, name: str) -> list[str]:
-        """Where a target is read. Its headline figures come from the first."""
+        """Returns the positions at which a target is read. Its headline figures come from the first."""
         positions = [at for at in self.settings.at or () if at != "all"] or [home_position(data.task, name)]
         if "positions" in self.analyses(data) and name not in OF_THE_ANSWER:
-            positions += [at for at in data.prompts[0].landmarks() if all(p.find(at) is not None for p in data.prompts)]
+            landmarks = data.prompts[0].landmarks()
+            positions += [at for at in landmarks if all(prompt.find(at) is not None for prompt in data.prompts)]
         return list(dict.fromkeys(positions))
 
     def clean_positions(self, data: Dataset) -> list[str]:
@@ -122,52 +133,67 @@ class ProbeStep(Step):
         return self._probe(context.work, context.data, clean_run.activations, context.layers, answers)
 
     def _probe(
-        self, work: Work, data: Dataset, held: Activations | None, layers: Sequence[int], answers: Sequence[Any] = ()
+        self,
+        work: Work,
+        data: Dataset,
+        activations: Activations | None,
+        layers: Sequence[int],
+        answers: Sequence[Any] = (),
     ) -> ExperimentResult:
-        """`held` has the activations at `clean_positions` if read, and `answers` the model's if needed."""
-        settings, extras, found = self.settings, self.analyses(data), ExperimentResult()
+        """Fits all the probes. It reads the activations if none are given. `answers` are the model's, if needed."""
+        settings = self.settings
+        result = ExperimentResult()
         if settings.site:
-            found.note("probe", f"The probes read the site {settings.site} of each layer, and not the block's output.")
-        ridge, targets = Ridge(settings.penalty, settings.problems.size), []
+            result.note("probe", f"The probes read the site {settings.site} of each layer, and not the block's output.")
+        ridge = Ridge(settings.penalty, settings.problems.size)
+        targets = []
         for target in self._targets(data, answers):
-            found |= remarks(target)
-            targets += [] if target.fault() else [target]
+            result |= remarks(target)
+            if not target.fault():
+                targets.append(target)
+
         wanted = [(target, at) for target in targets for at in self.positions_of(data, target.name)]
-        held = held or work.read("Reading activations", data.prompts * bool(wanted), self.clean_positions(data), layers)
-        homes: dict[Target, Reading] = {}
-        for (target, _), reading in zip(
-            wanted, scan(work, held, wanted, layers, ridge, settings.problems.seed), strict=True
-        ):
-            found.add("probes", reading_rows(data, reading, homes.setdefault(target, reading) is reading))
-        for target, reading in homes.items():
+        if not activations:
+            prompts = data.prompts if wanted else []
+            activations = work.read("Reading activations", prompts, self.clean_positions(data), layers)
+        readings = scan(work, activations, wanted, layers, ridge, settings.problems.seed)
+        home_readings: dict[Target, Reading] = {}  # These are at each target's first position.
+        for (target, _), reading in zip(wanted, readings, strict=True):
+            home_readings.setdefault(target, reading)
+            result.add("probes", reading_rows(data, reading, is_home=home_readings[target] is reading))
+
+        chosen_analyses = self.analyses(data)
+        for target, reading in home_readings.items():
             is_of_the_answer = target.name in OF_THE_ANSWER and not self.user_target
-            found |= headlines(data, reading, answers if is_of_the_answer else None)
+            result |= headlines(data, reading, answers if is_of_the_answer else None)
             file = re.sub(r"[^\w.-]", "_", f"{target.name}.{target.code.kind}")
-            found.saved[f"probes/{file}"] = reading.best.probe(origin(work, data) | {"task": describe_task(data.task)})
+            fitted_on = origin(work, data) | {"task": describe_task(data.task)}
+            result.saved[f"probes/{file}"] = reading.best.probe(fitted_on)
             if isinstance(target.code, Binary):
-                found |= analyses.audit(data, held, reading)
+                result |= analyses.audit(data, activations, reading)
             if target.code.kind == "digits":
-                found |= analyses.read_each_length(work, held, reading, ridge)
-            if "mlp" in extras and isinstance(target.code, Magnitude | Number):
-                found |= analyses.compare_mlp(work, data, held, reading, settings.problems.seed)
+                result |= analyses.read_each_length(work, activations, reading, ridge)
+            if "mlp" in chosen_analyses and isinstance(target.code, Magnitude | Number):
+                result |= analyses.compare_mlp(work, data, activations, reading, settings.problems.seed)
+
         for name in self.stepwise(data):
-            study, figures = STEPWISE[name]
+            run_probe, figures = STEPWISE[name]
             try:
-                found |= study(work, data, layers, ridge, settings.problems.seed)
+                result |= run_probe(work, data, layers, ridge, settings.problems.seed)
             except Unavailable as reason:
-                found.unmeasured(
-                    name, f"The probe for {name} could not be fitted: {reason}.", ProbeMetrics, figures, name
-                )
+                text = f"The probe for {name} could not be fitted: {reason}."
+                result.unmeasured(name, text, ProbeMetrics, figures, name)
+
         if not isinstance(data.task, Arithmetic):
             for name in set(OF_ARITHMETIC) & set(settings.analysis or ()):
-                found.note("probe", f"--analysis {name} is left out: it is defined for arithmetic alone.")
+                result.note("probe", f"--analysis {name} is left out: it is defined for arithmetic alone.")
         elif not self.user_target:
-            found |= self._of_arithmetic(
-                work, data, [own for t, own in homes.items() if t.name in OPERANDS], answers, layers
-            )
-        return found
+            operands = [reading for target, reading in home_readings.items() if target.name in OPERANDS]
+            result |= self._of_arithmetic(work, data, operands, answers, layers)
+        return result
 
     def _targets(self, data: Dataset, answers: Sequence[Any]) -> list[Target]:
+        """Builds the targets: one for each name, and the digit-by-digit ones of the integer inputs."""
         if self.user_target:
             return [problem_target(data, *self.user_target)]
         names = self.targets(data)
@@ -178,53 +204,67 @@ class ProbeStep(Step):
     def _of_arithmetic(
         self, work: Work, data: Dataset, operands: list[Reading], answers: Sequence[Any], layers: Sequence[int]
     ) -> ExperimentResult:
-        found, extras = ExperimentResult(), self.analyses(data)
-        sizes = {own.best.target.name: own for own in operands if isinstance(own.best.target.code, Magnitude)}
-        if len(sizes) == 2 and answers:
-            found |= analyses.calculate_from_probes(data, answers, sizes["a"], sizes["b"])
-        if "partial" in extras:
-            found |= analyses.probe_partial_numbers(work, data, self.settings, layers)
-        if "transfer" in extras and operands:
-            found |= analyses.measure_transfer(work, data, self.settings, [own.best for own in operands])
-        return found
+        """Runs the analyses that need the operands of an arithmetic problem."""
+        result = ExperimentResult()
+        chosen_analyses = self.analyses(data)
+        magnitudes = {
+            reading.best.target.name: reading for reading in operands if isinstance(reading.best.target.code, Magnitude)
+        }
+        if len(magnitudes) == 2 and answers:
+            result |= analyses.calculate_from_probes(data, answers, magnitudes["a"], magnitudes["b"])
+        if "partial" in chosen_analyses:
+            result |= analyses.probe_partial_numbers(work, data, self.settings, layers)
+        if "transfer" in chosen_analyses and operands:
+            result |= analyses.measure_transfer(work, data, self.settings, [reading.best for reading in operands])
+        return result
 
     def costs(self, prices: Prices) -> Iterator[Cost]:
         if not prices.has_clean_run:
             yield self.cost_of_reading(prices)
-        data, n, layers = prices.sample, prices.rows, prices.layers
-        extras, fits = self.analyses(data), layers * len(self.clean_positions(data))
-        exact = 24 * int(data.lengths.max()) * ("exact" in extras)
-        yield Cost("linear probes", n, fits, fits * prices.probe((2 + exact) * (1 + ("positions" in extras))))
+        data = prices.sample
+        rows = prices.rows
+        layers = prices.layers
+        chosen_analyses = self.analyses(data)
+
+        columns = 2  # A number and its control take one column of the regression each.
+        if "exact" in chosen_analyses:
+            columns += 24 * int(
+                data.lengths.max()
+            )  # A digit and its control each take 10 classes and 2 coordinates.
+        if "positions" in chosen_analyses:
+            columns *= 2
+        fits = layers * len(self.clean_positions(data))
+        yield Cost("linear probes", rows, fits, fits * prices.probe(columns))
+
         for name in self.stepwise(data):
-            steps = prices.answer * prices.probe(24)
-            yield Cost(
-                f"probe {name}",
-                n,
-                layers,
-                n * prices.clean_answer + layers * steps,
-                n * (prices.answer + 1) * prices.position_bytes,
-            )
-        if "mlp" in extras:
+            seconds_per_layer = prices.answer * prices.probe(24)
+            seconds = rows * prices.clean_answer + layers * seconds_per_layer
+            disk_bytes = rows * (prices.answer + 1) * prices.position_bytes
+            yield Cost(f"probe {name}", rows, layers, seconds, disk_bytes)
+        if "mlp" in chosen_analyses:
             seconds = 3 * layers * prices.train * prices.machine.width * 2e4 / prices.machine.cpu_rate
-            yield Cost("MLP probes", n, 3 * layers, seconds)
-        if "partial" in extras and isinstance(data.task, Arithmetic):
+            yield Cost("MLP probes", rows, 3 * layers, seconds)
+        if "partial" in chosen_analyses and isinstance(data.task, Arithmetic):
             digits = len(analyses.partial_problems(data, self.settings)[1])
-            seconds = n * prices.machine.token * max(digits - 2, 1) + layers * digits * prices.probe(2)
+            seconds = rows * prices.machine.token * max(digits - 2, 1) + layers * digits * prices.probe(2)
             if digits > 1:
-                yield Cost("partial numbers", n, layers * digits, seconds, n * digits * prices.position_bytes)
-        if "transfer" in extras and isinstance(data.task, Arithmetic):
-            rows = n - prices.train - prices.val + analyses.TRANSFER_ROWS
-            yield Cost("transfer", rows, 1, rows * prices.prompt)
+                yield Cost("partial numbers", rows, layers * digits, seconds, rows * digits * prices.position_bytes)
+        if "transfer" in chosen_analyses and isinstance(data.task, Arithmetic):
+            transfer_rows = rows - prices.train - prices.val + analyses.TRANSFER_ROWS
+            yield Cost("transfer", transfer_rows, 1, transfer_rows * prices.prompt)
 
     def cost_of_reading(self, prices: Prices) -> Cost:
-        positions, n = self.clean_positions(prices.sample), prices.rows
+        """Returns the cost of reading the activations when no clean run provides them."""
+        positions = self.clean_positions(prices.sample)
+        rows = prices.rows
         if not positions:
             return Cost("read states", 0, 0, 0)
         reach = np.mean([max(map(prompt.index, positions)) - prompt.first_input for prompt in prices.sample.prompts])
-        seconds = n * prices.machine.token * max(float(reach), 1)
-        return Cost("read states", n, 1, seconds, n * len(positions) * prices.position_bytes)
+        seconds = rows * prices.machine.token * max(float(reach), 1)
+        return Cost("read states", rows, 1, seconds, rows * len(positions) * prices.position_bytes)
 
 
 def _stepwise(data: Dataset) -> list[str]:
-    """A task's own names go first."""
-    return [name for name in ["error"] + ["potential"] * isinstance(data.task, Sums) if name not in data.task.names]
+    """Returns the stepwise targets that the task offers. A variable of the same name takes precedence."""
+    names = ["error", "potential"] if isinstance(data.task, Sums) else ["error"]
+    return [name for name in names if name not in data.task.names]

@@ -12,6 +12,7 @@ from numlever.metrics import Estimate
 
 
 def keys_of(fit: ProbeFit) -> TableRow:
+    """Returns the columns that say which probe a row is about."""
     target = fit.target
     seen_values = target.scored_on.get("values") == "seen"
     return {
@@ -24,15 +25,18 @@ def keys_of(fit: ProbeFit) -> TableRow:
 
 
 def arm_rows(
-    data: Dataset, fit: ProbeFit, arm: str, estimates: Mapping[str, Estimate], **more: object
+    data: Dataset, fit: ProbeFit, arm: str, estimates: Mapping[str, Estimate], **overrides: object
 ) -> list[TableRow]:
-    """For one way of reading what `fit` reads. Its position's token in the first prompt puts positions in order."""
-    usual = {"arm": arm, "penalty": float("nan"), "chosen": False, "home": True}
-    return estimate_rows(estimates, **keys_of(fit) | usual | more, token=data.prompts[0].index(fit.position))
+    """Returns the rows for one arm, which is one way of reading the target of `fit`: the probe, or a control.
+
+    The column `token` is the position's index in the first prompt, by which charts put positions in order.
+    """
+    defaults = {"arm": arm, "penalty": float("nan"), "chosen": False, "home": True}
+    return estimate_rows(estimates, **keys_of(fit) | defaults | overrides, token=data.prompts[0].index(fit.position))
 
 
 def reading_rows(data: Dataset, reading: Reading, is_home: bool = True) -> Iterator[TableRow]:
-    """A target's headline figures come from its `home` position."""
+    """Yields every layer's rows for a probe and its controls. `is_home` marks the position of the headline figures."""
     for arm, fits, best in (("probe", reading.fits, reading.best), ("control", reading.controls, reading.best_control)):
         for fit in fits:
             yield from arm_rows(data, fit, arm, fit.metrics(), penalty=fit.penalty, chosen=fit is best, home=is_home)
@@ -42,7 +46,7 @@ def reading_rows(data: Dataset, reading: Reading, is_home: bool = True) -> Itera
 
 
 def prediction_rows(reading: Reading) -> Iterator[TableRow]:
-    """Read against true, on the scale that the probe was fitted on (Zhu et al., Fig. 4)."""
+    """Yields the read and the true value of each test row, on the scale of the fit (Zhu et al., Fig. 4)."""
     target = reading.best.target
     for fit in reading.fits:
         for row, read in zip(np.flatnonzero(target.mask("test")).tolist(), fit.outputs[:, 0], strict=True):
@@ -50,8 +54,12 @@ def prediction_rows(reading: Reading) -> Iterator[TableRow]:
 
 
 def length_rows(fit: ProbeFit) -> Iterator[TableRow]:
-    target, test = fit.target, fit.target.mask("test")
-    for length in np.unique(target.lengths[test]).tolist():
-        own = target.lengths[test] == length
-        metrics = target.metrics(fit.outputs[own], target.truth[test][own], target.lengths[test][own])
+    """Yields a probe's test metrics for each digit count."""
+    target = fit.target
+    test = target.mask("test")
+    truth = target.truth[test]
+    lengths = target.lengths[test]
+    for length in np.unique(lengths).tolist():
+        has_length = lengths == length
+        metrics = target.metrics(fit.outputs[has_length], truth[has_length], lengths[has_length])
         yield from estimate_rows(metrics, **keys_of(fit), digits=length)

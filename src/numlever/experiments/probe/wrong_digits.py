@@ -18,24 +18,37 @@ from numlever.methods.probes.targets import MOST_CLASSES, Target
 from numlever.methods.work import Work
 from numlever.tasks import COLUMNS, Slot
 
-END = -1  # stands for any token that is no part of an answer
-LOWEST_LOG_PROBABILITY = -100  # a model may give a token no chance at all
-MOST_OTHER_TOKENS = 1024  # whose log-probabilities the output's control sees
-RANKING_CASES = 256  # on which those tokens are chosen
+END = -1  # This stands for any token that is no part of an answer.
+LOWEST_LOG_PROBABILITY = -100  # A floor is needed, as a model may give a token no chance at all.
+MOST_OTHER_TOKENS = 1024  # The output's control sees the log-probabilities of at most this many other tokens.
+RANKING_CASES = 256  # Those tokens are chosen on this many training cases.
 
 
 @dataclass(frozen=True, eq=False)
 class Written:
-    """The steps of the right answers in training and validation, and of the model's own answers in the test."""
+    """The steps of the right answers in training and validation, and of the model's own answers in the test.
+
+    A case is one step of one answer.
+
+    Attributes:
+        steps: The activations of every case.
+        tokens: The tokens of each problem's answer, as they were fed.
+        fed: The token that follows each step. In the test, it is the one that the model wrote.
+        wrong: Whether the model writes a wrong token at each step.
+        scored: Whether each test case counts. The digits up to an answer's first wrong one do.
+        doubt: For each test case, minus the log-probability of the token that is written.
+        log_probabilities: For each case, the model's log-probabilities of the classes of `fed`, then of other tokens.
+        failed: Whether each problem's answer is wrong.
+    """
 
     steps: Steps
-    tokens: Sequence[Sequence[int]]  # of each problem's answer, as it was fed
-    fed: Target  # the token that follows each step, so in the test the model's own
-    wrong: Target  # whether the model writes another than the right one there
-    scored: np.ndarray  # of the test cases: the digits up to an answer's first wrong one
-    doubt: np.ndarray  # of the test cases: minus the log-probability of the token that is written
-    log_probabilities: np.ndarray  # of all cases: the model's, for each class of `fed` and then for other tokens
-    failed: np.ndarray  # of the problems: whether the answer is wrong
+    tokens: Sequence[Sequence[int]]
+    fed: Target
+    wrong: Target
+    scored: np.ndarray
+    doubt: np.ndarray
+    log_probabilities: np.ndarray
+    failed: np.ndarray
 
     @property
     def cases(self) -> np.ndarray:
@@ -43,7 +56,7 @@ class Written:
         return np.array(np.divmod(np.flatnonzero(self.fed.mask("test")), len(self.steps.at)))
 
     def risk(self, outputs: np.ndarray) -> np.ndarray:
-        """By how much a probe of the right token prefers another to the one that is written."""
+        """Returns, for each test case, by how much a probe of the right token prefers another to the written one."""
         written = self.fed.truth[self.fed.mask("test")]
         return np.where(written, -np.inf, outputs).max(axis=1) - (outputs * written).sum(axis=1)
 
@@ -102,6 +115,7 @@ def read_written(work: Work, data: Dataset, layers: Sequence[object]) -> Written
     wrong &= target.present.reshape(wrong.shape)
     failed = wrong.any(axis=1)
     failed[test_rows] = ~answers.right([data.answers[row] for row in test_rows])
+    # An answer can be right although its tokens differ from the expected ones. None of its steps is scored.
     in_other_words = wrong.any(axis=1) & ~failed
     scored = (wrote != END) & (wrong.cumsum(axis=1) == wrong) & ~in_other_words[:, None]
     wrong_by_step = [is_wrong[: len(fed[row])] for row, is_wrong in enumerate(wrong.tolist())]
@@ -140,17 +154,27 @@ def _outputs(
     return summaries[:, 0].astype(int), summaries[:, 1].astype(float), log_probabilities
 
 
-def step_features(data: Dataset, held: Steps) -> np.ndarray:
-    """All that the problem says of each case: the problem's own features, the step, the right token, and each
-    family's value in that column and in the one below, from which a carry comes."""
-    families = [name for name, own in data.task.variables.items() if own.at == COLUMNS and data.digit_tokens]
+def step_features(data: Dataset, steps: Steps) -> np.ndarray:
+    """Returns features (cases, features) of all that the problem says about each case.
+
+    They are the problem's features, the step, the column and the right token. Each variable with a value for every
+    column adds its value in that column and in the one below, from which a carry comes.
+    """
+    task = data.task
+    families = [name for name, variable in task.variables.items() if variable.at == COLUMNS and data.digit_tokens]
     columns = [range(len(prompt.answer_ids) - 1, -1, -1) for prompt in data.prompts]
-    values: list[Sequence[Sequence[object]]] = [columns, [(*prompt.answer_ids, END) for prompt in data.prompts]]
-    for name, below in ((name, below) for name in families for below in (0, 1)):
-        pairs = zip(data.values, columns, strict=True)
-        values.append([[data.task.value(own, Slot(name, k - below)) for k in ks if k >= below] for own, ks in pairs])
-    width = len(held.at)
-    features = [np.repeat(problem_features(data), width, axis=0), np.tile(np.eye(width), (len(data), 1))]
-    for own in map(held.spread, values):
-        features.append(Classes(list(dict.fromkeys(own))[:MOST_CLASSES]).encode(own))
+    right_tokens = [(*prompt.answer_ids, END) for prompt in data.prompts]
+    categories: list[Sequence[Sequence[object]]] = [columns, right_tokens]
+    for name in families:
+        for below in (0, 1):
+            by_problem = [
+                [task.value(values, Slot(name, column - below)) for column in problem_columns if column >= below]
+                for values, problem_columns in zip(data.values, columns, strict=True)
+            ]
+            categories.append(by_problem)
+    step_count = len(steps.at)
+    features = [np.repeat(problem_features(data), step_count, axis=0), np.tile(np.eye(step_count), (len(data), 1))]
+    for category in categories:
+        by_case = steps.spread(category)
+        features.append(Classes(list(dict.fromkeys(by_case))[:MOST_CLASSES]).encode(by_case))
     return np.hstack(features)

@@ -1,4 +1,4 @@
-"""Linear readers of hidden states, and the MLP that they are compared with."""
+"""Fits linear probes on activations, and the baselines that they are compared with."""
 
 from numlever.methods.probes.codes import Binary, Circular, Classes, Digits, Magnitude, Number, TargetCode
 from numlever.methods.probes.probe import Probe

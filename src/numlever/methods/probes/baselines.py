@@ -1,4 +1,4 @@
-"""Other ways to read a probe's target, which say what its figure is worth."""
+"""Reads a probe's target in other ways, which show how much the probe's own figure means."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,12 +23,14 @@ SIZE_STEPS = 10
 ROWS_AT_ONCE = 4096
 
 
-def in_sample(held: Activations, fit: ProbeFit) -> Estimate:
-    """The AUC of a probe with the paper's penalty on its own training rows."""
-    train, truth, chunks = fit.target.mask("train"), fit.target.truth, partial(held.chunks, fit.layer, fit.position)
-    weights, biases = fit_ridge(((x, truth[rows]) for rows, x in chunks(train)), [PAPER_PENALTY])
-    found = auc(predict(chunks, train, weights[0], biases[0])[:, 0], truth[train, 0])
-    return found.at(**fit.place, penalty=PAPER_PENALTY)
+def in_sample(activations: Activations, fit: ProbeFit) -> Estimate:
+    """Returns the AUC, on its own training rows, of a probe with the penalty of Zhu et al."""
+    train = fit.target.mask("train")
+    truth = fit.target.truth
+    chunks = partial(activations.chunks, fit.layer, fit.position)
+    weights, biases = fit_ridge(((features, truth[rows]) for rows, features in chunks(train)), [PAPER_PENALTY])
+    outputs = predict(chunks, train, weights[0], biases[0])
+    return auc(outputs[:, 0], truth[train, 0]).at(**fit.place, penalty=PAPER_PENALTY)
 
 
 def read_from_problem(data: Dataset, targets: Mapping[Slot, Target]) -> dict[Slot, np.ndarray]:
@@ -42,12 +44,12 @@ def read_from_problem(data: Dataset, targets: Mapping[Slot, Target]) -> dict[Slo
 
 
 def from_features(features: np.ndarray, target: Target) -> np.ndarray:
-    """What a probe of these features, in place of activations, reads on the test rows."""
+    """Returns the test outputs of a probe that is fitted on these features in place of activations."""
     return from_best_features([features.__getitem__], target)
 
 
 def from_best_features(candidates: Sequence[Features], target: Target) -> np.ndarray:
-    """Does the same for the candidate that validation chooses, as it chooses the layer for a probe of activations."""
+    """Returns the test outputs of a probe of the candidate features that do best on validation, as for a layer."""
     fits = [fit_targets(partial(_chunks, features), [target], [PENALTIES]) for features in candidates]
     merits = [fit["0.choice"][1] for fit in fits]
     return fits[int(np.argmax(merits))]["0.test"]
@@ -61,33 +63,42 @@ def _chunks(features: Features, mask: np.ndarray) -> Iterator[tuple[np.ndarray, 
 
 
 def problem_features(data: Dataset) -> np.ndarray:
-    """Indicators of the length, of every digit of an integer input, and of the value of any other input or variable;
-    and the size of the true answer, as a logarithm and in steps, or the answer itself if it is a word.
+    """Returns features (problems, features) that describe each problem and its true answer, with no model.
 
-    Of the families, only those of two values are taken, such as the carries: the others spell out numbers.
+    They are one-hot codes of the length, of every digit of an integer input, and of the value of any other input or
+    variable. A numeric answer adds its logarithm and its decile, and any other answer adds its one-hot code.
+    A variable with a value for each column is taken only if it is binary, like the carry: the others spell out numbers.
     """
-    task, places = data.task, int(data.lengths.max())
+    task = data.task
+    places = int(data.lengths.max())
     features = [np.eye(places + 1)[data.lengths]]
     if data.is_numeric:
         sizes = np.array([math.log(1 + abs(answer)) for answer in data.answers if not isinstance(answer, str)])
         edges = np.quantile(sizes[data.splits == "train"], np.linspace(0, 1, SIZE_STEPS + 1)[1:-1])
         features += [sizes[:, None], sizes[:, None] > edges]
-    elif len((answers := classes_of(data, data.answers)).classes) <= MOST_CLASSES:
-        features.append(answers.encode(data.answers))
+    else:
+        answer_code = classes_of(data, data.answers)
+        if len(answer_code.classes) <= MOST_CLASSES:
+            features.append(answer_code.encode(data.answers))
     for name in task.names:
-        values = [own[name] for own in data.values]
+        values = [problem_values[name] for problem_values in data.values]
         if name in task.variables and task.variables[name].at == COLUMNS:
-            if {value for own in values for value in own or ()} <= {0, 1}:
-                features.append(np.array([[*(own or ()), *[0] * (places + 1)][: places + 1] for own in values]))
+            if {value for by_column in values for value in by_column or ()} <= {0, 1}:
+                padding = [0] * (places + 1)
+                features.append(np.array([[*(by_column or ()), *padding][: places + 1] for by_column in values]))
         elif name in task.inputs and all(type(value) is int for value in values):
-            features += [Digits(places).encode([abs(value) for value in values]), np.less(values, 0)[:, None]]
-        elif len((code := classes_of(data, values)).classes) <= MOST_CLASSES:
-            features.append(code.encode(values))
+            features.append(Digits(places).encode([abs(value) for value in values]))
+            features.append(np.less(values, 0)[:, None])
+        else:
+            code = classes_of(data, values)
+            if len(code.classes) <= MOST_CLASSES:
+                features.append(code.encode(values))
     return np.hstack(features).astype(float)
 
 
-def mlp_outputs(held: Activations, fit: ProbeFit, seed: int) -> Arrays:
+def mlp_outputs(activations: Activations, fit: ProbeFit, seed: int) -> Arrays:
+    """Trains an MLP probe where the linear `fit` reads, and returns its outputs on validation and on test."""
     train, val, test = map(fit.target.mask, ("train", "val", "test"))
-    seen, *unseen = (held.gather(fit.layer, fit.position, mask) for mask in (train, val, test))
-    outputs = fit_and_predict(seen, fit.target.truth[train], np.vstack(unseen), seed)
+    gather = partial(activations.gather, fit.layer, fit.position)
+    outputs = fit_and_predict(gather(train), fit.target.truth[train], np.vstack([gather(val), gather(test)]), seed)
     return {"val": outputs[: val.sum()], "test": outputs[val.sum() :]}

@@ -1,4 +1,4 @@
-"""How a value is written as columns for least squares, and read back. One class for each kind of probe."""
+"""Encodes a target's values as columns for least squares, and decodes a probe's outputs. Each kind has a class."""
 
 import math
 from collections.abc import Sequence
@@ -10,35 +10,44 @@ import numpy as np
 from numlever.methods.stats import Estimate, area_under_curve, auc, magnitude_metrics, regression_metrics
 from numlever.methods.stats.metrics import Clusters, hit_rate
 
-TIE_BREAK = 1e-6  # among settings that are right equally often, the closer fit wins
+TIE_BREAK = 1e-6  # Among settings that are right equally often, the closer fit wins.
 
 
 @dataclass(frozen=True)
 class TargetCode:
-    """In the methods, `outputs` are a probe's (rows, columns) and `truth` is what `encode` gave."""
+    """The base of the ways to encode a target.
+
+    In the methods, `outputs` are a probe's outputs of shape (rows, columns), and `truth` is what `encode` returned.
+    """
 
     kind: ClassVar[str]
-    headline: ClassVar[str]  # the metric that says most
+    headline: ClassVar[str]  # This names the metric on which the probe is judged.
 
     def encode(self, values: Sequence[Any]) -> np.ndarray:
+        """Returns the regression targets for these values, of shape (rows, columns)."""
         raise TypeError("Code is abstract.")
 
     def decode(self, outputs: np.ndarray) -> list[Any]:
+        """Returns the value that each row of outputs stands for."""
         raise TypeError("Code is abstract.")
 
     def merit(self, outputs: np.ndarray, truth: np.ndarray) -> float:
-        """What validation maximises."""
+        """Returns the score by which validation chooses a penalty and a layer. Higher is better."""
         return -float(np.mean((outputs - truth) ** 2))
 
     def metrics(
         self, outputs: np.ndarray, truth: np.ndarray, lengths: np.ndarray, clusters: Clusters = None
     ) -> dict[str, Estimate]:
+        """Returns this kind's metrics by name. `lengths` holds each row's digit count."""
         raise TypeError("Code is abstract.")
 
 
 @dataclass(frozen=True)
 class Number(TargetCode):
-    kind, headline = "number", "r2"
+    """A number, read on its own scale."""
+
+    kind = "number"
+    headline = "r2"
 
     def encode(self, values: Sequence[float]) -> np.ndarray:
         return np.array(values, dtype=float)[:, None]
@@ -54,9 +63,10 @@ class Number(TargetCode):
 
 @dataclass(frozen=True)
 class Magnitude(TargetCode):
-    """log2 of a positive number (Zhu et al., Eq. 3)."""
+    """A positive number, read as its log2 (Zhu et al., arXiv 2401.03735, Eq. 3)."""
 
-    kind, headline = "magnitude", "r2"
+    kind = "magnitude"
+    headline = "r2"
 
     def encode(self, values: Sequence[float]) -> np.ndarray:
         return np.array([math.log2(value) for value in values])[:, None]
@@ -74,7 +84,8 @@ class Magnitude(TargetCode):
 class Binary(TargetCode):
     """True or false, read as a score that ranks the true rows higher."""
 
-    kind, headline = "binary", "auc"
+    kind = "binary"
+    headline = "auc"
 
     def encode(self, values: Sequence[bool]) -> np.ndarray:
         return np.array(values, dtype=float)[:, None]
@@ -97,9 +108,11 @@ class Discrete(TargetCode):
     """A value made of one or more symbols, which is right only if all of them are."""
 
     def symbols(self, outputs: np.ndarray) -> np.ndarray:
+        """Returns the index of each symbol that is read, of shape (rows, symbols)."""
         raise TypeError("Code is abstract.")
 
     def hits(self, outputs: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """Returns whether each row's symbols are all read right."""
         return (self.symbols(outputs) == self.symbols(truth)).all(axis=1)
 
     def merit(self, outputs: np.ndarray, truth: np.ndarray) -> float:
@@ -116,7 +129,8 @@ class Classes(Discrete):
     """One column for each class seen in training. A value outside them is never read right."""
 
     classes: Sequence[Any]
-    kind, headline = "class", "accuracy"
+    kind = "class"
+    headline = "accuracy"
 
     def encode(self, values: Sequence[Any]) -> np.ndarray:
         column = {value: index for index, value in enumerate(self.classes)}
@@ -138,7 +152,8 @@ class Digits(Discrete):
     """A ten-way choice for each of `places` digits, from the units up, with leading zeros."""
 
     places: int
-    kind, headline = "digits", "exact"
+    kind = "digits"
+    headline = "exact"
 
     def encode(self, values: Sequence[int]) -> np.ndarray:
         digits = np.array([[value // 10**place % 10 for place in range(self.places)] for value in values])
@@ -152,6 +167,7 @@ class Digits(Discrete):
         return [int("".join(map(str, digits[::-1]))) for digits in self.symbols(outputs)]
 
     def _patterns(self) -> np.ndarray:
+        """Returns the columns that encode a digit, with one row for each of 0 to 9."""
         return np.eye(10)
 
 

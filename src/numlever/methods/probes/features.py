@@ -1,4 +1,4 @@
-"""What a control sees in place of activations: features of the problem, with no model."""
+"""Builds what a control probe sees in place of activations: features of the problem, with no model."""
 
 import math
 from collections import Counter
@@ -16,8 +16,8 @@ from numlever.methods.probes.steps import Steps
 from numlever.methods.probes.targets import MOST_CLASSES, Target, are_numbers
 from numlever.tasks import COLUMNS, Slot
 
-MOST_PLACES = 32  # characters of a value, from either end
-PAIR_COUNTS = (0, 1, 3, 10)  # how many pairs of categories validation may add
+MOST_PLACES = 32  # At most this many characters of a value are used, from either end.
+PAIR_COUNTS = (0, 1, 3, 10)  # Validation chooses among these numbers of added pairs of categories.
 MOST_PAIR_VALUES = 400
 
 # Gives the features of the rows with these numbers, so that wide features are never in memory for all rows at once.
@@ -31,15 +31,21 @@ def _numbered(values: Sequence[Hashable]) -> np.ndarray:
 
 
 def _indicators(categories: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """Returns the one-hot codes of all the categories side by side, for these rows."""
     return np.hstack([category[rows, None] == np.arange(category.max() + 1) for category in categories]).astype(float)
 
 
 @dataclass(frozen=True, eq=False)
 class Shown:
-    """What the model is shown in each row."""
+    """What the model is shown in each row, as categorical and numeric features.
 
-    categories: list[np.ndarray]  # each (rows,): one character of an input, its length, or the like, as a number
-    sizes: np.ndarray  # (rows, 2 for each numeric input), standardised
+    Attributes:
+        categories: Integer arrays of shape (rows,), each for one feature such as an input's length or last digit.
+        sizes: Each numeric input and its logarithm, standardised, of shape (rows, 2 * numeric inputs).
+    """
+
+    categories: list[np.ndarray]
+    sizes: np.ndarray
 
     @classmethod
     def in_prompts(cls, data: Dataset) -> "Shown":
@@ -57,7 +63,7 @@ class Shown:
 
     @classmethod
     def at_steps(cls, data: Dataset, steps: Steps, fed: Sequence[Sequence[int]]) -> "Shown":
-        """Takes, for each step of each answer, the same, with the step and the token that was fed last."""
+        """Takes the prompt's features for each step of each answer, with the step and the token that was fed last."""
         prompts = cls.in_prompts(data)
         count = len(steps.at)
         categories = [np.repeat(category, count) for category in prompts.categories]
@@ -113,7 +119,11 @@ class Shown:
 
 
 def _categories_of(values: Sequence[Any]) -> list[np.ndarray]:
-    """Returns the values themselves if they recur, and but for such words, their lengths and their characters."""
+    """Returns the categorical features of one input.
+
+    Values that recur are a category themselves. Numbers, and texts that do not recur, give their length and their
+    characters, counted from the right, and also from the left if the lengths differ.
+    """
     texts = list(map(str, values))
     categories = [_numbered(texts)] if len(set(texts)) <= len(texts) / 2 else []
     if categories and not are_numbers(values):

@@ -10,16 +10,22 @@ BATCH = 32
 EPOCHS = 4
 
 
+def _standardised(values: np.ndarray) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Returns the standardised columns, their means and their standard deviations."""
+    tensor = torch.tensor(values, dtype=torch.float32)
+    scale, mean = torch.std_mean(tensor, dim=0, correction=0)
+    scale = scale.clamp_min(1e-6)
+    return (tensor - mean) / scale, mean, scale
+
+
 def fit_and_predict(states: np.ndarray, targets: np.ndarray, unseen: np.ndarray, seed: int) -> np.ndarray:
     """Trains from fresh weights on all `states` at once, and returns predictions for `unseen`.
 
     Inputs and targets are standardised and the learning rate falls to zero. Without that, four epochs on
     states with norms in the hundreds would make any linear probe look good.
     """
-    x, y = torch.tensor(states, dtype=torch.float32), torch.tensor(targets, dtype=torch.float32)
-    (x_scale, x_mean), (y_scale, y_mean) = (torch.std_mean(each, dim=0, correction=0) for each in (x, y))
-    x_scale, y_scale = x_scale.clamp_min(1e-6), y_scale.clamp_min(1e-6)
-    x, y = (x - x_mean) / x_scale, (y - y_mean) / y_scale
+    x, x_mean, x_scale = _standardised(states)
+    y, y_mean, y_scale = _standardised(targets)
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
         network = torch.nn.Sequential(

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy.linalg import blas, lapack
 
-PAPER_PENALTY = 0.1
+PAPER_PENALTY = 0.1  # Zhu et al. use this penalty.
 PENALTIES = tuple(10.0**power for power in range(-3, 9))
 HOST = torch.device("cpu")
 
@@ -14,47 +14,52 @@ HOST = torch.device("cpu")
 def fit_ridge(
     chunks: Iterable[tuple[np.ndarray, np.ndarray]], penalties: Sequence[float], device: torch.device = HOST
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Weights (penalties, d, k) and free intercepts (penalties, k), in float64 on raw states.
+    """Returns the weights (penalties, d, k) and the unpenalised intercepts (penalties, k) of ridge regressions.
 
-    `chunks` are pairs of states (n, d) and targets (n, k). At most about d rows are held at a time, so
-    memory does not grow with the rows.
+    `chunks` are pairs of activations (n, d) and targets (n, k). The fit is in float64, and nothing is standardised.
+    At most about d rows are in memory at a time, however many there are.
     """
-    if device.type not in ("cpu", "mps"):  # the second has no float64
+    if device.type not in ("cpu", "mps"):  # MPS has no float64, so it uses the host.
         return _fit_on(device, chunks, penalties)
-    held: list[tuple[np.ndarray, np.ndarray]] = []
+    pending: list[tuple[np.ndarray, np.ndarray]] = []
     moments: _Moments | None = None
     for states, targets in chunks:
-        held.append((states, targets))
-        if sum(len(x) for x, _ in held) >= states.shape[1]:
-            x, y = _joined(held)
+        pending.append((states, targets))
+        if sum(len(x) for x, _ in pending) >= states.shape[1]:
+            x, y = _joined(pending)
             moments = moments or _Moments(x, y)
             moments.add(x, y)
-            held = []
+            pending = []
     if moments is None:
-        return _fit_few_rows(*_joined(held), penalties)
-    if held:
-        moments.add(*_joined(held))
+        return _fit_few_rows(*_joined(pending), penalties)
+    if pending:
+        moments.add(*_joined(pending))
     return moments.fit(penalties)
 
 
 def _fit_on(
     device: torch.device, chunks: Iterable[tuple[np.ndarray, np.ndarray]], penalties: Sequence[float]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The same solution from the Gram matrix's eigenvectors, as torch has no tridiagonal reduction."""
+    """Fits on an accelerator, from the Gram matrix's eigenvectors, as torch has no tridiagonal reduction."""
     count = 0
     for states, targets in chunks:
-        rows = torch.hstack([torch.tensor(each, device=device).double() for each in (states, targets)])
+        rows = torch.hstack([torch.tensor(array, device=device).double() for array in (states, targets)])
         if not count:
-            origin, width = rows.mean(dim=0), states.shape[1]
-            total, products = torch.zeros_like(origin), rows.new_zeros(width, len(origin))
+            origin = rows.mean(dim=0)
+            width = states.shape[1]
+            total = torch.zeros_like(origin)
+            products = rows.new_zeros(width, len(origin))
         rows -= origin
-        count, total = count + len(rows), total + rows.sum(dim=0)
+        count += len(rows)
+        total = total + rows.sum(dim=0)
         products.addmm_(rows[:, :width].T, rows)
     products -= total[:width, None] * total / count
-    sizes, axes = torch.linalg.eigh(products[:, :width])
-    shifted = sizes.clamp(min=0) + torch.tensor(penalties, dtype=torch.float64, device=device)[:, None]
-    weights, mean = axes @ (axes.T @ products[:, width:] / shifted[:, :, None]), origin + total / count
-    return weights.cpu().numpy(), (mean[width:] - mean[:width] @ weights).cpu().numpy()
+    eigenvalues, eigenvectors = torch.linalg.eigh(products[:, :width])
+    shifted = eigenvalues.clamp(min=0) + torch.tensor(penalties, dtype=torch.float64, device=device)[:, None]
+    weights = eigenvectors @ (eigenvectors.T @ products[:, width:] / shifted[:, :, None])
+    mean = origin + total / count
+    biases = mean[width:] - mean[:width] @ weights
+    return weights.cpu().numpy(), biases.cpu().numpy()
 
 
 def _joined(chunks: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
@@ -63,18 +68,22 @@ def _joined(chunks: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np
 
 
 class _Moments:
-    """Sums of products about the first rows' mean; about zero, a large mean would cancel their digits.
+    """Accumulates sums of products about the first rows' mean. About zero, a large mean would cost precision.
 
     Products go through scipy's BLAS alone, as numpy's has its own threads and the two pools slow each other.
     """
 
     def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
-        self.n, self.x_origin, self.y_origin = 0, x.mean(axis=0), y.mean(axis=0)
-        self.x_sum, self.y_sum = np.zeros(x.shape[1]), np.zeros(y.shape[1])
-        self.xx = np.zeros((x.shape[1], x.shape[1]), order="F")  # the lower triangle only
+        self.n = 0
+        self.x_origin = x.mean(axis=0)
+        self.y_origin = y.mean(axis=0)
+        self.x_sum = np.zeros(x.shape[1])
+        self.y_sum = np.zeros(y.shape[1])
+        self.xx = np.zeros((x.shape[1], x.shape[1]), order="F")  # Only the lower triangle is filled.
         self.xy = np.zeros((x.shape[1], y.shape[1]), order="F")
 
     def add(self, x: np.ndarray, y: np.ndarray) -> None:
+        """Adds rows to the sums. It overwrites `x` and `y`."""
         x -= self.x_origin
         y -= self.y_origin
         self.n += len(x)
@@ -84,21 +93,24 @@ class _Moments:
         self.xy += blas.dgemm(1.0, x.T, y.T, trans_b=True)
 
     def fit(self, penalties: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
-        x_mean, y_mean = self.x_sum / self.n, self.y_sum / self.n
+        x_mean = self.x_sum / self.n
+        y_mean = self.y_sum / self.n
         gram = blas.dsyr(-self.n, x_mean, a=self.xx, lower=True)
         weights = _solve_shifted(gram, self.xy - self.n * np.outer(x_mean, y_mean), penalties)
         return _by_penalty(weights, self.x_origin + x_mean, self.y_origin + y_mean)
 
 
 def _fit_few_rows(x: np.ndarray, y: np.ndarray, penalties: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
-    """With fewer rows than dimensions, the same solution follows from the rows' own Gram matrix."""
-    x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
+    """Solves the dual problem, whose Gram matrix is the smaller one when there are fewer rows than dimensions."""
+    x_mean = x.mean(axis=0)
+    y_mean = y.mean(axis=0)
     x -= x_mean
     dual = _solve_shifted(blas.dsyrk(1.0, x.T, trans=True, lower=True), y - y_mean, penalties)
     return _by_penalty(blas.dgemm(1.0, x.T, dual), x_mean, y_mean)
 
 
 def _by_penalty(weights: np.ndarray, x_mean: np.ndarray, y_mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Reshapes weights from (d, penalties * k) to (penalties, d, k), and returns them with their intercepts."""
     weights = weights.T.reshape(-1, len(y_mean), len(x_mean)).transpose(0, 2, 1)
     return weights, y_mean - np.einsum("d,pdk->pk", x_mean, weights)
 
@@ -116,13 +128,15 @@ def _solve_shifted(gram: np.ndarray, right: np.ndarray, penalties: Sequence[floa
         _, solution, failed = lapack.dposv(gram + penalties[0] * np.eye(size), right, lower=True)
         if not failed:
             return solution
-    reflectors, diagonal, beside, scales, _ = lapack.dsytrd(gram, lower=True, lwork=64 * size)
+    reflectors, diagonal, off_diagonal, scales, _ = lapack.dsytrd(gram, lower=True, lwork=64 * size)
     reflectors = np.asfortranarray(reflectors[1:, :-1])
 
     def rotate(matrix: np.ndarray, transposed: str) -> np.ndarray:
-        work = 64 * matrix.shape[1] + 65 * 64
-        return np.vstack([matrix[:1], lapack.dormqr("L", transposed, reflectors, scales, matrix[1:], work)[0]])
+        workspace_size = 64 * matrix.shape[1] + 65 * 64
+        return np.vstack(
+            [matrix[:1], lapack.dormqr("L", transposed, reflectors, scales, matrix[1:], workspace_size)[0]]
+        )
 
     rotated = rotate(right, "T")
-    solutions = [lapack.dgtsv(beside, diagonal + penalty, beside, rotated)[3] for penalty in penalties]
+    solutions = [lapack.dgtsv(off_diagonal, diagonal + penalty, off_diagonal, rotated)[3] for penalty in penalties]
     return rotate(np.hstack(solutions), "N")

@@ -1,4 +1,4 @@
-"""The one probe scan: targets at their positions, through the layers, each beside its control."""
+"""Fits probes for targets at their positions through all the layers, each beside its shuffled-label control."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from numlever.methods.probes.targets import Target
 from numlever.methods.work import Activations, Work
 from numlever.runs import digest
 
-# Training rows for each dimension from which the paper's penalty is used. It overfits near 1; a full run keeps
-# to it as far down as the paper itself does.
+# With at least this many training rows for each dimension, a magnitude probe takes the fixed penalty of Zhu et al.
+# That penalty overfits near one row for each dimension. A full run uses it down to the ratio that they do.
 AMPLE_ROWS = {"quick": 4, "full": 1.4}
 
 
@@ -21,10 +21,11 @@ AMPLE_ROWS = {"quick": 4, "full": 1.4}
 class Ridge:
     """Which penalties validation may choose among."""
 
-    penalty: float | None = None  # the user's
+    penalty: float | None = None  # A penalty that the user gave is the only choice.
     size: str = "quick"
 
     def penalties(self, target: Target, width: int) -> Sequence[float]:
+        """Returns the penalties to try for a target, on activations of this width."""
         if self.penalty:
             return [self.penalty]
         is_ample = target.mask("train").sum() >= AMPLE_ROWS[self.size] * width
@@ -40,11 +41,12 @@ class Reading:
 
     @property
     def best(self) -> ProbeFit:
+        """The probe of the layer that does best on validation."""
         return max(self.fits, key=lambda fit: fit.merit)
 
     @property
     def best_control(self) -> ProbeFit:
-        """The control gets the same search."""
+        """The control of the layer that does best on validation, so that it has had the same search as the probe."""
         return max(self.controls, key=lambda fit: fit.merit)
 
 
@@ -56,9 +58,10 @@ def scan(
     ridge: Ridge,
     control_seed: int | None = None,
 ) -> list[Reading]:
-    """A reading for each pair of target and position. Without a seed there are no controls."""
+    """Returns a reading for each pair of a target and a position. Without `control_seed`, no controls are fitted."""
     controls = [] if control_seed is None else [(target.control(control_seed), at) for target, at in wanted]
-    by_position, fits = defaultdict(list), defaultdict(list)
+    by_position = defaultdict(list)
+    fits = defaultdict(list)
     for target, position in (*wanted, *controls):
         by_position[position].append(target)
     with work.track("Fitting probes", len(by_position) * len(layers)) as advance:
@@ -67,20 +70,22 @@ def scan(
                 for fit in _fit_layer(work, activations, layer, position, targets, ridge):
                     fits[fit.target, position].append(fit)
                 advance(1)
-    return [Reading(fits[pair], fits[controls[k]] if controls else []) for k, pair in enumerate(wanted)]
+    return [Reading(fits[pair], fits[controls[index]] if controls else []) for index, pair in enumerate(wanted)]
 
 
 def _fit_layer(
     work: Work, activations: Activations, layer: int, position: str, targets: Sequence[Target], ridge: Ridge
 ) -> list[ProbeFit]:
-    """One stored unit. Targets with the same training rows share one factorisation."""
+    """Fits all the targets at one layer and position as one stored unit, or loads that unit if it exists."""
     penalties = [ridge.penalties(target, activations.widths.get(layer, work.model.d_model)) for target in targets]
-    key = digest("ridge", VERSION, activations.shards, layer, position, [each.digest for each in targets], penalties)
+    key = digest(
+        "ridge", VERSION, activations.shards, layer, position, [target.digest for target in targets], penalties
+    )
     chunks = partial(activations.chunks, layer, position)
-    found = work.store.get(key, partial(fit_targets, chunks, targets, penalties, work.model.network.device))
+    arrays = work.store.get(key, partial(fit_targets, chunks, targets, penalties, work.model.network.device))
     fits = []
-    for k, target in enumerate(targets):
-        penalty, merit = found[f"{k}.choice"].tolist()
-        weight, bias, outputs = (found[f"{k}.{name}"] for name in ("weight", "bias", "test"))
+    for index, target in enumerate(targets):
+        penalty, merit = arrays[f"{index}.choice"].tolist()
+        weight, bias, outputs = (arrays[f"{index}.{name}"] for name in ("weight", "bias", "test"))
         fits.append(ProbeFit(target, layer, position, penalty, merit, weight, bias, outputs))
     return fits

@@ -1,4 +1,4 @@
-"""One probe for all the steps of an answer. Its cases are numbered problem by problem, and then step by step."""
+"""Lets one probe read all the steps of an answer. Its cases are numbered problem by problem, then step by step."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,31 +12,34 @@ from numlever.methods.probes.targets import Target
 from numlever.methods.work import Activations, Work
 from numlever.tasks import Prompt
 
-STEPS = "answer"  # the position of such a probe
+STEPS = "answer"  # This is the name of such a probe's position.
 
 
 @dataclass(frozen=True)
 class Steps(Activations):
-    """Activations whose rows are those cases."""
+    """Activations with one row for each case, which is one step of one problem's answer."""
 
     @classmethod
     def read(cls, work: Work, prompts: Sequence[Prompt], layers: Sequence[Any]) -> "Steps":
-        """At the step that writes each of the prompts' `answer_ids`, and at the one after them."""
+        """Reads, under teacher forcing, the step that writes each of the prompts' `answer_ids` and the step after."""
         at = [f"answer.step[{step}]" for step in range(max(len(prompt.answer_ids) for prompt in prompts) + 1)]
         return cls(**vars(work.read("Reading answer steps", prompts, at, layers)))
 
     def chunks(
         self, layer: Any, position: str, keep: np.ndarray | None, arm: int = 0
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for step, name in enumerate(self.at):
-            for rows, found in super().chunks(layer, name, None if keep is None else keep[step :: len(self.at)], arm):
-                yield rows * len(self.at) + step, found
+        """Yields case numbers with their activations. `position` is ignored, as every step is read."""
+        step_count = len(self.at)
+        for step, step_position in enumerate(self.at):
+            kept_rows = None if keep is None else keep[step::step_count]
+            for rows, activations in super().chunks(layer, step_position, kept_rows, arm):
+                yield rows * step_count + step, activations
 
     def spread(self, values: Sequence[Sequence[Any]], filler: Any = None) -> list[Any]:
-        """One value for each case, from each problem's values by step."""
-        return [own[step] if step < len(own) else filler for own in values for step in range(len(self.at))]
+        """Returns one value for each case, from each problem's values by step. `filler` pads the shorter answers."""
+        return [by_step[step] if step < len(by_step) else filler for by_step in values for step in range(len(self.at))]
 
     def target(self, data: Dataset, name: str, code: TargetCode, values: Sequence[Sequence[Any]]) -> Target:
-        """The step takes the place of the length, so a control shuffles values within one step."""
+        """Returns a target over the cases. The step stands in for the length, so a control shuffles within a step."""
         steps = np.tile(np.arange(len(self.at)), len(data))
         return Target(name, code, self.spread(values), steps, np.repeat(data.splits, len(self.at)))

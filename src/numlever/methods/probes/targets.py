@@ -1,4 +1,4 @@
-"""The things that probes are asked to read."""
+"""Defines the targets, which are the values that probes are fitted to read."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -17,28 +17,42 @@ from numlever.runs import digest
 from numlever.tasks import COLUMNS, SPLITS, Task, digit_count
 from numlever.tasks.mechanisms import plain
 
-OF_THE_ANSWER = ("output", "correct")  # the targets for which the model must answer
-FEW_VALUES = 20  # a variable with no more than these is read as classes
+OF_THE_ANSWER = ("output", "correct")  # These targets need the model's own answers.
+FEW_VALUES = 20  # A variable with no more values than this is read as classes.
 MOST_CLASSES = 1000
-FEWEST_UNSEEN = 30  # with fewer rows of values that training lacks, all the rows of a split are scored
+FEWEST_UNSEEN = 30  # With fewer rows of values that training lacks, all the rows of a split are scored.
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
+    """A value for each row, which a probe is fitted to read.
+
+    Attributes:
+        name: The target's name in tables and in the summary.
+        code: How the values are encoded for regression.
+        values: One value for each row, or None where the row has none.
+        lengths: The digit count that goes with each value.
+        splits: The name of each row's split.
+        shown_as: The input whose values these are, if the prompt shows them.
+        left_out: How many rows have no value, for each reason.
+    """
+
     name: str
     code: TargetCode
-    values: Sequence[Any]  # one for each problem; None where there is none
-    lengths: np.ndarray  # the digit count that goes with each value
+    values: Sequence[Any]
+    lengths: np.ndarray
     splits: np.ndarray
-    shown_as: str | None = None  # the input whose values these are, if the prompt shows them
-    left_out: Mapping[str, int] = field(default_factory=dict)  # how many rows have no value, by the reason
+    shown_as: str | None = None
+    left_out: Mapping[str, int] = field(default_factory=dict)
 
     @cached_property
     def present(self) -> np.ndarray:
+        """Whether each row has a value."""
         return np.array([value is not None for value in self.values])
 
     @cached_property
     def truth(self) -> np.ndarray:
+        """The encoded values, of shape (rows, columns). A row without a value holds zeros."""
         encoded = self.code.encode([value for value in self.values if value is not None])
         truth = np.zeros((len(self.values), encoded.shape[1]))
         truth[self.present] = encoded
@@ -52,7 +66,7 @@ class Target:
 
     @cached_property
     def digest(self) -> str:
-        """Of all that a fit to this target depends on."""
+        """A hash of everything about the target that a fit depends on."""
         return digest(repr(self.code), self.truth, *map(self.mask, SPLITS))
 
     @cached_property
@@ -97,9 +111,12 @@ class Target:
         return None
 
     def control(self, seed: int) -> "Target":
-        """Each row with another row's value, of the same length and split: a number that the model was
-        never shown (Zhu et al., App. G), or a shuffled label."""
-        rng, source = stream("shuffled labels", seed), np.arange(len(self.values))
+        """Returns the control target, in which each row has the value of another row of the same length and split.
+
+        That is a number which the prompt does not show (Zhu et al., App. G), or a shuffled label.
+        """
+        rng = stream("shuffled labels", seed)
+        source = np.arange(len(self.values))
         for split in SPLITS:
             for length in np.unique(self.lengths):
                 rows = rng.permutation(np.flatnonzero(self.mask(split) & (self.lengths == length)))
@@ -117,23 +134,26 @@ def unseen_if_enough(rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
 
 
 def are_numbers(values: Sequence[Any]) -> bool:
+    """Returns whether every value but None is a number. Booleans do not count as numbers."""
     return all(isinstance(value, int | float) and not isinstance(value, bool) for value in values if value is not None)
 
 
 def target_names(task: Task, is_numeric: bool) -> list[str]:
-    """What `--target` may name: what the prompt shows, the variables that are no family, and the model's answer."""
-    own = [name for name, variable in task.variables.items() if variable.at != COLUMNS]
-    return list(dict.fromkeys([*task.shown, *own, *(["output"] if is_numeric else []), "correct"]))
+    """Returns what `--target` may name: shown values, variables with one value a problem, and the model's answer."""
+    single_valued = [name for name, variable in task.variables.items() if variable.at != COLUMNS]
+    of_the_answer = ["output", "correct"] if is_numeric else ["correct"]
+    return list(dict.fromkeys([*task.shown, *single_valued, *of_the_answer]))
 
 
 def home_position(task: Task, name: str) -> str:
+    """Returns the token position at which a target is read by default."""
     if name in task.variables:
         return task.variables[name].at
     return f"{name}.last" if name in task.shown else "last"
 
 
 def is_count(task: Task, name: str) -> bool:
-    """Whether it is an input of whole numbers from 0 up, which has a magnitude and digits."""
+    """Returns whether `name` is an input of whole numbers from 0 up, which has a magnitude and digits."""
     options = task.inputs.get(name, [None])
     ends = (options[0], options[-1]) if isinstance(options, range) else options
     return all(type(value) is int and value >= 0 for value in ends)
@@ -173,6 +193,7 @@ def problem_target(data: Dataset, name: str, values: Sequence[Any], kind: str) -
 
 
 def _shown_as(data: Dataset, values: Sequence[Any]) -> str | None:
+    """Returns the name of the input in the prompt that these values repeat, if there is one."""
     for name in data.task.shown:
         pairs = zip(values, data.values, strict=True)
         if name not in data.hidden and all(value is None or value == shown[name] for value, shown in pairs):
@@ -188,29 +209,35 @@ def target_of(data: Dataset, name: str, values: Sequence[Any], kind: str, missin
         left_out.update("whose value is not positive" for value in values if value is not None and value <= 0)
         values = [value if value and value > 0 else None for value in values]
     if kind == "class":
-        codes[kind] = code = classes_of(data, values)
+        code = classes_of(data, values)
+        codes[kind] = code
         if len(code.classes) > MOST_CLASSES:
             raise NumleverError(f"The target {name} has {len(code.classes):,} classes. Use kind='number', or fewer.")
     return Target(name, codes[kind], values, data.lengths, data.splits, left_out=left_out)
 
 
 def classes_of(data: Dataset, values: Sequence[Any]) -> Classes:
+    """Returns the code for the classes that occur in training, with numbers sorted before words."""
     classes = {values[row] for row in data.rows("train")} - {None}
     return Classes(sorted(classes, key=lambda value: (0, value) if isinstance(value, int | float) else (1, str(value))))
 
 
 def function_values(problems: Sequence[Any], function: Callable[[Any], Any], kind: str) -> list[Any]:
-    """A user's function on every problem, checked. None leaves a problem out."""
-    wanted = {"number": "a finite number", "magnitude": "a number above 0", "class": "a number or a string"}
-    if kind not in wanted:
-        raise unknown("kind", kind, wanted)
+    """Returns a user's function's value for every problem, checked against `kind`. None leaves a problem out."""
+    requirements = {"number": "a finite number", "magnitude": "a number above 0", "class": "a number or a string"}
+    if kind not in requirements:
+        raise unknown("kind", kind, requirements)
     values = [plain(function(problem)) for problem in problems]
     for problem, value in zip(problems, values, strict=True):
-        finite = isinstance(value, int | float) and abs(value) < 1e300  # false for NaN too
-        fine = {"number": finite, "magnitude": finite and value > 0, "class": finite or isinstance(value, str)}
-        if value is not None and not fine[kind]:
+        is_finite = isinstance(value, int | float) and abs(value) < 1e300  # This is false for NaN too.
+        is_valid_as = {
+            "number": is_finite,
+            "magnitude": is_finite and value > 0,
+            "class": is_finite or isinstance(value, str),
+        }
+        if value is not None and not is_valid_as[kind]:
             raise NumleverError(
-                f"The target gives {value!r} for {problem}. With kind={kind!r} it must return {wanted[kind]}, "
+                f"The target gives {value!r} for {problem}. With kind={kind!r} it must return {requirements[kind]}, "
                 "or None to leave the problem out."
             )
     return values

@@ -1,4 +1,4 @@
-"""Figures with their counts and 95% intervals."""
+"""Computes estimates with their counts and 95% intervals."""
 
 from numlever.methods.stats.intervals import (
     UNMEASURED,

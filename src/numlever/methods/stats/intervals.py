@@ -1,4 +1,4 @@
-"""95% intervals: Wilson's for rates, a seeded bootstrap for most else."""
+"""Computes 95% intervals: Wilson's for rates, and a seeded bootstrap for most other statistics."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -11,22 +11,24 @@ from scipy.special import bdtr, stdtrit
 
 from numlever.metrics import UNMEASURED, Estimate
 
-Z = 1.959963984540054
+Z = 1.959963984540054  # This is the 97.5% quantile of the normal distribution.
 UNBOUNDED = (None, None)
 RESAMPLES = 1000
-RESAMPLED_AT_ONCE = 2**21  # resamples times rows, so that memory stays bounded
+RESAMPLED_AT_ONCE = 2**21  # This limits resamples times rows, so that memory stays bounded.
 
 
 def rate(hits: ArrayLike) -> Estimate:
+    """Returns the share of true values, with Wilson's score interval."""
     hits = np.asarray(hits, dtype=bool)
-    n, count = len(hits), int(hits.sum())
+    n = len(hits)
+    count = int(hits.sum())
     if n == 0:
         return UNMEASURED
     return Estimate(count / n, *_wilson(count, n), n)
 
 
 def clustered_rate(hits: ArrayLike, clusters: Sequence[Hashable]) -> Estimate:
-    """A rate whose cases were drawn in clusters, such as the prompts of one pattern.
+    """Returns a rate whose cases were drawn in clusters, such as the prompts of one pattern.
 
     Whole clusters are resampled. The cases of one may all go the same way, and a bootstrap sees nothing of clusters
     that were not drawn, so the interval is never narrower than Wilson's for so many clusters.
@@ -49,7 +51,10 @@ def widened_to_draws(pooled: Estimate, draw_values: Sequence[float | None]) -> E
 
 
 def across_draws(pooled: Estimate, values: np.ndarray, draws: int, least: float = 0) -> Estimate:
-    """Does the same where the rows took the draws in turn, and keeps the interval between `least` and 1."""
+    """Widens an interval to cover the variation between a control's draws, and keeps it between `least` and 1.
+
+    The rows of `values` must have taken the draws in turn, so that row i used draw i modulo `draws`.
+    """
     if len(values) < draws:
         return pooled
     return clipped(widened_to_draws(pooled, [values[draw::draws].mean() for draw in range(draws)]), least, 1)
@@ -63,13 +68,16 @@ def clipped(estimate: Estimate, least: float, most: float) -> Estimate:
 
 
 def _wilson(count: float, n: int) -> tuple[float, float]:
+    """Returns the ends of Wilson's score interval for `count` successes in `n` trials."""
     centre = (count + Z**2 / 2) / (n + Z**2)
-    half = Z / (n + Z**2) * math.sqrt(count * (n - count) / n + Z**2 / 4)
-    return centre - half if count else 0.0, centre + half if count < n else 1.0
+    half_width = Z / (n + Z**2) * math.sqrt(count * (n - count) / n + Z**2 / 4)
+    low = centre - half_width if count else 0.0
+    high = centre + half_width if count < n else 1.0
+    return low, high
 
 
 def paired_difference(first: ArrayLike, second: ArrayLike) -> Estimate:
-    """The mean of `first - second` over the same rows.
+    """Returns the mean of `first - second` over the same rows.
 
     Half a row is added at each of +1 and -1 and one at 0. For two rates that is Agresti and Min's interval,
     which does not collapse when the two arms never differ.
@@ -78,16 +86,18 @@ def paired_difference(first: ArrayLike, second: ArrayLike) -> Estimate:
     n = len(differences)
     if n == 0:
         return UNMEASURED
-    value, centre = float(differences.mean()), differences.sum() / (n + 2)
-    half = Z * math.sqrt((((differences**2).sum() + 1) / (n + 2) - centre**2) / (n + 2))
+    value = float(differences.mean())
+    centre = differences.sum() / (n + 2)
+    half_width = Z * math.sqrt((((differences**2).sum() + 1) / (n + 2) - centre**2) / (n + 2))
     limit = max(1.0, float(np.abs(differences).max()))
-    low, high = max(centre - half, -limit), min(centre + half, limit)
+    low = max(centre - half_width, -limit)
+    high = min(centre + half_width, limit)
     bounds = (-1, 1) if limit == 1 else UNBOUNDED
     return Estimate(value, float(min(low, value)), float(max(high, value)), n, bounds=bounds)
 
 
 def mean_rate(hits: ArrayLike, groups: Sequence[Hashable], rows: Sequence[int]) -> Estimate:
-    """The mean of each group's rate, where one row may have a case in several groups.
+    """Returns the mean of each group's rate, where one row may have a case in several groups.
 
     Whole rows are resampled. The interval is never narrower than Wilson's for all the cases, since a
     bootstrap collapses at 0 and at 1.
@@ -95,13 +105,16 @@ def mean_rate(hits: ArrayLike, groups: Sequence[Hashable], rows: Sequence[int]) 
     hits = np.asarray(hits, dtype=bool)
     if not len(hits):
         return UNMEASURED
-    found = _mean_over_groups(hits, groups, rows)
-    assert found.value is not None
-    return _widened(found, *_wilson(found.value * len(hits), len(hits)))
+    estimate = _mean_over_groups(hits, groups, rows)
+    assert estimate.value is not None
+    return _widened(estimate, *_wilson(estimate.value * len(hits), len(hits)))
 
 
 def mean_difference(first: ArrayLike, second: ArrayLike, groups: Sequence[Hashable], rows: Sequence[int]) -> Estimate:
-    """The same for `first - second`, and never narrower than `paired_difference` for all the cases."""
+    """Returns the mean over groups of `first - second`, with whole rows resampled.
+
+    The interval is never narrower than that of `paired_difference` for all the cases.
+    """
     pooled = paired_difference(first, second)
     if pooled.low is None or pooled.high is None:
         return UNMEASURED
@@ -110,35 +123,43 @@ def mean_difference(first: ArrayLike, second: ArrayLike, groups: Sequence[Hashab
     return replace(estimate, bounds=pooled.bounds)
 
 
-def _widened(found: Estimate, low: float, high: float) -> Estimate:
-    ends = [end for end in (found.low, found.value, found.high) if end is not None]
-    return replace(found, low=min(low, *ends), high=max(high, *ends))
+def _widened(estimate: Estimate, low: float, high: float) -> Estimate:
+    """Returns the estimate with an interval that also covers `low` to `high`."""
+    ends = [end for end in (estimate.low, estimate.value, estimate.high) if end is not None]
+    return replace(estimate, low=min(low, *ends), high=max(high, *ends))
 
 
 def _mean_over_groups(values: ArrayLike, groups: Sequence[Hashable], rows: Sequence[int]) -> Estimate:
-    """The mean of each group's mean, with whole rows resampled."""
-    number = {group: index for index, group in enumerate(dict.fromkeys(groups))}
-    where = np.unique(rows, return_inverse=True)[1], np.array([number[group] for group in groups], dtype=int)
-    sums, counts = np.zeros((2, len(set(rows)), len(number)))
-    np.add.at(sums, where, np.asarray(values, dtype=float))
-    np.add.at(counts, where, 1)
-    found = bootstrap(lambda weights: np.nanmean(weights @ sums / (weights @ counts), axis=1), len(sums))
-    return replace(found, n=len(rows))
+    """Returns the mean of each group's mean, with whole rows resampled."""
+    index_of_group = {group: index for index, group in enumerate(dict.fromkeys(groups))}
+    row_indices = np.unique(rows, return_inverse=True)[1]
+    group_indices = np.array([index_of_group[group] for group in groups], dtype=int)
+    sums = np.zeros((len(set(rows)), len(index_of_group)))
+    counts = np.zeros_like(sums)
+    np.add.at(sums, (row_indices, group_indices), np.asarray(values, dtype=float))
+    np.add.at(counts, (row_indices, group_indices), 1)
+    estimate = bootstrap(lambda weights: np.nanmean(weights @ sums / (weights @ counts), axis=1), len(sums))
+    return replace(estimate, n=len(rows))
 
 
 def mean(values: ArrayLike) -> Estimate:
+    """Returns the mean, with a bootstrap interval."""
     values = np.asarray(values, dtype=float)
     estimate = bootstrap(lambda weights: weights @ values / len(values), len(values))
     return replace(estimate, bounds=_bounds_of(values))
 
 
 def _bounds_of(values: np.ndarray) -> tuple[None, None] | None:
-    """Returns None, which marks a share, if every value lies between 0 and 1."""
+    """Returns the bounds to store with a mean or median: none if every value lies between 0 and 1, or else no limits.
+
+    A metric such as a patch's mean effect is declared as a share, but single effects can lie outside 0 to 1. Stored
+    bounds override declared ones, so the interval over seeds is then not cut to a range that the values leave.
+    """
     return None if ((values >= 0) & (values <= 1)).all() else UNBOUNDED
 
 
 def median(values: ArrayLike) -> Estimate:
-    """With the exact interval from order statistics, which needs six values."""
+    """Returns the median, with the exact interval from order statistics. An interval needs at least six values."""
     ordered = np.sort(np.asarray(values, dtype=float))
     n = len(ordered)
     if n == 0:
@@ -146,12 +167,16 @@ def median(values: ArrayLike) -> Estimate:
     outside = int((bdtr(np.arange(n), n, 0.5) <= 0.025).sum())
     if outside == 0:
         return Estimate(float(np.median(ordered)), None, None, n, bounds=_bounds_of(ordered))
-    low, high = float(ordered[outside - 1]), float(ordered[n - outside])
+    low = float(ordered[outside - 1])
+    high = float(ordered[n - outside])
     return Estimate(float(np.median(ordered)), low, high, n, bounds=_bounds_of(ordered))
 
 
 def bootstrap(statistic: Callable[[np.ndarray], np.ndarray], n: int) -> Estimate:
-    """A percentile interval. `statistic` maps row counts (resamples, n) to one value for each resample."""
+    """Returns a statistic of `n` rows with its percentile bootstrap interval.
+
+    `statistic` maps how often each row was drawn, of shape (resamples, n), to one value for each resample.
+    """
     if n == 0:
         return UNMEASURED
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -187,4 +212,5 @@ def clustered_bootstrap(
 
 @lru_cache(maxsize=4)
 def _counts(n: int, resamples: int, seed: int) -> np.ndarray:
+    """Returns how often each of `n` rows is drawn in each resample."""
     return np.random.default_rng(seed).multinomial(n, np.full(n, 1 / n), size=resamples).astype(float)

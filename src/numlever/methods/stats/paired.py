@@ -1,4 +1,4 @@
-"""Intervals on the difference between a figure and its control, where both were measured on the same rows."""
+"""Computes intervals on the difference between a figure and its control, where both were measured on the same rows."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -58,6 +58,6 @@ def weighted_r2(
 
 def _squares_about_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Returns the weighted sum of squared distances from the weighted mean, for each row of `weights`."""
-    shifted = values - values[0]  # a constant then has a variance of exactly 0
+    shifted = values - values[0]  # A constant then has a variance of exactly 0.
     counts = np.maximum(weights.sum(axis=1), 1)
     return weights @ (shifted**2).sum(axis=1) - ((weights @ shifted) ** 2).sum(axis=1) / counts

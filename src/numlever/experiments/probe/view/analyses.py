@@ -1,4 +1,4 @@
-"""The probes' further analyses: by position, digit by digit, as operands, and on other prompts."""
+"""Draws the probes' further analyses: by position, digit by digit, as operands, and on other prompts."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -36,6 +36,7 @@ def scored_values(*tables: pd.DataFrame | None, by: str = "target") -> str:
 
 
 def analyses(part: ReportedRun, probes: pd.DataFrame) -> Iterator[Chart]:
+    """Yields a chart for each further analysis that the run has."""
     tables = part.tables
     yield from _positions(part, probes)
     if "partial_numbers" in tables:
@@ -47,13 +48,17 @@ def analyses(part: ReportedRun, probes: pd.DataFrame) -> Iterator[Chart]:
 
 
 def _positions(part: ReportedRun, probes: pd.DataFrame) -> Iterator[Chart]:
-    thing, source = ("number", "other operand") if part.is_arithmetic else ("value", "text before it")
-    for (target, kind), own in probes.groupby(["target", "kind"], sort=False):
-        if own["position"].nunique() == 1 or kind == "circular":
+    if part.is_arithmetic:
+        caveat = "Before a number appears, only what the other operand gives away can be read."
+    else:
+        caveat = "Before a value appears, only what the text before it gives away can be read."
+    for (target, kind), rows in probes.groupby(["target", "kind"], sort=False):
+        if rows["position"].nunique() == 1 or kind == "circular":
             continue
         metric = {"digits": "exact", "class": "accuracy", "binary": "auc"}.get(str(kind), "mse")
-        own = own[own["metric"] == metric].sort_values("token", kind="stable")
-        probe, control = (own[own["arm"] == arm].reset_index(drop=True) for arm in ("probe", "control"))
+        rows = rows[rows["metric"] == metric].sort_values("token", kind="stable")
+        probe = rows[rows["arm"] == "probe"].reset_index(drop=True)
+        control = rows[rows["arm"] == "control"].reset_index(drop=True)
         if metric == "mse":
             scale: dict[str, Any] = {
                 "type": "log",
@@ -69,17 +74,16 @@ def _positions(part: ReportedRun, probes: pd.DataFrame) -> Iterator[Chart]:
         else:
             panels = [heat(probe, str(target), "position", METRICS[metric], domain=[0, 1])]
         yield Chart(
-            f"Where {target} can be read" + " exactly" * (kind == "digits"),
+            f"Where {target} can be read exactly" if kind == "digits" else f"Where {target} can be read",
             "One probe for each layer and position, with the prompt running down the rows. Brighter is better. "
-            f"Before a {thing} appears, only what the {source} gives away can be read. "
-            f"{counted(probe)} test problems.{scored_values(probe)}",
+            f"{caveat} {counted(probe)} test problems.{scored_values(probe)}",
             "probes",
             panels,
         )
 
 
 def _partial(table: pd.DataFrame) -> Chart:
-    own = table[table["arm"] == "probe"]
+    rows = table[table["arm"] == "probe"]
     scales: dict[str, dict] = {
         "aacc": {"domain": [0, 1]},
         "mse": {"type": "log", "reverse": True},
@@ -89,9 +93,12 @@ def _partial(table: pd.DataFrame) -> Chart:
     return Chart(
         "The value of the digits so far",
         "At each digit of an eight-digit a, a probe reads log2 of the number up to there. Brighter is better; the "
-        f"controls are in the table. {counted(own)} test problems.{scored_values(own, by='position')}",
+        f"controls are in the table. {counted(rows)} test problems.{scored_values(rows, by='position')}",
         "partial_numbers",
-        [heat(own[own["metric"] == m], METRICS[m], "position", METRICS[m], **scale) for m, scale in scales.items()],
+        [
+            heat(rows[rows["metric"] == metric], METRICS[metric], "position", METRICS[metric], **scale)
+            for metric, scale in scales.items()
+        ],
     )
 
 
@@ -123,7 +130,7 @@ def _transfer(table: pd.DataFrame) -> Chart:
         + scored_values(shown, by="condition"),
         "probe_transfer",
         [
-            ranges(own, f"{kind} probes", "condition", METRICS[own["metric"].iloc[0]], series="target")
-            for kind, own in shown.groupby("kind", sort=False)
+            ranges(rows, f"{kind} probes", "condition", METRICS[rows["metric"].iloc[0]], series="target")
+            for kind, rows in shown.groupby("kind", sort=False)
         ],
     )

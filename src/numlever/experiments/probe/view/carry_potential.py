@@ -1,4 +1,4 @@
-"""The carry potential of sums: the law of off-by-one digits, and its probe."""
+"""Shows the carry potential of sums: the law of off-by-one digits, and the probe of the potential."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -28,6 +28,7 @@ def _read(part: ReportedRun) -> tuple[CarryLawMetrics, ProbeMetrics]:
 
 
 def answer(part: ReportedRun) -> Conclusion | None:
+    """Returns one sentence on the law and on the probe, with their rows for the table of verdicts."""
     law, probed = _read(part)
     rows = []
     clauses = []
@@ -60,22 +61,21 @@ def answer(part: ReportedRun) -> Conclusion | None:
 
 
 def findings(part: ReportedRun) -> Iterator[str]:
+    """Yields the report's sentences on the law and on the probe."""
     law, probed = _read(part)
     if law.off_by_one:
         yield f"In answers of the right length, {percent(law.off_by_one)} of first wrong digits are off by one."
     if law.r2 and law.sigma:
         text = f"The carry-potential law fits their rate with R² {number(law.r2, 2)}, at a noise σ of "
         text += f"{number(law.sigma, 2)}. A flat rate gives 0"
-        text += (
-            f", and a rate for each column and right digit {bare(law.r2_digit_only, '.2f')}"
-            if law.r2_digit_only
-            else ""
-        )
+        if law.r2_digit_only:
+            text += f", and a rate for each column and right digit {bare(law.r2_digit_only, '.2f')}"
         yield f"{text}.{verdict_sentence(law.r2)}"
     if probed.r2 and probed.pearson_within_carry:
         text = f"The potential reads with R² {number(probed.r2, 2)} at {layers(probed.r2)}; the true carry and column "
         text += f"give {bare(probed.r2_carry_only, '.2f')}, "
-        text += f"the problem alone {bare(probed.r2_problem_only, '.2f')}, " if probed.r2_problem_only else ""
+        if probed.r2_problem_only:
+            text += f"the problem alone {bare(probed.r2_problem_only, '.2f')}, "
         text += f"shuffled values {bare(probed.r2_control, '.2f')}.{verdict_sentence(probed.r2)}"
         text += " Among digits of one carry and column, the reading's correlation with it is "
         text += number(probed.pearson_within_carry, 2)
@@ -85,19 +85,25 @@ def findings(part: ReportedRun) -> Iterator[str]:
 
 
 def figures(part: ReportedRun) -> Iterator[Chart]:
+    """Yields the chart of the law, and that of the probe by layer."""
     if (table := part.tables.get("carry_law")) is not None:
         table = table.assign(metric=table["metric"].map(_RATES))
-        across, rate = "the potential's fraction", "share of digits"
+        panel = lines(
+            table,
+            "Rate and law",
+            "fraction",
+            "metric",
+            "share of digits",
+            x_title="the potential's fraction",
+            controls=["the law"],
+            share=True,
+        )
         yield Chart(
             "Digits that are off by one, against the potential",
             "By the law, a digit is one too low where the fraction is near 0, and one too high where it is near 1. "
             f"{counted(table)} digits in a point, up to each answer's first wrong one and without the units.",
             "carry_law",
-            [
-                lines(
-                    table, "Rate and law", "fraction", "metric", rate, x_title=across, controls=["the law"], share=True
-                )
-            ],
+            [panel],
         )
     if (table := part.tables.get("potential_probes")) is not None:
         table = table.replace({"arm": {"control": SHUFFLED, "carry only": TRUE_CARRY, "problem only": PROBLEM_ALONE}})

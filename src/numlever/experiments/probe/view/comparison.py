@@ -8,7 +8,7 @@ import pandas as pd
 
 from numlever.experiments.eval.metrics import EvalMetrics
 from numlever.experiments.probe.metrics import ProbeMetrics
-from numlever.experiments.probe.view.probes import metric_lines
+from numlever.experiments.probe.view.charts import metric_lines
 from numlever.reporting.charts import Chart, counted, labelled_points
 from numlever.reporting.comparison import RELATIVE_DEPTH, joined, run_names
 from numlever.reporting.reported_run import ReportedRun

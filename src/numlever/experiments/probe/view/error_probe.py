@@ -1,4 +1,4 @@
-"""Whether a wrong digit can be told as it is written, and what declining to answer gains."""
+"""Shows whether a wrong digit can be detected as it is written, and what declining to answer gains."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -49,6 +49,7 @@ def _read(part: ReportedRun) -> ProbeMetrics:
 
 
 def answer(part: ReportedRun) -> Conclusion | None:
+    """Returns the sentence on the error probe, with its rows for the table of verdicts."""
     probed = _read(part)
     if not probed.auc:
         return None
@@ -84,6 +85,7 @@ def answer(part: ReportedRun) -> Conclusion | None:
 
 
 def findings(part: ReportedRun) -> Iterator[str]:
+    """Yields the report's sentences on the error probe, its controls and declining to answer."""
     probed = _read(part)
     if not (probed.auc and probed.auc_confidence and probed.auc_over_confidence):
         return
@@ -112,31 +114,40 @@ def findings(part: ReportedRun) -> Iterator[str]:
             text += f"and on the problem, with {bare(probed.auc_answer_columns, '.2f')}"
         yield f"{text}.{verdict_sentence(probed.auc_answer)}"
     if "declining" in part.tables:
-        kept = part.tables["declining"].query("arm == 'probe'")
-        half, whole = (kept[kept["coverage"] >= least].iloc[0] for least in (0.5, 1))
-        few, every = (Estimate(*each[["value", "low", "high", "n"]]) for each in (half, whole))
-        yield f"Of the half of the answers with the least doubt, {percent(few)} are right; of all, {bare(every)}."
+        declining = part.tables["declining"].query("arm == 'probe'")
+        of_half = _accuracy_at(declining, coverage=0.5)
+        of_all = _accuracy_at(declining, coverage=1)
+        yield f"Of the half of the answers with the least doubt, {percent(of_half)} are right; of all, {bare(of_all)}."
+
+
+def _accuracy_at(declining: pd.DataFrame, coverage: float) -> Estimate:
+    """Returns the accuracy at the lowest measured coverage that reaches `coverage`."""
+    row = declining[declining["coverage"] >= coverage].iloc[0]
+    return Estimate(*row[["value", "low", "high", "n"]])
 
 
 def figures(part: ReportedRun) -> Iterator[Chart]:
+    """Yields the charts of accuracy against coverage, and of the AUC by layer and by step."""
     if (table := part.tables.get("declining")) is not None:
         table = _named(table).assign(coverage=100 * table["coverage"])
-        title, across = "Accuracy against coverage", "coverage: problems answered (%)"
+        title = "Accuracy against coverage"
+        x_title = "coverage: problems answered (%)"
         yield Chart(
             "Declining to answer",
             "Each line withholds the answers that it doubts most. One that knew nothing would stay level, at the "
             f"accuracy on the right. {table['n'].max():,} test problems.",
             "declining",
-            [lines(table, title, "coverage", "arm", "accuracy", x_title=across, controls=_CONTROLS, share=True)],
+            [lines(table, title, "coverage", "arm", "accuracy", x_title=x_title, controls=_CONTROLS, share=True)],
         )
-    for name, (x, how) in _CURVES.items():
+    for name, (x, how_to_read) in _CURVES.items():
         if (table := part.tables.get(name)) is not None and table["value"].notna().any():
             panel = lines(_named(table), f"AUC by {x}", x, "arm", "AUC", controls=_CONTROLS)
             scored = f"{counted(table)} test digits, up to each answer's first wrong one."
-            yield Chart(f"Finding wrong digits, by {x}", f"{how} {scored}", name, [panel])
+            yield Chart(f"Finding wrong digits, by {x}", f"{how_to_read} {scored}", name, [panel])
 
 
 def _named(table: pd.DataFrame) -> pd.DataFrame:
+    """Returns the table with the arms under the names that a chart's legend shows."""
     return table.assign(arm=table["arm"].map(_ARMS))
 
 
