@@ -228,9 +228,7 @@ class ProbeStep(Step):
 
         columns = 2  # A number and its control take one column of the regression each.
         if "exact" in chosen_analyses:
-            columns += 24 * int(
-                data.lengths.max()
-            )  # A digit and its control each take 10 classes and 2 coordinates.
+            columns += 24 * int(data.lengths.max())  # A digit and its control each take 10 classes and 2 coordinates.
         if "positions" in chosen_analyses:
             columns *= 2
         fits = layers * len(self.clean_positions(data))

@@ -22,7 +22,7 @@ METRICS = {
 
 
 def seen_mark(table: pd.DataFrame) -> str:
-    """Returns the words for a chart's title, if the table scores values that occur in training."""
+    """Returns the words for a chart's title, if the table records that it scores values that occur in training."""
     return " (seen values)" if "seen_values" in table and table["seen_values"].any() else ""
 
 
