@@ -87,17 +87,17 @@ def ask_model(
 
     summary: dict[str, Any] = {"problem": str(problem), "answer": problem.answer, "edit": label}
     replies = model.decode([prompt], [(), arm], stop).tokens[:, 0]
-    for name, padded_tokens in zip(("plain", "edited"), replies, strict=True):
+    for (key, name), padded_tokens in zip((("plain", "clean"), ("edited", "edited")), replies, strict=True):
         tokens = padded_tokens[padded_tokens >= 0].tolist()
         text = stop.text(tokens)
         predicted = rule.parse(prompt.thought + text, stop.done(tokens), prompt.inputs)
-        summary[name] = {"text": text, "predicted": predicted, "correct": predicted == problem.answer}
+        summary[key] = {"text": text, "predicted": predicted, "correct": predicted == problem.answer}
         lines.append(f"{name.capitalize() + ' answer:':<15}{text!r} ({_grade(predicted, problem)})")
         if predicted is None and not stop.done(tokens):
             reason = why_more_tokens_fail(stop, rule, tokens, str(problem.answer))
             advice = f"More would not help, as it is among replies that {reason}." if reason else "Raise --max-tokens."
             remarks.append(f"The limit of {stop.max_tokens:,} tokens cut off the {name} answer. {advice}")
-        if name == "plain" and not begins_with_answer(stop, prompt, tokens, predicted):
+        if name == "clean" and not begins_with_answer(stop, prompt, tokens, predicted):
             remarks.append("The reply does not begin with its answer, where the steps above put it. Try --prefill.")
     steps_without_nan = tables["steps"].astype(object).where(tables["steps"].notna(), None)
     summary["steps"] = steps_without_nan.to_dict("records")

@@ -19,6 +19,20 @@ SAMPLE = 16  # So many problems are asked, to see where the answer stands, if th
 LEAST_REPEATS = 3  # A stretch of tokens is a loop if it comes so many times in a row.
 LONGEST_PREFILL = 80  # No prefill of more characters is suggested.
 
+# Why a higher token limit would not help. Each reason completes "3 replies ...", and its singular "1 reply ...".
+_RUN_ON = "run on past the length of any answer, though --answer word would read their first word"
+_LONG_NUMBERS = "are numbers that are longer than any answer"
+_LISTS = "are lists of numbers, of which --answer word would read the first"
+_LOOPS = "repeat themselves"
+_SINGULAR = {
+    _RUN_ON: "runs on past the length of any answer, though --answer word would read its first word",
+    _LONG_NUMBERS: "is a number that is longer than any answer",
+    _LISTS: "is a list of numbers, of which --answer word would read the first",
+    _LOOPS: "repeats itself",
+    "are empty": "is empty",
+    "have no answer that the rule can read": "has no answer that the rule can read",
+}
+
 
 class _CleanReply(NamedTuple):
     """What the unedited model wrote for one row, and the answer that was parsed from it, if any."""
@@ -54,7 +68,7 @@ def _note_on_limit(work: Work, data: Dataset, replies: list[_CleanReply], where:
         f"The limit of {work.max_tokens:,} tokens cut off {len(truncated):,} of {len(replies):,} answers{where}, "
         f"which left {len(unparsed):,} unparsed."
     ]
-    sentences += [f"Of those, {count:,} {reason}." for reason, count in reasons.most_common()]
+    sentences += [f"Of those, {_counted(count, reason)}." for reason, count in reasons.most_common() if reason]
     if n_unfinished:
         sentences.append(f"Raise --max-tokens for the other {n_unfinished:,}." if reasons else "Raise --max-tokens.")
     return " ".join(sentences)
@@ -66,10 +80,17 @@ def _note_on_unparsed(work: Work, data: Dataset, replies: list[_CleanReply], whe
     if not unparsed:
         return None
     n_empty = sum(not work.stop.text(reply.tokens).strip() for reply in unparsed)
+    counts = {"are empty": n_empty, "have no answer that the rule can read": len(unparsed) - n_empty}
+    breakdown = ", and ".join(_counted(count, predicate) for predicate, count in counts.items() if count)
+    verb = "is" if len(unparsed) == 1 else "are"
     return (
-        f"{len(unparsed):,} of {len(replies):,} replies{where} ended within the limit and are unparsed: {n_empty:,} "
-        f"are empty, and {len(unparsed) - n_empty:,} have no answer that the rule can read."
+        f"{len(unparsed):,} of {len(replies):,} replies{where} ended within the limit and {verb} unparsed: {breakdown}."
     )
+
+
+def _counted(count: int, predicate: str) -> str:
+    """Returns a count and what holds of those replies, as "3 are empty" or "1 is empty"."""
+    return f"{count:,} {_SINGULAR[predicate] if count == 1 else predicate}"
 
 
 def _note_on_running_on(work: Work, data: Dataset, replies: list[_CleanReply], where: str) -> str | None:
@@ -90,13 +111,13 @@ def why_more_tokens_fail(stop: StopRule, rule: AnswerRule, tokens: Sequence[int]
     """
     text = without_thinking(stop.text(tokens)).strip()
     if rule.reads_a_phrase and len(text) > len(longest_answer):
-        return "run on past the length of any answer, though --answer word would read their first word"
+        return _RUN_ON
     if re.fullmatch(r"-?[0-9]+", text) and len(text) > len(longest_answer):
-        return "are numbers that are longer than any answer"
+        return _LONG_NUMBERS
     if re.fullmatch(r"(?:-?[0-9.]+,? +){3,}[-0-9.,]*", text):
-        return "are lists of numbers, of which --answer word would read the first"
+        return _LISTS
     is_too_long = len(stop.text(tokens)) > len(longest_answer)
-    return "repeat themselves" if is_too_long and _ends_in_a_loop(tokens) else None
+    return _LOOPS if is_too_long and _ends_in_a_loop(tokens) else None
 
 
 def _ends_in_a_loop(tokens: Sequence[int]) -> bool:
