@@ -18,15 +18,18 @@ from numlever.reporting.words import percent
 from numlever.settings import DEFAULT_MODEL
 from numlever.tasks import Prompt, Wording
 
-LENGTHS = (20, 120)  # of a prompt, in characters
+SHORTEST = 20  # A prompt has at least so many characters.
+LONGEST = 120
 
 
 def cut_prompts(texts: Iterable[str], count: int, seed: int = 0) -> list[str]:
-    """Different prompts, taken from each text in turn so that a long table cannot fill them all."""
-    rng, pools = random.Random(seed), []
+    """Returns different prompts that end before a number. The texts take turns, so a long table cannot give all."""
+    rng = random.Random(seed)
+    pools = []
     for text in texts:
-        ends = [found.start() for found in re.finditer("[0-9]+", text) if found.start() >= LENGTHS[0]]
-        pools.append([text[max(end - rng.randint(*LENGTHS), 0) : end] for end in rng.sample(ends, len(ends))[:count]])
+        ends = [number.start() for number in re.finditer("[0-9]+", text) if number.start() >= SHORTEST]
+        drawn_ends = rng.sample(ends, len(ends))[:count]
+        pools.append([text[max(end - rng.randint(SHORTEST, LONGEST), 0) : end] for end in drawn_ends])
     rng.shuffle(pools)
     in_turn = (pool[turn] for turn in range(count) for pool in pools if turn < len(pool))
     return list(dict.fromkeys(in_turn))[:count]
@@ -49,12 +52,12 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error(f"a {repair.method} repair has no gate")
     prompts = cut_prompts((file.read_text("utf-8", "replace") for file in options.files), options.n)
     if not prompts:
-        parser.error(f"the files hold no number after their first {LENGTHS[0]} characters")
+        parser.error(f"the files hold no number after their first {SHORTEST} characters")
     model = Model.load(options.model, dtype=options.dtype)
     require_same_model(model.hf, repair.model, "repair")
     wording = Wording(**repair.prompt)
     fired = [fires(model, gate, wording.other(prompt, model.tokenizer)) for prompt in prompts]
-    print(*(repr(prompt) for prompt, own in zip(prompts, fired, strict=True) if own), sep="\n")
+    print(*(repr(prompt) for prompt, did_fire in zip(prompts, fired, strict=True) if did_fire), sep="\n")
     print(f"The gate fires on {sum(fired)} of {len(fired)} prompts: {percent(rate(fired))}")
 
 

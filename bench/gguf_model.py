@@ -9,7 +9,9 @@ import numpy as np
 
 
 def write_model(hf: Any, tokenizer: Any, path: Path) -> None:
-    config, writer = hf.config, gguf.GGUFWriter(path, "llama")
+    """Writes the model's weights and its vocabulary to `path`."""
+    config = hf.config
+    writer = gguf.GGUFWriter(path, "llama")
     if config.model_type != "llama" or config.rope_parameters["rope_type"] != "default":
         raise SystemExit("Only a Llama with plain rotary positions is converted here. Give --gguf FILE.")
     writer.add_block_count(config.num_hidden_layers)
@@ -35,18 +37,22 @@ def write_model(hf: Any, tokenizer: Any, path: Path) -> None:
 
 
 def _interleaved(weight: np.ndarray, heads: int) -> np.ndarray:
-    """transformers rotates a head's coordinate with its twin in the other half; llama.cpp, with its neighbour."""
+    """Returns a query or key weight with its rows in the order of llama.cpp.
+
+    Rotary positions pair each coordinate with its neighbour there, and in transformers with one half a head away.
+    """
     order = np.arange(len(weight)).reshape(heads, 2, -1).transpose(0, 2, 1)
     return weight[order.ravel()]
 
 
 def _add_vocabulary(writer: gguf.GGUFWriter, tokenizer: Any) -> None:
-    ids, special = range(len(tokenizer)), set(tokenizer.all_special_ids)
+    ids = range(len(tokenizer))
+    special = set(tokenizer.all_special_ids)
     merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokenizer.convert_ids_to_tokens(list(ids)))
-    writer.add_token_types([gguf.TokenType.CONTROL if each in special else gguf.TokenType.NORMAL for each in ids])
+    writer.add_token_types([gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in ids])
     writer.add_token_merges([" ".join(pair) for pair in merges])
     writer.add_eos_token_id(tokenizer.eos_token_id)
     writer.add_add_bos_token(False)

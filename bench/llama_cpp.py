@@ -30,15 +30,17 @@ from numlever.settings import PromptSettings
 from numlever.tasks import Answer, Prompt, Wording, draw_problems
 from numlever.tasks.answers.rule import INTEGERS
 
-COMPARED = 16  # prompts whose logits are compared
-LIKELIEST = 200  # tokens that the server reports
+COMPARED = 16  # The logits of so many prompts are compared.
+LIKELIEST = 200  # The server reports so many of the likeliest tokens.
 SLOTS = 32
 START_SECONDS = 120
 
 
 @dataclass(frozen=True)
 class Server:
-    address: Path  # of its socket
+    """A client of a llama-server that listens on the Unix socket at `address`."""
+
+    address: Path
 
     def _ask(self, route: str, body: dict[str, Any] | None = None) -> Any:
         connection = HTTPConnection("localhost")
@@ -55,31 +57,38 @@ class Server:
 
     def _complete(self, prompts: Sequence[Prompt], **options: Any) -> list[dict[str, Any]]:
         body = {"prompt": [prompt.ids for prompt in prompts], "samplers": ["top_k"], "top_k": 1, **options}
-        found = self._ask("/completion", body)
-        return sorted(found, key=lambda each: each["index"]) if isinstance(found, list) else [found]
+        response = self._ask("/completion", body)
+        if not isinstance(response, list):
+            return [response]
+        return sorted(response, key=lambda completion: completion["index"])
 
     def log_probabilities(self, prompts: Sequence[Prompt], vocabulary: int) -> np.ndarray:
-        """Of the next token (prompts, vocabulary); NaN for those that the server does not report."""
-        found = np.full((len(prompts), vocabulary), np.nan)
-        for row, each in zip(found, self._complete(prompts, n_predict=1, n_probs=LIKELIEST), strict=True):
-            for token in each["completion_probabilities"][0]["top_logprobs"]:
+        """Returns the next token's log-probabilities (prompts, vocabulary), with NaN where the server gives none."""
+        log_probabilities = np.full((len(prompts), vocabulary), np.nan)
+        completions = self._complete(prompts, n_predict=1, n_probs=LIKELIEST)
+        for row, completion in zip(log_probabilities, completions, strict=True):
+            for token in completion["completion_probabilities"][0]["top_logprobs"]:
                 row[token["id"]] = token["logprob"]
-        return found
+        return log_probabilities
 
     def answers(self, prompts: Sequence[Prompt], stop: StopRule) -> list[Answer | None]:
         ends = [f"{digit}\n" for digit in range(10)]
-        found = self._complete(prompts, n_predict=stop.max_tokens, stop=ends, return_tokens=True)
-        return [_answer(each["tokens"], stop) for each in found]
+        completions = self._complete(prompts, n_predict=stop.max_tokens, stop=ends, return_tokens=True)
+        return [_answer(completion["tokens"], stop) for completion in completions]
 
 
 def _answer(tokens: list[int], stop: StopRule) -> Answer | None:
-    written = tokens[: next((end for end in range(len(tokens)) if stop.done(tokens[:end])), None)]
+    """Returns the answer that the tokens give, read up to where the stop rule would have ended them."""
+    end = next((count for count in range(len(tokens)) if stop.done(tokens[:count])), len(tokens))
+    written = tokens[:end]
     return INTEGERS.parse(stop.text(written), stop.done(written))
 
 
 @contextmanager
 def serving(program: str, model: Path, folder: Path, *options: str) -> Iterator[Server]:
-    server, log = Server(folder / "server.sock"), folder / "server.log"
+    """Runs llama-server on a socket in `folder` for the length of the block."""
+    server = Server(folder / "server.sock")
+    log = folder / "server.log"
     server.address.unlink(missing_ok=True)
     exact = ["--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off", "--cache-ram", "0"]
     sizes = ["--parallel", str(SLOTS), "--ctx-size", str(256 * SLOTS), "--threads", str(torch.get_num_threads())]
@@ -110,36 +119,43 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--n", type=int, default=300)
     options = parser.parse_args(arguments)
     repair = Repair.load(options.repair)
-    wording, model = Wording(**repair.prompt), Model.load(repair.model["name"], dtype="float32")
+    wording = Wording(**repair.prompt)
+    model = Model.load(repair.model["name"], dtype="float32")
     problems = draw_problems("add", [options.digits], {"test": options.n}, wording.seed)
-    prompts, stop = (
-        wording.prompts(problems, model.tokenizer),
-        model.stop_rule(PromptSettings().max_tokens, INTEGERS.ending),
-    )
-    few, truth = prompts[:COMPARED], np.array([problem.answer for problem in problems])
+    prompts = wording.prompts(problems, model.tokenizer)
+    max_tokens = PromptSettings().token_limit(wording, model.tokenizer, model.hf, prompts)
+    stop = model.stop_rule(max_tokens, INTEGERS.ending)
+    compared = prompts[:COMPARED]
+    truth = np.array([problem.answer for problem in problems])
 
-    there, answers = [], []
+    # Each list gets an entry without the control vector, and then one with it.
+    server_log_probabilities = []
+    server_answers = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        vector, converted = numlever.export(repair, out=folder / "vector.gguf"), options.gguf or folder / "model.gguf"
+        vector = numlever.export(repair, out=folder / "vector.gguf")
+        converted = options.gguf or folder / "model.gguf"
         if not options.gguf:
             write_model(model.hf, model.tokenizer, converted)
         for flags in ((), ("--control-vector", str(vector))):
             with serving(options.server, converted, folder, *flags) as server:
-                there.append(server.log_probabilities(few, model.config.vocab_size))
-                answers.append(np.array(server.answers(prompts, stop)))
+                server_log_probabilities.append(server.log_probabilities(compared, model.config.vocab_size))
+                server_answers.append(np.array(server.answers(prompts, stop)))
 
-    shift, plain = there[1] - there[0], _log_probabilities(model, few, ())
-    print(f"In llama.cpp the vector shifts log-probabilities by {np.nanmean(abs(shift)):.3f} on average.")
+    server_shift = server_log_probabilities[1] - server_log_probabilities[0]
+    print(f"In llama.cpp the vector shifts log-probabilities by {np.nanmean(abs(server_shift)):.3f} on average.")
+    clean = _log_probabilities(model, compared, ())
     misplaced = replace(repair, layers=tuple(layer + 1 for layer in repair.layers))
-    for label, own in (("numlever's shift", repair), ("Control: the shift from one layer higher", misplaced)):
-        gap = abs(shift - (_log_probabilities(model, few, own.edits) - plain))
+    for label, applied in (("numlever's shift", repair), ("Control: the shift from one layer higher", misplaced)):
+        shift = _log_probabilities(model, compared, applied.edits) - clean
+        gap = abs(server_shift - shift)
         print(f"{label} differs by {np.nanmean(gap):.2g} on average and {np.nanmax(gap):.2g} at most.")
-    here = model.decode(prompts, [(), repair.edits], stop).tokens.tolist()
-    for label, found, tokens in zip(("without", "with"), answers, here, strict=True):
-        agree = rate(found == np.array([_answer([token for token in own if token >= 0], stop) for own in tokens]))
-        right = rate(found == truth)
-        print(f"llama.cpp {label} it: {percent(right)} right; as in numlever {percent(agree)}.")
+    tokens_by_arm = model.decode(prompts, [(), repair.edits], stop).tokens.tolist()
+    for label, answers, padded_rows in zip(("without", "with"), server_answers, tokens_by_arm, strict=True):
+        expected = [_answer([token for token in row if token >= 0], stop) for row in padded_rows]
+        agreement = rate(answers == np.array(expected))
+        accuracy = rate(answers == truth)
+        print(f"llama.cpp {label} it: {percent(accuracy)} right; as in numlever {percent(agreement)}.")
 
 
 if __name__ == "__main__":

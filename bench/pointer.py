@@ -24,34 +24,43 @@ OTHER_TOKENS = 4
 
 
 def fresh(op: str, shape: str, count: int, seed: int) -> list[Problem]:
-    """Test problems, which no fit may see, with operands of one length (`10`) or of two (`13,9`)."""
-    rng, lengths, found = random.Random(f"{seed} {shape}"), [*map(int, shape.split(","))] * 2, dict[Problem, None]()
+    """Returns test problems, which no fit may see, with operands of one length (`10`) or of two (`13,9`)."""
+    rng = random.Random(f"{seed} {shape}")
+    lengths = [int(length) for length in shape.split(",")]
+    if len(lengths) == 1:
+        lengths *= 2
+    problems: dict[Problem, None] = {}
     for _ in range(100 * count):
-        a, b = (rng.randrange(10 ** (n - 1), 10**n) for n in lengths[:2])
+        a, b = (rng.randrange(10 ** (length - 1), 10**length) for length in lengths[:2])
         problem = Problem(a, b, op)
         if problem.split == "test" and (problem.a > problem.b or not OPERATIONS[op].larger_first):
-            found[problem] = None
-    return list(found)[:count]
+            problems[problem] = None
+    return list(problems)[:count]
 
 
-def continued(model: Model, repair: Repair | None, texts: Sequence[str], room: int) -> list[str]:
-    tokenizer, found = model.tokenizer, []
+def continued(model: Model, repair: Repair | None, texts: Sequence[str], max_tokens: int) -> list[str]:
+    """Returns the greedy continuation of each text, under the repair if one is given."""
+    tokenizer = model.tokenizer
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    options = {"do_sample": False, "max_new_tokens": max_tokens, "pad_token_id": tokenizer.pad_token_id}
+    continuations = []
     for first in range(0, len(texts), BATCH):
         batch = tokenizer(list(texts[first : first + BATCH]), return_tensors="pt", padding=True, padding_side="left")
-        ids, mask = (batch[name].to(model.hf.device) for name in ("input_ids", "attention_mask"))
+        ids = batch["input_ids"].to(model.hf.device)
+        mask = batch["attention_mask"].to(model.hf.device)
         with repair.attach(model) if repair else nullcontext():
-            options = {"do_sample": False, "max_new_tokens": room, "pad_token_id": tokenizer.pad_token_id}
             tokens = model.hf.generate(input_ids=ids, attention_mask=mask, **options)
-        found += tokenizer.batch_decode(tokens[:, ids.shape[1] :])
-    return found
+        continuations += tokenizer.batch_decode(tokens[:, ids.shape[1] :])
+    return continuations
 
 
 def score(model: Model, repair: Repair | None, problems: Sequence[Problem], template: str) -> list[bool]:
-    """An answer is right if the text begins with it, and no digit or decimal follows."""
-    room = max(len(str(problem.answer)) for problem in problems) + 2
-    texts = continued(model, repair, [fill(template, problem)[0] for problem in problems], room)
-    return [bool(re.match(rf"{p.answer}(?![.,]?[0-9])", text)) for p, text in zip(problems, texts, strict=True)]
+    """Returns whether each continuation begins with the right answer, with no digit or decimal after it."""
+    max_tokens = max(len(str(problem.answer)) for problem in problems) + 2
+    texts = continued(model, repair, [fill(template, problem)[0] for problem in problems], max_tokens)
+    return [
+        bool(re.match(rf"{problem.answer}(?![.,]?[0-9])", text)) for problem, text in zip(problems, texts, strict=True)
+    ]
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -84,8 +93,10 @@ def main(arguments: list[str] | None = None) -> None:
                 line += f"; plain {percent(rate(before))}, of which it keeps {sum(kept)} of {len(kept)}"
             print(line, flush=True)
     if texts := sorted(other_prompts(FITTED | UNSEEN, options.other, f"bench {options.seed}"), key=len):
-        pairs = zip(*(continued(model, own, texts, OTHER_TOKENS) for own in (None, repair)), strict=True)
-        print(f"Other text continues unchanged: {percent(rate([old == new for old, new in pairs]))}")
+        clean_texts = continued(model, None, texts, OTHER_TOKENS)
+        repaired_texts = continued(model, repair, texts, OTHER_TOKENS)
+        is_unchanged = [clean == repaired for clean, repaired in zip(clean_texts, repaired_texts, strict=True)]
+        print(f"Other text continues unchanged: {percent(rate(is_unchanged))}")
 
 
 if __name__ == "__main__":

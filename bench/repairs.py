@@ -8,7 +8,6 @@ import itertools
 import shutil
 import statistics
 import tempfile
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,6 @@ from numlever.engine.identity import fingerprint, require_same_model
 from numlever.experiments.repair.catalogue import REPAIRS
 from numlever.experiments.repair.plan import plan_repair
 from numlever.experiments.repair.step import RepairStep
-from numlever.experiments.repair.training_data import TrainingData
 from numlever.framework.part import Part
 from numlever.methods.clean_run import run_clean
 from numlever.methods.dataset import Dataset
@@ -37,7 +35,7 @@ from numlever.settings import DEFAULT_MODEL
 from numlever.tasks.answers.rule import INTEGERS
 from numlever.tasks.prompts.wording import FIRST_TOKENS
 
-CHECKED_ROWS = 100  # under plain generate
+CHECKED_ROWS = 100  # So many test problems are scored under plain `generate`.
 TIMED_PAIRS = 31
 
 
@@ -51,14 +49,17 @@ def main(arguments: list[str] | None = None) -> None:
     for name in ("digits", "template", "wordings", "start-from", "dtype", "hardness"):
         parser.add_argument(f"--{name}")
     options = vars(parser.parse_args(arguments))
-    name, methods, keep = (options.pop(each) for each in ("model", "method", "keep"))
+    model_name = options.pop("model")
+    methods = options.pop("method")
+    keep = options.pop("keep")
     request = settle("repair", None, options)
-    settings, (part,) = request.settings, plan_repair(request.settings, request.source)
+    settings = request.settings
+    (part,) = plan_repair(settings, request.source)
     (step,) = part.steps
     assert isinstance(step, RepairStep)
     if step.start and methods != [step.start.method]:
         parser.error(f"--start-from needs --method {step.start.method}, and no other")
-    model = load_model(name, None, settings.loading)
+    model = load_model(model_name, None, settings.loading)
     if step.start:
         require_same_model(model.hf, step.start.model, "repair")
     for method in methods:
@@ -67,8 +68,8 @@ def main(arguments: list[str] | None = None) -> None:
             data = Dataset(
                 request.source.task, part.problems, settings.prompt.wording(settings.problems.seed), model.tokenizer
             )
-            alone = replace(step, settings=settings.changed(method=method))
-            seconds, repair = timed(_fit_and_save, work, data, part, alone)
+            single_method = replace(step, settings=settings.changed(method=method))
+            seconds, repair = timed(_fit_and_save, work, data, part, single_method)
             print(f"{method}: {repair.size:,} numbers, fitted and saved in {seconds / 60:.1f} min", flush=True)
             if keep:
                 shutil.copytree(folder, keep / "units", dirs_exist_ok=True)
@@ -78,49 +79,57 @@ def main(arguments: list[str] | None = None) -> None:
                     print(f"  accuracy under plain generate {percent(_accuracy(work, data))}", flush=True)
 
 
-def _material(work: Work, data: Dataset, part: Part, step: RepairStep) -> TrainingData:
-    """As `numlever repair` makes it, so that the command finds the stored fits."""
-    plain = run_clean(work, data, part.clean_positions(data), range(work.model.n_layers), with_test=False)
-    return step.material(work, plain, Sweep(work, data, "val", part.search_rows))
-
-
 def _fit_and_save(work: Work, data: Dataset, part: Part, step: RepairStep) -> Repair:
-    """From a loaded model with nothing stored to the saved file, the gate included."""
-    found, _ = step.fit(_material(work, data, part, step))
-    if not found.saved:
-        raise SystemExit(" ".join(note["text"] for note in found.tables["notes"]))
-    (repair,) = found.saved.values()
+    """Fits one repair with its gate and saves it. It works as `numlever repair` does, which can reuse the units."""
+    clean_run = run_clean(work, data, part.clean_positions(data), range(work.model.n_layers), with_test=False)
+    validation = Sweep(work, data, "val", part.search_rows)
+    result, _ = step.fit(step.training_data(work, clean_run, validation))
+    if not result.saved:
+        raise SystemExit(" ".join(note["text"] for note in result.tables["notes"]))
+    (repair,) = result.saved.values()
     repair.save(work.store.folder / "repair.safetensors")
     return repair
 
 
 def _generate(hf: Any, data: Dataset, rows: list[int], **options: Any) -> list[list[int]]:
+    """Returns the new tokens of greedy generation, for rows whose prompts have one length."""
     ids = torch.tensor([data.prompts[row].ids for row in rows], device=hf.device)
     options = {"do_sample": False, "pad_token_id": data.tokenizer.eos_token_id, **options}
     return hf.generate(input_ids=ids, attention_mask=torch.ones_like(ids), **options)[:, ids.shape[1] :].tolist()
 
 
 def _overhead(hf: Any, data: Dataset, repair: Repair) -> float:
-    """The median over alternating pairs, for one prompt on which the gate is on."""
-    rows, ratios = data.rows("test", 1), []
+    """Returns the share of extra time that generating one test answer takes under the repair.
+
+    It is the median over pairs of runs without and with the repair.
+    """
+    rows = data.rows("test", 1)
+
+    def seconds() -> float:
+        return timed(lambda: _generate(hf, data, rows, min_new_tokens=8, max_new_tokens=8))[0]
+
+    ratios = []
     for _ in range(TIMED_PAIRS):
-        pair = []
-        for edits in (nullcontext(), repair.attach(hf)):
-            with edits:
-                pair.append(timed(lambda: _generate(hf, data, rows, min_new_tokens=8, max_new_tokens=8))[0])
-        ratios.append(pair[1] / pair[0])
+        clean_seconds = seconds()
+        with repair.attach(hf):
+            ratios.append(seconds() / clean_seconds)
     return statistics.median(ratios) - 1
 
 
 def _accuracy(work: Work, data: Dataset) -> Estimate:
-    rows, right = sorted(data.rows("test", CHECKED_ROWS), key=lambda row: len(data.prompts[row])), []
-    for _, group in itertools.groupby(rows, key=lambda row: len(data.prompts[row])):
-        block = list(group)
-        room = max(len(data.prompts[row].answer_ids) for row in block) + 2
-        for row, tokens in zip(block, _generate(work.model.hf, data, block, max_new_tokens=room), strict=True):
-            end = next((k for k in range(1, room) if work.stop.done(tokens[:k])), room)
-            right.append(work.answer(tokens[:end]) == data.answers[row])
-    return rate(right)
+    """Returns the accuracy of the transformers model's `generate` on some test problems."""
+
+    def prompt_length(row: int) -> int:
+        return len(data.prompts[row])
+
+    is_right = []
+    for _, group in itertools.groupby(sorted(data.rows("test", CHECKED_ROWS), key=prompt_length), key=prompt_length):
+        rows = list(group)
+        max_tokens = max(len(data.prompts[row].answer_ids) for row in rows) + 2
+        for row, tokens in zip(rows, _generate(work.model.hf, data, rows, max_new_tokens=max_tokens), strict=True):
+            end = next((count for count in range(1, max_tokens) if work.stop.done(tokens[:count])), max_tokens)
+            is_right.append(work.answer(tokens[:end]) == data.answers[row])
+    return rate(is_right)
 
 
 if __name__ == "__main__":

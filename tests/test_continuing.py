@@ -82,7 +82,7 @@ def test_given_problems_are_trusted_only_with_the_same_training_rows(repaired, o
 @pytest.mark.parametrize(
     ("method", "options", "cause"),
     [
-        ("calculator", {}, "whose fit cannot go on"),
+        ("calculator", {}, "is a calculator repair, whose fit cannot go on"),
         ("vector", {"method": "lowrank"}, "is a vector repair"),
         ("lowrank", {"rank": 4}, "does not have rank 4"),
         ("lowrank", {"layers": 0}, "Add them to --layers"),

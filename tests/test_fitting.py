@@ -12,7 +12,7 @@ import torch
 from numlever import Model, NumleverError, Problem
 from numlever.engine.gradients import answer_loss, frozen
 from numlever.experiments.repair.descent import TrainingChunk
-from numlever.experiments.repair.fresh_problems import another
+from numlever.experiments.repair.fresh_problems import fresh_problem
 from numlever.experiments.repair.optimizer import Whitener
 from numlever.experiments.repair.repair import method_named
 from numlever.tasks import Wording, split_of
@@ -120,7 +120,7 @@ def test_the_head_is_multiplied_as_one_matrix_while_fitting(words, dtype, method
 def test_hard_training_problems_have_more_noughts_and_nines_in_their_answers(op):
     def shares(hardness):
         rng = random.Random(0)
-        problems = [another(Problem(54321, 12345, op), "problem", hardness, rng) for _ in range(600)]
+        problems = [fresh_problem(Problem(54321, 12345, op), "problem", hardness, rng) for _ in range(600)]
         assert {(p.split, len(str(p.a)), len(str(p.b)), p.answer > 0) for p in problems} == {("train", 5, 5, True)}
         digits = np.array([p.answer // place % 10 for p in problems for place in (10, 100, 1000)])
         return np.bincount(digits) / len(digits)
@@ -131,14 +131,14 @@ def test_hard_training_problems_have_more_noughts_and_nines_in_their_answers(op)
 
 def test_a_first_operand_is_kept_unless_nothing_goes_with_it():
     rng = random.Random(0)
-    kept = [another(Problem(543, 123, "sub"), "problem", 0.45, rng, keep_a=True) for _ in range(30)]
+    kept = [fresh_problem(Problem(543, 123, "sub"), "problem", 0.45, rng, keep_a=True) for _ in range(30)]
     assert {(p.a, p.split, p.answer > 0) for p in kept} == {(543, "train", True)}
     assert len({p.b for p in kept}) > 20
-    assert another(Problem(100, 100, "sub"), "problem", 0, rng, keep_a=True).a > 100
+    assert fresh_problem(Problem(100, 100, "sub"), "problem", 0, rng, keep_a=True).a > 100
 
 
 @pytest.mark.parametrize("split_by", ["a", "b"])
 def test_no_fresh_sum_is_a_test_sum_the_other_way_round(split_by):
     rng = random.Random(0)
-    fresh = [another(Problem(54, 12), split_by, 0.45, rng) for _ in range(200)]
+    fresh = [fresh_problem(Problem(54, 12), split_by, 0.45, rng) for _ in range(200)]
     assert {split_of("add", problem.b, problem.a, split_by) for problem in fresh} == {"train"}

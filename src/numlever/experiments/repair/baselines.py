@@ -18,13 +18,13 @@ ROWS_AT_ONCE = 64
 
 
 def restated(work: Work, data: Dataset) -> Answers:
-    """Returns the plain model's answers when its reply is made to begin with the problem."""
+    """Returns the unedited model's answers when its reply is made to begin with the problem."""
     prompts = data.wording.prompts(data.problems, data.tokenizer, lambda problem: f"{problem} = ")
     return work.generate("Scoring the restated prompt", prompts, [()])[0]
 
 
 def fewshot(work: Work, data: Dataset) -> Answers:
-    """Returns the plain model's answers after more worked examples."""
+    """Returns the unedited model's answers after more worked examples."""
     shots = data.wording.shots + FEWSHOT_EXAMPLES
     seeds = [FEWSHOT_DRAWS * data.wording.seed + draw for draw in range(FEWSHOT_DRAWS)]
     prompts = [
@@ -44,22 +44,22 @@ def copied_rightly(work: Work, data: Dataset, arms: Sequence[Arm]) -> list[np.nd
     return [answers.right(data.answers) for answers in work.generate("Scoring copies", prompts, arms)]
 
 
-def right_given_format(work: Work, plain: CleanRun, rows: list[int]) -> np.ndarray:
-    """Returns whether the plain model would be right if it could write only digits, and stopped at the true length.
+def right_given_format(work: Work, clean_run: CleanRun, rows: list[int]) -> np.ndarray:
+    """Returns whether the unedited model would be right if it could write only digits, and stopped at the true length.
 
     That is all that a repair could gain from format and length alone.
     """
-    tokenizer = plain.data.tokenizer
+    tokenizer = clean_run.data.tokenizer
     pieces = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
     digit_tokens = {token for token, piece in enumerate(pieces) if re.fullmatch("[0-9]+", piece)}
     opening_tokens = sorted(token for token, piece in enumerate(pieces) if re.fullmatch(" [0-9]+", piece))
-    outputs = final_outputs(work, plain, rows)
+    outputs = final_outputs(work, clean_run, rows)
     is_right = []
     for first in range(0, len(rows), ROWS_AT_ONCE):
         digit_steps = [steps[:-1] for steps in outputs[first : first + ROWS_AT_ONCE]]
         logits_by_row = work.model.unembed(torch.cat(digit_steps)).split([len(steps) for steps in digit_steps])
         for row, logits in zip(rows[first : first + ROWS_AT_ONCE], logits_by_row, strict=True):
-            truth = plain.data.prompts[row].answer_ids
+            truth = clean_run.data.prompts[row].answer_ids
             allowed = torch.tensor(sorted({*digit_tokens, *truth}))
             written = allowed[logits[:, allowed].argmax(dim=1)].tolist()
             if truth[0] in opening_tokens:  # The tokenizer joins the space to the number.

@@ -7,14 +7,24 @@ from typing import NamedTuple
 
 
 class Rung(NamedTuple):
-    title: str  # begins a sentence
-    knows: str  # at run time
+    """How reports describe a repair, a baseline or a control.
+
+    Attributes:
+        title: Its description, in a form that can begin a sentence.
+        knows: What it knows at run time.
+        calculates_outside: Whether the arithmetic itself is done outside the model.
+        outside_help: A clause on any help from outside the model, which goes with its figure in every sentence.
+        label: That help in a few words, for a table or a legend.
+    """
+
+    title: str
+    knows: str
     calculates_outside: bool = False
-    outside_help: str = ""  # a clause that goes with its figure in every sentence
-    label: str = ""  # the same in a few words, for a table or a legend
+    outside_help: str = ""
+    label: str = ""
 
 
-# In `numlever.experiments.repair.methods`, each with a `METHOD`.
+# Each name is a module in `numlever.experiments.repair.methods` that defines a `METHOD`.
 REPAIRS = {
     "vector": Rung("One vector at the answer's steps (vector)", "knows nothing, gated"),
     "constant": Rung("One vector at every token (constant)", "knows nothing"),

@@ -1,4 +1,4 @@
-"""Going on from a saved repair, and keeping track of what its fits have seen."""
+"""Supports `--start-from`: checks that a saved repair can be fitted further, and tracks what its fits have seen."""
 
 from dataclasses import asdict
 from typing import Any
@@ -13,13 +13,14 @@ from numlever.tasks.prompts.templates import fill, other_template, other_wording
 
 
 def check_start(settings: RepairSettings, start: Repair) -> None:
-    """Refuses settings that the saved repair does not fit, or that would make a score unfair."""
-    file, rank = settings.start_from, start.arrays["down"].shape[-1] if "down" in start.arrays else None
-    if not method_named(start.method).goes_on:
-        raise NumleverError(f"{file} is a {start.method}, whose fit cannot go on. Leave --start-from out.")
+    """Refuses settings that do not suit the saved repair, or that would make a score unfair."""
+    file = settings.start_from
+    if not method_named(start.method).can_continue:
+        raise NumleverError(f"{file} is a {start.method} repair, whose fit cannot go on. Leave --start-from out.")
     if settings.method not in (None, (start.method,)):
         raise NumleverError(f"{file} is a {start.method} repair, and only that can go on from it. Leave --method out.")
-    if settings.rank not in (None, rank):
+    saved_rank = start.arrays["down"].shape[-1] if "down" in start.arrays else None
+    if settings.rank not in (None, saved_rank):
         raise NumleverError(f"{file} does not have rank {settings.rank}. Leave --rank out.")
     if settings.layers and not set(start.layers) <= set(settings.layers):
         raise NumleverError(f"{file} edits layers {', '.join(map(str, start.layers))}. Add them to --layers.")
@@ -36,50 +37,58 @@ def check_start(settings: RepairSettings, start: Repair) -> None:
         )
 
 
-def this_fit(material: TrainingData) -> dict[str, Any]:
-    """What a saved repair records of the problems that it was fitted on. Given ones are known only by a hash."""
-    train = material.train
+def record_of_fit(training: TrainingData) -> dict[str, Any]:
+    """Returns what a saved repair records about its training problems. A user's problems are recorded as a hash."""
+    problems = training.train
+    are_generated = training.generated or training.like
     return {
-        "wordings": material.wordings,
-        "split_by": material.split_by,
-        "ops": sorted({problem.op for problem in train}),
-        "digits": sorted({problem.digits for problem in train}),
-        "problems": "generated"
-        if material.generated or material.like
-        else digest([asdict(problem) for problem in train]),
+        "wordings": training.wordings,
+        "split_by": training.split_by,
+        "ops": sorted({problem.op for problem in problems}),
+        "digits": sorted({problem.digits for problem in problems}),
+        "problems": "generated" if are_generated else digest([asdict(problem) for problem in problems]),
     }
 
 
 def fits_of(repair: Repair) -> list[dict[str, Any]]:
-    """The record of each fit that went into it, oldest first. A file may lack all but the wording."""
-    own = {name: value for name, value in repair.settings.items() if name not in ("earlier", "steps", "gate_layer")}
-    return [*repair.settings.get("earlier", ()), own | {"template": repair.prompt["template"]}]
+    """Returns the record of each fit that went into a repair, oldest first. A record may hold only the wording."""
+    latest = {name: value for name, value in repair.settings.items() if name not in ("earlier", "steps", "gate_layer")}
+    latest["template"] = repair.prompt["template"]
+    return [*repair.settings.get("earlier", ()), latest]
 
 
 def has_seen(repair: Repair, template: str) -> bool:
+    """Returns whether any of a repair's fits had prompts in this template."""
     for fit in fits_of(repair):
         for op in OPERATIONS:
-            seen = other_wordings(op, fit["template"]) if fit["wordings"] == "many" else [fit["template"]]
-            if fill(template, Problem(1, 2, op))[0] in (fill(each, Problem(1, 2, op))[0] for each in seen):
+            example = Problem(1, 2, op)
+            fitted_templates = other_wordings(op, fit["template"]) if fit["wordings"] == "many" else [fit["template"]]
+            if fill(template, example)[0] in (fill(fitted, example)[0] for fitted in fitted_templates):
                 return True
     return False
 
 
-def earlier_notes(material: TrainingData, start: Repair) -> list[str]:
-    """Says which scores the earlier fits keep from being tests on something new."""
-    fits, text = fits_of(start), f"{start.method} goes on from a saved fit of {start.settings['steps']:,} steps."
-    if all("ops" in fit for fit in fits):
-        ops, digits = (", ".join(map(str, sorted({x for fit in fits for x in fit[k]}))) for k in ("ops", "digits"))
-        text += f" That saw {ops} at {digits} digits, so scores on those are no test of transfer."
-    dropped = {op for fit in fits for op in fit.get("ops", ())} - set(this_fit(material)["ops"])
-    if dropped and start.gate:
-        text += f" The new gate is fitted to stay off for {', '.join(sorted(dropped))}."
-    if has_seen(start, other := other_template(material.template)):
-        text += f" It saw the {other} template, so the score there is not one on an unseen wording."
-    if {fit.get("problems") for fit in fits} == {this_fit(material)["problems"]}:
-        return [text]
-    return [
-        text,
-        "The saved fit is not known to have had this run's split of the problems, so it may have been fitted on "
-        "some that are tested here.",
-    ]
+def earlier_notes(training: TrainingData, start: Repair) -> list[str]:
+    """Returns notes on which of this run's scores are no test on new data, because of the earlier fits."""
+    earlier_fits = fits_of(start)
+    this_fit = record_of_fit(training)
+    text = f"{start.method} goes on from a saved fit of {start.settings['steps']:,} steps."
+    earlier_ops = {op for fit in earlier_fits for op in fit.get("ops", ())}
+    if all("ops" in fit for fit in earlier_fits):
+        earlier_lengths = {length for fit in earlier_fits for length in fit["digits"]}
+        ops = ", ".join(sorted(earlier_ops))
+        lengths = ", ".join(map(str, sorted(earlier_lengths)))
+        text += f" That saw {ops} at {lengths} digits, so scores on those are no test of transfer."
+    dropped_ops = earlier_ops - set(this_fit["ops"])
+    if dropped_ops and start.gate:
+        text += f" The new gate is fitted to stay off for {', '.join(sorted(dropped_ops))}."
+    second_template = other_template(training.template)
+    if has_seen(start, second_template):
+        text += f" It saw the {second_template} template, so the score there is not one on an unseen wording."
+    notes = [text]
+    if {fit.get("problems") for fit in earlier_fits} != {this_fit["problems"]}:
+        notes.append(
+            "The saved fit is not known to have had this run's split of the problems, so it may have been fitted on "
+            "some that are tested here."
+        )
+    return notes

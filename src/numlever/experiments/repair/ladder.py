@@ -1,4 +1,4 @@
-"""Every rung of the ladder by free generation: on the test problems, and on others unlike them."""
+"""Scores each repair, baseline and control (a "rung") by free generation, on the test problems and on others."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -29,23 +29,24 @@ from numlever.metrics import Estimate
 from numlever.tasks import Problem, draw_problems, other_operation
 from numlever.tasks.prompts.templates import other_template
 
-SHOWN_SETTINGS = ("steps", "wordings", "heads", "fit_digits")  # of a repair, beside its figures
+SHOWN_SETTINGS = ("steps", "wordings", "heads", "fit_digits")  # These are stored beside a repair's figures.
 OTHER_ROWS = {"quick": 100, "full": 500}
-BASELINES = {"plain": "plain", "restated": "restating", "fewshot": "few-shot"}  # with their names as controls
-REFITS = {"random_heads": "random heads", "random_mlps": "random MLPs"}  # likewise
+# These give each rung the name that it has as a control in a verdict.
+BASELINES = {"plain": "plain", "restated": "restating", "fewshot": "few-shot"}
+REFITS = {"random_heads": "random heads", "random_mlps": "random MLPs"}
 
 
 class RungPlan(NamedTuple):
     """A rung's edits for some problems. With several arms, which are random draws, the rows take them in turn."""
 
     arms: Sequence[Arm]
-    is_edited: np.ndarray  # the rows that get them
-    work: Work | None = None  # on a changed copy of the model
+    is_edited: np.ndarray  # This marks the rows that get the edits.
+    work: Work | None = None  # If given, the rung runs on this changed copy of the model.
 
 
 class _Scored(NamedTuple):
     outcome: Outcome
-    draws: int = 1  # that the rows took in turn
+    draws: int = 1  # The rows took so many random draws in turn.
 
     @property
     def accuracy(self) -> Estimate:
@@ -62,22 +63,25 @@ class _Scored(NamedTuple):
 
 @dataclass(frozen=True)
 class Ladder:
-    material: TrainingData
+    """The rungs of one run. `controls` is keyed by rung, and names the method whose gate each control shares."""
+
+    training: TrainingData
     repairs: Mapping[str, Repair]
-    controls: Mapping[str, tuple[str, ControlRung]]  # by the rung's name, each with the method whose gate it shares
+    controls: Mapping[str, tuple[str, ControlRung]]
     oracle_strength: float | None
 
     @classmethod
     def of(
-        cls, material: TrainingData, repairs: list[Repair], controls: Mapping[str, tuple[str, ControlRung]]
+        cls, training: TrainingData, repairs: list[Repair], controls: Mapping[str, tuple[str, ControlRung]]
     ) -> "Ladder":
         oracle_strength = None
         with suppress(Unavailable):
-            oracle_strength = material.oracle_strength
-        return cls(material, {repair.method: repair for repair in repairs}, controls, oracle_strength)
+            oracle_strength = training.oracle_strength
+        return cls(training, {repair.method: repair for repair in repairs}, controls, oracle_strength)
 
     def plans(self, data: Dataset, control_names: Sequence[str]) -> dict[str, RungPlan]:
-        work = self.material.work
+        """Returns the edits of every rung for these problems, with only the named controls."""
+        work = self.training.work
         every_row = np.ones(len(data), dtype=bool)
 
         def read(position: str, layer: int) -> np.ndarray:
@@ -91,7 +95,7 @@ class Ladder:
             method, control = self.controls[name]
             plans[name] = RungPlan(control.arms(data), plans[method].is_edited, control.work)
         if self.oracle_strength is not None:
-            tokens = [(*prompt.answer_ids, self.material.closing) for prompt in data.prompts]
+            tokens = [(*prompt.answer_ids, self.training.closing) for prompt in data.prompts]
             plans["oracle"] = RungPlan([(writing_tokens(work.model, tokens, self.oracle_strength),)], every_row)
         return plans
 
@@ -106,13 +110,14 @@ class Ladder:
         return result
 
     def test(self, test: Sweep, plans: dict[str, RungPlan]) -> ExperimentResult:
+        """Scores the test problems, and returns the headline figures with their tables."""
         scored = _score(test, plans)
         lengths = test.data.lengths
         groups = {"test": lengths > 0}
         if len(set(lengths)) > 1:
             groups |= {f"test, {length} digits": lengths == length for length in np.unique(lengths)}
         result = self._table(groups, scored, plans)
-        is_right_given_format = right_given_format(test.work, self.material.plain, test.rows)
+        is_right_given_format = right_given_format(test.work, self.training.clean_run, test.rows)
         is_right_given_format |= scored["plain"].outcome.after
         result.put(RepairMetrics(rate(is_right_given_format)), "format_given")
         for name, (outcome, _) in scored.items():
@@ -214,7 +219,7 @@ def arms_on_the_model(plans: Mapping[str, RungPlan]) -> list[Arm]:
 
 
 def _score(sweep: Sweep, plans: Mapping[str, RungPlan]) -> dict[str, _Scored]:
-    """Where a gate stays off, the answer is the plain one."""
+    """Returns the outcome of every rung. Where a gate stays off, the answer is that of the clean run."""
     data = sweep.data
     outcomes = sweep.outcomes("Scoring repairs", arms_on_the_model(plans))
     plain = outcomes[0].clean
@@ -236,9 +241,11 @@ def _score(sweep: Sweep, plans: Mapping[str, RungPlan]) -> dict[str, _Scored]:
 
 
 class Condition(NamedTuple):
+    """Problems unlike the test's. `length` is given if they differ from those in their length alone."""
+
     name: str
     data: Dataset
-    length: int | None = None  # if it differs from the test in that alone
+    length: int | None = None
 
 
 def other_conditions(test: Dataset, settings: RepairSettings, more_lengths: set[int]) -> list[Condition]:

@@ -14,10 +14,22 @@ from numlever.metrics import (
 
 @dataclass(frozen=True)
 class RepairMetrics(Metrics):
-    """One rung of the ladder: a repair, or `plain`, `format_given`, `restated`, `fewshot` or `oracle`."""
+    """The figures of one rung: a repair, a control, or `plain`, `format_given`, `restated`, `fewshot` or `oracle`.
+
+    Attributes:
+        accuracy: The share of right answers. A repair's has a verdict against the three baselines.
+        fixed: The share of the clean run's wrong answers that become right.
+        kept: The share of its right answers that stay right.
+        gain: The paired lead in accuracy over the clean run. Each `over_` figure is such a lead over another rung.
+        fixed_by_format: The share of the fixed answers that format and length alone would have fixed.
+        restated: The share of the fixed answers in which the model first writes the operands out again.
+        perplexity: The perplexity of ordinary text. `perplexity_ungated` is the same without the gate.
+        lost: The fall in the repair's accuracy under an ablation. For the leading neurons it has a verdict.
+        copied: The share of the answers that the model can copy from its prompt, with no repair.
+        copies_lost: The fall in that share under the ablation.
+    """
 
     topic = "repair"
-    # A repair's has the verdict, against the plain model, restating and few-shot.
     accuracy: Estimate | None = declare(ZERO_TO_ONE, headline=True)
     fixed: Estimate | None = declare(ZERO_TO_ONE)
     kept: Estimate | None = declare(ZERO_TO_ONE)
@@ -28,14 +40,11 @@ class RepairMetrics(Metrics):
     restated: Estimate | None = declare(ZERO_TO_ONE)
     perplexity: Estimate | None = declare(NOT_NEGATIVE)
     perplexity_ungated: Estimate | None = declare(NOT_NEGATIVE)
-    # the paired lead over the same fit on other heads, with a verdict
     over_random_heads: Estimate | None = declare(MINUS_ONE_TO_ONE)
-    over_random_mlps: Estimate | None = declare(MINUS_ONE_TO_ONE)  # likewise, on re-initialised MLPs
-    # the fall in the repair's accuracy under an ablation; for the leading neurons, with a verdict
+    over_random_mlps: Estimate | None = declare(MINUS_ONE_TO_ONE)
     lost: Estimate | None = declare(MINUS_ONE_TO_ONE)
-    # the share of the answers that the model can copy from its prompt, with no repair
     copied: Estimate | None = declare(ZERO_TO_ONE)
-    copies_lost: Estimate | None = declare(MINUS_ONE_TO_ONE)  # the fall in that share under the ablation
+    copies_lost: Estimate | None = declare(MINUS_ONE_TO_ONE)
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,8 @@ class LengthMetrics(Metrics):
 
 @dataclass(frozen=True)
 class GateMetrics(Metrics):
+    """How often a gate fires on other text, of all kinds and of unseen ones, and how many test problems it misses."""
+
     topic = "repair.gate"
     false: Estimate | None = declare(ZERO_TO_ONE)
     false_unseen: Estimate | None = declare(ZERO_TO_ONE)

@@ -11,12 +11,12 @@ from numlever.framework.part import Part
 from numlever.framework.plans import POST_DIGITS, searching_part
 from numlever.framework.problems import ProblemSource
 
-REPAIR_PROBLEMS = {"train": 100, "val": 50, "test": 1000}  # fitting draws fresh ones like those in train
+REPAIR_PROBLEMS = {"train": 100, "val": 50, "test": 1000}  # A fit draws fresh problems like the training ones.
 ONLY_ARITHMETIC = "Repairs are fitted and gated for arithmetic alone"
 
 
 def plan_repair(settings: RepairSettings, source: ProblemSource) -> list[Part]:
-    """It tests on as many problems at either size."""
+    """Returns the run's one part, which has the same number of test problems at either size."""
     if not source.is_arithmetic:
         raise NumleverError(f"{ONLY_ARITHMETIC}. Leave --task out, or use steer or map.")
     problems = source.choose(settings.changed(size="quick"), POST_DIGITS, REPAIR_PROBLEMS)
@@ -24,8 +24,9 @@ def plan_repair(settings: RepairSettings, source: ProblemSource) -> list[Part]:
 
 
 def repair_step(settings: RepairSettings, source: ProblemSource, usual: tuple[str, ...] | None = None) -> RepairStep:
+    """Returns the step for the method of the `--start-from` file, or else the user's methods, or else the `usual`."""
     start = Repair.load(Path(settings.start_from).expanduser()) if settings.start_from else None
     if start:
         check_start(settings, start)
     method = (start.method,) if start else settings.method or usual
-    return RepairStep(settings.changed(method=method), source.given is None, start)
+    return RepairStep(settings.changed(method=method), generated=source.given is None, start=start)

@@ -32,21 +32,22 @@ class RepairSettings(Settings):
         several(choice(*REPAIRS)), f"From {','.join(REPAIRS)}. Default: all; quick study: vector."
     )
     fit_steps: int | None = setting(whole(1), "Steps of gradient descent. Default: by method.")
-    fit_digits: int = setting(whole(1, MOST_DIGITS), "The longest operands that the pointer is fitted on.", 6)
-    random_heads: bool = setting(SWITCH, "Fit the pointer on as many random heads too, as a control.", False)
-    random_mlps: bool = setting(SWITCH, "Fit the pointer again with the MLPs above its heads re-initialised.", False)
+    fit_digits: int = setting(whole(1, MOST_DIGITS), "The longest operands that either pointer is fitted on.", 6)
+    random_heads: bool = setting(SWITCH, "Fit the guided pointer on as many random heads too, as a control.", False)
+    random_mlps: bool = setting(SWITCH, "Refit the guided pointer with the MLPs above it re-initialised.", False)
     lengths: tuple[int, ...] | None = setting(
         or_none(ranges(1, MOST_DIGITS)),
-        "Other lengths to score, or none. Default: the next two; pointer: 2,10,20,30 too.",
+        "Other lengths to score, or none. Default: the two neighbours; with either pointer, 2,10,20,30 too.",
     )
     rank: int | None = setting(
         whole(1, 65_536, "width"), "The rank of lowrank. Default: what 0.2% of the model's size allows."
     )
     hardness: float | None = setting(
         SHARE,
-        "The share of a fresh problem's columns put at the brink of a carry, after 300 steps. Default: by method.",
+        "The share of a fresh problem's columns put at the brink of a carry: from the start for either pointer, "
+        "and otherwise after 300 steps. Default: by method.",
     )
     wordings: str = setting(
         choice("same", "many"), "Fit on the same template that is tested, or on many others and never on it.", "same"
     )
-    start_from: str | None = setting(PATH, "A saved repair, to go on fitting.")
+    start_from: str | None = setting(PATH, "A saved vector, constant or lowrank repair, to go on fitting.")

@@ -1,6 +1,6 @@
-"""Fitting edits that fix answers without being told them, and scoring each against what it may know."""
+"""The repair step: it fits each method's repair and gate, and scores them beside the baselines."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -10,18 +10,18 @@ import numpy as np
 from numlever.engine.identity import require_same_model
 from numlever.errors import Unavailable
 from numlever.experiments.repair.catalogue import REPAIRS
-from numlever.experiments.repair.gating.gate import Gating, perplexity, prompts_read
+from numlever.experiments.repair.gating.gate import Gating, prompts_read
 from numlever.experiments.repair.ladder import OTHER_ROWS, Ladder, arms_on_the_model, other_conditions
-from numlever.experiments.repair.metrics import GateMetrics, RepairMetrics
+from numlever.experiments.repair.metrics import RepairMetrics
 from numlever.experiments.repair.repair import ControlRung, FitOptions, Method, Repair, method_named
 from numlever.experiments.repair.settings import RepairSettings
+from numlever.experiments.repair.side_effects import false_firing_figures, perplexity_figures
 from numlever.experiments.repair.training_data import GATE_DEPTH, TrainingData
 from numlever.framework.costs import Cost, Prices
-from numlever.framework.result import Choice, ExperimentResult, estimate_rows
+from numlever.framework.result import Choice, ExperimentResult
 from numlever.framework.step import Step, StepContext
 from numlever.methods.clean_run import CleanRun
 from numlever.methods.dataset import Dataset
-from numlever.methods.stats.intervals import clustered_rate
 from numlever.methods.sweep import Sweep
 from numlever.methods.work import Work
 from numlever.model import Model
@@ -30,6 +30,16 @@ from numlever.runs import digest
 
 @dataclass(frozen=True)
 class RepairStep(Step):
+    """Fits and scores the repairs that the settings name.
+
+    Attributes:
+        generated: Whether numlever drew the problems, so that it can draw more like them.
+        start: A saved repair to fit further.
+        short_steps: Replaces each method's default number of steps, unless the user gives a number.
+        gate_share: The share of the usual prompts on which gates are fitted and tested.
+        tries_other_problems: Whether other lengths, wordings and operations are scored too.
+    """
+
     command = "repair"
     topic = "repair"
     title = "Repair"
@@ -37,35 +47,35 @@ class RepairStep(Step):
     needs_clean_test_answers = False  # It gets them beside the repaired answers, in the test pass.
 
     settings: RepairSettings
-    generated: bool  # whether the problems were drawn, so that more like them can be
+    generated: bool
     start: Repair | None = None
-    short_steps: int | None = None  # in place of each method's own number, unless the user gives one
-    gate_share: float = 1  # of the usual prompts
+    short_steps: int | None = None
+    gate_share: float = 1
     tries_other_problems: bool = True
 
     @property
     def methods(self) -> list[Method]:
-        return list(map(method_named, self.settings.method or REPAIRS))
+        return [method_named(name) for name in self.settings.method or REPAIRS]
 
     @property
-    def fitting(self) -> FitOptions:
+    def fit_options(self) -> FitOptions:
         settings = self.settings
-        steps = settings.fit_steps or self.short_steps
         return FitOptions(
-            steps,
-            settings.rank,
-            settings.hardness,
-            self.start,
-            settings.fit_digits,
-            settings.random_heads,
-            settings.random_mlps,
+            steps=settings.fit_steps or self.short_steps,
+            rank=settings.rank,
+            hardness=settings.hardness,
+            start=self.start,
+            digits=settings.fit_digits,
+            random_heads=settings.random_heads,
+            random_mlps=settings.random_mlps,
         )
 
     @property
     def lengths(self) -> set[int]:
-        """Those that are scored beside the run's own and, if the user names none, their neighbours."""
-        given = self.settings.lengths
-        return {n for method in self.methods for n in method.lengths} if given is None else set(given)
+        """The further operand lengths to score: those that the user names, or else those that the methods ask for."""
+        if self.settings.lengths is not None:
+            return set(self.settings.lengths)
+        return {length for method in self.methods for length in method.lengths}
 
     def clean_positions(self, data: Dataset) -> list[str]:
         return ["last"]
@@ -82,114 +92,101 @@ class RepairStep(Step):
             return {}
         return {"hash of the starting repair": digest(self.start.layers, self.start.arrays, self.start.settings)}
 
-    def material(self, work: Work, plain: CleanRun, validation: Sweep) -> TrainingData:
-        settings = self.settings
+    def run(self, context: StepContext) -> ExperimentResult:
+        training = self.training_data(context.work, context.clean_run, context.validation)
+        return self._choose(training, context.test).as_result()
+
+    def training_data(self, work: Work, clean_run: CleanRun, validation: Sweep) -> TrainingData:
+        problems = self.settings.problems
         return TrainingData(
-            work,
-            plain,
-            validation,
-            self.generated,
-            settings.problems.seed,
-            settings.problems.split_by,
-            settings.wordings,
+            work, clean_run, validation, self.generated, problems.seed, problems.split_by, self.settings.wordings
         )
 
-    def gating(self, material: TrainingData, method: str) -> Gating:
-        """A user's own problems are what a gate must know."""
-        own = method_named(method).gated_on(material) if self.generated else material
-        return Gating(own, self.gate_share)
-
-    def fit(self, material: TrainingData) -> tuple[ExperimentResult, dict[str, tuple[str, ControlRung]]]:
-        """The repairs are among what it saves."""
-        found = ExperimentResult()
+    def fit(self, training: TrainingData) -> tuple[ExperimentResult, dict[str, tuple[str, ControlRung]]]:
+        """Fits every method. Returns a result that saves the repairs, and each control with its method's name."""
+        result = ExperimentResult()
         controls: dict[str, tuple[str, ControlRung]] = {}
-        gate_at = cache(Gating.fit)
+        fit_gate = cache(Gating.fit)  # Methods that read the same layer on the same problems share a gate.
         for method in self.methods:
             try:
-                material.data.require_splits()
-                fitted = method.fit(material, self.fitting)
+                training.data.require_splits()
+                fitted = method.fit(training, self.fit_options)
             except Unavailable as reason:
                 text = f"The {method.name} repair could not be fitted: {reason}."
-                found.unmeasured("repair", text, RepairMetrics, ["accuracy", "fixed", "kept"], method.name)
+                result.unmeasured("repair", text, RepairMetrics, ["accuracy", "fixed", "kept"], method.name)
                 continue
-            repair, losses = fitted.repair, fitted.losses.items()
+            repair = fitted.repair
             if method.gated:
-                layer = min(material.layer_at(GATE_DEPTH), min(repair.layers) - method.edits_inside)  # before any edit
-                arrays = repair.arrays | {"gate": gate_at(self.gating(material, method.name), layer)}
-                repair = replace(repair, arrays=arrays, settings=repair.settings | {"gate_layer": layer})
+                repair = self._with_gate(repair, training, fit_gate)
             controls |= {name: (method.name, control) for name, control in fitted.controls.items()}
-            found.saved[f"repairs/{method.name}"] = repair
-            found.add("repair_losses", ({"method": method.name, "problems": n, "value": loss} for n, loss in losses))
+            result.saved[f"repairs/{method.name}"] = repair
+            losses = [{"method": method.name, "problems": n, "value": loss} for n, loss in fitted.losses.items()]
+            result.add("repair_losses", losses)
             for text in fitted.notes:
-                found.note("repair", text)
+                result.note("repair", text)
             if method.steps and self.short_steps and not self.settings.fit_steps:
                 text = f"A quick study fits {method.name} for {self.short_steps} steps"
-                found.note("repair", f"{text}; the repair command takes {method.steps}.")
-        return found, controls
+                result.note("repair", f"{text}; the repair command takes {method.steps}.")
+        return result, controls
 
-    def run(self, context: StepContext) -> ExperimentResult:
-        return self.choose(context.work, context.clean_run, context.validation, context.test).as_result()
+    def _gating(self, training: TrainingData, method: str) -> Gating:
+        """Returns what fits and tests a method's gate. If the user gave the problems, the gate learns those."""
+        if self.generated:
+            training = method_named(method).gated_on(training)
+        return Gating(training, self.gate_share)
 
-    def choose(self, work: Work, plain: CleanRun, validation: Sweep, test: Sweep) -> Choice:
-        material = self.material(work, plain, validation)
-        found, controls = self.fit(material)
-        if not found.saved:
-            return Choice([], lambda: found)
-        ladder = Ladder.of(material, list(found.saved.values()), controls)
+    def _with_gate(
+        self, repair: Repair, training: TrainingData, fit_gate: Callable[[Gating, int], np.ndarray]
+    ) -> Repair:
+        """Returns the repair with a fitted gate, which reads the residual stream before any of its edits."""
+        highest_unedited = min(repair.layers)
+        if method_named(repair.method).edits_inside:
+            highest_unedited -= 1
+        layer = min(training.layer_at(GATE_DEPTH), highest_unedited)
+        gate = fit_gate(self._gating(training, repair.method), layer)
+        return replace(repair, arrays=repair.arrays | {"gate": gate}, settings=repair.settings | {"gate_layer": layer})
+
+    def _choose(self, training: TrainingData, test: Sweep) -> Choice:
+        """Fits the repairs, and returns their arms for the shared test pass with the function that scores them."""
+        fit_result, controls = self.fit(training)
+        if not fit_result.saved:
+            return Choice([], lambda: fit_result)
+        repairs = list(fit_result.saved.values())
+        ladder = Ladder.of(training, repairs, controls)
         plans = ladder.plans(test.data, list(controls))
 
         def score() -> ExperimentResult:
-            scored = found | ladder.test(test, plans)
-            others = other_conditions(test.data, self.settings, self.lengths) if self.tries_other_problems else []
-            for name, data, length in others:
-                more_digits = int(data.lengths.max() - test.data.lengths.max())
-                roomy = replace(work, max_tokens=work.max_tokens + 2 * more_digits) if more_digits > 1 else work
-                scored |= ladder.condition(name, Sweep(roomy, data, "test"), length)
-            return scored | self._side_effects(material, list(ladder.repairs.values()))
+            result = fit_result | ladder.test(test, plans)
+            if self.tries_other_problems:
+                for name, data, length in other_conditions(test.data, self.settings, self.lengths):
+                    work = _with_room_for(training.work, data, test.data)
+                    result |= ladder.condition(name, Sweep(work, data, "test"), length)
+            gatings = {repair.method: self._gating(training, repair.method) for repair in repairs if repair.gate}
+            result |= false_firing_figures(repairs, gatings)
+            return result | perplexity_figures(training.work.model, repairs)
 
-        return Choice(arms_on_the_model(plans), score, found.saved)
+        return Choice(arms_on_the_model(plans), score, fit_result.saved)
 
     def costs(self, prices: Prices) -> Iterator[Cost]:
-        test_rows = prices.test_rows
-        for method in self.methods:
-            passes = method.passes(self.fitting)
+        methods = self.methods
+        for method in methods:
+            passes = method.passes(self.fit_options)
             yield Cost(f"repair: fit {method.name}", round(passes), 1, passes * prices.clean_answer)
-        if any(method.gated for method in self.methods):
+        if any(method.gated for method in methods):
             reads = round(prompts_read(self.settings.wordings) * self.gate_share)
-            yield Cost(
-                "repair: gate", reads, 1, 1.5 * reads * prices.prompt * GATE_DEPTH, reads * 4 * prices.machine.width
-            )
-        rows = test_rows + (
-            (5 + sum(self.lengths) // 5) * min(test_rows, OTHER_ROWS[self.settings.problems.size])
-            if self.tries_other_problems
-            else 0
-        )
-        yield Cost(
-            "repair: score", rows, len(self.methods) + 4, rows * prices.clean_answer * (4 + 0.6 * len(self.methods))
-        )
+            read_cost = 1.5 * reads * prices.prompt * GATE_DEPTH
+            stored_bytes = reads * 4 * prices.machine.width
+            yield Cost("repair: gate", reads, 1, read_cost, stored_bytes)
+        rows = prices.test_rows
+        if self.tries_other_problems:
+            n_conditions = 5 + sum(self.lengths) // 5  # A long condition counts as several of five digits.
+            rows += n_conditions * min(prices.test_rows, OTHER_ROWS[self.settings.problems.size])
+        yield Cost("repair: score", rows, len(methods) + 4, rows * prices.clean_answer * (4 + 0.6 * len(methods)))
 
-    def _side_effects(self, material: TrainingData, repairs: list[Repair]) -> ExperimentResult:
-        """A prompt on which the gate stays off continues exactly as before, so each firing counts as a change.
 
-        The first gate's figures have no subject, and those of any other are under its method."""
-        found, model = ExperimentResult(), material.work.model
-        gated = {repair.arrays["gate"].tobytes(): repair for repair in reversed(repairs) if repair.gate}
-        for number, repair in enumerate(sorted(gated.values(), key=repairs.index)):
-            gating, gate = self.gating(material, repair.method), repair.gate
-            assert gate is not None
-            kinds, patterns, fired = gating.false_firings(gate)
-            groups = {kind: kinds == kind for kind in kinds.tolist()}
-            groups |= {"all": np.ones(len(kinds), dtype=bool), "unseen": np.isin(kinds, list(gating.recipe.unseen))}
-            rates = {name: clustered_rate(fired[own], patterns[own].tolist()) for name, own in groups.items()}
-            found.put(
-                GateMetrics(rates.pop("all").at(layer=gate.layer), rates.pop("unseen")), repair.method * bool(number)
-            )
-            for kind, own in () if number else rates.items():
-                found.add("repair_gate", estimate_rows({"fired": own}, kind=kind, seen=kind in gating.recipe.fitted))
-        found.put(RepairMetrics(perplexity=perplexity(model, (), None)), "plain")
-        for repair in (repair for repair in repairs if not REPAIRS[repair.method].calculates_outside):
-            edits = method_named(repair.method).attachable(repair, model.hf, model.tokenizer)
-            ungated = perplexity(model, edits, None) if repair.gate else None
-            figures = RepairMetrics(perplexity=perplexity(model, edits, repair.gate), perplexity_ungated=ungated)
-            found.put(figures, repair.method)
-        return found
+def _with_room_for(work: Work, data: Dataset, test_data: Dataset) -> Work:
+    """Returns the work with a higher limit on new tokens, if these problems are much longer than the test's."""
+    more_digits = int(data.lengths.max() - test_data.lengths.max())
+    if more_digits <= 1:
+        return work
+    return replace(work, max_tokens=work.max_tokens + 2 * more_digits)

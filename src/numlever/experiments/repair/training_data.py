@@ -1,11 +1,11 @@
-"""What repairs are fitted on: fresh training problems, in one wording or many."""
+"""Supplies what repairs are fitted on: fresh training problems, in one wording or in many."""
 
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from numlever.experiments.repair.fresh_problems import another
+from numlever.experiments.repair.fresh_problems import fresh_problem
 from numlever.methods import directions
 from numlever.methods.clean_run import CleanRun, closing_token
 from numlever.methods.dataset import Dataset
@@ -15,24 +15,33 @@ from numlever.methods.work import Work
 from numlever.tasks import OPERATIONS, Problem
 from numlever.tasks.prompts.templates import other_wordings
 
-GATE_DEPTH = 8 / 32
+GATE_DEPTH = 8 / 32  # The gate reads the residual stream at this share of the model's depth.
 ORACLE_GRID = Grid(tuple((size, "relative") for size in (2.0, 1.0, 0.5, 0.25)), 1)
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:
+    """The problems that a repair may be fitted on, and the means to run the model on them.
+
+    Attributes:
+        clean_run: The unedited model's run on at least the training rows.
+        generated: Whether numlever drew the problems, so that it can draw more like them.
+        wordings: "same" for the tested template, or "many" for others.
+        like: If given, fresh problems have the lengths of these, and not those of the run's problems.
+    """
+
     work: Work
-    plain: CleanRun  # of at least the training rows
+    clean_run: CleanRun
     validation: Sweep
-    generated: bool  # whether the problems were drawn, so that more like them can be
+    generated: bool
     seed: int = 0
     split_by: str = "problem"
     wordings: str = "same"
-    like: Sequence[Problem] = ()  # if given, fresh problems have these ones' lengths, and not the run's
+    like: Sequence[Problem] = ()
 
     @property
     def data(self) -> Dataset:
-        return self.plain.data
+        return self.clean_run.data
 
     @property
     def template(self) -> str:
@@ -40,45 +49,65 @@ class TrainingData:
 
     @cached_property
     def train(self) -> list[Problem]:
+        """The problems that batches are drawn from, or modelled on."""
         return list(self.like) or [self.data.problems[row] for row in self.data.rows("train")]
 
     @cached_property
     def closing(self) -> int:
-        return closing_token(self.work, self.plain)
+        """The token with which the model ends an answer."""
+        return closing_token(self.work, self.clean_run)
 
     @cached_property
     def oracle_strength(self) -> float:
-        """The one that is most accurate on validation: the greatest, of equals."""
-        oracle = directions.oracle(self.work, self.plain, self.seed)[0]
-        best = search(self.validation, {"": Search(oracle, ORACLE_GRID, lambda own: own.after.sum())})[""].best()
+        """The oracle's most accurate strength on the validation rows. A tie goes to the greater strength."""
+        oracle = directions.oracle(self.work, self.clean_run, self.seed)[0]
+        by_accuracy = Search(oracle, ORACLE_GRID, lambda outcome: outcome.after.sum())
+        best = search(self.validation, {"": by_accuracy})[""].best()
         return best.size(best.layer)
 
     def on(self, work: Work) -> "TrainingData":
         """Returns the same problems for work on a changed copy of the model, whose answers end as the model's do."""
-        material = replace(self, work=work)
-        vars(material)["closing"] = self.closing
-        return material
+        training = replace(self, work=work)
+        vars(training)["closing"] = self.closing
+        return training
 
     def layer_at(self, depth: float) -> int:
-        """The allowed layer nearest to a share of the model's depth."""
-        return min(self.plain.layers, key=lambda layer: abs(layer - depth * self.work.model.n_layers))
+        """Returns the allowed layer that is nearest to a share of the model's depth."""
+        return min(self.clean_run.layers, key=lambda layer: abs(layer - depth * self.work.model.n_layers))
 
     def batch(self, size: int, seed: str, hardness: float = 0, siblings: int = 1) -> list[Problem]:
-        """Fresh problems like the run's own, in one wording. A user's problems are drawn from instead.
+        """Returns fresh problems like the run's, all in one wording. A user's problems are sampled instead.
 
         With any `hardness`, longer ones come more often, and that share of the columns is put on the brink of a carry.
         Fresh problems come in groups of `siblings` with one first operand, which the model then need read only once.
         """
         rng = random.Random(f"{self.seed} {seed}")
-        batch = rng.choices(self.train, [problem.digits if hardness else 1 for problem in self.train], k=size)
+        weights = [problem.digits if hardness else 1 for problem in self.train]
+        batch = rng.choices(self.train, weights, k=size)
         if self.generated or self.like:
-            for row, like in enumerate(batch):
-                follows = row % siblings > 0
-                batch[row] = another(batch[row - 1] if follows else like, self.split_by, hardness, rng, follows)
-            if not self.generated:  # a file has splits of its own
-                held = {(p.op, frozenset((p.a, p.b))) for p in self.data.problems if p.split != "train"}
-                batch = [problem for problem in batch if (problem.op, frozenset((problem.a, problem.b))) not in held]
+            for row in range(size):
+                is_later_sibling = row % siblings > 0
+                pattern = batch[row - 1] if is_later_sibling else batch[row]
+                batch[row] = fresh_problem(pattern, self.split_by, hardness, rng, keep_a=is_later_sibling)
+            if not self.generated:
+                batch = self._without_held_out(batch)
         if self.wordings == "same":
             return batch
-        draw, options = rng.random(), {op: other_wordings(op, self.template) for op in OPERATIONS}
-        return [replace(p, question=options[p.op][int(draw * len(options[p.op]))]) for p in batch]
+        return self._reworded(batch, rng.random())
+
+    def _without_held_out(self, problems: list[Problem]) -> list[Problem]:
+        """Drops the problems that a user's file keeps for validation or testing, with their operands in any order."""
+
+        def identity(problem: Problem) -> tuple[str, frozenset[int]]:
+            return problem.op, frozenset((problem.a, problem.b))
+
+        held_out = {identity(problem) for problem in self.data.problems if problem.split != "train"}
+        return [problem for problem in problems if identity(problem) not in held_out]
+
+    def _reworded(self, problems: list[Problem], draw: float) -> list[Problem]:
+        """Returns the problems in one of the untested wordings, which a `draw` between 0 and 1 picks."""
+        questions = {}
+        for op in OPERATIONS:
+            wordings = other_wordings(op, self.template)
+            questions[op] = wordings[int(draw * len(wordings))]
+        return [replace(problem, question=questions[problem.op]) for problem in problems]

@@ -33,24 +33,30 @@ _OTHER_THINGS = (
 )
 
 
-def framed_pair(problem: Problem, rivals: list[str], seed: str) -> tuple[str, str]:
-    """A text that asks for the problem, and one that asks for an operation of `rivals` or for no calculation."""
+def framed_pair(problem: Problem, other_ops: list[str], seed: str) -> tuple[str, str]:
+    """Returns a text that asks for the problem, and a like one that asks for another operation or no calculation."""
     rng = random.Random(seed)
 
     def calculation(op: str) -> str:
-        own = OPERATIONS[op]
-        return rng.choice(_CALCULATIONS).format(a="{a}", b="{b}", phrase=own.phrase, op=own.symbol, word=own.word)
+        operation = OPERATIONS[op]
+        pattern = rng.choice(_CALCULATIONS)
+        return pattern.format(a="{a}", b="{b}", phrase=operation.phrase, op=operation.symbol, word=operation.word)
 
     frame = _frame(rng)
-    other = calculation(rng.choice(rivals)) if rivals and rng.random() < 0.3 else rng.choice(_OTHER_THINGS)
-    asking, not_asking = (each.format(a=problem.a, b=problem.b) for each in (calculation(problem.op), other))
+    if other_ops and rng.random() < 0.3:
+        other_request = calculation(rng.choice(other_ops))
+    else:
+        other_request = rng.choice(_OTHER_THINGS)
+    asking = calculation(problem.op).format(a=problem.a, b=problem.b)
+    not_asking = other_request.format(a=problem.a, b=problem.b)
     return frame.replace("%", asking), frame.replace("%", not_asking)
 
 
 def with_ending(text: str, seed: str) -> str:
-    """Any text, ended as a request is."""
+    """Returns the text with an ending such as a request has, like "Answer: "."""
     rng = random.Random(seed)
-    return text.rstrip() + (_answerer(rng) if rng.random() < 0.7 else rng.choice(_CLOSINGS + _RUN_ON))
+    ending = _answerer(rng) if rng.random() < 0.7 else rng.choice(_CLOSINGS + _RUN_ON)
+    return text.rstrip() + ending
 
 
 def _answerer(rng: random.Random) -> str:
@@ -58,6 +64,7 @@ def _answerer(rng: random.Random) -> str:
 
 
 def _frame(rng: random.Random) -> str:
+    """Returns a random wording, in which % stands for the thing that is asked for."""
     if rng.random() < 0.2:
         return f"{rng.choice(_LEAD_INS)}%{rng.choice(_RUN_ON)}"
     asker = f"{rng.choice(_ASKERS.split())}: " if rng.random() < 0.6 else ""

@@ -1,19 +1,24 @@
-"""A linear classifier that, unlike a ridge one, pays nothing for rows that lie far on their own side."""
+"""Fits a logistic classifier, which unlike a ridge one is not penalised for rows far on the right side of it."""
 
 import numpy as np
 
-LARGEST = 5  # times the median norm; a first token's activation is far larger, and must not set the scale
+# Rows above this multiple of the median norm do not set the scale, since a first token's activation is far larger.
+MAX_RELATIVE_NORM = 5
 
 
 def fit_logistic(activations: np.ndarray, labels: np.ndarray, penalty: float = 1.0) -> np.ndarray:
-    """Weights for raw activations, with the bias last. `penalty` multiplies half their squared norm on standardised
-    ones."""
-    from sklearn.linear_model import LogisticRegression  # here, as only a gate is worth its second of importing
+    """Returns weights for the raw activations, with the bias last.
+
+    The fit is on standardised activations, where `penalty` multiplies half the squared norm of the weights.
+    """
+    from sklearn.linear_model import LogisticRegression  # Importing it takes a second, which only a gate should cost.
 
     norms = np.linalg.norm(activations, axis=1)
-    usual = activations[norms <= LARGEST * np.median(norms)].astype(float)
-    centre, spread = usual.mean(axis=0), usual.std(axis=0)
-    spread = np.maximum(spread, 1e-3 * spread.mean() or 1)
-    found = LogisticRegression(C=1 / penalty, solver="newton-cg", tol=1e-8).fit((activations - centre) / spread, labels)
-    weights = found.coef_[0] / spread
-    return np.append(weights, found.intercept_[0] - centre @ weights)
+    typical = activations[norms <= MAX_RELATIVE_NORM * np.median(norms)].astype(float)
+    mean = typical.mean(axis=0)
+    std = typical.std(axis=0)
+    std = np.maximum(std, 1e-3 * std.mean() or 1)
+    classifier = LogisticRegression(C=1 / penalty, solver="newton-cg", tol=1e-8)
+    classifier.fit((activations - mean) / std, labels)
+    weights = classifier.coef_[0] / std
+    return np.append(weights, classifier.intercept_[0] - mean @ weights)

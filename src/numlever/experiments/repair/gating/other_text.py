@@ -4,7 +4,7 @@ import random
 import re
 import string
 
-Kinds = dict[str, tuple[str, ...]]  # each kind of text, and its patterns
+Kinds = dict[str, tuple[str, ...]]  # This maps each kind of text to its patterns.
 
 _WORDS = {
     "name": "Ada Bruno Chiara Dmitri Elif Farid Greta Hiro Imani Jonas Keira Luis Mei Noor Oskar Priya",
@@ -192,7 +192,7 @@ ALSO_UNSEEN: Kinds = {
     ),
 }
 
-# The parts of `jumbles`.
+# These are the parts of `jumbles`.
 _OPENINGS = ("", "", "", "Question: ", "Q: ", "Question: What is ", "What is ")
 _SMALL_WORDS = (
     "and or of the to from with by at in on is was than which what when number line page item key file list set for if"
@@ -236,59 +236,81 @@ ORDINARY_TEXT = (
 )
 
 
+def _vocabulary() -> list[str]:
+    return " ".join([*_WORDS.values(), _SMALL_WORDS]).split()
+
+
+def _number(rng: random.Random) -> int:
+    """Returns a number of up to six digits, with short ones about as likely as long ones."""
+    return rng.randrange(10 ** rng.randint(1, 6))
+
+
 def jumbles(count: int, seed: str) -> list[str]:
-    """Words, numbers and signs in a random order: text of no kind at all, which often ends as a problem does."""
-    rng, words = random.Random(seed), " ".join([*_WORDS.values(), _SMALL_WORDS]).split()
+    """Returns texts of words, numbers and signs in a random order, which often end as a problem does."""
+    rng = random.Random(seed)
+    words = _vocabulary()
 
     def piece(endings: tuple[str, ...]) -> str:
-        item = rng.randrange(10 ** rng.randint(1, 6)) if rng.random() < 0.45 else rng.choice(words)
+        item = _number(rng) if rng.random() < 0.45 else rng.choice(words)
         return f"{item}{rng.choice(endings)}"
 
-    return [
-        rng.choice(_OPENINGS) + "".join(piece(_JOINS) for _ in range(rng.randint(1, 5))) + piece(_ENDINGS)
-        for _ in range(count)
-    ]
+    def jumble() -> str:
+        opening = rng.choice(_OPENINGS)
+        middle = "".join(piece(_JOINS) for _ in range(rng.randint(1, 5)))
+        return opening + middle + piece(_ENDINGS)
+
+    return [jumble() for _ in range(count)]
 
 
 def runs_of_numbers(count: int, seed: str) -> list[str]:
-    """Numbers that are set out alike, up to where the next is due. Such text calls for a number, and for no sum."""
-    rng, words = random.Random(seed), " ".join([*_WORDS.values(), _SMALL_WORDS]).split()
+    """Returns lists of numbers that stop where the next is due. Such text calls for a number, and for no sum."""
+    rng = random.Random(seed)
+    words = _vocabulary()
 
     def run() -> str:
-        label, join = rng.choice(("", f"{rng.choice(words)} ")), rng.choice(_JOINS)
-        items = [f"{label}{rng.randrange(10 ** rng.randint(1, 6))}" for _ in range(rng.randint(1, 4))]
-        return rng.choice(("", f"{rng.choice(words).capitalize()} ")) + join.join([*items, label])
+        label = rng.choice(("", f"{rng.choice(words)} "))
+        separator = rng.choice(_JOINS)
+        items = [f"{label}{_number(rng)}" for _ in range(rng.randint(1, 4))]
+        heading = rng.choice(("", f"{rng.choice(words).capitalize()} "))
+        return heading + separator.join([*items, label])
 
     return [run() for _ in range(count)]
 
 
 def scraps(count: int, seed: str) -> list[str]:
-    """Words and numbers run together with any signs, as in text that is written for machines. Each ends in a sign."""
-    rng, words = random.Random(seed), " ".join([*_WORDS.values(), _SMALL_WORDS]).lower().split()
+    """Returns words and numbers run together with signs, as in markup or a web address. Each ends in a sign."""
+    rng = random.Random(seed)
+    words = [word.lower() for word in _vocabulary()]
+
+    def signs() -> str:
+        return "".join(rng.choices(string.punctuation + "===  ", k=rng.randint(1, 2)))
 
     def scrap() -> str:
-        signs = ["".join(rng.choices(string.punctuation + "===  ", k=rng.randint(1, 2))) for _ in range(2)]
-        pairs = [(rng.choice(words), rng.randrange(10 ** rng.randint(1, 6))) for _ in range(rng.randint(1, 3))]
-        return "".join(f"{word}{signs[0]}{number}{signs[1]}" for word, number in pairs) + rng.choice(words) + signs[0]
+        after_word = signs()
+        after_number = signs()
+        entries = [f"{rng.choice(words)}{after_word}{_number(rng)}{after_number}" for _ in range(rng.randint(1, 3))]
+        return "".join(entries) + rng.choice(words) + after_word
 
     return [scrap() for _ in range(count)]
 
 
-def other_prompts(kinds: Kinds, each: int, seed: str) -> dict[str, tuple[str, str]]:
-    """Up to `each` different texts of every kind, with the kind and the pattern of each."""
+def other_prompts(kinds: Kinds, per_kind: int, seed: str) -> dict[str, tuple[str, str]]:
+    """Returns up to `per_kind` different texts of every kind, each mapped to its kind and its pattern."""
     rng = random.Random(seed)
-    found: dict[str, tuple[str, str]] = {}
+    date_ranges = {"year": (1500, 2030), "day": (1, 29), "mm": (1, 13)}
 
     def fill(field: re.Match[str]) -> str:
         name = field[1]
         if name in _WORDS:
             return rng.choice(_WORDS[name].split())
-        if name == "n" or name.isdigit():
-            length = rng.choice((2, 3, 4, 5, 5, 6)) if name == "n" else int(name)
-            return str(rng.randrange(10 ** (length - 1), 10**length))
-        return f"{rng.randrange(*{'year': (1500, 2030), 'day': (1, 29), 'mm': (1, 13)}[name]):02}"
+        if name in date_ranges:
+            return f"{rng.randrange(*date_ranges[name]):02}"
+        length = rng.choice((2, 3, 4, 5, 5, 6)) if name == "n" else int(name)
+        return str(rng.randrange(10 ** (length - 1), 10**length))
 
+    texts = {}
     for kind, patterns in kinds.items():
-        drawn = (patterns[index % len(patterns)] for index in range(each))
-        found |= {re.sub(r"\{(\w+)\}", fill, pattern): (kind, pattern) for pattern in drawn}
-    return found
+        for index in range(per_kind):
+            pattern = patterns[index % len(patterns)]
+            texts[re.sub(r"\{(\w+)\}", fill, pattern)] = (kind, pattern)
+    return texts

@@ -1,4 +1,4 @@
-"""The calculator: read both operands exactly, calculate outside the model, and write back as the oracle does."""
+"""The calculator reads both operands with probes, calculates outside the model, and writes as the oracle does."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ import torch
 
 from numlever.engine import Arm, writing_tokens
 from numlever.errors import NumleverError, Unavailable
-from numlever.experiments.repair.repair import FitOptions, Fitted, Method, Read, Repair
+from numlever.experiments.repair.repair import ActivationReader, FitOptions, Fitted, Method, Repair
 from numlever.experiments.repair.training_data import GATE_DEPTH, TrainingData
 from numlever.methods.clean_run import origin
 from numlever.methods.dataset import Dataset
@@ -26,30 +26,28 @@ ROWS_IN_A_WORDING = 50
 
 
 class Calculator(Method):
-    def fit(self, material: TrainingData, fitting: FitOptions) -> Fitted:
-        work, own = material.work, material.data
-        batches = (material.batch(ROWS_IN_A_WORDING, f"calculator {k}") for k in range(ROWS // ROWS_IN_A_WORDING))
+    def fit(self, training: TrainingData, options: FitOptions) -> Fitted:
+        work = training.work
+        run_data = training.data
+        batches = [training.batch(ROWS_IN_A_WORDING, f"calculator {k}") for k in range(ROWS // ROWS_IN_A_WORDING)]
         problems = list(dict.fromkeys(problem for batch in batches for problem in batch))
-        data = own.of(problems + [own.problems[row] for row in own.rows("val") + own.rows("test", 1)])
-        layers = [layer for layer in material.plain.layers if layer <= material.layer_at(GATE_DEPTH)]
-        code, wanted = Digits(int(data.lengths.max())), []
-        for name in OPERANDS:
-            values = [value if (value := getattr(problem, name)) >= 0 else None for problem in data.problems]
-            wanted.append((Target(name, code, values, data.lengths, data.splits), f"{name}.last"))
-            if fault := wanted[-1][0].fault():
-                raise Unavailable(f"there is no digit probe for {name}, as {fault}")
-        settings: dict[str, Any] = {"closing": material.closing, "strength": material.oracle_strength}
-        read, arrays = work.read("Reading operands", data.prompts, [at for _, at in wanted], layers), {}
-        for name, reading in zip(OPERANDS, scan(work, read, wanted, layers, Ridge()), strict=True):
-            arrays[name], settings[f"{name}_layer"] = (
-                np.vstack([reading.best.weight, reading.best.bias]),
-                reading.best.layer,
-            )
+        held_out_rows = run_data.rows("val") + run_data.rows("test", 1)
+        data = run_data.of(problems + [run_data.problems[row] for row in held_out_rows])
+        layers = [layer for layer in training.clean_run.layers if layer <= training.layer_at(GATE_DEPTH)]
+        code = Digits(int(data.lengths.max()))
+        targets = [(_operand_target(name, code, data), f"{name}.last") for name in OPERANDS]
+
+        settings: dict[str, Any] = {"closing": training.closing, "strength": training.oracle_strength}
+        activations = work.read("Reading operands", data.prompts, [position for _, position in targets], layers)
+        arrays = {}
+        for name, reading in zip(OPERANDS, scan(work, activations, targets, layers, Ridge()), strict=True):
+            arrays[name] = np.vstack([reading.best.weight, reading.best.bias])
+            settings[f"{name}_layer"] = reading.best.layer
         settings["places"] = code.places
-        # With many wordings, the probes are meant for the run's own, which the fit never sees.
-        asked = problems if material.wordings == "same" else [replace(problem, question=None) for problem in problems]
-        settings["shapes"] = sorted(set(map(_shape, asked)))
-        return Fitted(Repair(self.name, (work.model.n_layers - 1,), arrays, settings, **origin(work, own)))
+        if training.wordings != "same":  # The probes are then meant for the tested wording, which the fit never sees.
+            problems = [replace(problem, question=None) for problem in problems]
+        settings["shapes"] = sorted(set(map(_shape, problems)))
+        return Fitted(Repair(self.name, (work.model.n_layers - 1,), arrays, settings, **origin(work, run_data)))
 
     def edits(self, layers: Sequence[int], tensors: Mapping[str, torch.Tensor]) -> Arm:
         raise NumleverError(
@@ -58,7 +56,7 @@ class Calculator(Method):
         )
 
     def reaches(self, repair: Repair, data: Dataset) -> np.ndarray:
-        """Its probes misread any length, operation or prompt that they were not fitted on, so there it stays off."""
+        """Returns a mask of the problems with a fitted length, operation and prompt. The probes misread any other."""
         shapes = set(repair.settings["shapes"])
         fitted_prompts = data.of(data.problems, **repair.prompt).prompts
         return np.array(
@@ -68,18 +66,30 @@ class Calculator(Method):
             ]
         )
 
-    def arm(self, repair: Repair, model: Model, data: Dataset, read: Read) -> Arm:
-        """Writes the answers to the problems as the digit probes read them. The true operands are not looked at."""
-        settings, values = repair.settings, []
+    def arm(self, repair: Repair, model: Model, data: Dataset, read: ActivationReader) -> Arm:
+        """Returns an edit that writes the answer for the operands that the probes read. It never sees the true ones."""
+        settings = repair.settings
+        operands = []
         for name in OPERANDS:
-            weight, found = repair.arrays[name], read(f"{name}.last", settings[f"{name}_layer"])
-            values.append(Digits(settings["places"]).decode(found @ weight[:-1] + weight[-1]))
-        seen = [replace(problem, a=a, b=b) for problem, a, b in zip(data.problems, *values, strict=True)]
-        tokens = [(*prompt.answer_ids, settings["closing"]) for prompt in data.of(seen, shots=0).prompts]
+            weight_and_bias = repair.arrays[name]
+            activations = read(f"{name}.last", settings[f"{name}_layer"])
+            outputs = activations @ weight_and_bias[:-1] + weight_and_bias[-1]
+            operands.append(Digits(settings["places"]).decode(outputs))
+        as_read = [replace(problem, a=a, b=b) for problem, a, b in zip(data.problems, *operands, strict=True)]
+        tokens = [(*prompt.answer_ids, settings["closing"]) for prompt in data.of(as_read, shots=0).prompts]
         return (writing_tokens(model, tokens, settings["strength"]),)
 
-    def passes(self, fitting: FitOptions) -> float:
+    def passes(self, options: FitOptions) -> float:
         return ROWS * GATE_DEPTH
+
+
+def _operand_target(name: str, code: Digits, data: Dataset) -> Target:
+    """Returns the probe target for one operand. Negative operands are left out."""
+    operands = [getattr(problem, name) for problem in data.problems]
+    target = Target(name, code, [value if value >= 0 else None for value in operands], data.lengths, data.splits)
+    if fault := target.fault():
+        raise Unavailable(f"there is no digit probe for {name}, as {fault}")
+    return target
 
 
 def _shape(problem: Problem) -> str:

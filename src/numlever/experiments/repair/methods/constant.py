@@ -1,4 +1,4 @@
-"""One vector, added at every token, with no gate."""
+"""Adds one fitted steering vector to the residual stream at every token, with no gate."""
 
 from numlever.experiments.repair.descent import Descent
 

@@ -1,4 +1,4 @@
-"""h + (h·A)·B + c at every token of several layers, behind the gate: a very small fine-tune."""
+"""A low-rank edit, h + (h·A)·B + c, at every token of several layers and behind the gate: a very small fine-tune."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,29 +12,35 @@ from numlever.methods.rng import stream
 from numlever.model import Model
 from numlever.runs import Arrays
 
-MOST_PARAMETERS = 0.002  # as a share of the model's
+MOST_PARAMETERS = 0.002  # By default the repair has at most this share of the model's parameters.
 HIGHEST_RANK = 64
 
 
 class LowRankDescent(Descent):
-    def first(self, model: Model, layers: int, fitting: FitOptions, seed: int) -> Arrays:
-        width = model.d_model
-        rank = fitting.rank or rank_for(sum(weight.numel() for weight in model.hf.parameters()), width, layers)
-        down = stream("lowrank", seed).standard_normal((layers, width, rank), dtype=np.float32) / width**0.5
-        return super().first(model, layers, fitting, seed) | {"down": down, "up": np.zeros_like(down.mT, order="C")}
+    """Fits `down` (A), `up` (B) and `shift` (c). As in LoRA (Hu et al., 2021), A starts random and B at zero."""
 
-    def scales(self, units: np.ndarray) -> Arrays:
-        return super().scales(units) | {"down": 1 / units[:, None, None], "up": units[:, None, None]}
+    def initial_parameters(self, model: Model, n_layers: int, options: FitOptions, seed: int) -> Arrays:
+        width = model.d_model
+        rank = options.rank or rank_for(sum(weight.numel() for weight in model.hf.parameters()), width, n_layers)
+        down = stream("lowrank", seed).standard_normal((n_layers, width, rank), dtype=np.float32) / width**0.5
+        up = np.zeros_like(down.mT, order="C")
+        return super().initial_parameters(model, n_layers, options, seed) | {"down": down, "up": up}
+
+    def scales(self, rms: np.ndarray) -> Arrays:
+        return super().scales(rms) | {"down": 1 / rms[:, None, None], "up": rms[:, None, None]}
 
     def edits(self, layers: Sequence[int], tensors: Mapping[str, torch.Tensor]) -> Arm:
-        own = zip(layers, tensors["down"], tensors["up"], tensors["shift"], strict=True)
-        return tuple(LowRank(layer, down, up, shift, at=self.at) for layer, down, up, shift in own)
+        by_layer = zip(layers, tensors["down"], tensors["up"], tensors["shift"], strict=True)
+        return tuple(LowRank(layer, down, up, shift, at=self.at) for layer, down, up, shift in by_layer)
 
 
-def rank_for(hf_parameters: int, width: int, layers: int) -> int:
-    """The highest that keeps the edits and the gate within their share of the model's parameters."""
-    left = MOST_PARAMETERS * hf_parameters - (width + 1) - layers * width
-    return max(min(int(left // (2 * layers * width)), HIGHEST_RANK), 1)
+def rank_for(model_parameters: int, width: int, n_layers: int) -> int:
+    """Returns the highest rank that keeps the edits and the gate within their share of the model's parameters."""
+    gate_parameters = width + 1
+    shift_parameters = n_layers * width
+    budget = MOST_PARAMETERS * model_parameters - gate_parameters - shift_parameters
+    rank = int(budget // (2 * n_layers * width))
+    return max(min(rank, HIGHEST_RANK), 1)
 
 
 METHOD = LowRankDescent(

@@ -32,30 +32,32 @@ RANDOM_MLP_RATES = (1, 0.2)  # Shares of the usual learning rate, of which a sho
 
 @dataclass(frozen=True, kw_only=True)
 class Pointer(Pointing):
-    def fit(self, material: TrainingData, fitting: FitOptions) -> Fitted:
-        heads, short = find_heads(material, fitting)
-        material = up_to(material, fitting.digits)
-        refit = _Refit(self, fitting, _train_guide(material), short.prompts[:BATCH])
-        fitted = refit(self.name, material, heads)
-        model = material.work.model
+    def fit(self, training: TrainingData, options: FitOptions) -> Fitted:
+        heads, short = find_heads(training, options)
+        training = up_to(training, options.digits)
+        refit = _Refit(self, options, _train_guide(training), short.prompts[:BATCH])
+        fitted = refit(self.name, training, heads)
+        model = training.work.model
 
         def arm(data: Dataset) -> Arm:
             return self.arm(fitted.repair, model, data)
 
         controls = {"pointer_unfitted": unfitted_control(model, heads, short)}
         notes = []
-        if ablations := heads.neuron_ablations(material.seed):
+        if ablations := heads.neuron_ablations(training.seed):
             leading, random_draws = ablations
             controls["pointer_knocked_out"] = ControlRung(lambda data: [arm(data) + leading], ablation=leading)
             controls["pointer_random_knocked_out"] = ControlRung(
                 lambda data: [arm(data) + draw for draw in random_draws]
             )
         for name, is_wanted, control in (
-            ("pointer_random_heads", fitting.random_heads, refit.on_random_heads),
-            ("pointer_random_mlps", fitting.random_mlps, refit.on_random_mlps),
+            ("pointer_random_heads", options.random_heads, refit.on_random_heads),
+            ("pointer_random_mlps", options.random_mlps, refit.on_random_mlps),
         ):
+            if not is_wanted:
+                continue
             try:
-                controls |= {name: control(material, heads)} if is_wanted else {}
+                controls[name] = control(training, heads)
             except Unavailable as reason:
                 notes.append(f"The control {name} could not be fitted: {reason}.")
         return replace(fitted, notes=notes, controls=controls)
@@ -64,21 +66,23 @@ class Pointer(Pointing):
         starts, passes = guide.guided(repair.arrays, prompts, hf)
         return Aims.guided(digit_places(prompts), starts, passes)
 
-    def passes(self, fitting: FitOptions) -> float:
-        steps = fitting.steps or self.steps
-        all_steps = steps * (1 + HEAD_DRAWS * fitting.random_heads)
-        if fitting.random_mlps:
+    def passes(self, options: FitOptions) -> float:
+        steps = options.steps or self.steps
+        all_steps = steps
+        if options.random_heads:
+            all_steps += HEAD_DRAWS * steps
+        if options.random_mlps:
             all_steps += steps + len(RANDOM_MLP_RATES) * min(steps, STEPS_IN_A_UNIT)
         return 2 * SHORT_PROBLEMS + 0.45 * BATCH * all_steps
 
 
-def _train_guide(material: TrainingData) -> Arrays:
+def _train_guide(training: TrainingData) -> Arrays:
     problems = [
         problem
         for number in range(GUIDE_BATCHES)
-        for problem in material.batch(BATCH, f"guide {number}", GUIDE_HARDNESS[number % len(GUIDE_HARDNESS)])
+        for problem in training.batch(BATCH, f"guide {number}", GUIDE_HARDNESS[number % len(GUIDE_HARDNESS)])
     ]
-    return material.work.get(guide.TrainGuide(material.data.of(problems).prompts, material.seed))
+    return training.work.get(guide.TrainGuide(training.data.of(problems).prompts, training.seed))
 
 
 @dataclass(frozen=True)
@@ -86,40 +90,40 @@ class _Refit:
     """The same fit with the same guide, for the real pointer and for each control that needs a fit of its own."""
 
     method: Pointer
-    fitting: FitOptions
+    options: FitOptions
     guide: Arrays
-    prompts: Sequence[Prompt]  # on which the sizes of activations are measured
+    prompts: Sequence[Prompt]  # The sizes of activations are measured on these.
 
-    def __call__(self, label: str, material: TrainingData, heads: Heads, rate_share: float = 1) -> Fitted:
-        design = GuidedDesign.of(material.work, heads, self.guide, self.prompts)
+    def __call__(self, label: str, training: TrainingData, heads: Heads, rate_share: float = 1) -> Fitted:
+        design = GuidedDesign.of(training.work, heads, self.guide, self.prompts)
         design = replace(design, rates={name: rate_share * rate for name, rate in design.rates.items()})
-        first = design.first_parameters(material.work.model, heads, material.seed)
-        steps = self.fitting.steps or self.method.steps
-        result = fit(f"Fitting {label}", material, design, first, steps, self.method.hardness_of(self.fitting))
+        first = design.first_parameters(training.work.model, heads, training.seed)
+        steps = self.options.steps or self.method.steps
+        result = fit(f"Fitting {label}", training, design, first, steps, self.method.hardness_of(self.options))
         return Fitted(
-            self.method.saved(material, self.fitting, design.heads, self.guide | result.tensors), result.losses
+            self.method.saved(training, self.options, design.heads, self.guide | result.tensors), result.losses
         )
 
-    def on_random_heads(self, material: TrainingData, heads: Heads) -> ControlRung:
-        model = material.work.model
-        draws = heads.random_draws(model, material.seed)
+    def on_random_heads(self, training: TrainingData, heads: Heads) -> ControlRung:
+        model = training.work.model
+        draws = heads.random_draws(model, training.seed)
         if not draws:
             raise Unavailable("its layers have no other heads")
-        repairs = [self("random heads", material, draw).repair for draw in draws]
+        repairs = [self("random heads", training, draw).repair for draw in draws]
         return ControlRung(lambda data: [self.method.arm(repair, model, data) for repair in repairs])
 
-    def on_random_mlps(self, material: TrainingData, heads: Heads) -> ControlRung:
-        work = with_random_mlps(material.work, min(heads.numbers), self.prompts, material.seed)
-        material = material.on(work)
-        trial_steps = min(self.fitting.steps or self.method.steps, STEPS_IN_A_UNIT)
-        trial = replace(self, fitting=replace(self.fitting, steps=trial_steps))
+    def on_random_mlps(self, training: TrainingData, heads: Heads) -> ControlRung:
+        work = with_random_mlps(training.work, min(heads.numbers), self.prompts, training.seed)
+        training = training.on(work)
+        trial_steps = min(self.options.steps or self.method.steps, STEPS_IN_A_UNIT)
+        trial = replace(self, options=replace(self.options, steps=trial_steps))
 
         def trial_loss(rate_share: float) -> float:
-            (loss,) = trial("a trial on random MLPs", material, heads, rate_share).losses.values()
+            (loss,) = trial("a trial on random MLPs", training, heads, rate_share).losses.values()
             return loss
 
         rate_share = min(RANDOM_MLP_RATES, key=trial_loss)
-        repair = self("random MLPs", material, heads, rate_share).repair
+        repair = self("random MLPs", training, heads, rate_share).repair
         return ControlRung(lambda data: [self.method.arm(repair, work.model, data)], work=work, by_length=True)
 
 

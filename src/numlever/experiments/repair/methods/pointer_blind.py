@@ -23,19 +23,19 @@ EQUAL_WEIGHT = 24  # At six digits, about seven training sums in ten then have o
 
 @dataclass(frozen=True, kw_only=True)
 class BlindPointer(Pointing):
-    def fit(self, material: TrainingData, fitting: FitOptions) -> Fitted:
-        if {problem.op for problem in material.train} != {"add"}:
+    def fit(self, training: TrainingData, options: FitOptions) -> Fitted:
+        if {problem.op for problem in training.train} != {"add"}:
             raise Unavailable("it works on sums alone, as only there do positions tell which column comes first")
-        heads, short = find_heads(material, fitting)
+        heads, short = find_heads(training, options)
         assert short.digit_tokens is not None
         one = short.digit_tokens[1]
-        material = up_to(material, fitting.digits, EQUAL_WEIGHT)
-        hardness = self.hardness_of(fitting)
-        measured = material.data.of(material.batch(MEASURED_BATCHES * BATCH, "blind pointer", hardness)).prompts
-        design, first = blind_design(material.work, heads, measured, one)
-        result = fit(f"Fitting {self.name}", material, design, first, fitting.steps or self.steps, hardness)
-        repair = self.saved(material, fitting, design.heads, result.tensors, token_of_one=one)
-        controls = {"pointer_unfitted": unfitted_control(material.work.model, heads, short)}
+        training = up_to(training, options.digits, EQUAL_WEIGHT)
+        hardness = self.hardness_of(options)
+        measured = training.data.of(training.batch(MEASURED_BATCHES * BATCH, "blind pointer", hardness)).prompts
+        design, first = blind_design(training.work, heads, measured, one)
+        result = fit(f"Fitting {self.name}", training, design, first, options.steps or self.steps, hardness)
+        repair = self.saved(training, options, design.heads, result.tensors, token_of_one=one)
+        controls = {"pointer_unfitted": unfitted_control(training.work.model, heads, short)}
         return Fitted(repair, result.losses, controls=controls)
 
     def aims(self, repair: Repair, hf: Any, prompts: Sequence[Prompt], first_tokens: np.ndarray | None) -> Aims:
@@ -44,8 +44,8 @@ class BlindPointer(Pointing):
             begins_with_one = first_tokens == repair.settings["token_of_one"]
         return Aims.blind(digit_places(prompts), torch.from_numpy(begins_with_one))
 
-    def passes(self, fitting: FitOptions) -> float:
-        return 2 * SHORT_PROBLEMS + BATCH * (MEASURED_BATCHES + 0.45 * (fitting.steps or self.steps))
+    def passes(self, options: FitOptions) -> float:
+        return 2 * SHORT_PROBLEMS + BATCH * (MEASURED_BATCHES + 0.45 * (options.steps or self.steps))
 
 
 METHOD = BlindPointer(name="pointer_blind", steps=288, hardness=0.15, lengths=(2, 10, 20, 30), needs_first_tokens=True)

@@ -1,4 +1,4 @@
-"""One vector, added at the answer's steps, behind the gate."""
+"""Adds one fitted steering vector to the residual stream at the answer's steps, where the gate fires."""
 
 from numlever.experiments.repair.descent import Descent
 

@@ -14,13 +14,11 @@ from numlever.engine import StopRule
 from numlever.engine.gradients import frozen
 from numlever.engine.replay import Replay
 from numlever.engine.sites import Site, Visit
-from numlever.errors import NumleverError
-from numlever.experiments.repair.descent import pace
-from numlever.experiments.repair.optimizer import restore, state_of
 from numlever.experiments.repair.pointing.aims import Aims
 from numlever.experiments.repair.pointing.edits import HeadsByLayer, pointing
 from numlever.experiments.repair.training_data import TrainingData
 from numlever.methods.rng import stream
+from numlever.methods.training import add_gradients, checkpoint_of, restore_optimizer, train, warm_up_and_decay
 from numlever.model import Model
 from numlever.runs import Arrays, digest
 from numlever.tasks import Prompt
@@ -30,6 +28,7 @@ BATCH = 32
 ROUNDS = 4  # Each batch serves so many steps, since most of its cost lies in the layers below the heads.
 STEPS_IN_A_UNIT = 12 * ROUNDS
 WARM_UP = 5
+MAX_GRADIENT_NORM = 1.0
 IGNORED = -100
 
 
@@ -59,36 +58,38 @@ class Design(Protocol):
 
 
 class PointerFit(NamedTuple):
-    tensors: Arrays  # as `pointing` takes them
-    losses: dict[int, float]  # by the number of problems seen
+    """The tensors that `pointing` takes, and the loss by the number of problems seen."""
+
+    tensors: Arrays
+    losses: dict[int, float]
 
 
-def fit(label: str, material: TrainingData, design: Design, first: Arrays, steps: int, hardness: float) -> PointerFit:
+def fit(label: str, training: TrainingData, design: Design, first: Arrays, steps: int, hardness: float) -> PointerFit:
     """Fits a pointer from the parameters `first`, on fresh problems with that share of hard columns."""
     state = first
     losses = {}
-    with material.work.track(label, steps) as advance:
+    with training.work.track(label, steps) as advance:
         for first_step in range(0, steps, STEPS_IN_A_UNIT):
             unit_steps = range(first_step, min(first_step + STEPS_IN_A_UNIT, steps))
             n_batches = -(-len(unit_steps) // ROUNDS)
-            batches = [training_batch(material, step, hardness) for step in unit_steps[:n_batches]]
-            paces = [pace(step, steps, WARM_UP) for step in unit_steps]
-            state = material.work.get(PointerChunk(design, state, batches, paces, first_step))
+            batches = [training_batch(training, step, hardness) for step in unit_steps[:n_batches]]
+            paces = [warm_up_and_decay(step, steps, WARM_UP) for step in unit_steps]
+            state = training.work.get(PointerChunk(design, state, batches, paces, first_step))
             losses[BATCH * unit_steps.stop] = float(state.pop("losses").mean())
             advance(len(unit_steps))
     tensors = design.tensors({name: torch.tensor(state[name]) for name in first})
     return PointerFit({name: tensor.numpy() for name, tensor in tensors.items()}, losses)
 
 
-def training_batch(material: TrainingData, step: int, hardness: float) -> list[Prompt]:
+def training_batch(training: TrainingData, step: int, hardness: float) -> list[Prompt]:
     """Returns prompts of one length, whose answers end with their closing token."""
-    pattern = random.Random(f"{material.seed} pointer {step}").choice(material.train)
-    alike = [problem for problem in material.train if len(str(problem)) == len(str(pattern))]
-    prompts = material.data.of(replace(material, like=alike).batch(BATCH, f"pointer {step}", hardness)).prompts
+    pattern = random.Random(f"{training.seed} pointer {step}").choice(training.train)
+    alike = [problem for problem in training.train if len(str(problem)) == len(str(pattern))]
+    prompts = training.data.of(replace(training, like=alike).batch(BATCH, f"pointer {step}", hardness)).prompts
     lengths = [len(prompt) for prompt in prompts]
     usual_length = max(lengths, key=lengths.count)  # Worked examples may differ in length.
     return [
-        replace(prompt, answer_ids=(*prompt.answer_ids, material.closing))
+        replace(prompt, answer_ids=(*prompt.answer_ids, training.closing))
         for prompt in prompts
         if len(prompt) == usual_length
     ]
@@ -104,13 +105,14 @@ class _PreparedBatch(NamedTuple):
 class PointerChunk:
     """Some steps of a fit, which take the `batches` in turn.
 
-    What lies below the heads or before the answer is computed once for each batch.
+    What lies below the heads or before the answer is computed once for each batch. `state` holds the
+    parameters and the optimizer's state, and `paces` each step's share of the learning rate.
     """
 
     design: Design
-    state: Arrays  # the parameters, and what the optimizer remembers
+    state: Arrays
     batches: Sequence[Sequence[Prompt]]
-    paces: Sequence[float]  # each step's share of the learning rate
+    paces: Sequence[float]
     first_step: int
 
     def key(self, context: str) -> str:
@@ -126,18 +128,16 @@ class PointerChunk:
             device = model.network.device
             parameters = {name: torch.tensor(self.state[name], device=device, requires_grad=True) for name in names}
             optimizer = torch.optim.Adam([{"params": [tensor]} for tensor in parameters.values()], betas=(0.9, 0.98))
-            restore(optimizer, names, self.state)
+            restore_optimizer(optimizer, names, self.state)
             prepared: dict[tuple[int, ...], _PreparedBatch] = {}
-            losses = []
-            for step, step_pace in enumerate(self.paces):
-                optimizer.zero_grad()
-                losses.append(self._accumulate_gradients(model, parameters, step, prepared))
-                if not torch.nn.utils.clip_grad_norm_(parameters.values(), 1.0).isfinite():
-                    raise NumleverError("Fitting gave NaN or infinity. Use --dtype float32 or bfloat16.")
-                for name, group in zip(names, optimizer.param_groups, strict=True):
-                    group["lr"] = step_pace * self.design.rates[name]
-                optimizer.step()
-        return state_of(optimizer, parameters) | {"losses": np.array(losses)}
+            losses = train(
+                optimizer,
+                lambda step: self._accumulate_gradients(model, parameters, step, prepared),
+                self.paces,
+                group_rates=[self.design.rates[name] for name in names],
+                max_gradient_norm=MAX_GRADIENT_NORM,
+            )
+        return checkpoint_of(optimizer, parameters) | {"losses": np.array(losses)}
 
     def _accumulate_gradients(
         self, model: Model, parameters: dict[str, Tensor], step: int, prepared: dict[tuple[int, ...], _PreparedBatch]
@@ -154,9 +154,7 @@ class PointerChunk:
             edits = pointing(self.design.heads, self.design.tensors(parameters), part.aims)
             logits = part.replay.logits(edits, self._mixer(step)).flatten(0, 1).float()
             loss = cross_entropy(logits, part.targets.flatten().to(logits.device), reduction="sum") / n_tokens
-            gradients = torch.autograd.grad(loss, list(parameters.values()))
-            for parameter, gradient in zip(parameters.values(), gradients, strict=True):
-                parameter.grad = gradient if parameter.grad is None else parameter.grad + gradient
+            add_gradients(parameters.values(), torch.autograd.grad(loss, list(parameters.values())))
             prepared[key] = part
             losses.append(loss.item())
 

@@ -39,20 +39,22 @@ class Heads:
 
     @classmethod
     def of(cls, work: Work, data: Dataset, layers: list[int], seed: int) -> "Heads":
-        """From the circuits of short training problems."""
+        """Returns the heads that lead the circuits of short training problems and attend to the right digits."""
         rankings = []
         for names in subjects_of(data.task, VARIABLES).values():
             pairs = draw_pairs(work, data, names, "train", PAIRS["quick"], seed)
             rankings.append(rank(work, pairs, LEADERS, layers if len(layers) < work.model.n_layers else None))
         ranked = [ranking.kinds["head"] for ranking in rankings if "head" in ranking.kinds]
-        effects = [(each.value or 0, own.site(k)) for own in ranked for k, each in enumerate(own.effects)]
+        effects = [
+            (effect.value or 0, heads.site(index)) for heads in ranked for index, effect in enumerate(heads.effects)
+        ]
         leaders = dict.fromkeys(site for effect, site in sorted(effects, reverse=True) if effect >= LEAST_EFFECT)
         patterns = [site._replace(part="pattern") for site in leaders]
         patterns = [site for site in patterns if site.layer >= LOWEST and site.whole in work.model.parts.shapes]
         prompts = data.take(data.rows("train", WATCHED)).prompts
         seen = work.get(Watch(prompts, patterns, [work.model.n_layers - 1]))
         right = seen["top"][0] == 1
-        marks = {(name, offset): own for name, offset, own in targets(prompts, right.shape[1], by_column=True)}
+        marks = {(name, offset): tokens for name, offset, tokens in targets(prompts, right.shape[1], by_column=True)}
         slots = [marks[name, offset] for offset in (0, -1) for name in OPERANDS]
         looks = {site: [weight_on(seen[str(site)], slot, right).value or 0 for slot in slots] for site in patterns}
         chosen = sorted([site for site, look in looks.items() if sum(look) >= LEAST_LOOK][:MOST_HEADS])

@@ -1,6 +1,7 @@
 """Suggests the command to try after a run: a look at one repaired problem, or a repair."""
 
 import shlex
+from typing import Any
 
 from numlever.experiments.repair.catalogue import REPAIRS
 from numlever.experiments.repair.view.words import rung
@@ -11,24 +12,46 @@ from numlever.settings import DEFAULT_MODEL
 
 
 def next_command(results: RunResults) -> str | None:
-    """One problem that the run's best fitted repair fixed, to be looked at digit by digit; or else a repair.
+    """Returns a command that shows one repaired problem digit by digit, or after a map one that plans a repair.
 
-    None for a model that the user loaded, which a command could not load again, and for any task but arithmetic.
+    There is none for a model that the user loaded, which a command could not load again, or for a task that is not
+    arithmetic.
     """
     if not (results.record["model"].get("by_name") and ReportedRun.of(results).is_arithmetic):
         return None
-    model, settings = results.record["model"]["name"], results.record["settings"]
-    loading = ["--revision", settings["revision"]] if settings.get("revision") else []
-    loading += ["--dtype", settings["dtype"]] if settings.get("dtype", "auto") != "auto" else []
-    loading += ["--trust-remote-code"] if settings.get("trust_remote_code") else []
-    repaired = results.tables.get("repair_answers")
-    if repaired is not None and not results.record["problems"].get("own_wording"):
-        fixed = fixed_rows(repaired[repaired["method"].isin(list(REPAIRS))])
-        if not fixed.empty:
-            inside = fixed[[not rung(name).calculates_outside for name in fixed["method"]]]
-            method = (fixed if inside.empty else inside)["method"].mode()[0]
-            problem, file = fixed[fixed["method"] == method]["problem"].iloc[0], f"repairs/{method}.safetensors"
-            return shlex.join(["numlever", "ask", problem, "--repair", str(results.folder / file), *loading])
+    loading_flags = _loading_flags(results.record["settings"])
+    if example := _fixed_example(results):
+        method, problem = example
+        file = results.folder / "repairs" / f"{method}.safetensors"
+        return shlex.join(["numlever", "ask", problem, "--repair", str(file), *loading_flags])
     if "map" in results.tables:
-        return shlex.join(["numlever", "repair", *([] if model == DEFAULT_MODEL else [model]), *loading, "--dry-run"])
+        model = results.record["model"]["name"]
+        model_argument = [] if model == DEFAULT_MODEL else [model]
+        return shlex.join(["numlever", "repair", *model_argument, *loading_flags, "--dry-run"])
     return None
+
+
+def _loading_flags(settings: dict[str, Any]) -> list[str]:
+    """Returns the flags that load the model as the run did."""
+    flags = []
+    if settings.get("revision"):
+        flags += ["--revision", settings["revision"]]
+    if settings.get("dtype", "auto") != "auto":
+        flags += ["--dtype", settings["dtype"]]
+    if settings.get("trust_remote_code"):
+        flags.append("--trust-remote-code")
+    return flags
+
+
+def _fixed_example(results: RunResults) -> tuple[str, str] | None:
+    """Returns the method that fixed most problems, and one of them. One that works inside the model is preferred."""
+    answers = results.tables.get("repair_answers")
+    if answers is None or results.record["problems"].get("own_wording"):
+        return None
+    fixed = fixed_rows(answers[answers["method"].isin(list(REPAIRS))])
+    if fixed.empty:
+        return None
+    fixed_inside = fixed[[not rung(name).calculates_outside for name in fixed["method"]]]
+    candidates = fixed if fixed_inside.empty else fixed_inside
+    method = candidates["method"].mode()[0]
+    return method, fixed[fixed["method"] == method]["problem"].iloc[0]

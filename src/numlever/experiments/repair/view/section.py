@@ -1,4 +1,4 @@
-"""The ladder of repairs, against what each rung may know."""
+"""The repair's section of a report, which sets each repair beside the baselines and beside what it may know."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -24,7 +24,10 @@ _NEURON_VERDICTS = {
 
 
 def answer(part: ReportedRun) -> Conclusion | None:
-    """It names no plain accuracy, which would be a second one beside that on all the problems."""
+    """Returns the sentence on the best repair, and a row with a verdict for each.
+
+    The sentence gives no accuracy for the clean run, which would be a second one beside that on all the problems.
+    """
     rungs = dict(RepairMetrics.by_subject(part.summary))
     baselines = {control: rungs.get(name, RepairMetrics()).accuracy for control, name in _BASELINE_OF_CONTROL.items()}
     rows = {
@@ -52,7 +55,7 @@ def answer(part: ReportedRun) -> Conclusion | None:
 
 
 def _control_rows(rungs: dict[str, RepairMetrics]) -> Iterator[VerdictRow]:
-    """Yields the rows that show why the pointer works."""
+    """Yields the rows of the pointers' controls."""
     missing = RepairMetrics()
     if unfitted := rungs.get("pointer_unfitted", missing).accuracy:
         yield VerdictRow(f"right with {labelled('pointer_unfitted')}", unfitted, minor=True)
@@ -82,6 +85,7 @@ def _longer_rows(part: ReportedRun, method: str) -> Iterator[VerdictRow]:
 
 
 def _by_length(part: ReportedRun) -> pd.DataFrame:
+    """Returns the accuracies of the conditions that have one operand length, which is in the column `digits`."""
     table = part.tables["repairs"].query("metric == 'accuracy'")
     length, *other_lengths = part.lengths("repair")
     conditions = table["condition"] if other_lengths else table["condition"].replace({"test": f"{length} digits"})
@@ -92,10 +96,13 @@ def _by_length(part: ReportedRun) -> pd.DataFrame:
 def _outside_help(names: Iterable[str]) -> str:
     """Returns a sentence on each of these rungs that gets help from outside the model."""
     sentences = [f"For {name}, {rung(name).outside_help}." for name in ladder(names) if rung(name).outside_help]
-    return " ".join([*sentences, *(["The oracle is told the answer."] if "oracle" in set(names) else [])])
+    if "oracle" in set(names):
+        sentences.append("The oracle is told the answer.")
+    return " ".join(sentences)
 
 
 def findings(part: ReportedRun) -> Iterator[str]:
+    """Yields a paragraph on the clean run, one on each rung, and one on the gate."""
     rungs = dict(RepairMetrics.by_subject(part.summary))
     plain = rungs.pop("plain", RepairMetrics())
     format_given = rungs.pop("format_given", RepairMetrics())
@@ -110,13 +117,18 @@ def findings(part: ReportedRun) -> Iterator[str]:
             yield _rung_finding(part, name, rungs[name], plain)
     gate = GateMetrics.read(part.summary)
     if gate.false and gate.missed:
-        # A run with no restated rung counted these prompts as independent.
-        resampled = "resamples their patterns" if "restated" in rungs else "ignores that they share patterns"
+        on_unseen = share(gate.false_unseen) if gate.false_unseen else bare(None)
         yield (
             f"The gate fires on {share(gate.false)} of prompts that ask for no such calculation (the interval "
-            f"{resampled}), and on {share(gate.false_unseen) if gate.false_unseen else bare(None)} of unseen kinds. "
+            f"{_gate_interval(part)}), and on {on_unseen} of unseen kinds. "
             f"It misses {percent(gate.missed)} of the test problems."
         )
+
+
+def _gate_interval(part: ReportedRun) -> str:
+    """Returns a clause on how the intervals of the gate's false firings treat prompts of one pattern."""
+    has_restated = "repair.restated.accuracy" in part.summary
+    return "resamples their patterns" if has_restated else "ignores that they share patterns"
 
 
 def _rung_finding(part: ReportedRun, name: str, figures: RepairMetrics, plain: RepairMetrics) -> str:
@@ -150,6 +162,7 @@ def _rung_finding(part: ReportedRun, name: str, figures: RepairMetrics, plain: R
 
 
 def _over_draws(part: ReportedRun, accuracy: Estimate) -> str:
+    """Returns the few-shot prompt's accuracy in words, with its range over the draws of the worked examples."""
     if "fewshot_draws" not in part.tables:
         return f"{percent(accuracy)} with one draw of the examples"
     draws = part.tables["fewshot_draws"]["value"].dropna()
@@ -162,84 +175,95 @@ def figures(part: ReportedRun) -> Iterator[Chart]:
     tables = part.tables
     if "repairs" not in tables:
         return
-    table = tables["repairs"].sort_values("method", key=lambda names: names.map(ladder(names).index), kind="stable")
+    table = _in_ladder_order(tables["repairs"])
     table = table.assign(rung=[f"{method}: {rung(method).knows}" for method in table["method"]])
-    helped = _outside_help(set(table["method"]))
-    rivals = "both the restated reply and " * ("restated" in set(table["method"])) + "the few-shot prompt"
-    rivals += ", which takes several draws of its examples in turn" * ("fewshot_draws" in tables)
-    test = table[table["condition"] == "test"]
-    accuracy, changes = (
-        test[test["metric"] == "accuracy"],
-        test.query("metric in ('fixed', 'kept') and method != 'plain'"),
-    )
-    yield Chart(
-        "Accuracy, against what each rung may know",
-        f"Free generation on unseen problems, with each gate in place. A repair is of use if it beats {rivals}. "
-        f"{helped} {counted(accuracy)} problems.",
-        "repairs",
-        [
-            ranges(accuracy, "Accuracy", "rung", "share right"),
-            ranges(
-                changes, "Fixed and kept", "method", "share of wrong answers fixed, of right ones kept", series="metric"
-            ),
-        ],
-    )
+    yield _accuracy_chart(table)
     curves = _by_length(part).query("method != 'oracle'")
     curves = curves[curves.groupby("method")["digits"].transform("nunique") > 1]
     if not curves.empty:
-        baselines = list(_BASELINE_OF_CONTROL.values())
-        helped_curves = _outside_help(set(curves["method"]))
-        curves = curves.sort_values("method", key=lambda names: names.map(ladder(names).index), kind="stable")
-        curves = curves.assign(method=curves["method"].map(labelled))
-        yield Chart(
-            "Accuracy against length",
-            f"What each piece of outside help buys: the same rungs, unchanged, on operands of other lengths. "
-            f"{helped_curves} {counted(curves)} problems a point.",
-            "repairs",
-            [lines(curves, "Whole answers", "digits", "method", "share right", controls=baselines, share=True)],
-        )
-    others = table.query("condition != 'test' and metric == 'accuracy'")
-    if not others.empty:
-        fired = table.query("metric == 'fired'").drop_duplicates("condition").set_index("condition")["value"]
-        yield Chart(
-            "On other problems",
-            "The same repairs, unchanged. Where its gate stays off, a gated repair equals the plain model. "
-            f"{helped} {counted(others)} problems each.",
-            "repairs",
-            [
-                ranges(
-                    own,
-                    str(name) + (f" (the gate fires on {rough(fired[name])})" if name in fired else ""),
-                    "method",
-                    "share right",
-                )
-                for name, own in others.groupby("condition")
-            ],
-        )
+        yield _length_chart(curves)
+    other_problems = table.query("condition != 'test' and metric == 'accuracy'")
+    if not other_problems.empty:
+        yield _other_problems_chart(table, other_problems)
     if "repair_gate" in tables:
-        yield _gate(tables["repair_gate"], "restated" in set(table["method"]))
+        yield _gate_chart(tables["repair_gate"], _gate_interval(part))
     if "repair_losses" in tables and tables["repair_losses"]["method"].duplicated().any():
-        losses = tables["repair_losses"].assign(low=float("nan"), high=float("nan"))
-        how = "Each point is the mean over some steps. A curve that still falls would gain from more --fit-steps."
-        how += " In a fit that turns to hard problems (--hardness), the loss rises where they begin."
-        yield Chart(
-            "Fitting",
-            how,
-            "repair_losses",
-            [lines(losses, "Training loss", "problems", "method", "nats a token", log="y")],
-        )
+        yield _loss_chart(tables["repair_losses"])
 
 
-def _gate(table: pd.DataFrame, is_by_pattern: bool) -> Chart:
+def _in_ladder_order(table: pd.DataFrame) -> pd.DataFrame:
+    return table.sort_values("method", key=lambda names: names.map(ladder(names).index), kind="stable")
+
+
+def _accuracy_chart(table: pd.DataFrame) -> Chart:
+    methods = set(table["method"])
+    baselines = [_CONTROL_TITLES[control] for control, name in _BASELINE_OF_CONTROL.items() if name in methods]
+    test = table[table["condition"] == "test"]
+    accuracy = test[test["metric"] == "accuracy"]
+    changes = test.query("metric in ('fixed', 'kept') and method != 'plain'")
+    changes_axis = "share of wrong answers fixed, of right ones kept"
+    return Chart(
+        "Accuracy, against what each rung may know",
+        "Free generation on unseen problems, with each gate in place. A repair is of use if it beats "
+        f"{listed(baselines)}. {_outside_help(methods)} {counted(accuracy)} problems.",
+        "repairs",
+        [
+            ranges(accuracy, "Accuracy", "rung", "share right"),
+            ranges(changes, "Fixed and kept", "method", changes_axis, series="metric"),
+        ],
+    )
+
+
+def _length_chart(curves: pd.DataFrame) -> Chart:
+    outside_help = _outside_help(set(curves["method"]))
+    baselines = list(_BASELINE_OF_CONTROL.values())
+    curves = _in_ladder_order(curves)
+    curves = curves.assign(method=curves["method"].map(labelled))
+    return Chart(
+        "Accuracy against length",
+        "What each piece of outside help buys: the same rungs, unchanged, on operands of other lengths. "
+        f"{outside_help} {counted(curves)} problems a point.",
+        "repairs",
+        [lines(curves, "Whole answers", "digits", "method", "share right", controls=baselines, share=True)],
+    )
+
+
+def _other_problems_chart(table: pd.DataFrame, accuracies: pd.DataFrame) -> Chart:
+    fired = table.query("metric == 'fired'").drop_duplicates("condition").set_index("condition")["value"]
+    panels = []
+    for condition, rows in accuracies.groupby("condition"):
+        title = str(condition)
+        if condition in fired:
+            title += f" (the gate fires on {rough(fired[condition])})"
+        panels.append(ranges(rows, title, "method", "share right"))
+    return Chart(
+        "On other problems",
+        "The same repairs, unchanged. Where its gate stays off, a gated repair equals the plain model. "
+        f"{_outside_help(set(table['method']))} {counted(accuracies)} problems each.",
+        "repairs",
+        panels,
+    )
+
+
+def _gate_chart(table: pd.DataFrame, interval: str) -> Chart:
     table = table.assign(kind=table["kind"] + table["seen"].map({True: "", False: " (unseen kind)"}))
     return Chart(
         "False firings of the gate",
         "Generated prompts that ask for no such calculation, none of which the gate was fitted on. Where it stays "
-        f"off, the text continues exactly as before. {counted(table)} prompts of each kind."
-        + " The intervals resample their patterns."
-        * is_by_pattern,
+        f"off, the text continues exactly as before. {counted(table)} prompts of each kind. Each interval {interval}.",
         "repair_gate",
         [ranges(table, "The gate fires", "kind", "share of prompts")],
+    )
+
+
+def _loss_chart(losses: pd.DataFrame) -> Chart:
+    losses = losses.assign(low=float("nan"), high=float("nan"))
+    return Chart(
+        "Fitting",
+        "Each point is the mean over some steps. A curve that still falls would gain from more --fit-steps. "
+        "In a fit that turns to hard problems (--hardness), the loss rises where they begin.",
+        "repair_losses",
+        [lines(losses, "Training loss", "problems", "method", "nats a token", log="y")],
     )
 
 

@@ -10,7 +10,7 @@ def _pointer_control(title: str) -> Rung:
     return Rung(title, "a control with the pointer's guide", label=REPAIRS["pointer"].label)
 
 
-# The rungs that repairs are measured against.
+# These are the rungs that repairs are measured against.
 BASELINES = {
     "plain": Rung("The plain model", "no edit"),
     "restated": Rung("A reply that is made to restate the problem first", "begins with the problem"),
@@ -27,6 +27,7 @@ BASELINES = {
 
 
 def rung(name: str) -> Rung:
+    """Returns the description of a repair or a baseline. An unknown name is taken for a repair."""
     return (BASELINES | REPAIRS).get(name, Rung(name, "a repair"))
 
 
@@ -36,12 +37,10 @@ def labelled(name: str) -> str:
 
 
 def ladder(names: Iterable[str]) -> list[str]:
-    """From the least that a rung knows at run time to the most."""
+    """Returns the names in order, from the rung that knows least at run time to the one that knows most."""
     names = list(names)
     repairs = [name for name in dict.fromkeys(["constant", *REPAIRS, *names]) if name not in BASELINES]
     inside = [name for name in repairs if not rung(name).calculates_outside]
     outside = [name for name in repairs if rung(name).calculates_outside]
-    return in_order(
-        names,
-        ["plain", "restated", *inside, *(each for each in BASELINES if "_" in each), "fewshot", *outside, "oracle"],
-    )
+    pointer_controls = [name for name in BASELINES if name.startswith("pointer_")]
+    return in_order(names, ["plain", "restated", *inside, *pointer_controls, "fewshot", *outside, "oracle"])
