@@ -67,6 +67,9 @@ def test_a_run_of_version_1_opens_whole():
     result, expected = Result.load(run), json.loads((STORED / "expected.json").read_text())
     stored = json.loads((run / "summary.json").read_text())
     stored["patch.mean_effect"] = stored.pop("patch.effect")
+    for name, figure in stored.items():
+        if name.startswith("map.") and name.endswith(".steerable"):  # The loader says why these have no verdict.
+            figure["reason"] = "these figures were judged against one random edit, and are not verdicts"
     assert result.summary == stored
     assert result.tables["fixing_answers"]["plain"].equals(
         pd.read_parquet(run / "tables/fixing_answers.parquet")["clean"]

@@ -25,7 +25,15 @@ def upgraded(record: dict[str, Any], summary: dict[str, Any]) -> tuple[dict[str,
         "identity": identity,
         "functions": {},
     }
-    return record | converted, summary
+    return record | converted | _early_repair_procedures(summary), summary
+
+
+def _early_repair_procedures(summary: dict[str, Any]) -> dict[str, Any]:
+    """Returns entries for the record that say how a repair was scored, if that was before the `restated` baseline."""
+    has_repairs = any(name.startswith("repair.") for name in summary)
+    if not has_repairs or "repair.restated.accuracy" in summary:
+        return {}
+    return {"fewshot_draws": 1, "gate_interval": "ignores that they share patterns"}
 
 
 def upgraded_tables(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
