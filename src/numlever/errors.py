@@ -1,15 +1,27 @@
-"""The one exception that users are meant to see."""
+"""The exception that users see, and the one with which a run skips an analysis."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class NumleverError(ValueError):
-    """A problem that the user can put right. Its message names the cause and the fix."""
+    """An error that the user can put right, such as a bad setting, template or input file.
+
+    It is a `ValueError`. The command line prints its message without a traceback.
+
+    Args:
+        message: Names the cause and the fix. `str(error)` returns it.
+
+    Example:
+        try:
+            numlever.Problem(47, 38, op="ad")
+        except numlever.NumleverError as error:
+            print(error)  # Unknown operation 'ad'. Did you mean 'add'? Choose from: add, sub, mul.
+    """
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> NumleverError:
-    """The error for a name that is not among `known`, with the nearest one suggested."""
+    """Returns the error for a name that is not among `known`. Its message suggests the nearest known name."""
     names = list(known)
     nearest = get_close_matches(str(name), names, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
@@ -17,4 +29,4 @@ def unknown(what: str, name: object, known: Iterable[str]) -> NumleverError:
 
 
 class Unavailable(Exception):
-    """This model and these problems cannot give something. The message says why, and a run notes it and goes on."""
+    """An analysis is impossible for this model and these problems. The run notes the reason and goes on."""

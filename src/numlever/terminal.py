@@ -1,4 +1,4 @@
-"""Text for a terminal, which other people's text must not steer."""
+"""Formats text for a terminal, so that control characters from a model or a file cannot act on it."""
 
 from collections.abc import Sequence
 
@@ -6,14 +6,17 @@ from rich.cells import cell_len, set_cell_size
 
 
 def printable(text: str) -> str:
-    """The text with control characters, but for line breaks, spelled out."""
+    """Returns the text with every control character escaped, except line breaks."""
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """A table's lines. The first row is its head, and a column with nothing under that is left out."""
-    columns = [
-        [printable(cell).replace("\n", "\\n") for cell in own] for own in zip(*rows, strict=True) if any(own[1:])
-    ]
-    padded = [[set_cell_size(cell, max(map(cell_len, own))) for cell in own] for own in columns]
-    return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+    """Returns the lines of a table whose first row is the header. A column with no values is left out."""
+    padded_columns = []
+    for column in zip(*rows, strict=True):
+        if not any(column[1:]):
+            continue
+        cells = [printable(cell).replace("\n", "\\n") for cell in column]
+        width = max(map(cell_len, cells))
+        padded_columns.append([set_cell_size(cell, width) for cell in cells])
+    return ["  ".join(row).rstrip() for row in zip(*padded_columns, strict=True)]

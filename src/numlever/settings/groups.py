@@ -37,22 +37,32 @@ class ProblemSettings(Settings):
         ANYTHING.accepting("Task | str"), f"{', '.join(TASKS)}, or your own as FILE.py:NAME. Default: arithmetic."
     )
     data: str | None = setting(PATH, "A file of arithmetic problems: CSV, JSON, Parquet or text.")
-    encoding: str | None = setting(TEXT, "That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.")
+    encoding: str | None = setting(
+        TEXT, "The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252."
+    )
     op: str = setting(
         choice(*OPERATIONS),
-        f"The operation: {', '.join(OPERATIONS)}. Needed where a template or a file names none.",
+        f"The operation: {', '.join(OPERATIONS)}. It is required where a template or a file names none.",
         "add",
     )
     digits: tuple[int, ...] | None = setting(
-        ranges(1, MOST_DIGITS), "Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10."
+        ranges(1, MOST_DIGITS),
+        "Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task sums "
+        "and 2-10 with --size full.",
     )
-    operands: int | None = setting(whole(3, 5), "Sums of so many numbers, from 3 up. It picks the task sums.")
+    operands: int | None = setting(
+        whole(3, 5), "How many numbers each problem adds, from 3 up. It selects the task sums."
+    )
     n: int | None = setting(
-        whole(1), "Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000."
+        whole(1),
+        "The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are "
+        "for testing; patch scores 32, and repair 1,000.",
     )
-    split_by: str = setting(TEXT, "What is hashed for the split: the problem, or one input, such as a.", "problem")
-    seed: int = setting(whole(0, 2**64 - 1), "Draws the problems, and seeds the controls and fits.", 0)
-    size: str = setting(choice("quick", "full"), "quick, or full for the paper's sizes.", "quick")
+    split_by: str = setting(
+        TEXT, "What is hashed to assign a split: problem, or one input such as a, to hold out its values.", "problem"
+    )
+    seed: int = setting(whole(0, 2**64 - 1), "The random seed for the problems, the controls and the fits.", 0)
+    size: str = setting(choice("quick", "full"), "quick, or full for the sample sizes of Zhu et al.", "quick")
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,13 +73,17 @@ class PromptSettings(Settings):
 
     template: str | None = setting(
         TEXT,
-        r"question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n is not. "
-        "Default: question, or the task's own.",
+        r"The prompt: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and "
+        r"\\n is not. Default: question, or the task's own.",
     )
-    shots: int = setting(whole(0, 1000), "Worked examples before each problem.", 0)
+    shots: int = setting(whole(0, 1000), "The number of few-shot examples before each problem.", 0)
     chat: bool = setting(SWITCH, "Wrap each problem in the chat template.", False)
-    chat_options: Mapping[str, Any] | None = setting(OPTIONS, "For the chat template, as enable_thinking=false.")
-    prefill: str | None = setting(TEXT, "Begins each reply, with the template's fields, as in '{a} {op} {b} = '.")
+    chat_options: Mapping[str, Any] | None = setting(
+        OPTIONS, "Options for the chat template, as enable_thinking=false."
+    )
+    prefill: str | None = setting(
+        TEXT, "Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '."
+    )
     answer: str | None = setting(
         choice(*RULES, "word"),
         "Read the first answer, the final one of a whole reply, or only the first word. "
@@ -77,22 +91,25 @@ class PromptSettings(Settings):
     )
     max_tokens: int | None = setting(
         whole(1, 131_072),
-        "The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if it thinks.",
+        "The most tokens to generate for an answer. Default: 30, or more for longer answers; with --answer final, "
+        "512, or 4,096 for a model that thinks.",
     )
-    stop: Any = setting(STOP, "A text at which an answer ends, in place of the rule's own ending.")
-    parse: Any = setting(FUNCTION, "Your own function from a text to its answer, as FILE.py:NAME.")
+    stop: Any = setting(STOP, "A stop sequence for generation, in place of the one that --answer implies.")
+    parse: Any = setting(FUNCTION, "Your own function that reads the answer from a reply, as FILE.py:NAME.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.chat_options and not self.chat:
             raise NumleverError("--chat-options go to the chat template. Add --chat.")
-        object.__setattr__(self, "answer", self.answer or ("final" if self.chat else "first"))
+        if not self.answer:
+            object.__setattr__(self, "answer", "final" if self.chat else "first")
 
     def wording(self, seed: int) -> Wording:
         """Returns what turns problems into prompts. `seed` draws the worked examples."""
         return Wording(self.template, self.shots, self.chat, seed, self.prefill, self.chat_options)
 
     def rule(self, task: Task, problems: Sequence[Any]) -> AnswerRule:
+        """Returns the rule that ends and parses the model's answers to these problems."""
         return task.rule(problems, str(self.answer), self.chat, self.parse, self.stop)
 
     def token_limit(self, wording: Wording, tokenizer: Any, hf: Any, prompts: Iterable[Prompt] = ()) -> int:
@@ -110,13 +127,13 @@ class LoadingSettings(Settings):
 
     panel = "Model"
 
-    device: str = setting(TEXT, "cpu, cuda, cuda:1 and so on.", "auto")
+    device: str = setting(TEXT, "The device to run on, such as cpu, cuda or cuda:1.", "auto")
     dtype: str = setting(
         choice("auto", "float32", "bfloat16", "float16").accepting("str | torch.dtype"),
         "float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.",
         "auto",
     )
-    revision: str | None = setting(TEXT, "A branch, tag or commit of the model.")
+    revision: str | None = setting(TEXT, "The branch, tag or commit of the model to load.")
     trust_remote_code: bool = setting(SWITCH, "Run code that comes with the model.", False)
 
 
@@ -128,7 +145,7 @@ class ClusterSettings(Settings):
 
     ray: str | None = setting(TEXT, "Spread the work over Ray: a cluster's address, or local.")
     workers: int | None = setting(
-        whole(1, 1024), "Ray actors, each with its own copy of the model. Default: one a GPU or node."
+        whole(1, 1024), "The number of Ray actors, each with a copy of the model. Default: one per GPU or node."
     )
 
     def __post_init__(self) -> None:

@@ -15,18 +15,28 @@ from numlever.errors import NumleverError, unknown
 from numlever.tasks.answers.rule import ending_of
 from numlever.tasks.lookup import defined_in
 
-MOST = 1_000_000  # of whatever a setting counts, unless it states a limit of its own
-MOST_ITEMS = 1000  # in a list
-MODEL_SIZES = {"width": "hidden_size", "depth": "num_hidden_layers"}  # with their names in a configuration
+MOST = 1_000_000  # This limits every whole number whose setting states no other limit.
+MOST_ITEMS = 1000  # This limits the length of a list.
+MODEL_SIZES = {"width": "hidden_size", "depth": "num_hidden_layers"}  # The values are names in a model's config.
 
 
 @dataclass(frozen=True)
 class Kind:
-    convert: Callable[[str, Any], Any]  # from a flag's name and a value
-    typed_as: type = str  # on the command line
-    most: int | None = None  # every kind of whole number has one
-    within: str | None = None  # one of `MODEL_SIZES`, which bounds it too
-    accepts: str = "str"  # The annotation of the keyword argument, as source code.
+    """A type of setting, which parses and checks its values.
+
+    Attributes:
+        convert: Takes the flag's name and a value, and returns the parsed value or raises `NumleverError`.
+        typed_as: The type of the value on the command line.
+        most: The upper limit, which every kind of whole number has.
+        within: The key of `MODEL_SIZES` that also limits the value, if any.
+        accepts: The annotation of the keyword argument, as source code.
+    """
+
+    convert: Callable[[str, Any], Any]
+    typed_as: type = str
+    most: int | None = None
+    within: str | None = None
+    accepts: str = "str"
 
     def accepting(self, annotation: str) -> "Kind":
         """Returns this kind with another annotation for its keyword argument."""
@@ -34,15 +44,18 @@ class Kind:
 
     @property
     def limit(self) -> str:
-        """As `--help` states it."""
-        also = f", and the model's {self.within}" if self.within else ""
-        return f" Limit: {self.most:,}{also}." if self.most else ""
+        """The sentence with which `--help` states the limit. It is empty if there is none."""
+        model_limit = f", and the model's {self.within}" if self.within else ""
+        return f" Limit: {self.most:,}{model_limit}." if self.most else ""
 
 
 def _checked(kind: click.ParamType, wanted: str, typed_as: type) -> Kind:
+    """Returns a kind that click parses. `wanted` describes a valid value in the error message."""
+
     def convert(flag: str, value: Any) -> Any:
         try:
-            return kind.convert(str(value).replace("nan", ""), None, None)  # NaN lies in every range
+            # NaN would pass every range check, so it is made unreadable.
+            return kind.convert(str(value).replace("nan", ""), None, None)
         except click.BadParameter:
             raise NumleverError(f"{flag} is {value!r}. Give {wanted}.") from None
 
@@ -50,6 +63,7 @@ def _checked(kind: click.ParamType, wanted: str, typed_as: type) -> Kind:
 
 
 def whole(least: int, most: int = MOST, within: str | None = None) -> Kind:
+    """Returns the kind of a whole number from `least` to `most`."""
     kind = _checked(click.IntRange(least, most), f"a whole number, {least} or more; the limit is {most:,}", int)
     return replace(kind, most=most, within=within)
 
@@ -61,29 +75,31 @@ def _text(flag: str, value: Any) -> str:
 
 
 def _stop(flag: str, value: Any) -> Any:
-    ending_of(value)  # refuses anything else
+    ending_of(value)  # This raises an error for an invalid value.
     return value
 
 
 def _function(flag: str, value: Any) -> Any:
+    """Returns a function that is given as itself or as `FILE.py:NAME`."""
     if callable(value):
         return value
     file, _, name = str(value).rpartition(":")
     if not file.endswith(".py"):
         raise NumleverError(f"{flag} is {value!r}. Give a function, as FILE.py:NAME.")
-    if name not in (functions := {key: each for key, each in defined_in(file).items() if callable(each)}):
+    functions = {key: definition for key, definition in defined_in(file).items() if callable(definition)}
+    if name not in functions:
         raise unknown(f"function in {file}:", name, functions or ["nothing, as it defines none"])
     return functions[name]
 
 
 def _options(flag: str, value: Any) -> dict[str, Any]:
-    """From a mapping, a JSON object, or pairs such as `name=value`."""
+    """Returns the options that are given as a mapping, a JSON object, or pairs such as `name=value`."""
     with suppress(ValueError, TypeError, RecursionError):
         if isinstance(value, Mapping) or str(value).startswith("{"):
             return json.loads(value if isinstance(value, str) else json.dumps(dict(value)))
         pairs = (map(str.strip, str(pair).split("=", 1)) for pair in items(flag, value))
         is_literal = re.compile(r"true|false|null|-?[0-9.]+", re.IGNORECASE).fullmatch
-        return {name: json.loads(own.lower()) if is_literal(own) else own for name, own in pairs}
+        return {name: json.loads(text.lower()) if is_literal(text) else text for name, text in pairs}
     raise NumleverError(f"{flag} is {value!r}. Give names with values, as enable_thinking=false, or a JSON object.")
 
 
@@ -113,6 +129,8 @@ SITE = Kind(_site)
 
 
 def choice(*known: str) -> Kind:
+    """Returns the kind of a value that is one of the `known` names."""
+
     def convert(flag: str, value: Any) -> str:
         if (text := str(value).removeprefix("torch.")) not in known:
             raise unknown(flag, value, known)
@@ -122,17 +140,20 @@ def choice(*known: str) -> Kind:
 
 
 def items(flag: str, value: Any, most: int = MOST_ITEMS) -> list[Any]:
+    """Returns the items of a comma-separated text or of an iterable. Any other value is a single item."""
     if isinstance(value, str):
         value = [item.strip() for item in value.split(",") if item.strip()]
-    found = list(islice(value, most + 1)) if isinstance(value, Iterable) else [value]
-    if len(found) > most:
+    values = list(islice(value, most + 1)) if isinstance(value, Iterable) else [value]
+    if len(values) > most:
         raise NumleverError(f"{flag} has more than {most:,} values. Give fewer.")
-    if not found:
+    if not values:
         raise NumleverError(f"{flag} is empty. Give at least one value, or leave it out.")
-    return found
+    return values
 
 
 def several(kind: Kind) -> Kind:
+    """Returns the kind of a list of values of `kind`. Repeated values are dropped."""
+
     def convert(flag: str, value: Any) -> tuple[Any, ...]:
         return tuple(dict.fromkeys(kind.convert(flag, item) for item in items(flag, value)))
 
@@ -141,6 +162,8 @@ def several(kind: Kind) -> Kind:
 
 
 def or_none(kind: Kind) -> Kind:
+    """Returns a kind that also accepts "none", which it parses as an empty tuple."""
+
     def convert(flag: str, value: Any) -> Any:
         return () if str(value) in ("none", "()", "[]") else kind.convert(flag, value)
 
@@ -148,19 +171,29 @@ def or_none(kind: Kind) -> Kind:
 
 
 def names_or_vectors(names: Kind) -> Kind:
-    """What is no name stays as it is: a file, a probe, a lever, a vector, or vectors by layer."""
+    """Returns the kind of a list that may mix names with files, probes, levers, vectors and vectors by layer.
+
+    Only the names are parsed, by the kind `names`. Everything else is checked where it is used.
+    """
+
+    def convert_item(flag: str, item: Any) -> Any:
+        is_name = isinstance(item, str) and not re.fullmatch(r".*\.(safetensors|npy)", item)
+        return names.convert(flag, item) if is_name else item
 
     def convert(flag: str, value: Any) -> tuple[Any, ...]:
-        is_one = hasattr(value, "shape") or isinstance(value, Mapping)
-        found = [value] if is_one else items(flag, value, MOST)
-        found = [found] if all(isinstance(each, int | float) for each in found) else items(flag, found)
-        is_file = re.compile(r".*\.(safetensors|npy)").fullmatch
-        return tuple(names.convert(flag, x) if isinstance(x, str) and not is_file(x) else x for x in found)
+        is_one_item = hasattr(value, "shape") or isinstance(value, Mapping)
+        values = [value] if is_one_item else items(flag, value, MOST)
+        is_one_vector = all(isinstance(item, int | float) for item in values)
+        if is_one_vector:
+            return (values,)
+        return tuple(convert_item(flag, item) for item in items(flag, values))
 
     return Kind(convert, accepts="Any")
 
 
 def ranges(least: int, most: int) -> Kind:
+    """Returns the kind of a list of whole numbers and inclusive ranges, such as `2-5,8`."""
+
     def convert(flag: str, value: Any) -> tuple[int, ...]:
         numbers: list[int] = []
         for item in items(flag, value):

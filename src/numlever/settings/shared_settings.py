@@ -10,16 +10,19 @@ _SHARED = {
     "layers": Setting(
         ranges(0, 9999), "Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some."
     ),
-    "at": Setting(several(TEXT), "Named positions, as a.last,last; or all."),
+    "at": Setting(several(TEXT), "Token positions by name, as a.last,last; or all."),
     "site": Setting(
-        SITE, "A part of each block: attention, mlp, head, neuron or pattern; or as 24.head[0,2]. Default: its output."
+        SITE,
+        "The site (hook point) in each block: attention, mlp, head, neuron or pattern; or one such as 24.head[0,2]. "
+        "Default: the residual stream after the block.",
     ),
     "penalty": Setting(POSITIVE, "The ridge penalty. Default: 0.1; small runs choose it on validation."),
-    "test_rows": Setting(whole(1), "The most rows that a sweep scores."),
-    "search_rows": Setting(whole(1), "The most validation rows in a search. Default: by size."),
+    "test_rows": Setting(whole(1), "The most test problems on which an intervention is scored."),
+    "search_rows": Setting(whole(1), "The most validation problems that a search uses. Default: set by --size."),
     "controls": Setting(
         whole(1, 1000),
-        "Random directions that each get a direction's search. A verdict needs 19. Default: 1; full: 19.",
+        "The number of random control directions, each tuned by the same search as the real one. A verdict needs 19. "
+        "Default: 1, or 19 with --size full.",
     ),
 }
 

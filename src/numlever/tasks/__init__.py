@@ -3,6 +3,7 @@
 from numlever.tasks.answers.integer import parse_answer
 from numlever.tasks.answers.rule import Answer, AnswerRule
 from numlever.tasks.builtin.arithmetic import TASK as ARITHMETIC
+from numlever.tasks.example import Example
 from numlever.tasks.files import problem_in, read_problems
 from numlever.tasks.lookup import find_task, task_of
 from numlever.tasks.operations import OPERATIONS, other_operation
@@ -11,7 +12,8 @@ from numlever.tasks.prompts.prompt import Prompt
 from numlever.tasks.prompts.templates import TEMPLATES
 from numlever.tasks.prompts.wording import Wording
 from numlever.tasks.sampling import draw_problems, evenly_spread, interleave, quotas, subsample
-from numlever.tasks.task import COLUMNS, Example, Slot, Task, Variable
+from numlever.tasks.task import Task
+from numlever.tasks.variables import COLUMNS, Slot, Variable
 
 __all__ = [
     "ARITHMETIC",

@@ -17,20 +17,26 @@ _NUMBER = re.compile(rf"\b(?:zero\b|(?={_UNDER_100}){_SCALED}{_UNDER_1000}?)", r
 
 
 def with_digits(text: str) -> str:
+    """Returns the text with its English number words written as digits."""
     return _NUMBER.sub(lambda match: str(_value(match[0].lower())), text)
 
 
 def values_in(text: str) -> set[int]:
-    """Of the numbers in words, and of those that words such as twice stand for."""
-    found = {value for word, value in _IMPLIED.items() if re.search(rf"\b(?:{word})", text, re.IGNORECASE)}
-    return found | {_value(match[0].lower()) for match in _NUMBER.finditer(text)}
+    """Returns the numbers that a text gives in words, including those implied by words such as "twice"."""
+    implied = {value for word, value in _IMPLIED.items() if re.search(rf"\b(?:{word})", text, re.IGNORECASE)}
+    return implied | {_value(match[0].lower()) for match in _NUMBER.finditer(text)}
 
 
 def _value(words: str) -> int:
-    total = group = 0
+    """Returns the value of a number that is written in lower-case words."""
+    total = 0
+    group = 0  # This is the part under 1,000 that the next scale word multiplies.
     for word in re.findall("[a-z]+", words):
         if word in _SCALES:
-            total, group = total + group * _SCALES[word], 0
+            total += group * _SCALES[word]
+            group = 0
+        elif word == "hundred":
+            group *= 100
         else:
-            group = group * 100 if word == "hundred" else group + _SMALL.get(word, 0)
+            group += _SMALL.get(word, 0)
     return total + group

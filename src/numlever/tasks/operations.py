@@ -1,4 +1,4 @@
-"""Everything that differs between operations."""
+"""The arithmetic operations, and everything that differs between them."""
 
 import operator
 from collections.abc import Callable
@@ -7,13 +7,26 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Operation:
+    """An arithmetic operation on two integers.
+
+    Attributes:
+        symbol: Its sign, such as "+".
+        apply: Computes its result.
+        phrase: The words that complete "What is ...?".
+        word: The word that stands between the operands, such as "plus".
+        commutes: Whether the order of the operands is irrelevant.
+        larger_first: Whether generated problems have a > b.
+        passes_on: Given a digit of a, returns the digit of b with which a carry passes through that column.
+            It is None for an operation without carries.
+    """
+
     symbol: str
     apply: Callable[[int, int], int]
-    phrase: str  # completes "What is ...?"
-    word: str  # stands between the operands
+    phrase: str
+    word: str
     commutes: bool
-    larger_first: bool = False  # generated problems have a > b
-    passes_on: Callable[[int], int] | None = None  # for a digit of a, the digit of b with which a carry passes through
+    larger_first: bool = False
+    passes_on: Callable[[int], int] | None = None
 
 
 OPERATIONS = {
@@ -32,5 +45,5 @@ OPERATIONS = {
 
 
 def other_operation(op: str) -> str:
-    """The one on which to see whether a probe or a repair transfers."""
+    """Returns the operation on which to test whether a probe or a repair for `op` transfers."""
     return "sub" if op == "add" else "add"

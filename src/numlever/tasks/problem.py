@@ -1,4 +1,4 @@
-"""One problem, and the split that it belongs to."""
+"""An arithmetic problem, and the split that it belongs to."""
 
 import hashlib
 import operator
@@ -12,11 +12,12 @@ SPLITS = ("train", "val", "test")
 
 
 def digit_count(number: int) -> int:
+    """Returns the number of digits of an integer, without its sign."""
     return len(str(abs(number)))
 
 
 def split_of(op: str, a: int, b: int, by: str = "problem") -> str:
-    """80/10/10 by a hash, so that no seed or sample size ever moves a problem to another split.
+    """Returns a problem's split. A hash decides it, so no seed or sample size ever moves a problem to another split.
 
     With `by` "a" or "b" only that operand's value is hashed, so test values never occur in training.
     """
@@ -29,22 +30,38 @@ def split_of(op: str, a: int, b: int, by: str = "problem") -> str:
 
 
 def hashed_split(key: str) -> str:
+    """Returns "train", "val" or "test" from the hash of a key, in the ratio 80/10/10."""
     tenth = int.from_bytes(hashlib.sha256(key.encode()).digest()[:8]) % 10
     return {8: "val", 9: "test"}.get(tenth, "train")
 
 
 def carries_of(op: str, a: int, b: int, columns: int) -> tuple[int, ...] | None:
-    """The carry (or borrow) into each column, and into one more. None for an operation that has none."""
-    apply, places = OPERATIONS[op].apply, (10**column for column in range(columns + 1))
-    return tuple(abs(apply(a % place, b % place) // place) for place in places) if OPERATIONS[op].passes_on else None
+    """Returns the carry (or borrow) into each column and into one more, or None for an operation without carries."""
+    operation = OPERATIONS[op]
+    if not operation.passes_on:
+        return None
+    place_values = (10**column for column in range(columns + 1))
+    return tuple(abs(operation.apply(a % place, b % place) // place) for place in place_values)
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Two integers and an operation.
+    """An arithmetic problem: two integers and an operation.
 
-    `split` follows from a hash unless it is given. `question` is the problem's own wording, a template
-    with `{a}` and `{b}` that takes the place of the run's.
+    Args:
+        a: The first operand.
+        b: The second operand.
+        op: "add", "sub" or "mul".
+        split: "train", "val" or "test". By default, a hash of the problem decides.
+        question: A template with `{a}` and `{b}` that this problem uses in place of the run's template.
+
+    Raises:
+        NumleverError: If an operand is not an integer, or the operation or the split is unknown.
+
+    Example:
+        problem = numlever.Problem(47, 38, "add")
+        print(problem.answer)  # 85
+        print(problem.carries)  # (0, 1, 0)
     """
 
     a: int
@@ -58,7 +75,7 @@ class Problem:
             value = getattr(self, name)
             if isinstance(value, bool) or not hasattr(value, "__index__"):
                 raise NumleverError(f"Operand {name} is {value!r}. Give an integer.")
-            object.__setattr__(self, name, operator.index(value))  # numpy's integers would overflow
+            object.__setattr__(self, name, operator.index(value))  # NumPy's integers would overflow.
         if self.op not in OPERATIONS:
             raise unknown("operation", self.op, OPERATIONS)
         if not self.split:
@@ -70,10 +87,12 @@ class Problem:
         return f"{self.a} {OPERATIONS[self.op].symbol} {self.b}"
 
     def in_split(self, split: str) -> "Problem":
+        """Returns a copy of this problem in the given split: "train", "val" or "test"."""
         return replace(self, split=split)
 
     @property
     def inputs(self) -> dict[str, Any]:
+        """The operands and the operation, by name."""
         return {"a": self.a, "op": self.op, "b": self.b}
 
     @property
@@ -83,17 +102,20 @@ class Problem:
 
     @property
     def answer(self) -> int:
+        """The correct answer."""
         return OPERATIONS[self.op].apply(self.a, self.b)
 
     @property
     def digits(self) -> int:
-        """The length of the longer operand."""
+        """The number of digits in the longer operand."""
         return max(digit_count(self.a), digit_count(self.b))
 
     @property
     def carries(self) -> tuple[int, ...] | None:
         """The carry (or borrow) into each column, from the units to one past the longer operand.
 
-        None unless this is a sum or difference with no negative number in it.
+        It is None unless this is a sum or a difference with no negative number in it.
         """
-        return carries_of(self.op, self.a, self.b, self.digits) if min(self.a, self.b, self.answer) >= 0 else None
+        if min(self.a, self.b, self.answer) < 0:
+            return None
+        return carries_of(self.op, self.a, self.b, self.digits)

@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-SURE_DIGITS = 12  # a result with no more significant digits has no rounding error to remove
-MOST_DIGITS = 14  # of a decimal that takes a result's place
-MOST_ULPS = 8  # the error of a few steps of arithmetic, in units of the last place of their largest number
+SURE_DIGITS = 12  # A result with at most this many significant digits has no rounding error to remove.
+MOST_DIGITS = 14  # The decimal that replaces a result has at most this many significant digits.
+MOST_ULPS = 8  # This is the error of a few steps of arithmetic, in units of the last place of their largest number.
 MOST_RELATIVE_ERROR = 1e-6
-CANCELLED_BITS = 10  # a result with no more significant bits is what remains of terms that cancel
+CANCELLED_BITS = 10  # A result with at most this many significant bits is what remains of terms that cancel.
 
 
 def without_float_error(result: Any, arguments: Sequence[Any]) -> Any:
-    """The shortest decimal within the rounding error of a function's result, such as 0.3 for 0.1 + 0.2.
+    """Returns the shortest decimal within the rounding error of a function's result, such as 0.3 for 0.1 + 0.2.
 
     A difference inherits the error of its terms, so the function's `arguments` set the scale. Anything but a float is
     returned as it is.

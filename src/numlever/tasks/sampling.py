@@ -10,11 +10,11 @@ from numlever.errors import NumleverError
 from numlever.tasks.operations import OPERATIONS
 from numlever.tasks.problem import Problem, split_of
 
-LONGEST_LISTED = 2  # up to this length all pairs are listed, since a request can use up a split
+LONGEST_LISTED = 2  # Up to this many digits all pairs are listed, since a request can use up a split.
 
 
 def quotas(n: int) -> dict[str, int]:
-    """`n` problems as 80/10/10."""
+    """Returns how many of `n` problems go to each split, in the ratio 80/10/10."""
     tenth = round(n / 10)
     return {"train": n - 2 * tenth, "val": tenth, "test": tenth}
 
@@ -22,18 +22,25 @@ def quotas(n: int) -> dict[str, int]:
 def draw_problems(
     op: str, lengths: Sequence[int], wanted: Mapping[str, int], seed: int = 0, split_by: str = "problem"
 ) -> list[Problem]:
-    """Distinct problems with operands of equal length, shared evenly among `lengths`."""
+    """Returns distinct problems with operands of equal length, shared evenly among `lengths`.
+
+    `wanted` gives the number of problems for each split.
+    """
     shares: list[dict[str, int]] = [dict.fromkeys(wanted, 0) for _ in lengths]
     dealt = (split for split, count in wanted.items() for _ in range(count))
     for turn, split in enumerate(dealt):
         shares[turn % len(lengths)][split] += 1
-    drawn = [p for each, share in zip(lengths, shares, strict=True) for p in _draw(op, each, share, seed, split_by)]
+    drawn: list[Problem] = []
+    for length, share in zip(lengths, shares, strict=True):
+        drawn += _draw(op, length, share, seed, split_by)
     return [drawn[row] for row in interleave(drawn, range(len(drawn)))]
 
 
 def _draw(op: str, length: int, wanted: dict[str, int], seed: int, split_by: str) -> list[Problem]:
+    """Returns the `wanted` problems whose operands have `length` digits."""
     values = range(10 ** (length - 1), 10**length)
-    count, total = values.stop - values.start, sum(wanted.values())
+    count = values.stop - values.start
+    total = sum(wanted.values())
     larger_first = OPERATIONS[op].larger_first
     available = count * (count - 1) // 2 if larger_first else count**2
     if total > available:
@@ -44,21 +51,26 @@ def _draw(op: str, length: int, wanted: dict[str, int], seed: int, split_by: str
 
 
 def too_few(available: int, what: str, wanted: int, fix: str) -> NumleverError:
+    """Returns the error for a request for more problems than exist."""
     return NumleverError(
         f"Only {available:,} different {what} exist, but {wanted:,} were asked for. Lower --n or --shots, or {fix}."
     )
 
 
 def fill_quotas(problems: Iterable[Any], wanted: Mapping[str, int]) -> list[Any]:
-    """The first problems of each split, until it has its number. One that runs dry is made up from the others."""
-    left, total = dict(wanted), sum(wanted.values())
+    """Returns the first problems of each split, up to its quota.
+
+    If a split has too few, problems of the other splits make up the total.
+    """
+    still_wanted = dict(wanted)
+    total = sum(wanted.values())
     chosen: list[Any] = []
     spare: list[Any] = []
     for problem in problems:
         if len(chosen) == total:
             break
-        if left.get(problem.split, 0) > 0:
-            left[problem.split] -= 1
+        if still_wanted.get(problem.split, 0) > 0:
+            still_wanted[problem.split] -= 1
             chosen.append(problem)
         elif len(spare) < total:
             spare.append(problem)
@@ -66,6 +78,7 @@ def fill_quotas(problems: Iterable[Any], wanted: Mapping[str, int]) -> list[Any]
 
 
 def _pairs(values: range, rng: random.Random, listed: bool) -> Iterator[tuple[int, int]]:
+    """Yields every pair of `values` once, in a random order. With `listed`, it shuffles a list of all of them."""
     if listed:
         pairs = list(product(values, values))
         rng.shuffle(pairs)
@@ -80,7 +93,7 @@ def _pairs(values: range, rng: random.Random, listed: bool) -> Iterator[tuple[in
 
 
 def interleave(problems: Sequence[Any], rows: Iterable[int]) -> list[int]:
-    """The rows with their lengths taken in turn, so that the first few cover all lengths."""
+    """Returns the rows ordered by taking each operand length in turn, so that the first few cover all lengths."""
     by_length = defaultdict(list)
     for row in rows:
         by_length[problems[row].digits].append(row)
@@ -89,15 +102,15 @@ def interleave(problems: Sequence[Any], rows: Iterable[int]) -> list[int]:
 
 
 def subsample(problems: Sequence[Any], n: int, seed: int = 0) -> list[Any]:
-    """`n` of the problems, in their order, with each length and split keeping its share."""
+    """Returns `n` of the problems in their original order. Each length and split keeps its share."""
     if n > len(problems):
         raise NumleverError(f"--n is {n:,}, but there are only {len(problems):,} problems. Lower or omit it.")
     rng = random.Random(seed)
-    order = sorted(range(len(problems)), key=lambda i: (problems[i].split, problems[i].digits, rng.random()))
-    return [problems[i] for i in sorted(evenly_spread(order, n))]
+    order = sorted(range(len(problems)), key=lambda row: (problems[row].split, problems[row].digits, rng.random()))
+    return [problems[row] for row in sorted(evenly_spread(order, n))]
 
 
 def evenly_spread(numbers: Sequence[int], most: int) -> list[int]:
-    """The middle one of each of `most` equal stretches, or all if there are no more than that."""
+    """Returns the middle number of each of `most` equal stretches, or all numbers if there are no more than that."""
     count = min(most, len(numbers))
     return [numbers[(2 * k + 1) * len(numbers) // (2 * count)] for k in range(count)]

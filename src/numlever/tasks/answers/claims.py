@@ -1,4 +1,4 @@
-"""The numbers at which a text arrives, and how plainly it gives each as its answer."""
+"""Finds the results that a reply states, and ranks each by how clearly it is given as the final answer."""
 
 import re
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from typing import Any
 
 from numlever.tasks.answers.numerals import CUE, Numeral
 
-Inputs = tuple[tuple[str, Any], ...]  # of a problem, with their names
+Inputs = tuple[tuple[str, Any], ...]  # These are a problem's inputs, as pairs of name and value.
 
 DECLARED = re.compile(
     rf"(?:(?<!of the )(?<!of our )\banswer|答案)(?: (?:here|would|will|should|must))? ?{CUE}[ :(\[]*$"
@@ -27,6 +27,8 @@ _ENDS_CLAUSE = re.compile(r"[ )\]]*(?:[.,;!]|\(|$)")
 
 
 class Rank(IntEnum):
+    """How clearly a reply gives a number as its answer, from a mere step of the working to a declaration."""
+
     STEP = 0  # 7 + 8 = 15
     IMPLIED = 1  # that gives 85
     STATED = 2  # 47 + 38 = 85; so the sum is 85; or the reply opens with it
@@ -35,9 +37,19 @@ class Rank(IntEnum):
 
 @dataclass(frozen=True)
 class Claim:
+    """A number that a reply states as the result of something.
+
+    Attributes:
+        number: The result.
+        terms: The numbers before it in its sentence, since the previous result.
+        lead: The text of that same stretch.
+        operands: The problem's operands, without their signs.
+        rank: How clearly it is given as the answer.
+    """
+
     number: Numeral
-    terms: list[Numeral]  # those of its sentence since the result before
-    lead: str  # the text of that stretch
+    terms: list[Numeral]
+    lead: str
     operands: tuple[int, ...]
     rank: Rank = Rank.STEP
 
@@ -47,87 +59,106 @@ class Claim:
 
     @property
     def inputs(self) -> list[Decimal]:
+        """The absolute values of its terms."""
         return [abs(term.value) for term in self.terms]
 
     @property
     def restates(self) -> bool:
-        """Whether it is the result of the operands alone, perhaps by way of other expressions."""
-        count, is_plain = len(self.operands), not IN_COLUMNS.search(self.lead)
-        for first in range(len(self.terms) - count + 1 if count else 0):
-            if sorted(self.inputs[first : first + count]) == sorted(self.operands):
-                rest, is_last = self.terms[first + count - 1].after, first + count == len(self.terms)
+        """Whether it is given as the result of the problem's operands alone, perhaps by way of other expressions."""
+        count = len(self.operands)
+        if not count:
+            return False
+        is_column_step = IN_COLUMNS.search(self.lead)
+        for first in range(len(self.terms) - count + 1):
+            if sorted(self.inputs[first : first + count]) != sorted(self.operands) or self.terms[first].follows_sign:
+                continue
+            after_operands = self.terms[first + count - 1].after
+            if first + count == len(self.terms):
                 is_new = abs(self.value) not in self.operands
-                leads_to_it = (
-                    (is_new or re.match(rf"\)?,? ?{CUE}", rest)) if is_last else re.match(" (is|equals) ", rest)
-                )
-                if not self.terms[first].follows_sign and (re.match(r"\)? ?=", rest) or (is_plain and leads_to_it)):
-                    return True
+                leads_to_result = is_new or bool(re.match(rf"\)?,? ?{CUE}", after_operands))
+            else:
+                leads_to_result = bool(re.match(" (is|equals) ", after_operands))
+            if re.match(r"\)? ?=", after_operands) or (leads_to_result and not is_column_step):
+                return True
         return False
 
     @property
     def miscopies(self) -> bool:
-        """Whether it is the problem with one operand mistaken, though not rounded as in a step."""
-        copied = [str(each) for each in self.inputs if each not in self.operands]
-        lengths = [len(str(each)) for each in self.operands if each not in self.inputs]
-        return len(self.inputs) == 2 and len(copied) == 1 and [len(copied[0])] == lengths and copied[0][-1] != "0"
+        """Whether its terms are the problem with one operand copied wrongly. A rounded one is a step of the working."""
+        miscopied = [str(term) for term in self.inputs if term not in self.operands]
+        if len(self.inputs) != 2 or len(miscopied) != 1:
+            return False
+        missing_lengths = [len(str(operand)) for operand in self.operands if operand not in self.inputs]
+        return missing_lengths == [len(miscopied[0])] and not miscopied[0].endswith("0")
 
 
 def operands_of(inputs: Inputs) -> tuple[int, ...]:
-    """Without their signs, which a text may write as an operation."""
+    """Returns the integer inputs without their signs, which a text may write as an operation."""
     return tuple(abs(value) for _, value in inputs if type(value) is int)
 
 
-def results_in(text: str, found: list[Numeral], operands: tuple[int, ...]) -> list[Claim]:
-    results, terms, since = list[Claim](), list[Numeral](), 0
-    for index, number in enumerate(found):
-        since = max(since, number.start - len(number.before))
-        terms = [term for term in terms if term.start >= since]
-        is_operand, ends = abs(number.value) in operands, _ENDS_CLAUSE.match(number.after)
-        stands_alone = not number.before.strip(" #") and (ends or not (index or is_operand))
+def results_in(text: str, numbers: list[Numeral], operands: tuple[int, ...]) -> list[Claim]:
+    """Returns a ranked claim for each of a text's `numbers` that is stated as a result."""
+    results: list[Claim] = []
+    terms: list[Numeral] = []
+    lead_start = 0
+    for index, number in enumerate(numbers):
+        lead_start = max(lead_start, number.start - len(number.before))
+        terms = [term for term in terms if term.start >= lead_start]
+        is_operand = abs(number.value) in operands
+        ends_clause = _ENDS_CLAUSE.match(number.after)
+        stands_alone = not number.before.strip(" #") and (ends_clause or not (index or is_operand))
         is_named = _NAMED_AFTER.match(number.after)
-        is_term = number.is_term or (is_operand and not ends and not is_named and re.search("[0-9]", number.after))
-        if not is_term and (number.is_cued or stands_alone or is_named):
-            own = Claim(number, terms, text[since : number.start], operands)
-            results.append(replace(own, rank=_rank(own, results, text, found[:index], found[index + 1 :])))
-            terms, since = [], number.end
+        is_passing_operand = is_operand and not ends_clause and not is_named and re.search("[0-9]", number.after)
+        if not (number.is_term or is_passing_operand) and (number.is_cued or stands_alone or is_named):
+            claim = Claim(number, terms, text[lead_start : number.start], operands)
+            rank = _rank(claim, results, text, numbers[:index], numbers[index + 1 :])
+            results.append(replace(claim, rank=rank))
+            terms = []
+            lead_start = number.end
         else:
             terms.append(number)
     return results
 
 
-def _rank(own: Claim, earlier: list[Claim], text: str, before: list[Numeral], after: list[Numeral]) -> Rank:
-    number, known = own.number, own.operands
-    around, is_new = own.lead + number.after.partition("(")[0], abs(own.value) not in known
-    if re.search(_UNFINISHED, own.lead + number.after[:10]) and not GATHERS.search(own.lead):
+def _rank(claim: Claim, earlier: list[Claim], text: str, before: list[Numeral], after: list[Numeral]) -> Rank:
+    """Returns a claim's rank, given the `earlier` claims and the numbers `before` and `after` it in the text."""
+    number = claim.number
+    operands = claim.operands
+    context = claim.lead + number.after.partition("(")[0]
+    is_new = abs(claim.value) not in operands
+    if re.search(_UNFINISHED, claim.lead + number.after[:10]) and not GATHERS.search(claim.lead):
         return Rank.STEP
     if DECLARED.search(number.before):
         return Rank.DECLARED
-    opens = not before and number.start <= 2 + len(number.before) and number.opens_sentence
-    if own.restates or (opens and (is_new or not after)):
+    opens_reply = not before and number.start <= 2 + len(number.before) and number.opens_sentence
+    if claim.restates or (opens_reply and (is_new or not after)):
         return Rank.STATED
-    if IN_COLUMNS.search(around) and not GATHERS.search(own.lead):
+    if IN_COLUMNS.search(context) and not GATHERS.search(claim.lead):
         return Rank.STEP
     if _NAMED_AFTER.match(number.after):
         return Rank.STATED
-    is_last = all(each.value == own.value or abs(each.value) in known for each in after)
-    is_named, concludes = _NAMED.search(own.lead), CONCLUDES.search(own.lead)
-    if set(own.inputs) <= set(known) and not any(term.follows_sign for term in own.terms):
-        if is_named and (concludes or all(abs(each.value) in known for each in before)):
+    is_last = all(other.value == claim.value or abs(other.value) in operands for other in after)
+    is_named = _NAMED.search(claim.lead)
+    concludes = CONCLUDES.search(claim.lead)
+    if set(claim.inputs) <= set(operands) and not any(term.follows_sign for term in claim.terms):
+        if is_named and (concludes or all(abs(other.value) in operands for other in before)):
             return Rank.STATED
-        may_be_a_column = abs(own.value) < 20 and IN_COLUMNS.search(text, 0, number.start)
-        is_plain = is_named or (is_new and _ENDS_CLAUSE.match(number.after))
-        return Rank.IMPLIED if is_last and is_plain and not may_be_a_column else Rank.STEP
-    if is_last and ("answer is" in own.lead or (concludes and (own.miscopies or (is_named and not known)))):
+        may_be_a_column = abs(claim.value) < 20 and IN_COLUMNS.search(text, 0, number.start)
+        is_clear = is_named or (is_new and _ENDS_CLAUSE.match(number.after))
+        return Rank.IMPLIED if is_last and is_clear and not may_be_a_column else Rank.STEP
+    if is_last and ("answer is" in claim.lead or (concludes and (claim.miscopies or (is_named and not operands)))):
         return Rank.STATED
-    return Rank.IMPLIED if is_last and _completes(own, earlier) else Rank.STEP
+    return Rank.IMPLIED if is_last and _completes(claim, earlier) else Rank.STEP
 
 
-def _completes(own: Claim, earlier: list[Claim]) -> bool:
-    """Whether a calculation takes up all the working before it; or, with none before it, may be the problem."""
+def _completes(claim: Claim, earlier: list[Claim]) -> bool:
+    """Returns whether a calculation uses all the working before it or, if there is none, may be the problem itself."""
     if not earlier:
-        return own.miscopies or not own.operands
-    used = {each for step in (*earlier, own) for each in step.inputs}
-    steps = [abs(step.value) for step in earlier if step.terms]
-    return (
-        bool(steps) and set(steps) <= used and steps[-1] in own.inputs and abs(own.value) not in (own.operands or used)
-    )
+        return claim.miscopies or not claim.operands
+    used = {term for step in (*earlier, claim) for term in step.inputs}
+    step_results = [abs(step.value) for step in earlier if step.terms]
+    if not step_results:
+        return False
+    is_new = abs(claim.value) not in (claim.operands or used)
+    return set(step_results) <= used and step_results[-1] in claim.inputs and is_new

@@ -17,7 +17,7 @@ from numlever.tasks.answers.claims import (
 from numlever.tasks.answers.numerals import Numeral, numerals, plain_text
 from numlever.tasks.number_words import with_digits
 
-MOST_HEADINGS = 4  # that restate the problem before any answer; more are a loop
+MOST_HEADINGS = 4  # This many headings may restate the problem before any answer. More are a loop.
 _HEADING = r"\n[ \t#*]*(?:Follow-up )?(?:Question|Q|Exercise|Problem|User|Human)[ 0-9]*:"
 # A base model has no end of turn, and goes on to a question of its own.
 ANOTHER_QUESTION = re.compile(rf"\A[^0-9]*+(?s:.+?){_HEADING}")
@@ -38,58 +38,71 @@ _DOUBT = re.compile(
 
 
 def final_number(text: str, ended: bool, inputs: Inputs) -> Decimal | None:
-    """The last number that a reply gives as its answer, unless another contends with it or doubt follows.
+    """Returns the last number that a reply gives as its answer, unless another competes with it or doubt follows.
 
-    None if the token limit came first, as the model might yet have changed its mind.
+    It returns None if the token limit came first, as the model might yet have changed its mind.
     """
     operands = operands_of(inputs)
     for count, heading in enumerate(re.finditer(_HEADING, text)):
         if count == MOST_HEADINGS:
             return None
-        if re.search("[0-9]", reply := text[: heading.start()]) and (found := _settled(reply, operands)) is not None:
-            return found
-        if re.search("[0-9]", reply) and not all(str(each) in text[heading.end() :][:200] for each in operands):
+        reply = text[: heading.start()]
+        if not re.search("[0-9]", reply):
+            continue
+        answer = _settled(reply, operands)
+        if answer is not None:
+            return answer
+        next_question = text[heading.end() :][:200]
+        if not all(str(operand) in next_question for operand in operands):
             return None
     return _settled(text, operands) if ended else None
 
 
 def _settled(reply: str, operands: tuple[int, ...]) -> Decimal | None:
+    """Returns the number on which a complete reply settles, or None if it leaves the answer open."""
     text = _tidied(plain_text(reply))
-    found = numerals(text)
-    results = results_in(text, found, operands)
-    is_declared = any(own.rank == Rank.DECLARED for own in results) and not _DOUBT.search(text)
-    claims = [own for own in results if own.rank > (Rank.IMPLIED if is_declared else Rank.STEP)]
+    numbers = numerals(text)
+    results = results_in(text, numbers, operands)
+    is_declared = any(result.rank == Rank.DECLARED for result in results) and not _DOUBT.search(text)
+    lowest_rank = Rank.STATED if is_declared else Rank.IMPLIED
+    claims = [result for result in results if result.rank >= lowest_rank]
     if not claims:
         return None
     last = claims[-1]
-    rivals = [own for own in claims if own.value != last.value]
-    after = [own for own in found if own.start > last.number.start and abs(own.value) not in operands]
-    is_open = _is_doubted(text, last, after) or any(_contends(text, rival, last) for rival in rivals)
-    later = [own for own in results if own.number in after and own.value != last.value]
-    goes_on = any(abs(last.value) in own.inputs or GATHERS.search(own.lead) for own in later)
-    return None if is_open or (goes_on and last.rank < Rank.DECLARED) else last.value
+    rivals = [claim for claim in claims if claim.value != last.value]
+    after = [number for number in numbers if number.start > last.number.start and abs(number.value) not in operands]
+    if _is_doubted(text, last, after) or any(_contends(text, rival, last) for rival in rivals):
+        return None
+    later_results = [result for result in results if result.number in after and result.value != last.value]
+    working_goes_on = any(abs(last.value) in result.inputs or GATHERS.search(result.lead) for result in later_results)
+    return None if working_goes_on and last.rank < Rank.DECLARED else last.value
 
 
 def _is_doubted(text: str, claim: Claim, after: list[Numeral]) -> bool:
-    """Whether it is hedged or taken back, or a later conclusion cannot be read."""
+    """Returns whether a claim is hedged or taken back, or is followed by a conclusion that cannot be read."""
     rest = text[claim.number.end :]
     if _HEDGE.search(claim.lead) or _ALTERNATIVE.match(claim.number.after) or _DOUBT.search(rest):
         return True
-    if re.search(rf"\bnot {claim.value}\b", rest) or (
-        claim.value > 0 and re.search(r"(?<!not )negative|minus sign", rest)
-    ):
+    if re.search(rf"\bnot {claim.value}\b", rest):
         return True
-    return any(
-        own.value == -claim.value
-        or DECLARED.search(own.before)
-        or (claim.rank < Rank.DECLARED and CONCLUDES.match(own.before.lstrip()) and not IN_COLUMNS.search(own.sentence))
-        for own in after
-        if own.value != claim.value
-    )
+    if claim.value > 0 and re.search(r"(?<!not )negative|minus sign", rest):
+        return True
+    for number in after:
+        if number.value == claim.value:
+            continue
+        if number.value == -claim.value or DECLARED.search(number.before):
+            return True
+        is_conclusion = CONCLUDES.match(number.before.lstrip()) and not IN_COLUMNS.search(number.sentence)
+        if is_conclusion and claim.rank < Rank.DECLARED:
+            return True
+    return False
 
 
 def _contends(text: str, rival: Claim, last: Claim) -> bool:
-    """An earlier claim gives way to a correction, to a plainer one, and to a conclusion about the problem itself."""
+    """Returns whether an earlier `rival` still competes with the `last` claim.
+
+    It gives way to a correction, to a clearer claim, and to a conclusion about the problem itself.
+    """
     between = text[rival.number.end : last.number.start]
     if _ASIDE.search(between) and not last.restates and rival.rank > Rank.IMPLIED:
         return True
@@ -101,16 +114,21 @@ def _contends(text: str, rival: Claim, last: Claim) -> bool:
 
 
 def _tidied(text: str) -> str:
-    """Without the numbers of steps, and with each calculation on one line."""
+    """Returns the text without the numbering of its steps, and with each calculation on one line."""
     text = re.sub(r"\bstep \d+ ?[:.)]?", " ", text.strip())
     if re.search(r"(?m)^[ #]*1[.)] +\S", text):
         text = re.sub(r"(?m)^[ #]*\d{1,2}[.)](?: +|$(?=\s+\S))", "", text)
-    text = re.sub(r"(?<![\d,.] )(?<![\d,.])\d{1,3}(?: \d{3})+(?! ?[\d%])", lambda own: own[0].replace(" ", ""), text)
+    text = re.sub(
+        r"(?<![\d,.] )(?<![\d,.])\d{1,3}(?: \d{3})+(?! ?[\d%])", lambda match: match[0].replace(" ", ""), text
+    )
     text = re.sub(r" ?\n\s*", "\n", text).replace("\n=", " =")
     text = re.sub(r"([:=]|\bis|\bequals)\n(?=-?[\d,.]+(?:\n(?![-+*x\d])|$))", r"\1 ", text)
     return _MAYBE_IN_WORDS.sub(_in_digits, text)
 
 
-def _in_digits(words: re.Match[str]) -> str:
-    digits = with_digits(words[2])
-    return "-" * bool(words[1]) + digits if digits.isdigit() else words[0]
+def _in_digits(match: re.Match[str]) -> str:
+    """Returns a match of `_MAYBE_IN_WORDS` in digits if it is one number, and otherwise unchanged."""
+    digits = with_digits(match[2])
+    if not digits.isdigit():
+        return match[0]
+    return f"-{digits}" if match[1] else digits

@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import cached_property
 
 SENTENCE_END = re.compile(r"[.!?;](?=\s)|[\r\n]")
-CONTEXT = 200  # characters on each side of a number
+CONTEXT = 200  # This many characters are kept on each side of a number.
 
 _SIGN = (
     r"(?:[-+*x/^%]|plus|minus|times|less|over|mod|take away|(?:multiplied|divided|increased|decreased|reduced) by"
@@ -29,7 +29,8 @@ _REPEATED = re.compile(
     r"(?<![\d,.])(?P<first>-?\d+(?:,\d{3})*(?:\.\d+)?),? \(?or,? (?:simply |just )?(?P<declared>answer: )?"
     r"(?P<second>-?\d+(?:,\d{3})*(?:\.\d+)?)"
 )
-# In this order, on lower case. What is left has ASCII digits and signs, and no LaTeX, Markdown or currency.
+# These apply in order, to lower-case text.
+# What is left has ASCII digits and signs, and no LaTeX, Markdown or currency.
 _REWRITES = [
     (re.compile(pattern), plain)
     for pattern, plain in (
@@ -77,19 +78,22 @@ _CARRIES_ON = re.compile(rf"(?:[0-9)\]] ?{_SIGN} ?[(\[]*|[0-9][,.:e' ]|(?<!\w)\.
 
 @dataclass(frozen=True)
 class Numeral:
+    """A number in a text, with the part of its sentence `before` it and the part `after` it."""
+
     value: Decimal
     start: int
     end: int
-    before: str  # within its sentence
-    after: str  # with the sentence's last mark
+    before: str  # It begins where the sentence does.
+    after: str  # It includes the sentence's closing punctuation.
 
     @property
     def sentence(self) -> str:
-        """The rest of it."""
+        """Its sentence, without the number itself."""
         return f"{self.before} {self.after}"
 
     @cached_property
     def follows_sign(self) -> bool:
+        """Whether it follows an operator, or continues another number."""
         return bool(_CARRIES_ON.search(self.before))
 
     @property
@@ -108,6 +112,7 @@ class Numeral:
 
 
 def plain_text(text: str) -> str:
+    """Returns the text in lower case, with ASCII digits and signs, and without LaTeX, Markdown or currency."""
     if not text.isascii():
         text = "".join(str(unicodedata.decimal(char, char)) for char in text.translate(_WIDE))
     text = text.lower()
@@ -124,18 +129,23 @@ def _said_once(match: re.Match[str]) -> str:
 
 
 def numerals(plain: str) -> list[Numeral]:
-    found = []
+    """Returns every number in a text that `plain_text` has normalised."""
+    numbers = []
     for match in _NUMBER.finditer(plain):
         start, end = match.span()
-        before, after = plain[max(start - CONTEXT, 0) : start], plain[end : end + CONTEXT]
-        last = SENTENCE_END.search(after)
-        after = after[: last.end()].rstrip("\r\n") if last else after
-        found.append(Numeral(Decimal(match[0].replace(",", "")), start, end, SENTENCE_END.split(before)[-1], after))
-    return found
+        before = SENTENCE_END.split(plain[max(start - CONTEXT, 0) : start])[-1]
+        after = plain[end : end + CONTEXT]
+        if sentence_end := SENTENCE_END.search(after):
+            after = after[: sentence_end.end()].rstrip("\r\n")
+        numbers.append(Numeral(Decimal(match[0].replace(",", "")), start, end, before, after))
+    return numbers
 
 
 def as_integer(value: Decimal | None) -> int | None:
-    """A fraction is none. Nor is 7.000, which may be seven thousand, or a run of digits that Python will not print."""
+    """Returns the value as an integer, or None for a fraction.
+
+    It is also None for 7.000, which may mean seven thousand, and for more digits than Python will print.
+    """
     if value is None or value != value.to_integral_value() or value.adjusted() > 4000:
         return None
     return None if re.fullmatch(r"-?[1-9][0-9]{0,2}\.000", str(value)) else int(value)

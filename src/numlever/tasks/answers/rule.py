@@ -1,4 +1,4 @@
-"""When an answer is over, and what it says."""
+"""Answer rules, which say when generation stops and how the answer is read from the text."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -17,8 +17,8 @@ from numlever.tasks.mechanisms import Mechanism
 from numlever.tasks.prompts.thinking import without_thinking
 
 Answer = int | float | str
-Ending = re.Pattern[str] | Callable[[str], Any]  # found in the text so far, or true of it
-Stop = str | Sequence[str] | Ending | None  # as a user may give it
+Ending = re.Pattern[str] | Callable[[str], Any]  # Generation stops once this matches the text, or is true of it.
+Stop = str | Sequence[str] | Ending | None  # These are the forms in which a user may give an ending.
 Reader = Callable[[str, bool, Inputs], Answer | None]
 
 _LINE_BREAK_AFTER_DIGIT = re.compile(r"[0-9].*[\r\n]", re.DOTALL)
@@ -32,12 +32,23 @@ _DECIMAL = re.compile(r"[-−]?(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?"
 
 @dataclass(frozen=True)
 class AnswerRule:
-    ending: Ending | None  # None runs to the end of the turn
+    """When generation stops, and how the answer is read.
+
+    Attributes:
+        ending: What stops generation. With None, it runs to the end of the turn.
+        read: Takes the text, whether it is complete, and the problem's inputs. It returns the answer or None.
+        reads_a_phrase: Whether all the words up to the first punctuation are the answer.
+    """
+
+    ending: Ending | None
     read: Reader
-    reads_a_phrase: bool = False  # whether all the words up to the first punctuation are the answer
+    reads_a_phrase: bool = False
 
     def parse(self, text: str, ended: bool, inputs: Inputs = ()) -> Answer | None:
-        """`ended` is false if the token limit cut the text off. No rule is ever told the true answer."""
+        """Returns the answer in a text, or None.
+
+        `ended` is false if the token limit cut the text off. No rule is ever told the true answer.
+        """
         return self.read(text, ended, inputs)
 
     @classmethod
@@ -51,39 +62,50 @@ class AnswerRule:
         problem: Callable[..., Any] = SimpleNamespace,
         first_word: bool = False,
     ) -> "AnswerRule":
-        """The usual rule for answers like these, with the user's own parser and ending where there are any.
+        """Returns the rule for a task's answers, and checks that it can read each of them back.
 
-        A `final` rule reads a whole reply, which only a `chat` model ends itself. `problem` makes one from its inputs.
-        With `first_word`, generation ends after one word, and nothing else is read.
+        Args:
+            answers: The correct answers, whose type selects the default rule.
+            parse: The user's parser, which replaces the default one.
+            stop: The user's ending, which replaces the default one.
+            final: Whether to read the final answer of a whole reply.
+            chat: Whether the model is a chat model, which ends a whole reply by itself.
+            problem: Makes a problem from its inputs, for a parser that takes one.
+            first_word: Whether to stop after one word, and to read only that.
         """
-        kinds = set(map(type, answers))
-        if not (kinds <= {int, float} or kinds == {str}):
-            example = next((each for each in answers if type(each) not in (int, float, str)), answers[0])
+        answer_types = set(map(type, answers))
+        if not (answer_types <= {int, float} or answer_types == {str}):
+            example = next((answer for answer in answers if type(answer) not in (int, float, str)), answers[0])
             raise NumleverError(f"The task's answer is {example!r:.60}. Give a number always, or always a string.")
-        kind = int if kinds <= {int} else str if kinds == {str} else float
-        usual = {int: INTEGERS, str: WORDS, float: DECIMALS}[kind]
+        answer_type: type = float
+        if answer_types <= {int}:
+            answer_type = int
+        elif answer_types == {str}:
+            answer_type = str
+        rule = {int: INTEGERS, str: WORDS, float: DECIMALS}[answer_type]
         if final:
             phrase = partial(_final_phrase, set(answers))
             readers: dict[type, Reader] = {int: final_integer, str: phrase, float: _final_decimal}
-            usual = cls(None if chat else ANOTHER_QUESTION, readers[kind])
+            rule = cls(None if chat else ANOTHER_QUESTION, readers[answer_type])
         if parse is not None:
-            usual = cls(usual.ending if final else _LINE_BREAK_AFTER_TEXT, _users(parse, kind, problem))
+            rule = cls(rule.ending if final else _LINE_BREAK_AFTER_TEXT, _user_reader(parse, answer_type, problem))
         if first_word:
-            usual = cls(_WORD_ENDED, partial(_first_word, usual.read))
+            rule = cls(_WORD_ENDED, partial(_first_word, rule.read))
         for answer in dict.fromkeys(answers if parse is None else ()):
-            if (found := usual.parse(f"{answer}\n", True)) != answer:
+            if (parsed := rule.parse(f"{answer}\n", True)) != answer:
                 fix = "Leave out --answer word" if first_word else "Give the task a parse= function"
-                raise NumleverError(f"The answer {answer!r} would be read as {found!r}. {fix}.")
+                raise NumleverError(f"The answer {answer!r} would be read as {parsed!r}. {fix}.")
         ending = ending_of(stop)
-        cut = ending if isinstance(ending, re.Pattern) and ending is not stop else None
+        stop_texts = ending if isinstance(ending, re.Pattern) and ending is not stop else None
 
         def read_reply(text: str, ended: bool, inputs: Inputs) -> Answer | None:
-            return usual.read(without_thinking(cut.split(text)[0] if cut else text), ended, inputs)
+            return rule.read(without_thinking(stop_texts.split(text)[0] if stop_texts else text), ended, inputs)
 
-        return cls(ending or usual.ending, read_reply, usual.reads_a_phrase)
+        return cls(ending or rule.ending, read_reply, rule.reads_a_phrase)
 
 
 def ending_of(stop: Stop) -> Ending | None:
+    """Returns the ending for a user's `stop`. Texts become one pattern that matches any of them."""
     if stop is None or callable(stop) or isinstance(stop, re.Pattern):
         return stop
     texts = [stop] if isinstance(stop, str) else stop
@@ -93,75 +115,88 @@ def ending_of(stop: Stop) -> Ending | None:
 
 
 def has_ended(ending: Ending, text: str) -> bool:
-    return bool(Mechanism("stop", ending, ())({"text": text}, text) if callable(ending) else ending.search(text))
+    """Returns whether generation should stop after this text."""
+    if callable(ending):
+        return bool(Mechanism("stop", ending, ())({"text": text}, text))
+    return bool(ending.search(text))
 
 
 def bare(answer: Any) -> Any:
-    """Without the space that may lead it in the text. True and False are words."""
+    """Returns an answer without the space that may lead it in the text. True and False become words."""
     return str(answer).strip() if isinstance(answer, str | bool) else answer
 
 
-def _users(parse: Callable[..., Any], kind: type, problem: Callable[..., Any]) -> Reader:
-    """A user's parser. After the text, it may have parameters named `problem` and `ended`."""
+def _user_reader(parse: Callable[..., Any], kind: type, problem: Callable[..., Any]) -> Reader:
+    """Returns a reader that calls a user's parser, which may also take parameters named `problem` and `ended`."""
     if not callable(parse):
         raise NumleverError(f"parse is {parse!r}. Give a function from a text to its answer, or to None.")
-    named = set[str]()
-    with suppress(ValueError):  # `int` has no signature
-        named = {"problem", "ended"} & set(signature(parse).parameters)
+    extras = set[str]()
+    with suppress(ValueError):  # `int` has no signature.
+        extras = {"problem", "ended"} & set(signature(parse).parameters)
 
     def guarded(text: str, **more: Any) -> Any:
         try:
             return parse(text, **more)
-        except ValueError:  # as `float` says of a text that is no number
+        except ValueError:  # `float` raises this for a text that is not a number.
             return None
 
     def read(text: str, ended: bool, inputs: Inputs) -> Any:
-        text = text if ended or "ended" in named else re.sub(r"\S+$", "", text)  # it may be half a word
+        if not ended and "ended" not in extras:
+            text = re.sub(r"\S+$", "", text)  # The token limit may have cut the last word in half.
         if not text.strip():
             return None
-        given = {"text": text, "ended": ended, "problem": problem(**dict(inputs)) if inputs else None}
-        found = bare(Mechanism("parse", guarded, ("text", *named))(given))
-        if found is not None and not isinstance(found, str if kind is str else int | float):
-            like = "a string" if kind is str else "a number"
-            raise NumleverError(f"parse gives {found!r:.60} for {text!r}. Like the task's answers, it must be {like}.")
-        if kind is int and isinstance(found, float) and found.is_integer():
-            return int(found)
-        return found if found == found else None  # NaN is no answer
+        arguments = {"text": text, "ended": ended, "problem": problem(**dict(inputs)) if inputs else None}
+        answer = bare(Mechanism("parse", guarded, ("text", *extras))(arguments))
+        if answer is not None and not isinstance(answer, str if kind is str else int | float):
+            expected = "a string" if kind is str else "a number"
+            raise NumleverError(
+                f"parse gives {answer!r:.60} for {text!r}. Like the task's answers, it must be {expected}."
+            )
+        if kind is int and isinstance(answer, float) and answer.is_integer():
+            return int(answer)
+        return answer if answer == answer else None  # NaN, which differs from itself, is not an answer.
 
     return read
 
 
 def _first_word(read: Reader, text: str, ended: bool, inputs: Inputs) -> Answer | None:
-    """What `read` makes of the text's first word, if that is complete."""
+    """Returns the answer that `read` finds in the text's first word, if that word is complete."""
     if not text.strip() or not (ended or _WORD_ENDED.search(text)):
         return None
     return read(text.split()[0], True, inputs)
 
 
 def _phrase(text: str, ended: bool, inputs: Inputs = ()) -> str | None:
-    first, *rest = _PHRASE_END.split(text.lstrip(), maxsplit=1)
-    return first.strip() or None if ended or rest else None
+    """Returns the text up to its first punctuation or line break, if that phrase is complete."""
+    phrase, *rest = _PHRASE_END.split(text.lstrip(), maxsplit=1)
+    if not (ended or rest):
+        return None
+    return phrase.strip() or None
 
 
 def _final_phrase(options: set[str], text: str, ended: bool, inputs: Inputs) -> str | None:
-    """What the reply last declares its answer; else its first phrase, if that is all of it or the only option in it."""
+    """Returns the phrase that a reply last declares as its answer.
+
+    Failing that, it returns the first phrase, if the reply is no longer than an answer or mentions no other of the
+    `options`.
+    """
     reply = re.sub(r"\*\*|`|\\text\b", "", text if ended else "")
     *before, last = _DECLARATION.split(reply)
     last = re.sub(r"[{}$]|\\[])]", "", last) if before else last
     phrase = _phrase(last, True)
     if phrase is None or before or len(last.split()) <= max(len(option.split()) for option in options):
         return phrase
-    said = {option.casefold() for option in options if re.search(rf"(?i)(?<!\w){re.escape(option)}(?!\w)", last)}
-    return phrase if said == {phrase.casefold()} else None
+    mentioned = {option.casefold() for option in options if re.search(rf"(?i)(?<!\w){re.escape(option)}(?!\w)", last)}
+    return phrase if mentioned == {phrase.casefold()} else None
 
 
 def _final_decimal(text: str, ended: bool, inputs: Inputs) -> float | None:
-    found = final_number(text, ended, inputs)
-    return None if found is None else float(found)
+    number = final_number(text, ended, inputs)
+    return None if number is None else float(number)
 
 
 def _decimal(text: str, ended: bool, inputs: Inputs) -> float | None:
-    """The number that opens the text, or else the only one in its first line."""
+    """Returns the number that opens the text, or else the only one in its first line."""
     line, *rest = text.lstrip().splitlines(keepends=True) or [""]
     numbers = list(_DECIMAL.finditer(line))
     if not numbers or not (ended or rest or line.endswith("\n")):

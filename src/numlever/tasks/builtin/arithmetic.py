@@ -11,13 +11,14 @@ from numlever.tasks.operations import OPERATIONS
 from numlever.tasks.problem import Problem, carries_of, digit_count, split_of
 from numlever.tasks.prompts import template_checks, templates
 from numlever.tasks.sampling import draw_problems
-from numlever.tasks.task import COLUMNS, Spans, Task, Variable
+from numlever.tasks.task import Spans, Task
+from numlever.tasks.variables import COLUMNS, Variable
 
 OPERANDS = ("a", "b")
 
 
 class Arithmetic(Task):
-    """It has named templates, and its problems are drawn by length, with `draw_problems`."""
+    """Two-operand arithmetic. It has named templates, and `draw_problems` draws its problems by length."""
 
     @property
     def shown(self) -> list[str]:
@@ -32,7 +33,10 @@ class Arithmetic(Task):
         return split_of(problem.op, problem.a, problem.b, by)
 
     def examples_for(self, problem: Problem, count: int, seed: int) -> list[Problem]:
-        """Of the problem's own operation and length. Two are spare, for the problem itself in either order."""
+        """Returns few-shot examples with the problem's operation and length.
+
+        Two spare ones are drawn, since the problem itself may be among them in either order.
+        """
         pool = _example_pool(problem.op, problem.digits, count + 2, seed)
         return [shot for shot in pool if {shot.a, shot.b} != {problem.a, problem.b}][:count]
 
@@ -49,10 +53,12 @@ class Arithmetic(Task):
         return templates.prefilled(prefill, problem)
 
     def doubts(self, template: str, prefill: str, problems: Sequence[Problem]) -> list[str]:
-        for problem in {(each.op, not each.question): each for each in problems}.values():
+        representatives = {(problem.op, not problem.question): problem for problem in problems}
+        for problem in representatives.values():
             self.fill(template, problem)
             self.prefilled(prefill, problem)
-        return list(template_checks.doubts(template, prefill, {each.op for each in problems if not each.question}))
+        templated_ops = {problem.op for problem in problems if not problem.question}
+        return list(template_checks.doubts(template, prefill, templated_ops))
 
 
 @cache
@@ -61,36 +67,42 @@ def _example_pool(op: str, length: int, count: int, seed: int) -> list[Problem]:
 
 
 def _columns(operand: int, a: int, op: str, b: int) -> Digits | None:
-    """A calculation with a negative number in it has no columns."""
+    """Returns an operand's digits, or None if the calculation has a negative number and so no columns."""
     return digits_of(operand) if min(a, b, OPERATIONS[op].apply(a, b)) >= 0 else None
 
 
 def _carry(op: str, a_digit: Digits | None, b_digit: Digits | None) -> Digits | None:
+    """Returns the carry into each column that follows from the operands' digits."""
     if a_digit is None or b_digit is None:
         return None
     return carries_of(op, number_of(a_digit), number_of(b_digit), max(len(a_digit), len(b_digit)))
 
 
 def _answer_digit(op: str, a_digit: Digits | None, b_digit: Digits | None, carry: Digits | None) -> Digits | None:
-    """A carry other than the one that the digits give counts in its own column, and runs on from there."""
+    """Returns the answer's digits. A carry that was intervened on counts in its column, and propagates from there."""
     if a_digit is None or b_digit is None:
         return None
-    apply, pairs = OPERATIONS[op].apply, zip(carry or (), _carry(op, a_digit, b_digit) or (), strict=True)
-    extra = sum((given - due) * 10**column for column, (given, due) in enumerate(pairs))
+    apply = OPERATIONS[op].apply
+    carries = zip(carry or (), _carry(op, a_digit, b_digit) or (), strict=True)
+    change = sum((given - natural) * 10**column for column, (given, natural) in enumerate(carries))
     answer = apply(number_of(a_digit), number_of(b_digit))
-    answer = apply(answer, extra) if extra else answer
+    if change:
+        answer = apply(answer, change)
     return digits_of(answer) if answer >= 0 else None
 
 
 def _answer(a: int, op: str, b: int, a_digit: Digits | None, answer_digit: Digits | None) -> int | None:
-    """None if a changed digit or carry takes a calculation in columns below zero."""
+    """Returns the answer, or None if an intervention on a digit or a carry takes it below zero."""
     if a_digit is None:
         return OPERATIONS[op].apply(a, b)
     return None if answer_digit is None else number_of(answer_digit)
 
 
 def carry_kind(problem: Problem, column: int) -> str:
-    """A chained carry depends on more than the column below: that sums to 9, or its digits cancel."""
+    """Returns "chained" if the column to the right would pass a carry through, and otherwise "direct".
+
+    It passes one through where its digits sum to 9, or in a subtraction where they are equal.
+    """
     passes_on = OPERATIONS[problem.op].passes_on
     if column < 2 or passes_on is None:
         return "direct"
@@ -98,6 +110,7 @@ def carry_kind(problem: Problem, column: int) -> str:
     return "chained" if passes_on(a) == b else "direct"
 
 
+# Returns the donor of Zhu et al., in which every digit of a is 9. Its docstring is part of every run's stored hashes.
 def all_nines(a: int) -> dict[str, int]:
     """The paper's donor."""
     return {"a": (10 ** digit_count(a) - 1) * (-1 if a < 0 else 1)}

@@ -1,4 +1,4 @@
-"""The same for decimals such as 9.11 and 9.9, where the number with more digits is as often the smaller."""
+"""Which of two decimals is larger, as with 9.11 and 9.9, where the one with more digits is as often the smaller."""
 
 from dataclasses import replace
 

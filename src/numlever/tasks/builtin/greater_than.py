@@ -18,8 +18,8 @@ NOUNS = (
 @cache
 def _endings(tokenizer: Any) -> list[int] | None:
     """The tokens of 00 to 99, if each is one."""
-    found = [tokenizer(f"{year:02}", add_special_tokens=False)["input_ids"] for year in range(100)]
-    return [ids[0] for ids in found] if all(len(ids) == 1 for ids in found) else None
+    encoded = [tokenizer(f"{year:02}", add_special_tokens=False)["input_ids"] for year in range(100)]
+    return [ids[0] for ids in encoded] if all(len(ids) == 1 for ids in encoded) else None
 
 
 def later_less_earlier(century: int, year: int, logits: Any, tokenizer: Any) -> Any:

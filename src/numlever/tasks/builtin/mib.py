@@ -1,6 +1,7 @@
 """The carry out of the units of a two-digit sum, at MIB's two positions (arXiv 2504.13151) and at its own step."""
 
-from numlever.tasks.task import COLUMNS, Task, Variable
+from numlever.tasks.task import Task
+from numlever.tasks.variables import COLUMNS, Variable
 
 
 def carry_of(a: int, b: int) -> int:

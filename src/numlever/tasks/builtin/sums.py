@@ -7,18 +7,23 @@ from typing import Any
 
 from numlever.errors import NumleverError
 from numlever.tasks.columns import Digits, digits_of, number_of
-from numlever.tasks.task import COLUMNS, Task, Variable
+from numlever.tasks.task import Task
+from numlever.tasks.variables import COLUMNS, Variable
 
 
 class Sums(Task):
-    """Its inputs are the operands, so each column has a carry potential."""
+    """A sum of several operands. Its inputs are the operands, so each column has a carry potential."""
 
 
 def potential(operands: Sequence[int], column: int) -> float:
-    """What the columns to the right add up to, in units of this one. The carry is its whole part (Wen et al.)."""
+    """Returns the carry potential of Wen et al., whose whole part is the carry.
+
+    It is the sum of the columns to the right, in units of this column.
+    """
     return sum(operand % 10**column for operand in operands) / 10**column
 
 
+# Returns the carry into each column, and into one more.
 def _carry(*operands: Digits) -> Digits:
     carries = [0]
     for column in zip(*operands, strict=True):
@@ -33,7 +38,7 @@ def _answer_digit(carry: Digits, *operands: Digits) -> Digits:
 
 
 def _of(names: Sequence[str], function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function, with its parameters named after what it depends on."""
+    """Returns `function` with parameters called `names`, from which a task tells what it depends on."""
 
     def named(**values: Any) -> Any:
         return function(*(values[name] for name in names))
@@ -44,9 +49,12 @@ def _of(names: Sequence[str], function: Callable[..., Any]) -> Callable[..., Any
 
 @cache
 def _sums(operands: int, length: int) -> Sums:
+    """Returns the task of adding `operands` numbers of `length` digits each."""
     names = list("abcde"[:operands])
     families = [f"{name}_digit" for name in names]
-    variables = {f"{x}_digit": Variable(_of([x], digits_of), COLUMNS, group="operand_digit") for x in names}
+    variables = {
+        f"{operand}_digit": Variable(_of([operand], digits_of), COLUMNS, group="operand_digit") for operand in names
+    }
     variables["carry"] = Variable(_of(families, _carry), COLUMNS)
     variables["answer_digit"] = Variable(_of(["carry", *families], _answer_digit), COLUMNS)
     return Sums(
@@ -60,6 +68,7 @@ def _sums(operands: int, length: int) -> Sums:
 
 
 def TASK(operands: int = 3, digits: Sequence[int] = (3,)) -> Sums:
+    """Returns the task that `--operands` and `--digits` describe."""
     if len(digits) > 1:
         raise NumleverError("The operands of sums have one length. Give --digits a single number.")
     return _sums(operands, digits[0])

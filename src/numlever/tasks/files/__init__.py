@@ -23,7 +23,7 @@ _AMBIGUOUS = "name no operation and have an answer that fits several, so they ne
 def read_problems(
     path: str | Path, default_op: str | None = None, encoding: str | None = None
 ) -> tuple[list[Problem], list[str]]:
-    """The problems in order, and a sentence for each assumption and each kind of row that was skipped.
+    """Returns a file's problems in order, and a sentence for each assumption and each kind of skipped row.
 
     `default_op` is the operation of the rows that neither name one nor fix it by their answer.
     """
@@ -46,7 +46,9 @@ def read_problems(
     problems = _settled(usable, default_op, skipped)
 
     for cause, lost in sorted(skipped.items(), key=lambda item: -len(item[1])):
-        examples = ", ".join(row.shown for row in lost[:2]) + (f" and {len(lost) - 2:,} more" if lost[2:] else "")
+        examples = ", ".join(row.shown for row in lost[:2])
+        if len(lost) > 2:
+            examples += f" and {len(lost) - 2:,} more"
         remarks.append(f"Skipped {len(lost):,} of {len(rows):,} rows of {name} that {cause}: {examples}.")
     if unused := sum(reading.has_unused_text for reading in usable):
         remarks.append(
@@ -63,13 +65,13 @@ def read_problems(
 
 
 def _settled(usable: list[RowReadings], default_op: str | None, skipped: dict[str, list[FileRow]]) -> list[Problem]:
-    """The one problem that each row stands for. A row whose operation is in doubt is added to `skipped`.
+    """Returns the one problem that each row stands for. A row whose operation is in doubt is added to `skipped`.
 
     An answer may fit several operations, as 4 does for 2 and 2. It takes the only one of them that other rows have.
     """
     fits = [bool(reading.problems) for reading in usable if reading.answered and not reading.names_op]
     fit_by_chance = 4 * sum(fits) < len(fits)
-    file_ops = {reading.problems[0].op for reading in usable if len({p.op for p in reading.problems}) == 1}
+    file_ops = {reading.problems[0].op for reading in usable if len({problem.op for problem in reading.problems}) == 1}
     problems = []
     for reading in usable:
         by_op = {problem.op: problem for problem in reversed(reading.problems)}
@@ -88,36 +90,51 @@ def _settled(usable: list[RowReadings], default_op: str | None, skipped: dict[st
 
 
 def problem_in(text: str) -> Problem:
-    """The problem in one typed sum or question."""
+    """Returns the problem in one typed sum or question."""
     try:
-        found = readings(FileRow("", {"question": text}, text), None)
-        if not found.problems or not (found.answered or found.names_op):
-            raise Unusable("name no operation" if found.problems else _WRONG)
+        reading = readings(FileRow("", {"question": text}, text), None)
+        if not reading.problems or not (reading.answered or reading.names_op):
+            raise Unusable("name no operation" if reading.problems else _WRONG)
     except Unusable as reason:
         raise NumleverError(f"Cannot use {text[:70]!r}: it is among texts that {reason}. Try '12 + 30'.") from None
-    return found.problems[0]
+    return reading.problems[0]
 
 
 def _rows(path: Path, encoding: str | None) -> tuple[list[FileRow], list[str]]:
-    content, rows, size, assumed = unpacked(read_bytes(path, limits.FILE_BYTES)), [], 0, False
-    if not (found := packed_rows(content)):
-        text, assumed = decode(content, encoding)
-        found = json_rows(text) or text_rows(text)
-    for row in found:
+    """Returns a file's rows, and a remark if its encoding had to be assumed."""
+    content = unpacked(read_bytes(path, limits.FILE_BYTES))
+    encoding_is_assumed = False
+    row_stream = packed_rows(content)
+    if not row_stream:
+        text, encoding_is_assumed = decode(content, encoding)
+        row_stream = json_rows(text) or text_rows(text)
+    rows = []
+    size = 0
+    for row in row_stream:
         rows.append(row)
         limits.check_rows(len(rows))
-        limits.check_unpacked(size := size + sum(len(v) for v in row.fields.values() if isinstance(v, str)))
+        size += sum(len(value) for value in row.fields.values() if isinstance(value, str))
+        limits.check_unpacked(size)
+    if not encoding_is_assumed:
+        return rows, []
     fix = "If its letters look wrong, give its --encoding, such as cp1251."
-    return rows, [f"{path.name} is not Unicode, and was read as Windows-1252 (cp1252). {fix}"] if assumed else []
+    return rows, [f"{path.name} is not Unicode, and was read as Windows-1252 (cp1252). {fix}"]
 
 
-def _check_third(path: str | Path, found: list[RowReadings]) -> None:
-    """A third number is no operand only if it fits most rows, and by one operation where a header calls it c."""
-    fitting = [each for each in found if each.problems]
-    ops = [{p.op for p in each.problems} for each in fitting if not each.names_op and "third" in each.row.fields]
-    if found and (2 * len(fitting) <= len(found) or (ops and not set.intersection(*ops))):
+def _check_third(path: str | Path, with_third: list[RowReadings]) -> None:
+    """Refuses a file whose third number could be an operand.
+
+    It counts as the answer only if it fits most rows and, where the header calls it c, fits them all by one operation.
+    """
+    fitting = [reading for reading in with_third if reading.problems]
+    ops = [
+        {problem.op for problem in reading.problems}
+        for reading in fitting
+        if not reading.names_op and "third" in reading.row.fields
+    ]
+    if with_third and (2 * len(fitting) <= len(with_third) or (ops and not set.intersection(*ops))):
         raise NumleverError(
-            f"In {path}, the third number (c) of {found[0].row.shown} could be the answer or a third operand: no one "
-            "operation on a and b explains the rows. If it is the answer, name its column answer. Three operands "
-            "need a --task of your own."
+            f"In {path}, the third number (c) of {with_third[0].row.shown} could be the answer or a third operand: "
+            "no one operation on a and b explains the rows. If it is the answer, name its column answer. "
+            "Three operands need a --task of your own."
         )

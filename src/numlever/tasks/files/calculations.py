@@ -19,8 +19,11 @@ _SIGNS = {
     "sub": (*MINUS, "take away", "less"),
     "mul": (*"x×·⋅∗", "\\times", "\\cdot", "multiplied by"),
 }
-_NAMES = {"add": "addition sum", "sub": "subtract subtraction difference"}
-_NAMES |= {"mul": "multiply multiplication mult product"}
+_NAMES = {
+    "add": "addition sum",
+    "sub": "subtract subtraction difference",
+    "mul": "multiply multiplication mult product",
+}
 _BETWEEN = {sign: name for name, op in OPERATIONS.items() for sign in (op.symbol, op.word, *_SIGNS.get(name, ()))}
 _BETWEEN |= dict.fromkeys(("/", "÷", "\\div", "over", "divided by"), DIVISION)
 _NAMED = _BETWEEN | {name: op for op in OPERATIONS for name in (op, *_NAMES.get(op, "").split())}
@@ -74,6 +77,7 @@ class Mention:
 
     @property
     def integer(self) -> int | None:
+        """Its value, or None if it is not a usable integer."""
         with suppress(Unusable, NumleverError):
             return self.value
         return None
@@ -81,7 +85,16 @@ class Mention:
 
 @dataclass(frozen=True)
 class Calculation:
-    """`op` is None if the text names none. `text` has number words as digits, and no answer at its end."""
+    """Two operands in a text, with the operation and the answer where the text gives them.
+
+    Attributes:
+        text: The text, with number words as digits and without an answer at its end.
+        a: The first operand.
+        b: The second operand.
+        op: The operation, or None if the text names none.
+        answer: The answer that the text stated, if any.
+        either_order: Whether the text leaves open which operand comes first.
+    """
 
     text: str
     a: Mention
@@ -92,44 +105,54 @@ class Calculation:
 
     @property
     def is_typed(self) -> bool:
-        """Whether it is a bare sum, with no wording of its own."""
-        first, last = min(self.a.start, self.b.start), max(self.a.end, self.b.end)
-        alone = not (self.text[:first] + self.text[last:].removesuffix(" equals")).strip(" \t()=?_.□")
-        return alone and self.op is not None and self.a.start < self.b.start
+        """Whether it is a bare calculation, such as "12 + 30 =", with no wording around it."""
+        start = min(self.a.start, self.b.start)
+        end = max(self.a.end, self.b.end)
+        surrounding_text = self.text[:start] + self.text[end:].removesuffix(" equals")
+        stands_alone = not surrounding_text.strip(" \t()=?_.□")
+        return stands_alone and self.op is not None and self.a.start < self.b.start
 
 
 def plain_name(cell: object) -> str:
-    """Without its letter case, its width, or the marks that typing leaves around it."""
+    """Returns a cell's text in lower case and normal width, without stray spaces, quotes or full stops."""
     return unicodedata.normalize("NFKC", str(cell)[:100]).strip(" \t'.").lower()
 
 
 def operation_named(name: object) -> str:
-    if not (found := _NAMED.get(plain_name(name))):
+    """Returns the operation that a name, a word or a symbol stands for."""
+    if not (op := _NAMED.get(plain_name(name))):
         raise Unusable(f"have an operation other than {', '.join(OPERATIONS)}")
-    return _not_division(found)
+    return _not_division(op)
 
 
 def mentions(text: str) -> list[Mention]:
-    found: list[Mention] = []
+    """Returns every number in a text."""
+    numbers: list[Mention] = []
     for match in _NUMBER.finditer(text):
         start = match.start()
-        if text[start] in MINUS and found and not text[found[-1].end : start].strip():
-            start += 1  # "5 -3" is a subtraction
-        found.append(Mention(start, match.end(), text[start : match.end()]))
-    return found
+        if text[start] in MINUS and numbers and not text[numbers[-1].end : start].strip():
+            start += 1  # "5 -3" is a subtraction.
+        numbers.append(Mention(start, match.end(), text[start : match.end()]))
+    return numbers
 
 
 def find_calculation(text: str) -> Calculation:
-    """The one calculation that a text spells out, or else its only two numbers."""
-    text, found, spelled, answer = _parsed(text if len(mentions(text)) > 1 else with_digits(text))
-    if len(spelled) > 1 or (spelled and len(found) > 2 and _goes_on(text, spelled[0], found)):
+    """Returns the one calculation that a text spells out, or else its only two numbers."""
+    if len(mentions(text)) <= 1:
+        text = with_digits(text)
+    text, numbers, spelled, answer = _parsed(text)
+    if len(spelled) > 1 or (spelled and len(numbers) > 2 and _goes_on(text, spelled[0], numbers)):
         raise Unusable("take more than one step")
-    if not spelled and len(found) != 2:
-        raise Unusable("have more than two numbers and no equation" if found[2:] else "have fewer than two numbers")
-    own = spelled[0] if spelled else Calculation(text, found[0], found[1], None, either_order=True)
-    first, last = sorted((own.a, own.b), key=lambda mention: mention.start)
-    before, between = text[max(first.start - 12, 0) : first.start], text[first.end : last.start]
-    before += "-" * (first.written[0] in MINUS)
+    if not spelled and len(numbers) > 2:
+        raise Unusable("have more than two numbers and no equation")
+    if not spelled and len(numbers) < 2:
+        raise Unusable("have fewer than two numbers")
+    calculation = spelled[0] if spelled else Calculation(text, numbers[0], numbers[1], None, either_order=True)
+    first, last = sorted((calculation.a, calculation.b), key=lambda mention: mention.start)
+    before = text[max(first.start - 12, 0) : first.start]
+    if first.written[0] in MINUS:
+        before += "-"
+    between = text[first.end : last.start]
     if (
         _MORE_TO_IT.search(text)
         or re.search(rf"{_OPERATOR}[\s($]*-?$", before)
@@ -137,82 +160,106 @@ def find_calculation(text: str) -> Calculation:
         or (not spelled and ("=" in between or _NO_QUANTITY.search(text)))
     ):
         raise Unusable("have more to them than two integers and one operation")
-    return replace(own, op=own.op and _not_division(own.op), answer=answer)
+    return replace(calculation, op=calculation.op and _not_division(calculation.op), answer=answer)
 
 
 def _parsed(text: str) -> tuple[str, list[Mention], list[Calculation], int | None]:
-    """The text without its answer or a closing repeat of its sum; its numbers; what it spells out; and that answer."""
-    found, answer = mentions(text := _WRAPPED.sub(r"\1", text)), None
-    last = found[-1] if len(found) > 1 else None
-    cue = _ANSWER_CUE if len(found) > 2 else _LAST_OF_TWO_CUE  # in "3 is 4" or "3\t4", both may be operands
-    if last and not text[last.end :].strip(" \t.") and cue.search(text[max(last.start - 20, 0) : last.start]):
-        text, found, answer = text[: last.start].rstrip(), found[:-1], last.value
-    spelled = [each for pair in pairwise(found) if (each := _spelled(text, *pair))]
-    if len(spelled) == 2 and len({(each.a.integer, each.op, each.b.integer) for each in spelled}) == 1:
-        start = spelled[1].a.start
-        if text[start - 1].isspace() and replace(spelled[1], text=" " * start + text[start:]).is_typed:
-            return text[:start].rstrip(), found[:-2], [replace(spelled[0], text=text[:start].rstrip())], answer
-    return text, found, spelled, answer
+    """Takes a text apart.
+
+    Returns:
+        The text without its answer or a closing repeat of its calculation, the numbers that remain in it, the
+        calculations that it spells out, and the answer, if it stated one.
+    """
+    text = _WRAPPED.sub(r"\1", text)
+    numbers = mentions(text)
+    answer = None
+    if len(numbers) > 1:
+        last = numbers[-1]
+        cue = _ANSWER_CUE if len(numbers) > 2 else _LAST_OF_TWO_CUE  # In "3 is 4" or "3\t4", both may be operands.
+        ends_text = not text[last.end :].strip(" \t.")
+        if ends_text and cue.search(text[max(last.start - 20, 0) : last.start]):
+            text = text[: last.start].rstrip()
+            answer = numbers.pop().value
+    spelled = [calculation for pair in pairwise(numbers) if (calculation := _spelled(text, *pair))]
+    if len(spelled) == 2 and len({(copy.a.integer, copy.op, copy.b.integer) for copy in spelled}) == 1:
+        original, repeat = spelled
+        start = repeat.a.start
+        if text[start - 1].isspace() and replace(repeat, text=" " * start + text[start:]).is_typed:
+            text = text[:start].rstrip()
+            return text, numbers[:-2], [replace(original, text=text)], answer
+    return text, numbers, spelled, answer
 
 
-def final_number(cell: object) -> object:
-    """Public sets put a worked solution or a sentence before an answer, or a unit in brackets after it."""
+def answer_in_cell(cell: object) -> object:
+    """Returns the answer in a cell, without a worked solution or a sentence before it or a bracketed unit after it."""
     if not isinstance(cell, str) or cell.isdigit():
         return cell
     text = re.sub(r"(?<=\d)\s*\([^\d()]*\)\s*$", "", cell.rpartition("####")[2][-4 * limits.DIGITS :])
-    said = re.search(r"(?:.=|\b(?:[Aa]nswer:|equals|is)|\\boxed\{)[\s$*]*(-?\d(?:[\d,.]*\d)?)[\s$*}.!]*$", text)
-    return said[1] if said else text
+    stated = re.search(r"(?:.=|\b(?:[Aa]nswer:|equals|is)|\\boxed\{)[\s$*]*(-?\d(?:[\d,.]*\d)?)[\s$*}.!]*$", text)
+    return stated[1] if stated else text
 
 
 def check_one_step(question: str, working: str, a: int, b: int, answer: int) -> set[str]:
-    """Refuses a question whose answer may follow from its two numbers by chance. Gives the working's operation."""
+    """Refuses a question whose answer may follow from its two numbers by chance. Returns the working's operation."""
     working = working[-limits.PROMPT_CHARACTERS :]
-    shown = (_spelled(working, *pair) for pair in pairwise(mentions(working)))
-    steps = {(str(each.op), frozenset((each.a.integer, each.b.integer))) for each in shown if each}
+    calculations = (_spelled(working, *pair) for pair in pairwise(mentions(working)))
+    steps = {(str(step.op), frozenset((step.a.integer, step.b.integer))) for step in calculations if step}
     if len(steps) > 1 or any(operands != {a, b} for _, operands in steps):
         raise Unusable("take more than one step")
-    others = set() if steps else values_in(question)
-    orders = (order for other in others for order in permutations(map(Fraction, (a, b, other))))
-    if len(others - {1}) > 1 or any(answer in _results(part, z) for x, y, z in orders for part in _results(x, y)):
+    in_words = set() if steps else values_in(question)
+    if len(in_words - {1}) > 1 or any(_follows_in_two_steps(answer, (a, b, third)) for third in in_words):
         raise Unusable("have a further number in words, which could give their answer in two steps")
     return {_not_division(op) for op, _ in steps}
 
 
+def _follows_in_two_steps(answer: int, numbers: tuple[int, int, int]) -> bool:
+    """Returns whether two operations on the three numbers, in any order, can give the answer."""
+    for first, second, third in permutations(map(Fraction, numbers)):
+        if any(answer in _results(partial, third) for partial in _results(first, second)):
+            return True
+    return False
+
+
 def _results(x: Fraction, y: Fraction) -> set[Fraction]:
-    """Of one step that changes something."""
+    """Returns the results of any one operation on two numbers, except those equal to either number."""
     return ({x + y, x - y, y - x, x * y} | ({x / y, y / x} if x and y else set())) - {x, y}
 
 
 def locate(text: str, a: int, b: int) -> Calculation:
-    """Known operands among a text's numbers: where it spells out their calculation, else at their first mentions."""
-    for whole in dict.fromkeys((text, with_digits(text))):
-        own, found, spelled, answer = _parsed(whole)
-        for each in spelled:
-            op, swapped = str(each.op), replace(each, a=each.b, b=each.a)
-            for order in (each, swapped):
-                if (order.a.integer, order.b.integer) == (a, b):
-                    if sum(bool({each.a, each.b} & {other.a, other.b}) for other in spelled) > 1:
-                        raise Unusable("take more than one step")
-                    if order is swapped and not (each.either_order or OPERATIONS[_not_division(op)].commutes):
-                        raise Unusable("have their operands in another order than their question")
-                    return replace(order, op=_not_division(op), answer=answer, either_order=False)
-        first = next((mention for mention in found if mention.integer == a), None)
-        second = next((mention for mention in found if mention.integer == b and mention is not first), None)
+    """Finds known operands in a text: where it spells out their calculation, or else at their first mentions."""
+    for version in dict.fromkeys((text, with_digits(text))):
+        question, numbers, spelled, answer = _parsed(version)
+        for calculation in spelled:
+            op = str(calculation.op)
+            swapped = replace(calculation, a=calculation.b, b=calculation.a)
+            for order in (calculation, swapped):
+                if (order.a.integer, order.b.integer) != (a, b):
+                    continue
+                sharing_an_operand = [other for other in spelled if {order.a, order.b} & {other.a, other.b}]
+                if len(sharing_an_operand) > 1:
+                    raise Unusable("take more than one step")
+                if order is swapped and not (calculation.either_order or OPERATIONS[_not_division(op)].commutes):
+                    raise Unusable("have their operands in another order than their question")
+                return replace(order, op=_not_division(op), answer=answer, either_order=False)
+        first = next((mention for mention in numbers if mention.integer == a), None)
+        second = next((mention for mention in numbers if mention.integer == b and mention is not first), None)
         if first and second:
-            return Calculation(own, first, second, None, answer)
+            return Calculation(question, first, second, None, answer)
     raise Unusable("have an operand that is not in their question")
 
 
 def as_template(text: str, a: Mention, b: Mention) -> str:
-    """The text with a field in place of each operand. One with commas keeps them."""
+    """Returns the text with a field in place of each operand. An operand with commas keeps them."""
     if re.search(r"\{(?:[ab](?::,)?|op|phrase)\}", text):
         raise Unusable("have a question that marks only one operand")
-    for name, mention in sorted((("a", a), ("b", b)), key=lambda each: -each[1].start):
-        text = text[: mention.start] + "{" + name + ":," * ("," in mention.written) + "}" + text[mention.end :]
+    for name, mention in sorted((("a", a), ("b", b)), key=lambda operand: -operand[1].start):
+        format_spec = ":," if "," in mention.written else ""
+        text = text[: mention.start] + "{" + name + format_spec + "}" + text[mention.end :]
     return text
 
 
 def _spelled(text: str, first: Mention, second: Mention) -> Calculation | None:
+    """Returns the calculation that a text spells out on two neighbouring numbers, if any."""
     between = " ".join(text[first.end : second.start].strip(" \t()$").lower().split())
     if between in _BETWEEN:
         return Calculation(text, first, second, _BETWEEN[between])
@@ -224,11 +271,11 @@ def _spelled(text: str, first: Mention, second: Mention) -> Calculation | None:
     return None
 
 
-def _goes_on(text: str, own: Calculation, found: list[Mention]) -> bool:
-    """Whether another number may take part: one in the same sentence, or in a later one."""
-    first = min(own.a.start, own.b.start)
-    others = (mention for mention in found if mention not in (own.a, own.b))
-    return any(m.start > first or not re.search(r"[.?!:)]\s|\n", text[m.end : first]) for m in others)
+def _goes_on(text: str, calculation: Calculation, numbers: list[Mention]) -> bool:
+    """Returns whether another number may take part in the calculation: one in the same sentence, or in a later one."""
+    start = min(calculation.a.start, calculation.b.start)
+    others = (mention for mention in numbers if mention not in (calculation.a, calculation.b))
+    return any(other.start > start or not re.search(r"[.?!:)]\s|\n", text[other.end : start]) for other in others)
 
 
 def _not_division(op: str) -> str:

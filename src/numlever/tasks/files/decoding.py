@@ -1,4 +1,4 @@
-"""From a path to bytes, and from bytes to text."""
+"""Reads a file's bytes, and decodes them as text."""
 
 import codecs
 import re
@@ -12,6 +12,7 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_bytes(path: Path, most: int) -> bytes:
+    """Returns a file's content, and refuses a file of more than `most` bytes."""
     try:
         with path.expanduser().open("rb") as file:
             content = file.read(most + 1)
@@ -23,7 +24,7 @@ def read_bytes(path: Path, most: int) -> bytes:
 
 
 def decode(content: bytes, encoding: str | None = None) -> tuple[str, bool]:
-    """The text, with every kind of line break as `\\n`, and whether it was taken for Windows-1252 unasked."""
+    """Returns the text, with every kind of line break as `\\n`, and whether Windows-1252 was assumed."""
     from charset_normalizer import from_bytes
 
     try:

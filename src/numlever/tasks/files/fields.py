@@ -1,4 +1,4 @@
-"""What a row can hold, and the names that files give those things."""
+"""The fields that a file's row can hold, and the column names by which each is recognised."""
 
 import json
 import re
@@ -20,8 +20,8 @@ _NAMES = {
     "op": "op operation operator",
     "answer": "answer golden finalanswer correctanswer result ans gold target expected solution lsolutions label "
     f"output completion response sum difference product total {_THIRD} column3",
-    "third": _THIRD,  # which may be an operand as well as an answer
-    "unnamed": "column3",  # likewise
+    "third": _THIRD,  # Such a column may hold a third operand or the answer.
+    "unnamed": "column3",  # So may the third column of a table without a header.
     "working": "solution rationale reasoning explanation steps output response",
     "split": "split partition subset set",
     "question": "question squestion problem prompt query input text messages conversations conversation "
@@ -41,8 +41,16 @@ _EMPTY = ("", "na", "n/a", "nan", "null", "none", "#n/a", "\\n")
 
 @dataclass(frozen=True, slots=True)
 class FileRow:
-    where: str  # such as "line 3"
-    fields: dict[str, Any]  # without those that are empty; "fault" says why it could not be taken apart
+    """One row of a file.
+
+    Attributes:
+        where: Its place, such as "line 3".
+        fields: Its fields that are not empty. A field named "fault" says why it could not be split into fields.
+        source: Its content as it was read, for messages.
+    """
+
+    where: str
+    fields: dict[str, Any]
     source: object
 
     @property
@@ -60,23 +68,28 @@ class FileRow:
 
 @lru_cache(maxsize=64)
 def places(names: tuple[object, ...]) -> dict[str, int]:
-    """The place of each field among a header's names."""
-    keys, found = [re.sub(r"[\W_]", "", str(name)[:100].lower()) for name in names], {}
+    """Returns the index of each field's column among a header's names."""
+    keys = [re.sub(r"[\W_]", "", str(name)[:100].lower()) for name in names]
+    column_of = {}
     for field, known in _NAMES.items():
         if key := next((key for key in known.split() if key in keys), None):
             if keys.count(key) > 1:
                 raise NumleverError(f"two columns are named {key!r}. Rename or remove one.")
-            found[field] = keys.index(key)
-    return found
+            column_of[field] = keys.index(key)
+    return column_of
 
 
 def is_enough(fields: Iterable[str]) -> bool:
-    """Whether a problem can be made of these."""
-    return {"a", "b"} <= (own := set(fields)) or bool(own & {"question", "body", "equation"})
+    """Returns whether a problem can be made from these fields."""
+    names = set(fields)
+    return {"a", "b"} <= names or bool(names & {"question", "body", "equation"})
 
 
 def row_of(where: str, names: Sequence[object], values: Sequence[Any], source: object = None) -> FileRow:
-    """The fields of a record. Without a question, "prose" is its longest text in a column of an unknown name."""
+    """Returns the row for a record's column names and values.
+
+    If it has no question, the field "prose" holds its likeliest question from the columns with unknown names.
+    """
     known = places(tuple(names))
     if not is_enough(known):
         columns = ", ".join(str(name)[:30] for name in names[:20])
@@ -95,7 +108,9 @@ def row_of(where: str, names: Sequence[object], values: Sequence[Any], source: o
 
 
 def turns(value: object) -> list[tuple[str, Any]]:
-    """Who says what, if this is a conversation."""
-    if not isinstance(value, list) or not all(isinstance(t, dict) and t.keys() & {"role", "from"} for t in value):
+    """Returns the (role, content) turns of a conversation, or an empty list for any other value."""
+    if not isinstance(value, list) or not all(
+        isinstance(turn, dict) and turn.keys() & {"role", "from"} for turn in value
+    ):
         return []
-    return [(str(t.get("role", t.get("from"))).lower(), t.get("content", t.get("value"))) for t in value]
+    return [(str(turn.get("role", turn.get("from"))).lower(), turn.get("content", turn.get("value"))) for turn in value]

@@ -1,4 +1,4 @@
-"""Compressed files, workbooks and Parquet, through pandas, which is imported late so that --help need not wait."""
+"""Reads compressed files, workbooks and Parquet with pandas, which is imported late to keep --help fast."""
 
 import re
 from collections.abc import Iterator
@@ -13,10 +13,11 @@ from numlever.tasks.files.tables import sheet_rows
 
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "xz", b"PK\x03\x04": "zip"}
 _WORKBOOK = re.compile(rb"\xd0\xcf\x11\xe0|PK\x03\x04.*?(?:xl/workbook\.|opendocument\.spreadsheet)", re.DOTALL)
-_SHEET_DIGITS = 15  # that a spreadsheet keeps of a number
+_SHEET_DIGITS = 15  # A spreadsheet keeps this many digits of a number.
 
 
 def unpacked(content: bytes) -> bytes:
+    """Returns the content decompressed, if it is compressed and is not a workbook."""
     kind = next((kind for magic, kind in _COMPRESSIONS.items() if content.startswith(magic)), None)
     if kind and not _WORKBOOK.match(content):
         from pandas.io.common import get_handle
@@ -28,8 +29,12 @@ def unpacked(content: bytes) -> bytes:
 
 
 def packed_rows(content: bytes) -> Iterator[FileRow] | None:
-    """None if it is neither Parquet nor a workbook."""
-    return _parquet(content) if content.startswith(b"PAR1") else _sheets(content) if _WORKBOOK.match(content) else None
+    """Returns the rows of a Parquet file or a workbook, or None for any other content."""
+    if content.startswith(b"PAR1"):
+        return _parquet(content)
+    if _WORKBOOK.match(content):
+        return _sheets(content)
+    return None
 
 
 def _sheets(content: bytes) -> Iterator[FileRow]:
@@ -46,7 +51,10 @@ def _sheets(content: bytes) -> Iterator[FileRow]:
 
 
 def _check_extent(book: ZipFile) -> None:
-    """A sheet is held as a full rectangle, so one stray cell far away could take all memory."""
+    """Refuses a sheet that spans too many cells.
+
+    A sheet is loaded as a full rectangle, so one stray cell far away could take all memory.
+    """
     limits.check_unpacked(sum(part.file_size for part in book.infolist()))
     for part in book.namelist():
         if cells := re.findall(rb'<c r="([A-Z]+)(\d+)"[^>/]*>', book.read(part)):
@@ -54,7 +62,10 @@ def _check_extent(book: ZipFile) -> None:
 
 
 def _as_shown(cell: object) -> str:
-    """With its exponent where digits may be lost, and with decimals that no thousands mark could explain."""
+    """Returns a cell as text, with an exponent where digits may be lost.
+
+    Three decimals get a fourth, so that the point cannot pass for a thousands mark.
+    """
     if isinstance(cell, int) and abs(cell) >= 10**_SHEET_DIGITS:
         return f"{cell:.5E}"
     return f"{cell}0" if isinstance(cell, float) and re.search(r"\.\d{3}$", str(cell)) else str(cell)
@@ -65,34 +76,39 @@ def _parquet(content: bytes) -> Iterator[FileRow]:
     from pyarrow.parquet import read_metadata
 
     with _as("Parquet file"):
-        about = read_metadata(BytesIO(content))
-        limits.check_rows(about.num_rows)
-        limits.check_unpacked(sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups)))
-        names = about.schema.to_arrow_schema().names
+        metadata = read_metadata(BytesIO(content))
+        limits.check_rows(metadata.num_rows)
+        limits.check_unpacked(
+            sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+        )
+        names = metadata.schema.to_arrow_schema().names
         if not is_enough(fields := places(tuple(names))):
             raise NumleverError(f"its columns are {', '.join(names[:20])}. Name them a and b, or question.")
         wanted = list(dict.fromkeys(names[place] for place in fields.values()))
-        if not fields.keys() & {"question", "body"}:  # a text in any other column may be the question
-            schema = about.schema.to_arrow_schema()
+        if not fields.keys() & {"question", "body"}:  # A text in any other column may be the question.
+            schema = metadata.schema.to_arrow_schema()
             wanted += [
                 column.name for column in schema if str(column.type).endswith("string") and column.name not in wanted
             ]
-        # As dictionaries, so that one long text on many rows is not copied before it is found.
+        # Dictionary encoding keeps a long text that many rows share from being copied before its size is checked.
         table = pd.read_parquet(BytesIO(content), columns=wanted, dtype_backend="pyarrow", read_dictionary=wanted)
         table = table.reset_index()[wanted]
         for name, column in table.items():
-            exact = {"float[pyarrow]": 2**24, "halffloat[pyarrow]": 2**11}.get(str(column.dtype))
-            if exact and (column.astype(float).abs() >= exact).any():
-                raise NumleverError(f"its column {name} is a float that rounds from {exact:,} on. Store integers.")
+            exact_limit = {"float[pyarrow]": 2**24, "halffloat[pyarrow]": 2**11}.get(str(column.dtype))
+            if exact_limit and (column.astype(float).abs() >= exact_limit).any():
+                raise NumleverError(
+                    f"its column {name} is a float that rounds from {exact_limit:,} on. Store integers."
+                )
         for number, values in enumerate(table.itertuples(index=False), start=1):
             yield row_of(f"row {number}", wanted, [None if value is pd.NA else value for value in values])
 
 
 @contextmanager
 def _as(kind: str) -> Iterator[None]:
+    """Turns any failure to read a file of this `kind` into a `NumleverError`."""
     try:
         yield
     except (NumleverError, ImportError):
         raise
-    except Exception as error:  # each format's library has errors of its own
+    except Exception as error:  # Each format's library raises different errors.
         raise NumleverError(f"it is a damaged {kind}, or not one table ({str(error)[:100]}). Save it again.") from None

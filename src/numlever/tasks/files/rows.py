@@ -1,4 +1,4 @@
-"""The problems that a row's fields could be."""
+"""Works out which problems a row's fields could stand for."""
 
 import ast
 import re
@@ -8,9 +8,10 @@ from typing import Any
 
 from numlever.errors import NumleverError, unknown
 from numlever.tasks.files.calculations import (
+    Calculation,
+    answer_in_cell,
     as_template,
     check_one_step,
-    final_number,
     find_calculation,
     locate,
     mentions,
@@ -27,29 +28,47 @@ from numlever.tasks.problem import SPLITS, Problem
 _UNKNOWN = re.compile(r"^\s*[a-z]\s*=|=\s*[a-z]\s*$", re.IGNORECASE)
 _PREFIX = re.compile(r"^[\s(]*([-+*/]) +(-?[\d.]+) +(-?[\d.]+)[\s)]*$")
 _SLOT = re.compile(r"\b(?:number|num|n)_?(\d{1,3})\b", re.IGNORECASE)
-_ANSWER_AFTER_HASHES = re.compile(r"(?<=\S)\s*####\s*(?=\S+\s*$)")  # as GSM8K marks it
+_ANSWER_AFTER_HASHES = re.compile(r"(?<=\S)\s*####\s*(?=\S+\s*$)")  # GSM8K marks its answers like this.
 _MARK = re.compile(r"\{([ab])(?::,)?\}")
 
 
 @dataclass(frozen=True, slots=True)
 class RowReadings:
+    """The ways in which one row can be read.
+
+    Attributes:
+        row: The row.
+        problems: The problems that it could stand for. If it has an answer, they all give that answer.
+        answered: Whether it has an answer.
+        names_op: Whether it names its operation.
+        has_unused_text: Whether a column of an unknown name mentions both operands but asks nothing.
+    """
+
     row: FileRow
-    problems: list[Problem]  # those that give its answer, if it has one
+    problems: list[Problem]
     answered: bool
     names_op: bool
-    has_unused_text: bool = False  # a column of an unknown name mentions both operands, and asks nothing
+    has_unused_text: bool = False
 
 
 def readings(row: FileRow, mark: str | None) -> RowReadings:
+    """Returns the problems that a row could stand for, given the file's decimal `mark`.
+
+    It raises `Unusable` for a row that is not one operation on two integers.
+    """
     fields = _with_numbers(_without_hashes(_without_turns(row.fields)))
-    text, equation = _text(fields), _PREFIX.sub(r"\2 \1 \3", _UNKNOWN.sub("", str(fields.get("equation", ""))))
-    marked, has_operands = sorted(_MARK.findall(text)) == ["a", "b"], "a" in fields and "b" in fields
-    if re.match(r"\D*[A-Za-z](?:-| +- )", equation):  # as in "start - 9 - 3 = 6"
+    text = _text(fields)
+    equation = _UNKNOWN.sub("", str(fields.get("equation", "")))
+    equation = _PREFIX.sub(r"\2 \1 \3", equation)
+    is_template = sorted(_MARK.findall(text)) == ["a", "b"]
+    has_operands = "a" in fields and "b" in fields
+    if re.match(r"\D*[A-Za-z](?:-| +- )", equation):  # An unknown takes part, as in "start - 9 - 3 = 6".
         raise Unusable("have more to them than two integers and one operation")
-    stated = []  # all that the row says must agree
+    stated: list[Calculation] = []  # The row's equation and its text must agree.
     if has_operands:
         a, b = to_integer(fields["a"], mark), to_integer(fields["b"], mark)
-        stated += [find_calculation(equation), locate(equation, a, b)] if equation else []
+        if equation:
+            stated += [find_calculation(equation), locate(equation, a, b)]
     elif equation or text:
         stated.append(find_calculation(equation or text))
         if stated[0].op is None and (equation or ("line" in fields and "answer" not in fields and "?" not in text)):
@@ -62,33 +81,49 @@ def readings(row: FileRow, mark: str | None) -> RowReadings:
     if "?" in prose:
         text = prose
     if text and (equation or has_operands):
-        stated.append(locate(_MARK.sub(lambda m: str(a if m[1] == "a" else b), text) if marked else text, a, b))
-    ops = {each.op for each in stated if each.op} | ({operation_named(fields["op"])} if "op" in fields else set())
+        operands = {"a": str(a), "b": str(b)}
+        filled = _MARK.sub(lambda field: operands[field[1]], text) if is_template else text
+        stated.append(locate(filled, a, b))
+    ops = {calculation.op for calculation in stated if calculation.op}
+    if "op" in fields:
+        ops.add(operation_named(fields["op"]))
     if len(ops) > 1:
         raise Unusable("name two different operations")
-    answers = {each.answer for each in stated if each.answer is not None}
-    answers |= {to_integer(final_number(fields["answer"]), mark)} if "answer" in fields else set()
+    answers = {calculation.answer for calculation in stated if calculation.answer is not None}
+    if "answer" in fields:
+        answers.add(to_integer(answer_in_cell(fields["answer"]), mark))
     if answers and text and not ops:
         working = f"{fields.get('working', '')}\n{fields.get('answer', '')}"
         ops = check_one_step("" if has_operands else stated[0].text, working, a, b, min(answers))
 
-    worded = stated[-1] if text and not marked else None
-    orders, split = [(a, b, worded)], _split(fields.get("split"))
+    split = _split(fields.get("split"))
+    worded = stated[-1] if text and not is_template else None
+    orders = [(a, b, worded)]
     if worded and worded.either_order:
         swapped = b, a, replace(worded, a=worded.b, b=worded.a)
-        orders = [*orders, swapped] if answers or not ops else [max(orders[0], swapped, key=lambda order: order[0])]
-    template = None if not marked else text if "body" in fields else str(fields.get("question", text))
-    problems = [
-        Problem(first, second, op, split, as_template(own.text, own.a, own.b) if own and not own.is_typed else template)
-        for op in OPERATIONS
-        for first, second, own in orders[: 1 if OPERATIONS[op].commutes else 2]
-        if op in (ops or OPERATIONS) and answers <= {OPERATIONS[op].apply(first, second)}
-    ]
+        if answers or not ops:
+            orders.append(swapped)
+        elif b > a:  # With no answer to decide the order, the larger operand comes first.
+            orders = [swapped]
+    template = None
+    if is_template:
+        template = text if "body" in fields else str(fields.get("question", text))
+    problems = []
+    for op, operation in OPERATIONS.items():
+        if ops and op not in ops:
+            continue
+        distinct_orders = orders[:1] if operation.commutes else orders
+        for first, second, calculation in distinct_orders:
+            if answers <= {operation.apply(first, second)}:
+                question = template
+                if calculation and not calculation.is_typed:
+                    question = as_template(calculation.text, calculation.a, calculation.b)
+                problems.append(Problem(first, second, op, split, question))
     return RowReadings(row, problems, bool(answers), bool(ops), has_unused_text=bool(prose and not text))
 
 
 def _prose_with(fields: dict[str, Any], a: int, b: int) -> str:
-    """The row's text in a column of an unknown name, if it mentions both operands or asks about a number."""
+    """Returns the row's text in a column of an unknown name, if it mentions both operands or asks about a number."""
     if "prose" not in fields or len(fields["prose"]) > PROMPT_CHARACTERS:
         return ""
     values = {mention.integer for mention in mentions(with_digits(fields["prose"]))}
@@ -97,7 +132,7 @@ def _prose_with(fields: dict[str, Any], a: int, b: int) -> str:
 
 
 def _without_hashes(fields: dict[str, Any]) -> dict[str, Any]:
-    """What follows #### at the end of a question is its answer, and no part of it."""
+    """Returns the fields with what follows #### at the end of a question moved to the answer."""
     for name in ("line", "question", "body"):
         if isinstance(fields.get(name), str) and "####" in fields[name]:
             question, *answer = _ANSWER_AFTER_HASHES.split(fields[name][: 2 * PROMPT_CHARACTERS], maxsplit=1)
@@ -107,32 +142,40 @@ def _without_hashes(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _without_turns(fields: dict[str, Any]) -> dict[str, Any]:
-    """What the user says is the question, and the reply is the answer. A table holds the turns as text."""
+    """Returns the fields with a conversation replaced by the user's question and the reply as its answer.
+
+    A table holds a conversation as text, which is parsed first.
+    """
     for name in ("answer", "question"):
         value = fields.get(name)
         if isinstance(value, str) and re.match(r"\[\s*\{", value):
             with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
                 value = ast.literal_eval(value[: 10 * PROMPT_CHARACTERS])
-        if said := [(role in ("user", "human"), words) for role, words in turns(value) if role != "system"]:
-            own = {"question" if asks else "answer": words for asks, words in said}
-            if len(own) < len(said) or name not in own or not all(isinstance(words, str) for words in own.values()):
+        if messages := [(role in ("user", "human"), words) for role, words in turns(value) if role != "system"]:
+            parts = {"question" if asks else "answer": words for asks, words in messages}
+            if (
+                len(parts) < len(messages)
+                or name not in parts
+                or not all(isinstance(words, str) for words in parts.values())
+            ):
                 raise Unusable("are conversations other than one question and its reply, in plain text")
-            fields = own | fields | {name: own[name]}
+            fields = parts | fields | {name: parts[name]}
     return fields
 
 
 def _with_numbers(fields: dict[str, Any]) -> dict[str, Any]:
-    """Some public sets write number0 and number1 in their texts, and list the values apart."""
+    """Returns the fields with number0, number1 and so on replaced by the values in the field "numbers"."""
     texts = {name: str(fields[name]) for name in ("body", "question", "equation") if name in fields}
     if "numbers" not in fields or not (slots := set(map(int, _SLOT.findall(" ".join(texts.values()))))):
         return fields
-    values = [re.sub(r"\.0+$", "", each) for each in re.findall(r"-?\d+(?:\.\d+)?", str(fields["numbers"]))]
+    values = [re.sub(r"\.0+$", "", number) for number in re.findall(r"-?\d+(?:\.\d+)?", str(fields["numbers"]))]
     if slots != set(range(len(values))):
         raise Unusable("have other slots than numbers")
     return fields | {name: _SLOT.sub(lambda slot: values[int(slot[1])], text) for name, text in texts.items()}
 
 
 def _text(fields: dict[str, Any]) -> str:
+    """Returns the row's whole question after checking it, or "" if it has none."""
     if "fault" in fields:
         raise Unusable(fields["fault"])
     text = " ".join(str(fields[name]).strip() for name in ("body", "question", "line") if name in fields)
@@ -146,6 +189,7 @@ def _text(fields: dict[str, Any]) -> str:
 
 
 def _split(cell: object) -> str:
+    """Returns the split that a cell names, or "" for an empty cell."""
     name = plain_name(cell)
     if cell is not None and name not in SPLIT_NAMES:
         raise unknown("split", str(cell)[:40], SPLITS)

@@ -12,23 +12,37 @@ _NAME = re.compile(
     r"|answer\.column\[(?P<column>\d+)\]"
     r"|(?P<input>\w+)\.(?:(?P<part>first|last|before|after)|digit\[(?P<digit>-?\d+)\]))(?P<offset>[-+]\d+)?"
 )
-MAY_LACK = ("answer.step", "answer.column")  # answers differ in length, so only some prompts have such a position
+MAY_LACK = ("answer.step", "answer.column")  # Answers differ in length, so a prompt may lack these positions.
 
 
 @dataclass(frozen=True)
 class Prompt:
-    ids: tuple[int, ...]  # what the model is fed
-    answer_ids: tuple[int, ...] = ()  # the right answer's tokens, which would follow
-    spans: tuple[tuple[str, tuple[int, ...]], ...] = ()  # for each input, the token of each digit or character
-    columns: tuple[int, ...] = ()  # of an integer answer: the step that writes each digit, from the units up
-    inputs: tuple[tuple[str, Any], ...] = field(default=(), compare=False)  # its problem's, for the answer's parser
-    thought: str = ""  # the mark of a thought that it leaves open
+    """A tokenised prompt, which can find a token position by its name.
+
+    Attributes:
+        ids: The tokens that the model is fed.
+        answer_ids: The tokens of the correct answer, which would follow.
+        spans: For each input, the index of the token that holds each of its digits or characters.
+        columns: For an integer answer, the generation step that writes each digit, from the units up.
+        inputs: The problem's inputs, for the answer's parser.
+        thought: The opening mark of a thought that the prompt leaves open, such as "<think>".
+    """
+
+    ids: tuple[int, ...]
+    answer_ids: tuple[int, ...] = ()
+    spans: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    columns: tuple[int, ...] = ()
+    inputs: tuple[tuple[str, Any], ...] = field(default=(), compare=False)
+    thought: str = ""
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def tokens(self, name: str) -> tuple[int, ...]:
-        """The token that holds each digit of an input, from the left. Empty if the prompt does not show it."""
+        """Returns the index of the token that holds each digit of an input, from the left.
+
+        The result is empty if the prompt does not show that input.
+        """
         return dict(self.spans).get(name, ())
 
     @property
@@ -39,22 +53,25 @@ class Prompt:
     @property
     def splits_digits(self) -> bool:
         """Whether every digit of the inputs has a token of its own."""
-        tokens = [token for _, own in self.spans for token in own]
+        tokens = [token for _, span in self.spans for token in span]
         return len(set(tokens)) == len(tokens)
 
     def before_step(self, step: int) -> "Prompt":
-        """With only the answer's tokens before `step`, so that `answer.last` is that step."""
+        """Returns the prompt with only the answer's tokens before `step`, so that `answer.last` is that step."""
         return replace(self, answer_ids=self.answer_ids[:step])
 
     def index(self, name: str) -> int:
-        """The token at a named position.
+        """Returns the index of the token at a named position.
 
         `answer.step[k]` predicts the answer's token k, counted from the end if negative. `answer.last` predicts
         what follows the answer, and `answer.column[c]` the token that holds its digit of column c.
         """
         index = self.find(name)
         if index is None:
-            shown = " and ".join(f"{len(tokens)} digits of {own}" for own, tokens in self.spans) or "no named input"
+            shown = (
+                " and ".join(f"{len(tokens)} digits of {input_name}" for input_name, tokens in self.spans)
+                or "no named input"
+            )
             raise NumleverError(
                 f"A prompt of {len(self)} tokens, with {shown}, has no position {name!r}. "
                 "`numlever inspect` lists the positions."
@@ -62,11 +79,13 @@ class Prompt:
         return index
 
     def find(self, name: str) -> int | None:
-        """Like `index`, but None where this prompt has no such position."""
+        """Returns the index of the token at a named position, or None if this prompt has no such position."""
         match = _parsed(name)
-        index, limit = len(self) - 1, len(self)
+        index = len(self) - 1
+        limit = len(self)
         if match["input"]:
-            tokens, digit = self.tokens(match["input"]), int(match["digit"] or 0)
+            tokens = self.tokens(match["input"])
+            digit = int(match["digit"] or 0)
             if not -len(tokens) <= digit < len(tokens):
                 return None
             ends = {"first": tokens[0], "last": tokens[-1], "before": tokens[0] - 1, "after": tokens[-1] + 1}
@@ -75,34 +94,42 @@ class Prompt:
             step = int(match["step"] or len(self.answer_ids))
             if step < -len(self.answer_ids):
                 return None
-            index, limit = index + step + len(self.answer_ids) * (step < 0), limit + len(self.answer_ids)
+            if step < 0:
+                step += len(self.answer_ids)
+            index += step
+            limit += len(self.answer_ids)
         elif match["column"]:
             if int(match["column"]) >= len(self.columns):
                 return None
-            index, limit = index + self.columns[int(match["column"])], limit + len(self.answer_ids)
+            index += self.columns[int(match["column"])]
+            limit += len(self.answer_ids)
         elif match["token"]:
-            index = int(match["token"]) + len(self) * (int(match["token"]) < 0)
+            index = int(match["token"])
+            if index < 0:
+                index += len(self)
         index += int(match["offset"] or 0)
         return index if 0 <= index < limit else None
 
     def names(self, index: int) -> list[str]:
-        """The names of a token, the most telling one first."""
+        """Returns the names of the token at `index`, with the most informative first."""
         names = ["last"]
-        names += [f"{x}.{part}" for part in ("last", "first", "after", "before") for x, _ in self.spans]
-        names += [f"{x}.digit[{i}]" for x, tokens in self.spans for i in range(len(tokens))]
+        names += [
+            f"{input_name}.{part}" for part in ("last", "first", "after", "before") for input_name, _ in self.spans
+        ]
+        names += [f"{input_name}.digit[{digit}]" for input_name, tokens in self.spans for digit in range(len(tokens))]
         names += [f"answer.step[{step}]" for step in range(len(self.answer_ids) + 1)]
         return [name for name in names if self.find(name) == index]
 
     def landmarks(self) -> list[str]:
-        """A name for each token from just before the first input on, that holds at any length of the inputs."""
-        inner = {token for _, own in self.spans for token in own if token not in (own[0], own[-1])}
+        """Returns names for the tokens from just before the first input on, which hold at any operand length."""
+        inner = {token for _, span in self.spans for token in span if token not in (span[0], span[-1])}
         landmarks = []
         for index in range(max(self.first_input - 1, 0), len(self)):
             if index in inner:
                 continue
             if names := self.names(index):
                 landmarks.append(names[0])
-            elif earlier := [(tokens[-1], x) for x, tokens in self.spans if tokens[-1] < index]:
+            elif earlier := [(tokens[-1], input_name) for input_name, tokens in self.spans if tokens[-1] < index]:
                 end, name = max(earlier)
                 landmarks.append(f"{name}.last+{index - end}")
         return landmarks

@@ -1,4 +1,4 @@
-"""Which calculation a template asks for, so that no answer is scored against another."""
+"""Checks which calculation a template asks for, so that answers are never scored against a different one."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from numlever.tasks.operations import OPERATIONS
 from numlever.tasks.problem import Problem
 from numlever.tasks.prompts import templates
 
-OTHER = "other"  # an operation that numlever does not have
+OTHER = "other"  # This stands for any operation that numlever does not have.
 _SIGNS = {
     "add": r"＋|added to|increased by|more than|加上?",
     "sub": r"[−–—－]|take away|less|decreased by|reduced by|减去?",
@@ -20,7 +20,7 @@ _SIGNS = {
 _TERM = r"\{[ab](?::,)?\}|\b[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?"
 # An operation, the words before its first term and between the two, and whether these stand in the other order.
 _FORMS = (
-    *((name, "", f"{re.escape(own.symbol)}|{own.word}", False) for name, own in OPERATIONS.items()),
+    *((name, "", f"{re.escape(operation.symbol)}|{operation.word}", False) for name, operation in OPERATIONS.items()),
     *((name, "", signs, False) for name, signs in _SIGNS.items()),
     ("add", "(?:the )?(?:sum|total) of|add", "and|to|with|,", False),
     ("sub", "subtract|take(?: away)?", "(?:away )?from", True),
@@ -42,40 +42,47 @@ _CHAIN = re.compile(rf"(?:{_TERM})(?:{_GAP}(?:{_ANY_SIGN}){_GAP}(?:{_TERM})){{2,
 
 
 class Spelled(NamedTuple):
+    """A calculation that a template spells out, such as `{a} + {b}`."""
+
     op: str
-    terms: tuple[str, str]  # "a", "b" or a number, in the order of the calculation
+    terms: tuple[str, str]  # Each is "a", "b" or a number. They stand in the order of the calculation.
     text: str
 
 
 @lru_cache(maxsize=256)
 def _spelled(text: str) -> list[Spelled]:
-    """The calculations of both operands; or if there is none, those of one with a constant."""
-    found = []
+    """Returns a text's calculations on both operands or, if it has none, those on one operand and a constant."""
+    calculations = []
     for op, lead, between, is_reversed in _FORMS:
         before = rf"\b(?:{lead}){_GAP}" if lead else ""
         for match in re.finditer(rf"(?i){before}({_TERM}){_GAP}(?:{between}){_GAP}({_TERM})", text):
             first, second = (term[1] if term.startswith("{") else term.replace(",", "") for term in match.groups())
-            found.append(Spelled(op, (second, first) if is_reversed else (first, second), match[0]))
-    whole = [each for each in found if set(each.terms) == {"a", "b"}]
-    return whole or [each for each in found if {"a", "b"} & set(each.terms) and not _follows(text)]
+            calculations.append(Spelled(op, (second, first) if is_reversed else (first, second), match[0]))
+    on_both = [calculation for calculation in calculations if set(calculation.terms) == {"a", "b"}]
+    if on_both or _follows(text):
+        return on_both
+    return [calculation for calculation in calculations if {"a", "b"} & set(calculation.terms)]
 
 
 def _follows(text: str) -> bool:
+    """Returns whether the text has a field that follows each problem's operation."""
     return any(field in text for field in ("{op}", "{word}", "{phrase}"))
 
 
 def require_operation(text: str, problem: Problem, role: str = "template") -> None:
-    for each in _spelled(text):
-        is_swapped = each.terms[0] == "b" != each.terms[1] or each.terms[1] == "a" != each.terms[0]
-        if each.op != problem.op or (is_swapped and not OPERATIONS[each.op].commutes):
+    """Refuses a template or a prefill that spells out another calculation than the problem's."""
+    for spelled in _spelled(text):
+        first, second = spelled.terms
+        is_swapped = first != second and (first == "b" or second == "a")
+        if spelled.op != problem.op or (is_swapped and not OPERATIONS[spelled.op].commutes):
             raise NumleverError(
-                f"The {role} {text!r} asks for {each.text}, but {problem} would be scored. Write '{{a}} {{op}} {{b}}', "
-                "which follows each problem's operation, or choose other problems with --op."
+                f"The {role} {text!r} asks for {spelled.text}, but {problem} would be scored. "
+                "Write '{a} {op} {b}', which follows each problem's operation, or choose other problems with --op."
             )
 
 
 def why_unnamed(template: str, prefill: str, ops: set[str]) -> str | None:
-    """Why a template and its prefill cannot be told to ask for these operations, if they cannot."""
+    """Returns why a template and its prefill do not clearly ask for the operations `ops`, or None if they do."""
     text = templates.resolve(template) + prefill
     if any("{" in chain.replace("{op}", "").replace("{word}", "") for chain in _CHAIN.findall(text)):
         return "has more than two terms"
@@ -107,15 +114,15 @@ def require_named(template: str, prefill: str, ops: set[str], op_is_given: bool)
 
 
 def constants(template: str) -> dict[str, int]:
-    """The operand that a template leaves out and replaces by a number, as b is 7 in `{a} + 7 = `."""
+    """Returns the operand that a template replaces by a number, as b is 7 in `{a} + 7 = `."""
     text = templates.resolve(template).replace("{op}", "+").replace("{word}", "plus")
     numbers = [term for calculation in _spelled(text)[-1:] for term in calculation.terms if term.isdigit()]
     return dict(zip(templates.hidden(template), map(int, numbers), strict=False))
 
 
 def doubts(template: str, prefill: str, ops: set[str]) -> Iterator[str]:
-    """What is scored on the user's word, since the template does not say it."""
-    if not ops:  # every problem has a wording of its own
+    """Yields a warning for each thing that the scoring assumes and the template does not say."""
+    if not ops:  # No problem uses the template.
         return
     if reason := why_unnamed(template, prefill, ops):
         yield f"The template {template!r} {reason}, and its answers are scored as {_scored(ops)}."
@@ -128,18 +135,20 @@ def _scored(ops: set[str]) -> str:
 
 
 def for_any_operation(text: str) -> str | None:
-    """With fields in place of its own operation. None if it would still name that one, or never says which."""
+    """Returns the template with fields in place of its operation, or None if it cannot be rewritten so."""
     text = templates.TEMPLATES.get(text, text)
-    for each in _spelled(text):
-        text = text.replace(each.text, _general(each.text))
+    for calculation in _spelled(text):
+        text = text.replace(calculation.text, _general(calculation.text))
     return text if _follows(text) and not names_an_operation(text) else None
 
 
 def names_an_operation(text: str) -> bool:
+    """Returns whether the text names a particular operation, by a sign or a word."""
     return bool(_spelled(text) or re.search("|".join(_WORDS.values()), text, re.IGNORECASE))
 
 
 def _general(calculation: str) -> str:
+    """Returns a calculation with `{op}`, `{word}` or `{phrase}` in place of its operation, where one fits."""
     if re.fullmatch(r"the \w+ \w+ \{a\} and \{b\}", calculation):
         return "{phrase}"
     if parts := re.fullmatch(rf"(\{{a(?::,)?\}}{_GAP})(.+?)({_GAP}\{{b(?::,)?\}})", calculation):

@@ -1,4 +1,4 @@
-"""Named templates, and filling one in while noting where the operands land."""
+"""Arithmetic's templates, which are filled in with a record of where the operands stand."""
 
 import re
 from functools import lru_cache
@@ -20,7 +20,7 @@ _TERM = re.compile(r"(\{[ab](?::,)?\})")
 # What looks like a field. Doubled braces and the arguments of a LaTeX command do not.
 _NAMED = re.compile(r"\\[a-zA-Z]+(?:\{[^{}]*\})+|\{\{[^{}]*\}\}|\{( *[^\W\d][\w.]* *(?:[:!][^{}\s]*)?)\}")
 
-# What a repair for many wordings is fitted on.
+# A repair that should hold in many wordings is fitted on these.
 _WORDINGS = (
     "{a}{op}{b}=",
     "{a} {op} {b} = ",
@@ -44,20 +44,20 @@ _WORDINGS = (
 
 
 def other_template(template: str) -> str:
-    """Another template, on which to see whether a probe or a repair transfers."""
+    """Returns the template on which to test whether a probe or a repair for `template` transfers."""
     return "spaced" if template in ("question", "numprobe") else "question"
 
 
 def other_wordings(op: str, template: str) -> list[str]:
-    """Many ways to put an operation, none of which is `template` or its `other_template`."""
+    """Returns many templates for an operation, none of which is `template` or its `other_template`."""
     example = Problem(1, 2, op)
-    tested = [fill(each, example)[0] for each in (template, other_template(template))]
-    found = (wording.replace("{word}", OPERATIONS[op].word) for wording in _WORDINGS)
-    return [wording for wording in found if fill(wording, example)[0] not in tested]
+    tested = [fill(held_out, example)[0] for held_out in (template, other_template(template))]
+    wordings = (wording.replace("{word}", OPERATIONS[op].word) for wording in _WORDINGS)
+    return [wording for wording in wordings if fill(wording, example)[0] not in tested]
 
 
 def resolve(template: str) -> str:
-    """The text of a template, given by name or as text."""
+    """Returns the checked text of a template, which is given by name or as text."""
     text = _with_room(TEMPLATES.get(template, template), "template")
     if not _TERM.search(text.replace("{phrase}", "{a}")):
         raise NumleverError(
@@ -69,7 +69,7 @@ def resolve(template: str) -> str:
 
 @lru_cache(maxsize=256)
 def _with_room(text: str, role: str) -> str:
-    """A user's text, if it has known fields alone and leaves room for the answer."""
+    """Returns a user's text after checking that its fields are known and that it leaves room for the answer."""
     limits.require_unicode(_short(text), role)
     for name in filter(None, _NAMED.findall(text)):
         if f"{{{name}}}" not in FIELDS:
@@ -85,61 +85,70 @@ def _with_room(text: str, role: str) -> str:
 
 
 def _short(text: str) -> str:
+    """Returns the text after checking its length."""
     if len(text) > limits.PROMPT_CHARACTERS:
         raise NumleverError(f"The template has more than {limits.PROMPT_CHARACTERS:,} characters. Shorten it.")
     return text
 
 
 def hidden(template: str) -> list[str]:
-    """The operands that a template does not show."""
+    """Returns the operands that a template does not show."""
     return [name for name in "ab" if not re.search(rf"\{{(?:{name}(?::,)?|phrase)\}}", resolve(template))]
 
 
 def fill(template: str, problem: Problem) -> tuple[str, dict[str, list[int]]]:
-    """The problem's prompt, and the characters that hold the digits of each operand at its first mention.
+    """Returns the problem's prompt, and the characters that hold the digits of each operand at its first mention.
 
-    Its own wording goes before the template. A wording that leaves no place for the answer gets one.
+    A problem's `question` overrides the template. If it leaves no place for the answer, one is added.
     """
-    own = problem.question
-    if not own:
+    question = problem.question
+    if not question:
         return _filled(_unescaped(resolve(template)), problem)
-    return _filled(_own(own) + _ending(own), problem)
+    return _filled(_checked_question(question) + _ending(question), problem)
 
 
 def prefilled(prefill: str, problem: Problem) -> str:
+    """Returns the prefill, filled in with the problem's values."""
     return _filled(_unescaped(_with_room(prefill, "prefill")), problem)[0]
 
 
 def _unescaped(text: str) -> str:
-    return re.sub(r"\{(\{[^\W\d][^{}]*\})\}", lambda own: own[0] if own[1] in FIELDS else own[1], text)
+    """Returns the text with `{{c}}` as `{c}`, unless that would be a field."""
+    return re.sub(r"\{(\{[^\W\d][^{}]*\})\}", lambda match: match[0] if match[1] in FIELDS else match[1], text)
 
 
-def _own(question: str) -> str:
-    """A problem's own wording is data, so other braces in it are plain text."""
+def _checked_question(question: str) -> str:
+    """Returns a problem's question after checking it. It is data, so unknown fields in it are plain text."""
     if not _TERM.search(question.replace("{phrase}", "{a}")):
         raise NumleverError(f"The question {question!r} has no {{a}} and no {{b}}. Write them for its operands.")
     return _short(question)
 
 
 def _ending(question: str) -> str:
+    """Returns the text that must follow a question so that the answer can come next."""
     if question.endswith((":", " =", " is", " equals")):
         return " "
     return "" if question.endswith("=") or question[-1].isspace() else "\nAnswer: "
 
 
 def question_of(problem: Problem) -> str | None:
-    """Its own wording, as it was written."""
-    return _filled(_own(problem.question), problem)[0] if problem.question else None
+    """Returns the problem's `question` with its operands filled in, or None if it has none."""
+    return _filled(_checked_question(problem.question), problem)[0] if problem.question else None
 
 
 def _filled(pattern: str, problem: Problem) -> tuple[str, dict[str, list[int]]]:
     operation = OPERATIONS[problem.op]
     pattern = pattern.replace("{phrase}", operation.phrase).replace("{op}", operation.symbol)
-    text, digits = "", dict[str, list[int]]()
-    for index, piece in enumerate(_TERM.split(pattern.replace("{word}", operation.word))):
-        if index % 2:
-            written = format(getattr(problem, piece[1]), piece[3:-1])
-            digits.setdefault(piece[1], [len(text) + place for place, char in enumerate(written) if char.isdigit()])
-            piece = written
-        text += piece
+    pattern = pattern.replace("{word}", operation.word)
+    text = ""
+    digits: dict[str, list[int]] = {}
+    # The pieces alternate between literal text and an operand's field, such as {a} or {a:,}.
+    for index, piece in enumerate(_TERM.split(pattern)):
+        if index % 2 == 0:
+            text += piece
+            continue
+        name, _, format_spec = piece[1:-1].partition(":")
+        written = format(getattr(problem, name), format_spec)
+        digits.setdefault(name, [len(text) + place for place, char in enumerate(written) if char.isdigit()])
+        text += written
     return text, digits

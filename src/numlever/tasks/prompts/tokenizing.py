@@ -19,7 +19,7 @@ class Tokens:
 
     @classmethod
     def of(cls, text: str, tokenizer: Any, special_tokens: bool) -> "Tokens":
-        """Leaves out an end token that the tokenizer appends, since the text is to be continued."""
+        """Tokenises a text. An end token that the tokenizer appends is left out, since the text goes on."""
         require_unicode(text, "prompt")
         encoded = tokenizer(text, return_offsets_mapping=True, add_special_tokens=special_tokens)
         offsets = tuple((start, end) for start, end in encoded["offset_mapping"])
@@ -32,23 +32,24 @@ class Tokens:
         return self.offsets[-1][1] if self.offsets else 0
 
     def split(self, character: int) -> tuple["Tokens", "Tokens"]:
-        """The tokens that end at or before a character's index, and the rest."""
+        """Returns the tokens that end at or before a character's index, and the rest."""
         count = next((index for index, (_, end) in enumerate(self.offsets) if end > character), len(self.ids))
         return Tokens(self.ids[:count], self.offsets[:count]), Tokens(self.ids[count:], self.offsets[count:])
 
     def index_by_character(self) -> dict[int, int]:
+        """Returns the index of the token that holds each character."""
         return {character: index for index, span in enumerate(self.offsets) for character in range(*span)}
 
 
 def tokenize(text: str, answer: str, stand_in: str, tokenizer: Any, special_tokens: bool) -> tuple[Tokens, Tokens]:
-    """The tokens that the model is fed, and those of the answer. Their offsets count in `text + answer`.
+    """Returns the tokens that the model is fed, and those of the answer. Their offsets count in `text + answer`.
 
     Some tokenizers join a final space to the word or the number after it, as GPT-2's does in " 46". The model then
     has to write that space itself. A `stand_in` for all of a task's answers decides this, and never the answer.
     """
     with_stand_in = text + stand_in if text[-1:].isspace() else text
     fed, _ = Tokens.of(with_stand_in, tokenizer, special_tokens).split(len(text))
-    if text[fed.end :].strip():  # the stand-in took more than white space with it
+    if text[fed.end :].strip():  # The stand-in's token took more than white space with it.
         fed = Tokens.of(text, tokenizer, special_tokens)
     before, answer_tokens = Tokens.of(text + answer, tokenizer, special_tokens).split(fed.end)
     if before.ids == fed.ids:
@@ -57,7 +58,7 @@ def tokenize(text: str, answer: str, stand_in: str, tokenizer: Any, special_toke
 
 
 def _continuation(text: str, start: int, tokenizer: Any) -> Tokens:
-    """The tokens of a text that follows `start` characters, and shares no token with them."""
+    """Returns the tokens of a text that follows `start` characters and shares no token with them."""
     for separator in _SEPARATORS:
         before, tokens = Tokens.of(separator + text, tokenizer, special_tokens=False).split(len(separator))
         if before.end == len(separator):

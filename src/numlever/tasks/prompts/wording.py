@@ -15,8 +15,11 @@ from numlever.tasks.prompts.tokenizing import tokenize
 from numlever.tasks.task import Spans
 
 RESTATED = "{a} {op} {b} = "
-FIRST_TOKENS, FINAL_TOKENS, THINKING_TOKENS = 30, 512, 4096
-ENDING_TOKENS = 4  # allowed after the longest answer, for a space, a full stop and a line break
+# These are the default token limits for a first answer, a whole reply, and a reply with thinking.
+FIRST_TOKENS = 30
+FINAL_TOKENS = 512
+THINKING_TOKENS = 4096
+ENDING_TOKENS = 4  # These are allowed after the longest answer, for a space, a full stop and a line break.
 
 
 @dataclass(frozen=True)
@@ -35,12 +38,13 @@ class Wording:
     chat_options: Mapping[str, Any] | None = None
 
     def for_teacher_forcing(self) -> "Wording":
-        """So that the answer is not put inside a thought, or before the space that opens a reply."""
+        """Returns a wording whose answer does not fall inside a thought or before the space that opens a reply."""
         return replace(self, prefill="") if self.chat and self.prefill is None else self
 
     def for_any_operation(self) -> "Wording":
-        """The nearest wording that follows each problem's operation."""
-        template, prefill = self.template and for_any_operation(self.template), self.prefill
+        """Returns the nearest wording that follows each problem's operation."""
+        template = self.template and for_any_operation(self.template)
+        prefill = self.prefill
         if prefill and names_an_operation(prefill):
             prefill = for_any_operation(prefill) or RESTATED
         return replace(self, template=template, prefill=prefill)
@@ -48,12 +52,12 @@ class Wording:
     def prompts(
         self, problems: Sequence[Any], tokenizer: Any, prefill: Callable[[Any], str] | None = None
     ) -> list[Prompt]:
-        """`prefill` gives the text with which a problem's reply is made to begin, in place of the wording's own."""
+        """Returns each problem's prompt. `prefill` gives a problem's prefill, in place of this wording's."""
         chat = self.frame(tokenizer)
         return [self._prompt(problem, tokenizer, chat, prefill(problem) if prefill else None) for problem in problems]
 
     def other(self, text: str, tokenizer: Any, begun: str = "") -> Prompt:
-        """A text that is no problem, in the chat frame if there is one, and with the reply `begun`."""
+        """Returns the prompt for any text, in the chat template if there is one. The reply starts with `begun`."""
         chat = self.frame(tokenizer)
         text = chat.text([text.strip()]) if chat else text
         text = chat.begun(text, begun) if chat and self.prefill is not None else text + begun
@@ -61,46 +65,50 @@ class Wording:
         return Prompt(tuple(tokenizer(text, add_special_tokens=not self.chat)["input_ids"]))
 
     def final_tokens(self, tokenizer: Any, config: Any) -> int:
-        """The usual limit on a whole reply. It leaves half of the model's context to the prompt."""
+        """Returns the default token limit for a whole reply. It leaves half of the context to the prompt."""
         chat = self.frame(tokenizer)
         thinks = bool(chat and chat.may_think) if self.prefill is None else bool(left_open(self.prefill))
         context = getattr(config, "max_position_embeddings", None) or 0
         return min(THINKING_TOKENS if thinks else FINAL_TOKENS, context // 2 if context > 1 else THINKING_TOKENS)
 
     def text(self, problem: Any, tokenizer: Any) -> tuple[str, Spans]:
-        """All that precedes the answer, and the characters that hold each input."""
+        """Returns all the text that precedes the answer, and the characters that hold each input."""
         return self._text(problem, self.frame(tokenizer), None)[:2]
 
     def frame(self, tokenizer: Any) -> Chat | None:
+        """Returns the tokenizer's chat template, or None if this wording uses none."""
         return Chat(tokenizer, self.chat_options or {}) if self.chat else None
 
     def _text(self, problem: Any, chat: Chat | None, prefill: str | None) -> tuple[str, Spans, str]:
-        """With the mark of a thought that it leaves open."""
+        """Returns the prompt's text, the characters of each input, and the mark of a thought left open."""
         task = task_of(problem)
         template = self.template or task.template
         question, spans = task.fill(template, problem)
         if prefill is None and self.prefill is not None:
             prefill = task.prefilled(self.prefill, problem)
         shots = task.examples_for(problem, self.shots, self.seed) if self.shots else []
-        start = self.prefill if self.prefill and not has_mark(self.prefill) else ""
-        solved = [(task.fill(template, shot)[0], task.prefilled(start, shot) + shot.written) for shot in shots]
+        shot_prefill = self.prefill if self.prefill and not has_mark(self.prefill) else ""
+        solved = [(task.fill(template, shot)[0], task.prefilled(shot_prefill, shot) + shot.written) for shot in shots]
         if chat:
             text = chat.text([*(turn for asked, reply in solved for turn in (asked.strip(), reply)), question.strip()])
-            found = text.rfind(question.strip())
-            if found < 0:
+            stripped_start = text.rfind(question.strip())
+            if stripped_start < 0:
                 raise NumleverError("The chat template rewrites the question. Run without --chat.")
-            first, end = found - (len(question) - len(question.lstrip())), found + len(question.strip())
+            question_start = stripped_start - (len(question) - len(question.lstrip()))
+            question_end = stripped_start + len(question.strip())
             text = text if prefill is None else chat.begun(text, prefill)
         else:
             text = "".join(f"{asked}{reply}\n" for asked, reply in solved) + question
-            first, end, text = len(text) - len(question), len(text), text + (prefill or "")
-        characters = {name: [first + char for char in spans[name]] for name in task.names if spans.get(name)}
-        return text, characters, left_open(text[end:])
+            question_start = len(text) - len(question)
+            question_end = len(text)
+            text += prefill or ""
+        characters = {name: [question_start + char for char in spans[name]] for name in task.names if spans.get(name)}
+        return text, characters, left_open(text[question_end:])
 
     def _prompt(self, problem: Any, tokenizer: Any, chat: Chat | None, prefill: str | None) -> Prompt:
         text, characters, thought = self._text(problem, chat, prefill)
         answer = problem.written
-        if chat and text.endswith(" "):  # the chat template has written the space that leads the answer
+        if chat and text.endswith(" "):  # The chat template has written the space that leads the answer.
             answer = answer.removeprefix(" ")
         is_numeral = not isinstance(problem.answer, str) or task_of(problem).answers_with_digits
         stand_in = "1" if is_numeral else "a"
