@@ -238,7 +238,7 @@ class Task:
 
     @cached_property
     def input_sizes(self) -> list[int]:
-        """How many values each input may take. `len` would fail on a range past 64 bits."""
+        """The number of values that each input may take. `len` would fail on a range past 64 bits."""
         return [options.index(options[-1]) + 1 for options in self.inputs.values()]
 
     @cached_property
