@@ -119,7 +119,7 @@ def test_a_higher_limit_is_advised_only_where_it_may_help(words, text, reason):
 
 def test_replies_that_end_with_no_answer_are_counted():
     told = str(answers(talker(["No idea."]))[1])
-    assert "1 of 1 replies ended within the limit and are unparsed: 0 are empty, and 1 have no answer" in told
+    assert "1 of 1 replies ended within the limit and is unparsed: 1 has no answer" in told
     assert "Raise --max-tokens" not in told
 
 
