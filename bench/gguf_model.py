@@ -29,7 +29,10 @@ def write_model(hf: Any, tokenizer: Any, path: Path) -> None:
         array = parameter.detach().float().cpu().numpy()
         if heads := rotated.get(name.split(".")[-2]):
             array = _interleaved(array, heads)
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), array)
+        gguf_name = names.get_name(name, try_suffixes=(".weight",))
+        if gguf_name is None:
+            raise SystemExit(f"GGUF has no name for the parameter {name}. Give --gguf FILE.")
+        writer.add_tensor(gguf_name, array)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -1,4 +1,4 @@
-"""Which tokens the pointed heads look at, at each step of each answer."""
+"""Says which tokens the pointed heads attend to, at each step of each answer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,10 @@ BLIND_SIGNS = 4 + len(OPERANDS) * len(BLIND_OFFSETS)  # It also tells apart the 
 
 @dataclass(frozen=True)
 class Aims:
-    """A slot is a place that heads may look at, such as a's digit in the column that is being written."""
+    """Where the pointed heads may look at each step of each answer.
+
+    A slot is one such place, for instance a's digit in the column that is being written.
+    """
 
     tokens: Tensor  # (rows, steps, slots), or -1 where there is no such digit
     columns: Tensor  # (rows, steps): the one that is written; -1 at the closing step, and less after it

@@ -31,7 +31,7 @@ MIXING = 0.6
 # One layer's values give a digit only roughly, and with a bias on long numbers. Several layers' errors partly cancel.
 POINTED_LAYERS = 3
 SPARE_OFFSETS = (-2, -1, 0)  # The spare heads look at these columns, in turn.
-SPARE_LOUDNESS = 0.05  # A spare head speaks through the fitted map. What it writes by itself is turned down so far.
+SPARE_LOUDNESS = 0.05  # A spare head acts through the fitted map, so its direct output is scaled down by this.
 # Adam's learning rates. Those that write are in units of the residual stream's root-mean-square activation.
 DOWN_RATE = 3e-4
 WRITING_RATES = {"up": 2e-3, "first_up": 2e-3, "offset": 4e-3}
@@ -40,7 +40,7 @@ SHIFT_RATE = 4e-3
 
 @dataclass(frozen=True)
 class BlindDesign:
-    """Its parameters describe the heads' outputs as centred and whitened, which is what lets a short fit converge.
+    """The blind pointer's `Design`. It fits on centred and whitened head outputs, so that a short fit converges.
 
     For each layer, `constants` has the heads' weights `look` (heads, slots), their `loudness` (heads,) and their `mean`
     output at a digit (heads, d_head). The weights are not fitted, as a fit on short numbers would mix the columns.
@@ -49,7 +49,7 @@ class BlindDesign:
     heads: HeadsByLayer
     rates: Mapping[str, float]
     constants: Arrays
-    one: int  # the token of the digit 1
+    one: int  # This is the token of the digit 1.
     mixing: float = MIXING
 
     def aims(self, prompts: Sequence[Prompt], hf: Any) -> Aims:

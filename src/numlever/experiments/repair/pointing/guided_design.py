@@ -20,7 +20,7 @@ from numlever.model import Model
 from numlever.runs import Arrays
 from numlever.tasks import Prompt
 
-MOST_NUMBERS = 100_000  # The guide's count among them.
+MOST_NUMBERS = 100_000  # The rank keeps the fitted numbers, the guide's included, within this.
 LOWEST_RANK = 8
 HIGHEST_RANK = 64
 # Adam's learning rates. Those of `blank` and `shift` are in units of their site's root-mean-square activation.
@@ -30,11 +30,11 @@ SHIFT_RATE = 3e-2
 
 @dataclass(frozen=True)
 class GuidedDesign:
-    """Its parameters are the tensors of its edits as they stand."""
+    """The guided pointer's `Design`. Its parameters are the tensors of its edits, and its constants the guide."""
 
     heads: HeadsByLayer
     rates: Mapping[str, float]
-    constants: Arrays  # the guide
+    constants: Arrays
     mixing: float = 0
 
     @classmethod

@@ -22,19 +22,24 @@ from numlever.tasks.builtin.arithmetic import OPERANDS
 
 VARIABLES = ("carry", "operand_digit")
 LEAST_EFFECT = 0.05
-LEAST_LOOK = 0.25  # the weight that a head puts on the two columns' digits
+LEAST_LOOK = 0.25  # A head must put at least this much attention on the two columns' digits.
 MOST_HEADS = 8
-LOWEST = 1  # layer, since the gate reads a block below the heads
-WATCHED = 64  # problems
-KNOCKED_OUT = 1 / 400  # of all neurons, for each variable
+LOWEST = 1  # No head lies below this layer, since the gate reads a block below the heads.
+WATCHED = 64  # Attention is measured on so many problems.
+KNOCKED_OUT = 1 / 400  # This share of all neurons is ablated for each variable.
 NEURON_DRAWS = 5
 HEAD_DRAWS = 3  # Each needs a fit of its own.
 
 
 @dataclass(frozen=True)
 class Heads:
-    sites: list[Site]  # one head each
-    look: np.ndarray  # (heads, slots): their weights as measured on right digits
+    """The heads to point, one at each of the `sites`, and the circuits' `rankings` that they were chosen from.
+
+    `look` (heads, slots) is their attention as measured at the steps where the model writes the right digit.
+    """
+
+    sites: list[Site]
+    look: np.ndarray
     rankings: list[ComponentRanking]
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Where the operands' digits stand in a prompt that is known only by its tokens."""
+"""Finds the operands' digits in a prompt that is known only by its tokens."""
 
 import re
 import unicodedata
