@@ -198,11 +198,11 @@ def test_the_explorer_shows_where_the_heads_look_at_a_step(browser, study):
     page.select_option("#explorer-problem", index=1)
     rows = "all => all.map(row => [...row.cells].map(cell => cell.textContent))"
     tokens = results.tables["tokens"].query("row == @row")["text"].tolist()
-    assert page.eval_on_selector_all("#explorer-looks tr", rows)[1] == ["head 2.1, plain", "50", *[""] * 5]
+    assert page.eval_on_selector_all("#explorer-looks tr", rows)[1] == ["head 2.1, clean", "50", *[""] * 5]
     page.select_option("#explorer-step", "1")
     assert page.eval_on_selector_all("#explorer-looks tr", rows) == [
         ["", *tokens[:7]],
-        ["head 2.1, plain", "80", *[""] * 6],
+        ["head 2.1, clean", "80", *[""] * 6],
         ["head 2.1, repaired", "", "90", *[""] * 4, "10"],
     ]
     assert page.locator("#explorer-looks").is_visible()

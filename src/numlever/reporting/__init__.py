@@ -1,1 +1,1 @@
-"""Draws a run's tables, and says its headline figures in sentences. Measures nothing itself."""
+"""Shows a run's results: in the terminal, as an HTML report and as files for a publication. It measures nothing."""

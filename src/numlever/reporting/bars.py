@@ -1,61 +1,81 @@
-"""Logits and attention as bars, for a terminal."""
+"""Draws one problem's logits and attention weights as bars of text, for `numlever ask`."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
 from numlever.tasks import Prompt
 
-WIDTH = 20
-HEIGHTS = "·▁▂▃▄▅▆▇█"
+BAR_WIDTH = 20  # The bar of a step's highest logit has this many characters.
+HEIGHTS = "·▁▂▃▄▅▆▇█"  # These show attention weights from 0 to 1.
+_RUNS = ["plain", "edited"]  # The tables store the clean run under "plain".
 
 
 def step_lines(steps: pd.DataFrame, logits: pd.DataFrame) -> Iterator[str]:
-    """Plain beside edited, on one scale for each step."""
+    """Yields lines that show each step's logits in the clean run beside those in the edited run, on one scale."""
     for step in steps.itertuples():
-        own, title = logits[logits["step"] == step.step], f"Step {step.step}: {step.right!r} is right."
-        if step.wrong:
-            flips = (
-                "No strength of the oracle flips it"
-                if math.isnan(step.exact)
-                else f"Strength {step.exact:.3g} flips it"
-            )
-            formula = "" if math.isnan(step.formula) else f" ({step.formula:.3g} by the post's formula)"
-            title += f" WRONG: it writes {step.wrote!r}. {flips}{formula}."
-        yield title
-        names = [token if token.isdigit() else repr(token) for token in own["token"]]
-        pad, values = max(map(len, names)), own[["plain", "edited"]].to_numpy()
-        low, span = values.min(), max(values.max() - values.min(), 1e-9)
-        yield f"  {'':<{pad}}  {'plain':<{WIDTH + 12}}edited"
-        for name, token, pair in zip(names, own["token"], values, strict=True):
-            cells = []
-            for value, chosen in zip(pair, (step.wrote, step.edited), strict=True):
-                mark = "" if token != chosen else "✓" if token == step.right else "✗"
-                cells.append(f"{'█' * round(1 + (WIDTH - 1) * (value - low) / span):<{WIDTH}} {value:>6.1f} {mark:<4}")
-            yield f"  {name:>{pad}}  {''.join(cells)}".rstrip()
+        yield _step_title(step)
+        yield from _logit_bars(step, logits[logits["step"] == step.step])
         yield ""
 
 
-def look_lines(looks: pd.DataFrame, prompt: Prompt, pieces: Sequence[str]) -> Iterator[str]:
-    """For each step, the most weight that any of the heads puts on each of the operands' digits."""
-    most = looks.groupby(["method", "step", "index"])["weight"].max().clip(0, 1)
-    width = max(sum(len(tokens) + 1 for _, tokens in prompt.spans), len("plain")) + 3
+def _step_title(step: Any) -> str:
+    """Returns the step's right token and, if the model writes another, the oracle's strength that corrects it."""
+    title = f"Step {step.step}: {step.right!r} is right."
+    if not step.wrong:
+        return title
+    flips = "No strength of the oracle flips it" if math.isnan(step.exact) else f"Strength {step.exact:.3g} flips it"
+    formula = "" if math.isnan(step.formula) else f" ({step.formula:.3g} by the formula in Zhang's post)"
+    return f"{title} WRONG: it writes {step.wrote!r}. {flips}{formula}."
+
+
+def _logit_bars(step: Any, step_logits: pd.DataFrame) -> Iterator[str]:
+    """Yields a heading, and then a line for each token with its two bars."""
+    labels = [token if token.isdigit() else repr(token) for token in step_logits["token"]]
+    label_width = max(map(len, labels))
+    values = step_logits[_RUNS].to_numpy()
+    lowest = values.min()
+    logit_range = max(values.max() - lowest, 1e-9)
+
+    def bar(token: str, logit: float, written_token: str) -> str:
+        blocks = "█" * round(1 + (BAR_WIDTH - 1) * (logit - lowest) / logit_range)
+        mark = ""
+        if token == written_token:
+            mark = "✓" if token == step.right else "✗"
+        return f"{blocks:<{BAR_WIDTH}} {logit:>6.1f} {mark:<4}"
+
+    yield f"  {'':<{label_width}}  {'clean':<{BAR_WIDTH + 12}}edited"
+    for label, token, (clean_logit, edited_logit) in zip(labels, step_logits["token"], values, strict=True):
+        bars = bar(token, clean_logit, step.wrote) + bar(token, edited_logit, step.edited)
+        yield f"  {label:>{label_width}}  {bars}".rstrip()
+
+
+def look_lines(looks: pd.DataFrame, prompt: Prompt, token_texts: Sequence[str]) -> Iterator[str]:
+    """Yields lines that show, for each step, the largest attention weight of any head on each digit of the operands.
+
+    `token_texts` holds the text of each token of the prompt, and then of its answer.
+    """
+    largest_weights = looks.groupby(["method", "step", "index"])["weight"].max().clip(0, 1)
+    operands_width = sum(len(tokens) + 1 for _, tokens in prompt.spans)
+    column_width = max(operands_width, len("clean")) + 3
 
     def line(label: str, cell: Callable[[str, int], str]) -> str:
-        sides = (
-            " ".join("".join(cell(method, token) for token in tokens) for _, tokens in prompt.spans)
-            for method in ("plain", "edited")
-        )
-        return f"  {label:<10}{''.join(side.ljust(width) for side in sides)}".rstrip()
+        text = f"  {label:<10}"
+        for run in _RUNS:
+            operands = ("".join(cell(run, token) for token in tokens) for _, tokens in prompt.spans)
+            text += " ".join(operands).ljust(column_width)
+        return text.rstrip()
 
-    def height(step: int, method: str, token: int) -> str:
-        return HEIGHTS[round(most.get((method, step, token), 0) * (len(HEIGHTS) - 1))]
+    def height(step: int, run: str, token: int) -> str:
+        weight = largest_weights.get((run, step, token), 0)
+        return HEIGHTS[round(weight * (len(HEIGHTS) - 1))]
 
     yield f"Where {', '.join(looks['site'].unique())} look, by the most weight on each digit ({HEIGHTS[-1]} is 1):"
-    yield f"  {'':<10}{'plain':<{width}}edited"
-    yield line("", lambda _, token: pieces[token].strip())
-    for step, piece in enumerate(pieces[len(prompt) :]):
-        yield line(f"writing {piece}", partial(height, step))
+    yield f"  {'':<10}{'clean':<{column_width}}edited"
+    yield line("", lambda _, token: token_texts[token].strip())
+    for step, text in enumerate(token_texts[len(prompt) :]):
+        yield line(f"writing {text}", partial(height, step))
     yield ""

@@ -1,4 +1,4 @@
-"""A run in words: at length, and in brief for a terminal."""
+"""Puts a run's results into words for the terminal, either at length or in brief."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from numlever.terminal import aligned
 
 
 def findings(results: RunResults, view: View) -> list[str]:
-    """Returns every figure in sentences, and then the notes."""
+    """Returns every estimate in sentences, and then the notes."""
     sentences = [
         run.lead + sentence
         for run in reported_runs(results)
@@ -23,11 +23,12 @@ def findings(results: RunResults, view: View) -> list[str]:
 def steps(results: RunResults, view: View) -> Iterator[str]:
     """Yields each topic's question, table and conclusion as one text, and then the notes."""
     command = results.record["command"]
-    is_brief = command in view.brief_commands
+    hides_minor_rows = command in view.brief_commands
     for run, topic, conclusion in view.conclusions(results):
-        rows = [row.cells for row in conclusion.rows if not (row.minor and is_brief)]
+        rows = [row.cells for row in conclusion.rows if not (row.minor and hides_minor_rows)]
         table = aligned([COLUMNS, *rows]) if rows else []
-        text = conclusion.story if conclusion.story and command == topic.name else conclusion.sentence
+        runs_alone = command == topic.name
+        text = conclusion.story if runs_alone and conclusion.story else conclusion.sentence
         yield "\n".join([run.lead + topic.question, *(f"  {line}" for line in table), run.lead + text])
     yield from (f"Note: {note}" for note in _notes(results))
 

@@ -1,4 +1,4 @@
-"""Tables as LaTeX. They are plain ASCII, and need only the package booktabs."""
+"""Writes tables as LaTeX that is plain ASCII and needs only the package booktabs."""
 
 import math
 import re
@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from numlever.reporting.words import SUPERSCRIPTS
+
 _TEXT = (
     {char: f"\\{char}" for char in "&%$#_{}"}
-    | {char: f"{{{char}}}" for char in "[*"}  # after a line's end, these would be its options
+    | {char: f"{{{char}}}" for char in "[*"}  # After a line's end, LaTeX would read these as its options.
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"}
     | {'"': r"\texttt{\char34}", "–": "--", "—": "---", "‘": "{`}", "’": "{'}", "“": "{``}", "”": "{''}"}
     | {"…": r"\ldots{}", "ß": r"\ss{}", "æ": r"\ae{}", "Æ": r"\AE{}", "œ": r"\oe{}", "Œ": r"\OE{}", "ø": r"\o{}"}
@@ -27,18 +29,18 @@ _MATH = (
     | {"→": r"\rightarrow", "←": r"\leftarrow", "↔": r"\leftrightarrow", "⇒": r"\Rightarrow", "↑": r"\uparrow"}
     | {"↓": r"\downarrow", "∈": r"\in", "∑": r"\sum", "∂": r"\partial", "∇": r"\nabla", "ℓ": r"\ell", "•": r"\bullet"}
 )
-# Combining marks: grave, acute, circumflex, tilde, macron, breve, dot, diaeresis, ring, double acute, caron, cedilla.
+# These combining marks are the grave, acute, circumflex, tilde, macron, breve, dot, diaeresis, ring, double acute,
+# caron and cedilla.
 _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
 )
 _SCRIPTS = {"<super>": r"\textsuperscript", "<sub>": r"\textsubscript"}
-_SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 SIGNIFICANT_DIGITS = 3
-TRUSTED_DIGITS = 12  # further ones are the noise of floating-point sums
+TRUSTED_DIGITS = 12  # Further digits are the noise of floating-point sums.
 
 
 def as_latex(rows: Sequence[Sequence[str]]) -> str:
-    """Returns a tabular. The first row is the head, and a column with nothing under that is left out."""
+    """Returns a `tabular` whose head is the first row. A column that is empty under the head is left out."""
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])] or [("",)]
     head, *body = (" & ".join(map(escaped, row)) + r" \\" for row in zip(*columns, strict=True))
     begin = rf"\begin{{tabular}}{{{'l' * len(columns)}}}"
@@ -47,11 +49,13 @@ def as_latex(rows: Sequence[Sequence[str]]) -> str:
 
 def escaped(text: str) -> str:
     """Returns LaTeX that prints the text. A character that LaTeX's own fonts lack is printed as its code point."""
-    pieces = re.split("(?<=-)(?=-)", unicodedata.normalize("NFC", text))  # two hyphens would become a dash
+    # The text is split between hyphens, since LaTeX would join two of them into a dash.
+    pieces = re.split("(?<=-)(?=-)", unicodedata.normalize("NFC", text))
     return "{}".join("".join(map(_escaped_character, piece)) for piece in pieces)
 
 
 def _escaped_character(char: str) -> str:
+    """Returns LaTeX for one character: from the tables above, as an accented letter, or in its simpler Unicode form."""
     if char in _TEXT:
         return _TEXT[char]
     if char in _MATH:
@@ -63,22 +67,23 @@ def _escaped_character(char: str) -> str:
     letter, *marks = list(unicodedata.normalize("NFD", char))
     if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
-    plain = unicodedata.normalize("NFKC", char)
-    if plain == char:
+    simplified = unicodedata.normalize("NFKC", char)
+    if simplified == char:
         return f"{{[}}U+{ord(char):04X}]"
     form = unicodedata.decomposition(char).split()[0]
     if form == "<fraction>":
-        return f"\\,{escaped(plain)}"  # so that 12½ does not read as 121/2
-    return f"{_SCRIPTS.get(form, '')}{{{escaped(plain)}}}"
+        return f"\\,{escaped(simplified)}"  # The thin space keeps 12½ from reading as 121/2.
+    return f"{_SCRIPTS.get(form, '')}{{{escaped(simplified)}}}"
 
 
 def with_intervals(table: pd.DataFrame) -> list[list[str]]:
-    """Returns a table of figures as text, with each interval beside its value."""
+    """Returns a table of estimates as rows of text under a head, with each interval beside its value."""
     shown = table.drop(columns=["low", "high"]).astype(object).map(_cell)
     ends = zip(table["low"].map(_cell), table["high"].map(_cell), strict=True)
     intervals = [f" ({low} to {high})" if low else "" for low, high in ends]
     shown["value"] = [value + interval for value, interval in zip(shown["value"], intervals, strict=True)]
-    return [["value (95%)" if name == "value" else str(name) for name in shown], *shown.to_numpy().tolist()]
+    head = ["value (95%)" if name == "value" else str(name) for name in shown]
+    return [head, *shown.to_numpy().tolist()]
 
 
 def _cell(value: object) -> str:
@@ -88,12 +93,12 @@ def _cell(value: object) -> str:
 
 
 def _rounded(value: float) -> str:
-    """Gives three significant digits, or more where those would lose whole digits or round to 1, 10 and so on."""
+    """Returns three significant digits, or more where three would lose whole digits or round to 1, 10 and so on."""
     if math.isinf(value):
         return "∞" if value > 0 else "-∞"
     if value and abs(value) < 1e-4:
         mantissa, exponent = f"{value:.{SIGNIFICANT_DIGITS - 1}e}".split("e")
-        return f"{float(mantissa):g}×10{str(int(exponent)).translate(_SUPERSCRIPT)}"
+        return f"{float(mantissa):g}×10{str(int(exponent)).translate(SUPERSCRIPTS)}"
     exact = float(f"{value:.{TRUSTED_DIGITS}g}")
     if exact.is_integer():
         return f"{value:z.0f}"

@@ -1,4 +1,4 @@
-"""The report as one HTML file that needs no network."""
+"""Writes the report as one HTML file that needs no network."""
 
 import re
 from collections.abc import Sequence
@@ -30,80 +30,112 @@ from numlever.runs import RunResults, write_atomically
 
 
 def write_report(results: RunResults, view: View, path: Path, figures: Path | None = None) -> None:
-    record, whole = results.record, ReportedRun.of(results)
-    problems, model = record["problems"], record["model"]
-    digits = problems["digits"]
-    lengths = f"{digits[0]}" if len(digits) == 1 else f"{digits[0]} to {digits[-1]}"
-    splits = "{train:,} train, {val:,} validation and {test:,} test problems".format(**problems)
-    about = [
-        f"numlever {record['command']}",
-        f"{', '.join(problems['ops'])}, {lengths} digits" if whole.is_arithmetic else f"task {whole.task}",
-        *([] if record["command"] in view.commands_without_splits else [splits]),
-        f"{model['layers']} layers, {record['dtype']} on {record['device']}",
-    ]
-    settings = {name: value for name, value in record["settings"].items() if value is not None}
-    if not whole.is_arithmetic:
-        settings.pop("op", None)
-    details = {"revision": model["revision"], **settings, "dtype": record["dtype"], "batch": record["batch"]}
-    details |= {f"check: {name}": text for name, text in record["checks"].items()} | record["versions"]
-    found = list(view.sections(results))
-    warnings = [note for note in whole.notes() if not any(note in section.notes for section in found)]
-    cover = next(filter(None, (topic.cover(whole) for topic in view.topics)), None)
-    _write(
-        view, path, model["name"], about, warnings, found, cover, details=details, explorer=view.explorer_data(whole)
+    """Writes one run's report to `path`. If `figures` names a folder, it also writes the charts and tables there."""
+    run = ReportedRun.of(results)
+    sections = list(view.sections(results))
+    general_notes = [note for note in run.notes() if not any(note in section.notes for section in sections)]
+    cover = next(filter(None, (topic.cover(run) for topic in view.topics)), None)
+    _write_page(
+        view,
+        path,
+        title=run.record["model"]["name"],
+        subtitle=_subtitle(run, view),
+        warnings=general_notes,
+        sections=sections,
+        cover=cover,
+        details=_details(run),
+        explorer=view.explorer_data(run),
     )
     if figures:
-        save_figures(found, results.tables, verdict_rows(found), figures, cover)
+        save_figures(sections, results.tables, verdict_rows(sections), figures, cover)
 
 
 def write_comparison(runs: Sequence[RunResults], view: View, path: Path, figures: Path | None = None) -> None:
-    found, names = list(comparison_sections(runs, view)), run_names(runs)
-    about = ["numlever report", f"{len(runs)} runs"]
-    _write(
+    """Writes a report that compares the runs. If `figures` names a folder, it also writes charts and tables there."""
+    sections = list(comparison_sections(runs, view))
+    names = run_names(runs)
+    _write_page(
         view,
         path,
-        ", ".join(names),
-        about,
-        differences(runs, view),
-        found,
-        None,
+        title=", ".join(names),
+        subtitle=["numlever report", f"{len(runs)} runs"],
+        warnings=differences(runs, view),
+        sections=sections,
         runs=names,
         compared=side_by_side(runs, view),
     )
     if figures:
-        tables = dict.fromkeys(figure.table for section in found for figure in section.figures if figure.table)
-        save_figures(found, tables_of(runs, tables), compared_rows(runs, view), figures)
+        table_names = dict.fromkeys(chart.table for section in sections for chart in section.figures if chart.table)
+        save_figures(sections, tables_of(runs, table_names), compared_rows(runs, view), figures)
 
 
-def _write(
+def _subtitle(run: ReportedRun, view: View) -> list[str]:
+    """Returns the phrases under the report's title, which give the command, the problems and the model's size."""
+    record = run.record
+    problems = record["problems"]
+    phrases = [f"numlever {record['command']}"]
+    if run.is_arithmetic:
+        digits = problems["digits"]
+        lengths = f"{digits[0]}" if len(digits) == 1 else f"{digits[0]} to {digits[-1]}"
+        phrases.append(f"{', '.join(problems['ops'])}, {lengths} digits")
+    else:
+        phrases.append(f"task {run.task}")
+    if record["command"] not in view.commands_without_splits:
+        phrases.append("{train:,} train, {val:,} validation and {test:,} test problems".format(**problems))
+    phrases.append(f"{record['model']['layers']} layers, {record['dtype']} on {record['device']}")
+    return phrases
+
+
+def _details(run: ReportedRun) -> dict[str, Any]:
+    """Returns the settings, checks and versions that the report lists at its end."""
+    record = run.record
+    settings = {name: value for name, value in record["settings"].items() if value is not None}
+    if not run.is_arithmetic:
+        settings.pop("op", None)
+    checks = {f"check: {name}": text for name, text in record["checks"].items()}
+    return {
+        "revision": record["model"]["revision"],
+        **settings,
+        "dtype": record["dtype"],
+        "batch": record["batch"],
+        **checks,
+        **record["versions"],
+    }
+
+
+def _write_page(
     view: View,
     path: Path,
+    *,
     title: str,
-    about: list[str],
+    subtitle: list[str],
     warnings: list[str],
-    found: list[Section],
-    cover: Chart | None,
-    **more: Any,
+    sections: list[Section],
+    cover: Chart | None = None,
+    **template_values: Any,
 ) -> None:
+    """Renders the template. One run has `details` and `explorer`, and a comparison has `runs` and `compared`."""
     page = _template().render(
-        {"details": None, "explorer": None, "runs": None} | more,
+        {"details": None, "explorer": None, "runs": None} | template_values,
         title=title,
-        about=" · ".join(about),
+        subtitle=" · ".join(subtitle),
         warnings=warnings,
-        cover=cover or _borrowed(found),
-        sections=found,
+        cover=cover or _cover_from(sections, view),
+        sections=sections,
         glossary=Glossary({term: text for topic in view.topics for term, text in topic.terms.items()}),
         style=style(11),
-        vega=_vega(),
+        vega=_vega_script(),
     )
     write_atomically(path, page.encode(errors="backslashreplace"))
 
 
-def _borrowed(found: Sequence[Section]) -> Chart | None:
-    """The beginning of a section's chart. Accuracy comes first in every run, and is seldom what it was made for."""
-    drawn = [section.figures[0] for section in found if section.figures and section.figures[0].panels]
-    main = next((figure for figure in drawn if figure.table != "outcomes"), drawn[0] if drawn else None)
-    return main and replace(main, panels=main.panels[:2], rows=None, columns=1)
+def _cover_from(sections: Sequence[Section], view: View) -> Chart | None:
+    """Returns the first two panels of the first section's chart, passing over the charts that most runs have."""
+    charts = [section.figures[0] for section in sections if section.figures and section.figures[0].panels]
+    if not charts:
+        return None
+    chosen = next((chart for chart in charts if chart.table not in view.routine_tables), charts[0])
+    return replace(chosen, panels=chosen.panels[:2], rows=None, columns=1)
 
 
 @cache
@@ -114,7 +146,7 @@ def _template() -> Template:
 
 
 @cache
-def _vega() -> str:
-    """Vega, Vega-Lite and vega-embed as one script, safe inside a script element."""
+def _vega_script() -> str:
+    """Returns Vega, Vega-Lite and vega-embed as one script, escaped so that it can stand in a script element."""
     bundle = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
     return re.sub(r"</(?=script)", r"<\\/", bundle, flags=re.IGNORECASE)

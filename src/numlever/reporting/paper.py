@@ -1,4 +1,4 @@
-"""Files for a paper: each panel as SVG and PDF at a column's width, and tables as CSV and LaTeX."""
+"""Writes files for a publication: each panel as SVG and PDF at a column's width, and the tables as CSV and LaTeX."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ from numlever.reporting.latex import as_latex, with_intervals
 from numlever.reporting.topic import COLUMNS, Section
 from numlever.runs.tables import as_csv
 
-PAGE_ROWS = 50  # a longer table is for a plot, and not for a page
+MOST_LATEX_ROWS = 50  # A longer table would not fit on a page.
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -27,40 +27,50 @@ def save_figures(
     cover: Chart | None = None,
 ) -> None:
     """Writes every figure and table into `folder`, in place of those that numlever wrote there before."""
-    figures = [figure for section in sections for figure in section.figures]
-    numbered = list(enumerate(figures, start=1))
-    if cover:
-        numbered.insert(0, (0, replace(cover, columns=3)))
+    charts = [chart for section in sections for chart in section.figures]
     files: dict[str, bytes] = {}
-    for number, figure in numbered:
-        name = f"{number:02}-{_slug(figure.title)}"
-        panels = [_drawable(panel) for panel in figure.panels]
-        for index, panel in enumerate(panels, start=1):
-            files |= _drawings(for_paper(panel), f"{name}-{index}" if len(panels) > 1 else name)
-        if len(panels) > 1 and figure.columns:
-            files |= _drawings(in_columns(panels, figure.columns), name)
+    if cover:
+        files |= _chart_files(replace(cover, columns=3), number=0)
+    for number, chart in enumerate(charts, start=1):
+        files |= _chart_files(chart, number)
     for name, text in _table_files(sections, tables, verdicts).items():
         files[name] = text.encode(errors="backslashreplace")
     replace_figures(folder, files)
 
 
+def _chart_files(chart: Chart, number: int) -> dict[str, bytes]:
+    """Returns the drawings of each panel by their file names, and of the whole chart if its layout is fixed."""
+    name = f"{number:02}-{_slug(chart.title)}"
+    panels = [_drawable(panel) for panel in chart.panels]
+    files: dict[str, bytes] = {}
+    for index, panel in enumerate(panels, start=1):
+        files |= _drawings(for_paper(panel), f"{name}-{index}" if len(panels) > 1 else name)
+    if len(panels) > 1 and chart.columns:
+        files |= _drawings(in_columns(panels, chart.columns), name)
+    return files
+
+
 def _table_files(sections: Sequence[Section], tables: Tables, verdicts: Sequence[Sequence[str]]) -> dict[str, str]:
+    """Returns the text of each CSV and LaTeX file by its name."""
     texts = {f"{_slug(name)}.csv": as_csv(table) for name, table in tables.items()}
     texts["verdicts.tex"] = as_latex(verdicts)
-    for section in (section for section in sections if section.rows):
-        texts[f"verdicts-{_slug(section.title)}.tex"] = as_latex([COLUMNS, *(row.cells for row in section.rows)])
+    for section in sections:
+        if section.rows:
+            texts[f"verdicts-{_slug(section.title)}.tex"] = as_latex([COLUMNS, *(row.cells for row in section.rows)])
     for name, table in tables.items():
-        if {"value", "low", "high"} <= set(table) and len(table) <= PAGE_ROWS:
+        if {"value", "low", "high"} <= set(table) and len(table) <= MOST_LATEX_ROWS:
             texts[f"{_slug(name)}.tex"] = as_latex(with_intervals(table))
     return texts
 
 
 def verdict_rows(sections: Iterable[Section]) -> list[Sequence[str]]:
-    """The table of the report's first screen, with its head."""
+    """Returns the table of verdicts on the report's first screen as rows of text, under a head."""
     rows: list[Sequence[str]] = [("", *COLUMNS)]
     for section in sections:
-        main = [row for row in section.rows if not row.minor]
-        rows += [("" if index else section.title, *row.cells) for index, row in enumerate(main)]
+        main_rows = [row for row in section.rows if not row.minor]
+        for index, row in enumerate(main_rows):
+            heading = section.title if index == 0 else ""
+            rows.append((heading, *row.cells))
     return rows
 
 
@@ -69,8 +79,10 @@ def _drawable(spec: Any) -> Any:
     if isinstance(spec, str):
         return _NOT_IN_XML.sub(lambda match: f"[U+{ord(match[0]):04X}]", spec)
     if isinstance(spec, dict):
-        return {key: _drawable(part) for key, part in spec.items()}
-    return [_drawable(part) for part in spec] if isinstance(spec, list | tuple) else spec
+        return {key: _drawable(value) for key, value in spec.items()}
+    if isinstance(spec, list | tuple):
+        return [_drawable(item) for item in spec]
+    return spec
 
 
 def _drawings(spec: Spec, name: str) -> dict[str, bytes]:
@@ -83,4 +95,5 @@ def _drawings(spec: Spec, name: str) -> dict[str, bytes]:
 
 
 def _slug(text: str) -> str:
+    """Returns the text in a form that is safe as a file's name."""
     return re.sub(r"[^a-z0-9_]+", "-", text.lower()).strip("-")[:60] or "figure"

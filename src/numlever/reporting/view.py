@@ -20,29 +20,33 @@ class ComparisonChart(NamedTuple):
 
 @dataclass(frozen=True)
 class View:
-    """An experiment's part in all that is shown. Each function gives nothing for a run that lacks the experiment.
+    """An experiment's contribution to the output. Each function gives nothing for a run that lacks the experiment.
 
     Attributes:
         topics: Its sections of a report. Their rows also make the terminal's tables and the comparison's table.
         comparisons: Functions that draw several runs together.
         conditions: Functions that say how a run was measured, so that a comparison can warn where runs differ.
+        differences: Functions that find in the tables of several runs, given by name, more differences to warn of.
         next_commands: Functions that suggest a command to try after a run.
         explorers: Functions that give the data for the report's explorer of single problems.
         commands_without_splits: Commands whose report's heading leaves out the sizes of the splits.
         brief_commands: Commands whose output in the terminal leaves out the minor rows.
+        routine_tables: Tables that most runs have. Their charts open a report only if it has no other chart.
     """
 
     topics: Sequence[Topic] = ()
     comparisons: Sequence[Callable[[Sequence[RunResults]], Iterable[ComparisonChart]]] = ()
     conditions: Sequence[Callable[[ReportedRun], Mapping[str, Any]]] = ()
+    differences: Sequence[Callable[[Mapping[str, RunResults]], Iterable[str]]] = ()
     next_commands: Sequence[Callable[[RunResults], str | None]] = ()
     explorers: Sequence[Callable[[ReportedRun], dict[str, Any] | None]] = ()
     commands_without_splits: Sequence[str] = ()
     brief_commands: Sequence[str] = ()
+    routine_tables: Sequence[str] = ()
 
     @classmethod
     def combining(cls, views: Sequence["View"]) -> "View":
-        """Returns one view with all that these have, and with its topics in the order of a report."""
+        """Returns one view that holds everything in these views, with its topics in the order of a report."""
         members = {
             member.name: [item for view in views for item in getattr(view, member.name)] for member in fields(cls)
         }

@@ -1,4 +1,4 @@
-"""All the other experiments in one run, with one report."""
+"""The study runs all the other experiments together, and writes one report."""
 
 from numlever.experiments.study.settings import StudySettings
 from numlever.framework.experiment import Experiment

@@ -28,86 +28,129 @@ from numlever.framework.plans import INTERVENTION_DIGITS, POST_DIGITS, searching
 from numlever.framework.problems import ProblemSource
 from numlever.framework.step import Step
 
+QUICK_ENCODING_PAIRS = (5, 16)  # A quick study searches on the first number of pairs, and tests on the second.
+
 
 def plan_study(settings: StudySettings, source: ProblemSource) -> list[Part]:
-    wanted, notes = set(settings.experiments or STUDIED), []
+    """Returns the parts of a study. The first one has the problems that the report's heading describes."""
+    wanted = set(settings.experiments or STUDIED)
+    notes = []
     if "repair" in wanted and not source.is_arithmetic:
-        wanted, notes = wanted - {"repair"}, [("repair", f"{ONLY_ARITHMETIC}, so this study has none.")]
-    first, *others = (_full_study if settings.problems.size == "full" else _quick_study)(settings, source, wanted)
-    if "circuit" in wanted and settings.problems.size == "full":
-        others += plan_circuit(settings.narrowed(CircuitSettings), source)
-    elif "circuit" in wanted:
-        few = {"search_rows": settings.search_rows or 16, "test_rows": settings.test_rows or 32}
-        brief = settings.narrowed(CircuitSettings, variable="carry" if source.is_arithmetic else None, **few)
-        others.append(Part(first.problems, [CircuitStep(brief, curves=False)], settings.layers))
-    if "encoding" in wanted:  # at two digits, where a fit can have every value
-        drawn = {"digits": None, "n": None} if source.is_arithmetic and source.given is None else {}
-        own, is_quick = settings.narrowed(EncodingSettings, **drawn), settings.problems.size == "quick"
-        sizes = {"most_layers": 2, "most_values": 100} if is_quick else {}
-        others.append(encoding_part(own, source, (5, 16) if is_quick else PAIRS["full"], **sizes))
-    return [replace(first, notes=notes), *(_noting_its_problems(part, first) for part in others)]
+        wanted.remove("repair")
+        notes.append(("repair", f"{ONLY_ARITHMETIC}, so this study has none."))
+    plan_main_parts = _full_study if settings.problems.size == "full" else _quick_study
+    first, *later_parts = plan_main_parts(settings, source, wanted)
+    if "circuit" in wanted:
+        later_parts += _circuit_parts(settings, source, first)
+    if "encoding" in wanted:
+        later_parts.append(_encoding_part(settings, source))
+    return [replace(first, notes=notes), *(_noting_its_problems(part, first) for part in later_parts)]
 
 
 def _quick_study(settings: StudySettings, source: ProblemSource, wanted: set[str]) -> list[Part]:
-    """One set of problems, so that one pass serves everything but patching; and each step at its smallest.
+    """Returns each step at its smallest. All but patching share one set of problems, and so one clean run.
 
-    `--n` asks for more test cases, so it restores their usual numbers.
+    `--n` asks for more test cases, so with it the steps keep their usual numbers of those.
     """
     problems = source.choose(settings)
     steps: list[Step] = [EvalStep()]
     if "probe" in wanted:
         steps.append(ProbeStep(settings.narrowed(ProbeSettings)))
     if "steer" in wanted:
-        steps += steering_steps(
-            settings.narrowed(SteerSettings), problems, **({} if settings.problems.n else {"flip_rows": 60})
-        )
+        sizes = {} if settings.problems.n else {"flip_rows": 60}
+        steps += steering_steps(settings.narrowed(SteerSettings), problems, **sizes)
     if "map" in wanted:
-        mapping = MapStep.of(settings.narrowed(MapSettings))
-        mapping = replace(mapping, search_cases=settings.search_rows or 10, curve_rows=12, is_brief=True)
-        steps.append(
-            mapping
-            if settings.problems.n
-            else replace(mapping, test_cases=50, control_cases=FEWEST_CONTROL_CASES, truth_rows=24)
-        )
+        map_step = MapStep.of(settings.narrowed(MapSettings))
+        map_step = replace(map_step, search_cases=settings.search_rows or 10, curve_rows=12, is_brief=True)
+        if not settings.problems.n:
+            map_step = replace(map_step, test_cases=50, control_cases=FEWEST_CONTROL_CASES, truth_rows=24)
+        steps.append(map_step)
     if "repair" in wanted:
-        repairing = repair_step(settings.narrowed(RepairSettings), source, usual=("vector",))
-        steps.append(replace(repairing, short_steps=12, gate_share=1 / 3, tries_other_problems=False))
+        usual_repair = repair_step(settings.narrowed(RepairSettings), source, usual=("vector",))
+        steps.append(replace(usual_repair, short_steps=12, gate_share=1 / 3, tries_other_problems=False))
     parts = [searching_part(settings, problems, steps, usual_rows=24)]
     if "patch" in wanted:
-        own = settings.narrowed(PatchSettings)
-        parts.append(
-            patch_part(own, source, is_capped=True, most_layers=3, always_scores_logits=not source.is_arithmetic)
+        patching = patch_part(
+            settings.narrowed(PatchSettings),
+            source,
+            is_capped=True,
+            most_layers=3,
+            always_scores_logits=not source.is_arithmetic,
         )
+        parts.append(patching)
     return parts
 
 
 def _full_study(settings: StudySettings, source: ProblemSource, wanted: set[str]) -> list[Part]:
-    """The paper for addition and subtraction, then the post. The user's own problems serve for all of it."""
-    steering = settings.narrowed(SteerSettings, direction=settings.direction or DIRECTIONS)
-    variants, parts = {"": settings}, []
+    """Returns the experiments of Zhu et al. for addition and subtraction, then those of Zhang's post, then repairs.
+
+    If the user gives problems, every part uses those.
+    """
+    steer_settings = settings.narrowed(SteerSettings, direction=settings.direction or DIRECTIONS)
+    settings_by_prefix = {"": settings}
     if settings.problems.op == "add" and source.given is None and source.is_arithmetic:
-        variants["sub."] = settings.changed(op="sub")
-    first = source.choose(settings)
-    steps = steering_steps(steering, first) if "steer" in wanted else []
-    for prefix, own in variants.items():
-        probing = [ProbeStep(own.narrowed(ProbeSettings))] if "probe" in wanted else []
-        added = [Part(source.choose(own), [EvalStep(), *probing], own.layers)]
-        if "patch" in wanted:
-            added.append(patch_part(own.narrowed(PatchSettings), source, is_capped=True))
-        if resizing := [step for step in steps if isinstance(step, MagnitudeStep)]:
-            added.append(searching_part(own, source.choose(own, INTERVENTION_DIGITS), resizing))
-        parts += [replace(part, prefix=prefix) for part in added]
-    post: list[Step] = [step for step in steps if isinstance(step, FixStep)]
+        settings_by_prefix["sub."] = settings.changed(op="sub")
+    problems = source.choose(settings)
+    steering = steering_steps(steer_settings, problems) if "steer" in wanted else []
+
+    parts = []
+    magnitude_steps: list[Step] = [step for step in steering if isinstance(step, MagnitudeStep)]
+    for prefix, operation_settings in settings_by_prefix.items():
+        operation_parts = _parts_of_zhu_et_al(operation_settings, source, wanted, magnitude_steps)
+        parts += [replace(part, prefix=prefix) for part in operation_parts]
+
+    zhang_steps: list[Step] = [step for step in steering if isinstance(step, FixStep)]
     if "map" in wanted:
-        post.append(MapStep.of(settings.narrowed(MapSettings)))
-    if post:
-        parts.append(searching_part(settings, source.choose(settings, POST_DIGITS), post))
-    return parts + (plan_repair(settings.narrowed(RepairSettings), source) if "repair" in wanted else [])
+        zhang_steps.append(MapStep.of(settings.narrowed(MapSettings)))
+    if zhang_steps:
+        parts.append(searching_part(settings, source.choose(settings, POST_DIGITS), zhang_steps))
+    if "repair" in wanted:
+        parts += plan_repair(settings.narrowed(RepairSettings), source)
+    return parts
+
+
+def _parts_of_zhu_et_al(
+    settings: StudySettings, source: ProblemSource, wanted: set[str], magnitude_steps: list[Step]
+) -> list[Part]:
+    """Returns the probing, the patching and the steering of the answer's magnitude, for one operation."""
+    steps: list[Step] = [EvalStep()]
+    if "probe" in wanted:
+        steps.append(ProbeStep(settings.narrowed(ProbeSettings)))
+    parts = [Part(source.choose(settings), steps, settings.layers)]
+    if "patch" in wanted:
+        parts.append(patch_part(settings.narrowed(PatchSettings), source, is_capped=True))
+    if magnitude_steps:
+        parts.append(searching_part(settings, source.choose(settings, INTERVENTION_DIGITS), magnitude_steps))
+    return parts
+
+
+def _circuit_parts(settings: StudySettings, source: ProblemSource, first: Part) -> list[Part]:
+    """Returns the search for circuits. A quick study uses a few of its first part's problems, and draws no curves."""
+    if settings.problems.size == "full":
+        return plan_circuit(settings.narrowed(CircuitSettings), source)
+    circuit_settings = settings.narrowed(
+        CircuitSettings,
+        variable="carry" if source.is_arithmetic else None,
+        search_rows=settings.search_rows or 16,
+        test_rows=settings.test_rows or 32,
+    )
+    return [Part(first.problems, [CircuitStep(circuit_settings, curves=False)], settings.layers)]
+
+
+def _encoding_part(settings: StudySettings, source: ProblemSource) -> Part:
+    """Returns the fits of number codes. Drawn problems have two digits here, so that a fit can see every value."""
+    draws_arithmetic = source.is_arithmetic and source.given is None
+    reset_to_defaults = {"digits": None, "n": None} if draws_arithmetic else {}
+    encoding_settings = settings.narrowed(EncodingSettings, **reset_to_defaults)
+    if settings.problems.size == "quick":
+        return encoding_part(encoding_settings, source, QUICK_ENCODING_PAIRS, most_layers=2, most_values=100)
+    return encoding_part(encoding_settings, source, PAIRS["full"])
 
 
 def _noting_its_problems(part: Part, first: Part) -> Part:
-    """Says so when a later part does not use the problems in the report's heading."""
+    """Returns the part, with a note if its problems are not those that the report's heading describes."""
     if part.problems == first.problems or not part.problems[0].digits:
         return part
-    step, lengths = part.steps[0], ", ".join(map(str, sorted({problem.digits for problem in part.problems})))
+    step = part.steps[0]
+    lengths = ", ".join(map(str, sorted({problem.digits for problem in part.problems})))
     return replace(part, notes=[(step.topic, f"{step.title} draws its own problems, of {lengths} digits.")])

@@ -26,7 +26,7 @@ STUDIED = ("eval", "probe", "patch", "steer", "map", "circuit", "encoding", "rep
 
 @dataclass(frozen=True, eq=False)
 class StudySettings(Settings):
-    """The settings of the experiments in a study. Each experiment takes those that it has itself."""
+    """The settings of the experiments in a study. Each experiment takes from them the settings that it declares."""
 
     problems: ProblemSettings = group(ProblemSettings)
     prompt: PromptSettings = group(PromptSettings)

@@ -1,4 +1,4 @@
-"""A short sequence of five experiments, each at the smallest size that still tells its part of one story."""
+"""The tour runs five experiments at their smallest, which together show why long sums go wrong and repair them."""
 
 from numlever.experiments.tour.settings import TourSettings
 from numlever.framework.experiment import Experiment

@@ -16,7 +16,7 @@ from numlever.settings.kinds import whole
 
 @dataclass(frozen=True, eq=False)
 class TourSettings(Settings):
-    """The tour chooses its sizes itself, and takes only the length of its fit."""
+    """The tour chooses its sizes itself. Only the number of steps that fit its repair can be set."""
 
     problems: ProblemSettings = group(ProblemSettings)
     prompt: PromptSettings = group(PromptSettings)

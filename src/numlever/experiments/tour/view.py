@@ -1,4 +1,4 @@
-"""The tour shows the topics of the experiments that it takes, but more briefly."""
+"""The tour shows the topics of the experiments that it runs, but more briefly."""
 
 from numlever.reporting.view import View
 

@@ -1,6 +1,7 @@
-"""The report's explorer, which joins the tables of several experiments. Each of those shows its own topics."""
+"""What a report shows across experiments. Each experiment in a study shows its own topics."""
 
-from numlever.experiments.study.view import explorer
+from numlever.experiments.study.view.answer_differences import differences_in_answers
+from numlever.experiments.study.view.explorer import explorer_data
 from numlever.reporting.view import View
 
-VIEW = View(explorers=[explorer.explorer_data])
+VIEW = View(explorers=[explorer_data], differences=[differences_in_answers], routine_tables=["outcomes"])
