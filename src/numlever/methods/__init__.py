@@ -1,1 +1,1 @@
-"""Probes, directions, patching, searches, controls and fits: functions from values to what they found."""
+"""The methods that several experiments share: probes, directions, patching, searches, statistics and verdicts."""

@@ -1,4 +1,4 @@
-"""Each prompt's first clean answer in a run, and how often later passes differ from it."""
+"""Remembers each prompt's first clean answer in a run, and counts how often later passes differ from it."""
 
 from collections.abc import Sequence
 
@@ -10,22 +10,22 @@ Tokens = tuple[int, ...]
 
 
 class CleanAnswers:
-    """In 16 bits an answer can change with its batch. Later passes are counted against the first one."""
+    """A run's clean answers. In 16 bits an answer can change with its batch, so the first one is taken as the run's."""
 
     def __init__(self) -> None:
         self._first: dict[Tokens, Tokens] = {}
-        self._differs: dict[Tokens, bool] = {}  # for the prompts that have run again
+        self._differs: dict[Tokens, bool] = {}  # It holds only the prompts that have run more than once.
 
     def settle(self, prompts: Sequence[Prompt], written: Sequence[Tokens]) -> list[Tokens]:
-        """The run's answers, given those of one more pass. A row that did not run has no tokens, and keeps none."""
-        ran = {prompt.ids: tokens for prompt, tokens in zip(prompts, written, strict=True) if tokens}
-        for ids in ran.keys() & self._first.keys():
-            self._differs[ids] = self._differs.get(ids, False) or ran[ids] != self._first[ids]
-        self._first = ran | self._first
+        """Records one more pass, and returns each prompt's first answer. A row that this pass left out stays empty."""
+        latest = {prompt.ids: tokens for prompt, tokens in zip(prompts, written, strict=True) if tokens}
+        for ids in latest.keys() & self._first.keys():
+            self._differs[ids] = self._differs.get(ids, False) or latest[ids] != self._first[ids]
+        self._first = latest | self._first
         return [self._first[prompt.ids] if tokens else () for prompt, tokens in zip(prompts, written, strict=True)]
 
     def of(self, prompt: Prompt) -> Tokens:
-        """No tokens if the run has not answered it."""
+        """Returns the tokens of the prompt's first answer, or none if the run has not answered it."""
         return self._first.get(prompt.ids, ())
 
     @property

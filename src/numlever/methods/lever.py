@@ -1,4 +1,4 @@
-"""A direction that moves the answer, at the layers and strength that validation chose."""
+"""A saved intervention that moves the answer, with the layers and the strength that were chosen on validation."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
@@ -20,85 +20,157 @@ from numlever.tasks.mechanisms import plain
 
 @dataclass(frozen=True, eq=False)
 class Lever:
-    """`vectors` (layers, d_model) are added to the outputs of `layers`, at the steps that `at` names.
+    """A steering intervention: vectors that are added to the residual stream, or to the outputs of attention heads.
 
-    A lever for a variable holds a mean activation for each column and value (columns, values, d_model), and `writing`
-    makes one vector of that. For a digit or a carry, `at` is "column". A learnt subspace's lever has those means'
-    projections on its `basis`.
+    `steer` and `map` save levers in their run's folder. A lever for a direction is ready to use. A lever for a variable
+    holds the mean activation for each of the variable's values, and `writing` makes one that sets a chosen value.
+
+    Args:
+        name: The name of the direction or of the variable.
+        layers: The blocks at which the vectors are added.
+        at: The token positions at which they are added. For a digit or a carry it is "column".
+        vectors: For a direction, one vector for each layer, at the chosen strength: (layers, d_model). For a variable,
+            its mean activations, which are NaN for a value that never occurred: (columns, values, d_model).
+        model: The description of the model that the lever belongs to.
+        prompt: The template, shots, chat and seed of the prompts that it was made from.
+        values: The variable's values, unless they are digits.
+        joins_digits: Whether one token holds several digits, so that a column's step depends on the prompt.
+        heads: If it is not 0, the vectors are added to the concatenated outputs of the block's heads, of which there
+            are so many.
+        basis: For a learnt subspace, its orthonormal basis: (columns, width, rank). `vectors` are then the means'
+            projections on that subspace.
+
+    Example:
+        lever = numlever.Lever.load("runs/steer/directions/meandiff.safetensors")
+        model.generate([numlever.Problem(47, 38)], [[], lever.edits, lever.scaled(-1).edits])
     """
 
     name: str
     layers: tuple[int, ...]
     at: str
     vectors: np.ndarray = field(repr=False)
-    model: dict[str, Any] = field(repr=False)  # the model that it belongs to
-    prompt: dict[str, Any] = field(repr=False)  # the template, shots, chat and seed of its training rows
-    values: tuple[Any, ...] | None = None  # a variable's, unless they are digits
-    joins_digits: bool = False  # whether a token holds several, so that only a prompt knows a column's step
-    heads: int = 0  # if not 0, it is added to the outputs of its block's so many heads, which lie side by side
-    basis: np.ndarray | None = field(default=None, repr=False)  # a subspace's, orthonormal: (columns, width, rank)
+    model: dict[str, Any] = field(repr=False)
+    prompt: dict[str, Any] = field(repr=False)
+    values: tuple[Any, ...] | None = None
+    joins_digits: bool = False
+    heads: int = 0
+    basis: np.ndarray | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "vectors", np.asarray(self.vectors, dtype=np.float32))  # some devices have no float64
+        # The vectors are kept in float32, because some devices have no float64.
+        object.__setattr__(self, "vectors", np.asarray(self.vectors, dtype=np.float32))
 
     def writing(self, value: Any, column: int | None = None, problem: Any = None) -> "Lever":
-        """The lever that writes `value`; for a digit or a carry, into a column, counted from 0 at the units.
+        """Returns the lever that gives this lever's variable a counterfactual value.
 
-        Given the problem, it replaces that problem's own value, at the variable's position alone. Otherwise it moves
-        from the average toward the value, and for a column at every step.
+        Args:
+            value: The value to write.
+            column: For a digit or a carry, the column to write into, counted from 0 at the units.
+            problem: The problem that the lever will be used on. With it, the lever moves the activation from the mean
+                for that problem's own value, at the variable's position alone. Without it, the lever moves it from the
+                average over all values, and for a column it does so at every step of the answer.
+
+        Returns:
+            A lever with one vector, the difference of the two means.
+
+        Example:
+            problem = numlever.Problem(123, 456)
+            model.generate([problem], [[], carry_lever.writing(1, column=2, problem=problem).edits])
         """
+        means = self._means_by_value(column)
+        if value not in means:
+            raise NumleverError(f"{self.name} has no value {value!r} there. Choose from {_listed(means)}.")
+        if problem is None:
+            old_mean = np.mean(list(means.values()), axis=0)
+            position = "answer" if self.at == COLUMNS else self.at
+        else:
+            old_value = self._value_in(problem, column)
+            if old_value not in means:
+                raise NumleverError(f"{problem} has no {self.name} there that this lever knows. Try another.")
+            old_mean = means[old_value]
+            position = self._position_in(problem, column)
+        return replace(self, at=position, vectors=(means[value] - old_mean)[None], values=None)
+
+    def _means_by_value(self, column: int | None) -> dict[Any, np.ndarray]:
+        """Returns the mean activation for each value that occurred in the column. An unknown column is refused."""
         if self.vectors.ndim != 3 or (self.at != COLUMNS and column is not None):
             raise NumleverError(
                 f"The lever {self.name} has no columns. Leave column out, and for a direction value too."
             )
         if self.at == COLUMNS and column is None:
             raise NumleverError("--column and --value go together. Give both.")
-        known = ~np.isnan(self.vectors[:, :, 0])
-        if (column or 0) not in range(len(known)) or not known[column or 0].any():
-            raise NumleverError(
-                f"{self.name} has no column {column}. Choose from {_listed(np.flatnonzero(known.any(1)))}."
-            )
-        pairs = zip(self.values or range(10), self.vectors[column or 0], strict=True)
-        means = {each: mean for each, mean in pairs if not np.isnan(mean[0])}
-        if value not in means:
-            raise NumleverError(f"{self.name} has no value {value!r} there. Choose from {_listed(means)}.")
-        if problem is None:
-            at, old = "answer" if self.at == COLUMNS else self.at, np.mean(list(means.values()), axis=0)
-        else:
-            task = task_of(problem)
-            own = (
-                task.value(task.evaluate(problem.inputs), Slot(self.name, column)) if self.name in task.names else None
-            )
-            if own not in means:
-                raise NumleverError(f"{problem} has no {self.name} there that this lever knows. Try another.")
-            at, old = self.at if column is None else f"answer.step[{len(str(problem.answer)) - 1 - column}]", means[own]
-            at = f"answer.column[{column}]" if self.joins_digits else at
-        return replace(self, at=at, vectors=(means[value] - old)[None], values=None)
+        known_columns = np.flatnonzero(~np.isnan(self.vectors[:, :, 0]).all(axis=1)).tolist()
+        index = column or 0  # A variable without columns is stored as one column.
+        if index not in known_columns:
+            raise NumleverError(f"{self.name} has no column {column}. Choose from {_listed(known_columns)}.")
+        means = zip(self.values or range(10), self.vectors[index], strict=True)
+        return {value: mean for value, mean in means if not np.isnan(mean[0])}
+
+    def _value_in(self, problem: Any, column: int | None) -> Any:
+        """Returns the variable's true value in the problem, or None if the problem's task has no such variable."""
+        task = task_of(problem)
+        if self.name not in task.names:
+            return None
+        return task.value(task.evaluate(problem.inputs), Slot(self.name, column))
+
+    def _position_in(self, problem: Any, column: int | None) -> str:
+        """Returns the one token position at which the variable is written in this problem."""
+        if self.joins_digits:
+            return f"answer.column[{column}]"
+        if column is None:
+            return self.at
+        return f"answer.step[{len(str(problem.answer)) - 1 - column}]"
 
     def scaled(self, factor: float) -> "Lever":
-        """At a multiple of its strength. A negative one reverses it."""
+        """Returns the lever at a multiple of its strength.
+
+        Args:
+            factor: The multiple. A negative one reverses the lever.
+
+        Example:
+            weaker = lever.scaled(0.5)
+        """
         if not np.isfinite(factor):
             raise NumleverError(f"The scale is {factor}. Give a finite number.")
         return replace(self, vectors=factor * self.vectors)
 
     def at_every_token(self) -> "Lever":
-        """Returns the lever as llama.cpp would apply it. That is another edit, so score it with `steer`."""
+        """Returns the lever applied at every token, as llama.cpp applies a control vector.
+
+        That is a different intervention from the one that was tested, so score it again.
+
+        Example:
+            numlever.steer(model, direction=lever.at_every_token())
+        """
         return replace(self, at="all")
 
     @property
     def edits(self) -> tuple[Add, ...]:
-        """As an arm for `Model`."""
+        """The lever as an arm for the methods of `Model`: one `Add` for each layer.
+
+        Example:
+            clean, steered = model.generate(problems, [[], lever.edits])
+        """
         if self.vectors.ndim == 3:
             needs = "a column and a value" if self.at == COLUMNS else "a value"
             raise NumleverError(f"The lever {self.name} needs {needs} to write. In Python, use its `writing`.")
-        part, shape = ("head", (1, self.heads, -1)) if self.heads else ("output", (-1,))
-        pairs = zip(self.layers, self.vectors, strict=True)
-        return tuple(Add(Site(layer, part), vector.reshape(shape), at=self.at) for layer, vector in pairs)
+        part = "head" if self.heads else "output"
+        shape = (1, self.heads, -1) if self.heads else (-1,)
+        return tuple(
+            Add(Site(layer, part), vector.reshape(shape), at=self.at)
+            for layer, vector in zip(self.layers, self.vectors, strict=True)
+        )
 
     def attach(self, model: Any, *, prompt_length: int | None = None) -> AbstractContextManager[None]:
-        """Inside the block, the model runs with the lever on every prompt.
+        """Returns a context manager, inside which plain transformers code runs with the lever on every prompt.
 
-        A plain forward takes all its tokens for the prompt, unless `prompt_length` says that some follow it.
+        Args:
+            model: The transformers model or the `Model` that the lever belongs to. Any other is refused.
+            prompt_length: How many tokens of a plain forward pass are the prompt. By default all of them are.
+
+        Example:
+            with lever.attach(hf_model):
+                hf_model.generate(**inputs, max_new_tokens=10)
         """
         hf = model.hf if isinstance(model, Model) else model
         self.require_model()
@@ -114,17 +186,34 @@ class Lever:
             )
 
     def save(self, path: str | Path) -> None:
+        """Writes the lever to one safetensors file, which `Lever.load` reads.
+
+        Args:
+            path: The file to write.
+
+        Example:
+            lever.scaled(0.5).save("weaker.safetensors")
+        """
         self.require_model()
-        arrays = {name: own for name, own in vars(self).items() if isinstance(own, np.ndarray)}
-        about = {name: own for name, own in vars(self).items() if name not in arrays and own not in (None, False)}
-        save_fitted(Path(path), "lever", about, arrays)
+        fields = vars(self)
+        arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+        metadata = {name: value for name, value in fields.items() if name not in arrays and value not in (None, False)}
+        save_fitted(Path(path), "lever", metadata, arrays)
 
     @classmethod
     def load(cls, path: str | Path) -> "Lever":
-        with open_fitted(Path(path), "lever") as (about, arrays):
-            fields: dict[str, Any] = {name: plain(own) for name, own in about.items() if isinstance(own, list)}
-            fields.update(arrays)
-            return cls(**about | fields)
+        """Returns the lever in a file that a run or `save` wrote.
+
+        Args:
+            path: The safetensors file.
+
+        Example:
+            lever = numlever.Lever.load("runs/steer/directions/meandiff.safetensors")
+        """
+        with open_fitted(Path(path), "lever") as (metadata, arrays):
+            # JSON turned the lever's tuples into lists.
+            tuples: dict[str, Any] = {name: plain(value) for name, value in metadata.items() if isinstance(value, list)}
+            return cls(**(metadata | tuples | dict(arrays)))
 
 
 def _listed(values: Iterable[Any]) -> str:

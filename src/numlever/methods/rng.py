@@ -6,8 +6,5 @@ import numpy as np
 
 
 def stream(purpose: str, seed: int, *keys: int) -> np.random.Generator:
-    return np.random.default_rng([*_tag(purpose), seed, *keys])
-
-
-def _tag(purpose: str) -> list[int]:
-    return [zlib.crc32(purpose.encode())]
+    """Returns a generator that depends only on the purpose's name, the run's seed and further keys, such as a layer."""
+    return np.random.default_rng([zlib.crc32(purpose.encode()), seed, *keys])

@@ -1,4 +1,4 @@
-"""Arms on a fixed set of rows."""
+"""Runs arms, which are sets of edits that act together, on a fixed set of problems."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -15,22 +15,28 @@ ArmName = tuple[str, ...]
 
 
 class Sweep:
-    """Remembers each arm's outcome by the arm's value, so that steps which try the same edit run it once."""
+    """Up to `most` problems of one split, on which arms are tried.
 
-    def __init__(self, work: Work, whole: Dataset, split: str, most: int | None = None) -> None:
-        self.work, self.split, self.rows = work, split, whole.rows(split, most)
-        self.data = whole.take(self.rows)
+    It remembers each arm's outcome by the arm's value, so that steps which try the same edit run it only once.
+    """
+
+    def __init__(self, work: Work, dataset: Dataset, split: str, most: int | None = None) -> None:
+        self.work = work
+        self.split = split
+        self.rows = dataset.rows(split, most)
+        self.data = dataset.take(self.rows)
         self._outcomes: dict[ArmName, Outcome] = {}
 
     def outcomes(self, label: str, arms: Iterable[Arm]) -> list[Outcome]:
         """Returns each arm's outcome, and runs those that are new in one pass beside a clean arm.
 
-        All the outcomes of one call have the same clean answers, so they can be paired row by row. An edit has values
-        for this sweep's rows.
+        All the outcomes of one call have the same clean answers, so they can be paired row by row. An edit whose values
+        differ by row must have them for this sweep's rows.
         """
         named = [(name_of_arm(arm), arm) for arm in arms]
-        if new := {name: arm for name, arm in named if name not in self._outcomes}:
-            self._outcomes = self._run(label, new) | self._outcomes
+        new_arms = {name: arm for name, arm in named if name not in self._outcomes}
+        if new_arms:
+            self._outcomes = self._run(label, new_arms) | self._outcomes
         outcomes = {name: self._outcomes[name] for name, _ in named}
         clean_by_row = zip(*(outcome.clean.tokens for outcome in outcomes.values()), strict=True)
         is_disputed = np.array([len(set(answers)) > 1 for answers in clean_by_row], dtype=bool)
@@ -50,8 +56,16 @@ class Sweep:
         return {name: Outcome(self.data, answers[0], edited) for name, edited in zip(arms, answers, strict=True)}
 
     def answer_rows(self, outcome: Outcome, **keys: Any) -> list[dict[str, Any]]:
+        """Returns a table's row for each problem, with `keys` and its true, clean ("plain") and edited answers."""
         return [
-            {**keys, "row": row, "problem": str(problem), "answer": problem.answer}
-            | {"plain": outcome.clean.values[k], "predicted": outcome.edited.values[k], "text": outcome.edited.texts[k]}
-            for k, (row, problem) in enumerate(zip(self.rows, self.data.problems, strict=True))
+            {
+                **keys,
+                "row": row,
+                "problem": str(problem),
+                "answer": problem.answer,
+                "plain": outcome.clean.values[index],
+                "predicted": outcome.edited.values[index],
+                "text": outcome.edited.texts[index],
+            }
+            for index, (row, problem) in enumerate(zip(self.rows, self.data.problems, strict=True))
         ]
