@@ -1,1 +1,1 @@
-"""Benchmarks. Run `python -m bench --help`."""
+"""The benchmarks. `python -m bench --help` lists their options."""

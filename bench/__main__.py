@@ -1,4 +1,4 @@
-"""Times numlever against other ways of doing the same sweeps. Run nothing else meanwhile."""
+"""Times numlever against other ways of doing the same sweeps. Run nothing else at the same time."""
 
 import argparse
 import json
@@ -22,7 +22,7 @@ from numlever.settings import DEFAULT_MODEL
 PARTS = (*sweeps.WORKLOADS, "ranking", "ridge", "scaling", "ray")
 
 
-def main(arguments: list[str] | None = None) -> int:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL, help=f"a name, or random weights: {', '.join(SHAPES)}")
     parser.add_argument("--scaling-model", default="HuggingFaceTB/SmolLM2-135M", help="small, so that rows weigh more")
@@ -38,13 +38,18 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--sample", type=int, help="the most cells that a peer runs")
     parser.add_argument("--all-cells", action="store_true", help="peers run every cell in every round: hours on a CPU")
     parser.add_argument("--json", type=Path, help="also write the figures here")
-    options = parser.parse_args(arguments)
+    return parser
 
+
+def main(arguments: list[str] | None = None) -> int:
+    """Runs the chosen benchmarks. Returns 1 if a comparison is void, as when a peer gives other answers."""
+    options = _parser().parse_args(arguments)
     dtype = getattr(torch, options.dtype)
     print(f"{options.model}, {options.dtype} on {options.device}, {torch.get_num_threads()} threads")
     print(platform.machine(), torch.backends.cpu.get_cpu_capability(), _versions(), flush=True)
     model = Model(*subject(options.model, dtype, options.device))
-    results, faults = [], []
+    results = []
+    faults = []
     if set(options.only) & {*sweeps.WORKLOADS, "ranking"}:
         peers = sweeps.make_peers(options.peers, model, options.max_tokens)
         workloads = Workloads(model, options.rows, options.train_rows, options.layer_step, options.max_tokens)
@@ -69,13 +74,14 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _versions() -> str:
-    found = []
+    """Returns the versions of those compared libraries that are installed."""
+    installed = []
     for name in ("torch", "transformers", "transformer-lens", "nnsight", "scikit-learn"):
         try:
-            found.append(f"{name} {version(name)}")
+            installed.append(f"{name} {version(name)}")
         except PackageNotFoundError:
             continue
-    return ", ".join(found)
+    return ", ".join(installed)
 
 
 if __name__ == "__main__":

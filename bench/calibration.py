@@ -30,75 +30,105 @@ from numlever.methods.verdict import FEWEST_CASES, RankAmongControls, against_co
 from numlever.metrics import BEATS_CONTROL, LEVER, NO_LEVER, NOT_TESTED, Estimate
 
 CONTROLS = 19
-SETTINGS = 10  # of layer and strength, as in a quick search
-VALIDATION, TEST = 34, 170  # the errors among 40 and 200 problems
-COLUMNS, SEARCHED, TESTED = 4, 20, 100  # a single-digit edit has a case in each column of so many problems
+SETTINGS = 10  # A quick search tries about so many pairs of a layer and a strength.
+VALIDATION_ERRORS = 34  # The model gets so many of 40 validation problems wrong.
+TEST_ERRORS = 170  # It gets so many of 200 test problems wrong.
+COLUMNS = 4  # An edit of a single digit has a case in each column of each problem.
+SEARCHED_PROBLEMS = 20
+TESTED_PROBLEMS = 100
 
-TYPICAL, PLANTED = -4.5, 1.0  # log-odds, of a random vector and of a lever at its one good setting
-BY_VECTOR, BY_SETTING, BY_ROW = 1.4, 1.0, 1.2  # their standard deviations
-BY_CASE = np.pi / np.sqrt(3)  # that of the logistic noise which decides a single case
-DAMAGE = 0.15  # the share of the other answers that move either way
+RANDOM_LOG_ODDS = -4.5  # These are the log-odds that a typical random vector works.
+PLANTED_LOG_ODDS = 1.0  # These are a lever's, at its one good setting.
+# The log-odds vary by vector, by setting and by row, with these standard deviations.
+BY_VECTOR = 1.4
+BY_SETTING = 1.0
+BY_ROW = 1.2
+BY_CASE = np.pi / np.sqrt(3)  # This is the standard deviation of the logistic noise that decides a single case.
+DAMAGE = 0.15  # Where an edit does not work, this share of the answers still moves, either way.
 
-WORKS = 0.69  # the share of cases in which a planted effect works
-RIVAL = 0.2  # and in which its rival explanation comes true, as SmolLM2-360M's carry overshoots
-NULL_RATES = (0.2, 0.4)  # a planted "add one" works in a share of cases from this range
+WORKS = 0.69  # A planted effect works in this share of cases.
+RIVAL = 0.2  # Its rival explanation comes true in this share, which is how often SmolLM2-360M's carry overshoots.
+NULL_RATES = (0.2, 0.4)  # A planted "add one" works in a share of cases from this range.
 CASES_PER_PROBLEM = 2
 CHECKED_CASES = {"quick": FEWEST_CONTROL_CASES, "full": SIZES["full"][-1]}
-SURE_GAIN = Estimate(0.5, 0.4, 0.6, 100)  # over random edits, so that only the simulated check can stop a lever
+SURE_GAIN = Estimate(0.5, 0.4, 0.6, 100)  # With this gain over random edits, only the simulated check can stop a lever.
 
 
-class Study(NamedTuple):
+class SimulatedStudy(NamedTuple):
+    """The outcome of one simulated study.
+
+    Attributes:
+        verdict: The verdict that numlever gives.
+        passes_old_rule: Whether the paired gain over a single random control is above the margin.
+        own: The mean effect of the edit that is judged.
+        controls: The mean effect of each control.
+    """
+
     verdict: str | None
-    passes_old_rule: bool  # a paired gain above the margin, over one random control
+    passes_old_rule: bool
     own: float
-    controls: np.ndarray  # the effect of each
+    controls: np.ndarray
 
 
-def whole_answers(rng: np.random.Generator, planted: bool, *, signed: bool) -> Study:
-    """Shares of errors fixed or, if `signed`, answers made larger less those made smaller."""
-    shape = 1 + CONTROLS, SETTINGS, 1
-    odds = TYPICAL + rng.normal(0, BY_VECTOR, (shape[0], 1, 1)) + rng.normal(0, BY_SETTING, shape)
-    ways = rng.choice([-1.0, 1.0], shape)
+def whole_answers(rng: np.random.Generator, planted: bool, *, signed: bool) -> SimulatedStudy:
+    """Simulates a direction that acts on the whole answer, among its random controls.
+
+    The effect is the share of errors fixed or, if `signed`, the share of answers made larger less that made smaller.
+    """
+    directions = 1 + CONTROLS
+    shape = directions, SETTINGS, 1
+    log_odds = RANDOM_LOG_ODDS + rng.normal(0, BY_VECTOR, (directions, 1, 1)) + rng.normal(0, BY_SETTING, shape)
+    signs = rng.choice([-1.0, 1.0], shape)
     if planted:
-        odds[0, 0], ways[0, 0] = PLANTED, 1
-    chances = expit(odds + rng.normal(0, BY_ROW, VALIDATION + TEST))
+        log_odds[0, 0] = PLANTED_LOG_ODDS
+        signs[0, 0] = 1
+    chances = expit(log_odds + rng.normal(0, BY_ROW, VALIDATION_ERRORS + TEST_ERRORS))
     effects = rng.random(chances.shape) < chances
     if signed:
         damage = rng.choice([-1.0, 0.0, 1.0], chances.shape, p=[DAMAGE / 2, 1 - DAMAGE, DAMAGE / 2])
-        effects = np.where(effects, ways, damage)
-    tested = np.array([_searched(each, VALIDATION) for each in effects])
+        effects = np.where(effects, signs, damage)
+    tested = np.array([_searched(by_setting, VALIDATION_ERRORS) for by_setting in effects])
     ranking = RankAmongControls(tested[0], tested[1:])
-    verdict = judged(mean_effect(ranking.own), ranking.checks).verdict
-    old = gain_check(paired_difference(tested[0], tested[1]))
-    return Study(verdict, bool(old.passed), tested[0].mean(), tested[1:].mean(axis=1))
+    verdict = judged(mean_effect(tested[0]), ranking.checks).verdict
+    one_control = gain_check(paired_difference(tested[0], tested[1]))
+    return SimulatedStudy(verdict, bool(one_control.passed), tested[0].mean(), tested[1:].mean(axis=1))
 
 
-def single_digits(rng: np.random.Generator, planted: bool, *, values: int) -> Study:
-    """The control has a new vector for each case. The variable has one for each column, old value and new value."""
-    rows, columns = np.divmod(np.arange((SEARCHED + TESTED) * COLUMNS), COLUMNS)
-    changes, first = values * (values - 1), SEARCHED * COLUMNS
-    ease = rng.normal(0, BY_ROW, SEARCHED + TESTED)[rows]
+def single_digits(rng: np.random.Generator, planted: bool, *, values: int) -> SimulatedStudy:
+    """Simulates edits of a variable that has so many values in each column.
 
-    def hits(vectors: np.ndarray, is_lever: bool) -> np.ndarray:
-        count = vectors.max() + 1
-        odds = TYPICAL + rng.normal(0, BY_VECTOR, count) + rng.normal(0, BY_SETTING, (SETTINGS, count))
+    The variable has a vector for each column, old value and new value. The control has a new vector for each case.
+    """
+    problems = SEARCHED_PROBLEMS + TESTED_PROBLEMS
+    rows, columns = np.divmod(np.arange(problems * COLUMNS), COLUMNS)
+    value_changes = values * (values - 1)
+    searched_cases = SEARCHED_PROBLEMS * COLUMNS
+    ease = rng.normal(0, BY_ROW, problems)[rows]
+
+    def tested_hits(vector_of_case: np.ndarray, is_lever: bool) -> np.ndarray:
+        count = vector_of_case.max() + 1
+        log_odds = RANDOM_LOG_ODDS + rng.normal(0, BY_VECTOR, count) + rng.normal(0, BY_SETTING, (SETTINGS, count))
         if is_lever:
-            odds[0] = PLANTED
-        return _searched(rng.random((SETTINGS, len(rows))) < expit(odds[:, vectors] + ease), first)
+            log_odds[0] = PLANTED_LOG_ODDS
+        hits = rng.random((SETTINGS, len(rows))) < expit(log_odds[:, vector_of_case] + ease)
+        return _searched(hits, searched_cases)
 
-    own = hits(columns * changes + rng.integers(changes, size=len(rows)), planted)
-    control = hits(np.arange(len(rows)), False)
-    gain = mean_difference(own, control, columns[first:].tolist(), rows[first:].tolist())
+    variable_hits = tested_hits(columns * value_changes + rng.integers(value_changes, size=len(rows)), planted)
+    control_hits = tested_hits(np.arange(len(rows)), False)
+    gain = mean_difference(
+        variable_hits, control_hits, columns[searched_cases:].tolist(), rows[searched_cases:].tolist()
+    )
     check = gain_check(gain)
-    return Study(judged(gain, [check]).verdict, bool(check.passed), own.mean(), control.mean(keepdims=True))
+    verdict = judged(gain, [check]).verdict
+    return SimulatedStudy(verdict, bool(check.passed), variable_hits.mean(), control_hits.mean(keepdims=True))
 
 
 def _searched(effects: np.ndarray, validation: int) -> np.ndarray:
-    """Of (settings, rows), the test rows under the setting that does best on the first `validation` rows."""
+    """Returns the test rows' effects at the setting that is best on the first `validation` rows of (settings, rows)."""
     return effects[effects[:, :validation].sum(axis=1).argmax(), validation:]
 
 
-KINDS: dict[str, Callable[[np.random.Generator, bool], Study]] = {
+KINDS: dict[str, Callable[[np.random.Generator, bool], SimulatedStudy]] = {
     "correctness": partial(whole_answers, signed=False),
     "magnitude": partial(whole_answers, signed=True),
     "digit": partial(single_digits, values=10),
@@ -106,7 +136,8 @@ KINDS: dict[str, Callable[[np.random.Generator, bool], Study]] = {
 }
 
 
-def simulate(kind: str, planted: bool, count: int, seed: int = 0) -> list[Study]:
+def simulate(kind: str, planted: bool, count: int, seed: int = 0) -> list[SimulatedStudy]:
+    """Returns `count` independent studies of one kind of edit, which is a planted lever or a null."""
     return [KINDS[kind](stream(f"calibration {kind}", seed, planted, number), planted) for number in range(count)]
 
 
@@ -162,10 +193,13 @@ def print_checks(count: int, seed: int) -> None:
     print(f"| Positive, of {count} studies | Cases | Null | Planted effect |")
     print("|---" * 4 + "|")
     for check in CHECKS:
-        sizes = CHECKED_CASES | ({"quick": FEWEST_CASES} if check == "beats control" else {})
+        sizes = dict(CHECKED_CASES)
+        if check == "beats control":
+            sizes["quick"] = FEWEST_CASES
         for size, cases in sizes.items():
-            null, planted = (count_positive(check, planted, cases, count, seed) for planted in (False, True))
-            print(f"| {check}, {size} | {cases} | {null} | {planted} |")
+            on_null = count_positive(check, False, cases, count, seed)
+            on_planted = count_positive(check, True, cases, count, seed)
+            print(f"| {check}, {size} | {cases} | {on_null} | {on_planted} |")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -10,30 +10,36 @@ from numlever.engine.attribution import attributions
 
 
 def compare_ranking(workloads: Workloads, rounds: int) -> dict[str, Any]:
-    """numlever's time includes reading the donors. The plain pass takes only the last token through the head."""
-    model, (own, donors, digits) = workloads.model, workloads.pairs()
+    """Prints and returns both times.
+
+    numlever's time includes the corrupted run on the donors. The plain pass unembeds only the last token.
+    """
+    model = workloads.model
+    clean, donors, digits = workloads.pairs()
     sites = [*model.parts.having("head"), *model.parts.having("neuron")]
-    ids = torch.tensor([prompt.ids for prompt in own.prompts], device=model.network.device)
+    ids = torch.tensor([prompt.ids for prompt in clean.prompts], device=model.network.device)
 
     def score(_: Any, logits: torch.Tensor) -> torch.Tensor:
         return logits[:, digits[1]] - logits[:, digits[0]]
 
     def ranked(rows: int) -> torch.Tensor:
-        shares, _ = attributions(model, own.prompts[:rows], donors.prompts[:rows], "last", sites, score)
-        return torch.cat([each.sum(dim=0) for each in shares.values()]).argsort()
+        by_site, _ = attributions(model, clean.prompts[:rows], donors.prompts[:rows], "last", sites, score)
+        return torch.cat([scores.sum(dim=0) for scores in by_site.values()]).argsort()
 
     @torch.inference_mode()
     def forward() -> None:
         model.hf(ids, logits_to_keep=1, use_cache=False)
 
-    count = len(ranked(1))  # and a model's first gradient comes with a check
-    ours, plain = map(
-        spread, zip(*((timed(ranked, len(own))[0], timed(forward)[0]) for _ in range(rounds)), strict=True)
-    )
-    passes = ours["median"] / plain["median"]
-    print(
-        f"ranking: {count:,} heads and neurons. {len(own)} pairs\n  {'numlever':<17}{shown(ours)}\n"
-        f"  {'one forward':<17}{shown(plain)}\n  {passes:.2f} times one plain forward pass",
-        flush=True,
-    )
-    return {"workload": "ranking", "seconds": {"numlever": ours, "forward": plain}, "forward_passes": passes}
+    components = len(ranked(1))  # This also keeps the self-check of a model's first gradient out of the times.
+    ranking_seconds = []
+    forward_seconds = []
+    for _ in range(rounds):
+        ranking_seconds.append(timed(ranked, len(clean))[0])
+        forward_seconds.append(timed(forward)[0])
+    times = {"numlever": spread(ranking_seconds), "forward": spread(forward_seconds)}
+    passes = times["numlever"]["median"] / times["forward"]["median"]
+    print(f"ranking: {components:,} heads and neurons. {len(clean)} pairs")
+    print(f"  {'numlever':<17}{shown(times['numlever'])}")
+    print(f"  {'one forward':<17}{shown(times['forward'])}")
+    print(f"  {passes:.2f} times one plain forward pass", flush=True)
+    return {"workload": "ranking", "seconds": times, "forward_passes": passes}

@@ -1,4 +1,4 @@
-"""Time and peak memory at rows that fill a batch and at ten times as many, each in a fresh process."""
+"""Measures time and peak memory on rows that fill a batch and on ten times as many, each in a fresh process."""
 
 import argparse
 import multiprocessing
@@ -28,20 +28,25 @@ MOST_GROWTH = 0.2
 
 
 def full_rows(command: str, batch: int) -> int:
-    """The problems that fill a unit of activations, a block of patches, or a search on a tenth of them."""
-    unit = max(UNIT_ROWS, batch // 4)
-    return {"probe": unit, "patch": ROWS_AT_ONCE, "steer": max(unit * 10 // 9, 10 * (SEARCH_ROWS["quick"] or 0))}[
-        command
-    ]
+    """Returns how many problems fill a unit of activations, a block of patches, or a search on a tenth of them."""
+    unit_rows = max(UNIT_ROWS, batch // 4)
+    if command == "probe":
+        return unit_rows
+    if command == "patch":
+        return ROWS_AT_ONCE
+    return max(unit_rows * 10 // 9, 10 * (SEARCH_ROWS["quick"] or 0))
 
 
 def compare_sizes(model: str, device: str, only: Iterable[str] = CASES, **settings: Any) -> list[dict[str, Any]]:
+    """Prints and returns each command's measurements at both sizes."""
     results = []
     for command in only:
         small, large = (_in_a_process(model, device, command, times, CASES[command] | settings) for times in (1, 10))
         growth = large["peak_gb"] / small["peak_gb"] - 1
         results.append({"workload": f"scaling, {command}", "small": small, "large": large, "growth": growth})
-        sizes = "; ".join("{rows} rows {seconds:.1f} s, {peak_gb:.2f} GB".format(**own) for own in (small, large))
+        sizes = "; ".join(
+            "{rows} rows {seconds:.1f} s, {peak_gb:.2f} GB".format(**measured) for measured in (small, large)
+        )
         print(
             f"scaling, {command} on {model}: {sizes}\n  {large['seconds'] / small['seconds']:.1f}x the time (at most "
             f"11x), {growth:+.0%} memory (under {MOST_GROWTH:.0%})",
@@ -51,17 +56,19 @@ def compare_sizes(model: str, device: str, only: Iterable[str] = CASES, **settin
 
 
 def _in_a_process(*args: Any) -> dict[str, float]:
-    # Through a fork server, since a direct child would inherit this process's peak memory.
+    """Measures in a fork server's child, since a direct child would inherit this process's peak memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(_measure, *args).result()
 
 
 def _measure(name: str, device: str, command: str, times: int, settings: dict[str, Any]) -> dict[str, float]:
-    """From a loaded model to the written report."""
-    model, function = numlever.Model(*subject(name, torch.float32, device)), getattr(numlever, command)
+    """Returns the time and the peak memory of one command, from a loaded model to the written report."""
+    model = numlever.Model(*subject(name, torch.float32, device))
+    function = getattr(numlever, command)
     rows = times * full_rows(command, model.batch)
-    thirds = [model.n_layers * sixth // 6 for sixth in (1, 3, 5)]
-    settings = settings | ({} if command == "probe" else {"layers": thirds})
+    if command != "probe":
+        middles_of_thirds = [model.n_layers * sixth // 6 for sixth in (1, 3, 5)]
+        settings = settings | {"layers": middles_of_thirds}
     with tempfile.TemporaryDirectory() as folder:
         seconds, _ = timed(lambda: function(model, n=rows, out=Path(folder), progress=False, **settings))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -75,4 +82,5 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", default=list(CASES), choices=CASES)
     for flag in ("--template", "--digits", "--max-tokens"):
         parser.add_argument(flag)
-    sys.exit(any(each["growth"] >= MOST_GROWTH for each in compare_sizes(**vars(parser.parse_args()))))
+    comparisons = compare_sizes(**vars(parser.parse_args()))
+    sys.exit(any(comparison["growth"] >= MOST_GROWTH for comparison in comparisons))

@@ -1,4 +1,4 @@
-"""The model that everyone runs: a real one by name, or random weights in a known shape."""
+"""Makes the model that numlever and its peers all run: a real one by name, or random weights in a known shape."""
 
 import string
 from typing import Any
@@ -14,6 +14,7 @@ _FIELDS = (
     "num_attention_heads",
     "num_key_value_heads",
 )
+# Each shape gives the architecture, the sizes that `_FIELDS` names, and the rest of the configuration.
 SHAPES = {
     "qwen2.5-0.5b": ("qwen2", (896, 4864, 24, 14, 2), {"vocab_size": 151936, "tie_word_embeddings": True}),
     "mistral-7b": ("mistral", (4096, 14336, 32, 32, 8), {"vocab_size": 32000}),
@@ -22,6 +23,7 @@ SHAPES = {
 
 
 def subject(name: str, dtype: torch.dtype, device: str) -> tuple[Any, Any]:
+    """Returns the transformers model and its tokenizer."""
     if name not in SHAPES:
         hf = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, use_kernels=False).to(device)
         return hf.eval(), AutoTokenizer.from_pretrained(name)
@@ -33,7 +35,7 @@ def subject(name: str, dtype: torch.dtype, device: str) -> tuple[Any, Any]:
 
 
 def _tokenizer() -> Any:
-    """Cuts the question into words and single digits, as the real tokenizers of these shapes do."""
+    """Returns a tokenizer that cuts a question into words and single digits, as the real ones of these shapes do."""
     words = ["Question", " What", " is", " the", " sum", " of", " and", "Answer"]
     vocabulary = {piece: index for index, piece in enumerate(["<eos>", *words, *string.printable])}
     inner = Tokenizer(models.WordLevel(vocabulary, unk_token="?"))

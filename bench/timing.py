@@ -1,4 +1,4 @@
-"""Clocks, spreads, and the speed limit of this machine."""
+"""Times functions, counts their arithmetic, and measures how fast the device can multiply matrices."""
 
 import statistics
 import time
@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 
 def timed(function: Callable[..., T], *args: Any) -> tuple[float, T]:
+    """Returns the seconds that the call takes, including its work on a GPU, and its result."""
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     began = time.perf_counter()
@@ -33,12 +34,13 @@ def spread(seconds: Sequence[float]) -> dict[str, float]:
     }
 
 
-def shown(figures: dict[str, float]) -> str:
-    return "{median:.1f} s ({min:.1f}–{max:.1f})".format(**figures)
+def shown(times: dict[str, float]) -> str:
+    """Returns the result of `spread` as text, such as "1.2 s (1.1–1.4)"."""
+    return "{median:.1f} s ({min:.1f}–{max:.1f})".format(**times)
 
 
 def matrix_limit(dtype: torch.dtype, device: torch.device) -> float:
-    """GFLOP/s of the best of several large products, by the best kernel."""
+    """Returns the GFLOP/s of the fastest of several large matrix products, with the best kernel."""
     size = {"cpu": 1536, "cuda": 8192}.get(device.type, 1024)
     left, right = (torch.randn(size, size, device=device).to(dtype) for _ in range(2))
     kernels = [lambda: left @ right.T]
@@ -56,11 +58,13 @@ def counting_flops(hf: Any) -> Iterator[list[float]]:
         total[0] += 2 * inputs[0].numel() * module.out_features / 1e9
 
     def factors(rows: torch.Tensor) -> Any:
-        """Takes off the work that applying the head to a basis saves."""
-        if found := low_rank_factors(rows):
-            (count, width), rank = rows.shape, len(found[1])
-            total[0] -= 2 * hf.config.vocab_size * (count * width - rank * width - count * rank) / 1e9
-        return found
+        """Takes off the work that is saved by unembedding only a basis of the rows."""
+        factorisation = low_rank_factors(rows)
+        if factorisation:
+            n_rows, width = rows.shape
+            rank = len(factorisation[1])
+            total[0] -= 2 * hf.config.vocab_size * (n_rows * width - rank * width - n_rows * rank) / 1e9
+        return factorisation
 
     with ExitStack() as hooks:
         hooks.enter_context(patch("numlever.engine.matmul.low_rank_factors", factors))

@@ -1,7 +1,7 @@
 """What every peer computes, and the parts of that which do not depend on a library.
 
 All rows have one length, with no padding, and are used as tokenised. Layer k is the output of block k,
-before the final norm. A position may be negative, counting from the prompt's end. Decoding is a plain
+before the final norm. A position may be negative, counting from the prompt's end. GenerationTracker is a plain
 argmax, and a batch stops as soon as all its rows are done.
 """
 
@@ -25,7 +25,7 @@ from transformers import (
 
 from bench.timing import timed
 
-Answers = list[list[int]]
+TokenRows = list[list[int]]
 """Each row's generated tokens, up to and including the first at which it is done, or `max_tokens` of them."""
 
 MaybeTokenizer = PreTrainedTokenizerBase | None
@@ -37,7 +37,7 @@ HeadEdit = Callable[[Tensor], Tensor]
 """Gives what a layer's output projection gets in place of its heads' outputs, `[rows, tokens, ...]`."""
 
 
-class Stop(Protocol):
+class PeerStopRule(Protocol):
     """The stop rule that all competitors share."""
 
     @property
@@ -54,31 +54,31 @@ class Peer(Protocol):
     cell_seconds: list[float]
     """The time of each cell of the last sweep, without the work that its cells share."""
 
-    def __init__(self, hf_model: PreTrainedModel, tokenizer: MaybeTokenizer, stop: Stop) -> None:
-        """Take a loaded model in eval mode, of any dtype and on any device, and leave it untouched."""
+    def __init__(self, hf_model: PreTrainedModel, tokenizer: MaybeTokenizer, stop: PeerStopRule) -> None:
+        """Takes a loaded model in eval mode, of any dtype and on any device, and leaves it untouched."""
 
     def capture(self, ids: Tensor, positions: list[int]) -> Tensor:
-        """Return the states of `ids[rows, tokens]` as `[rows, layers, positions, d]`."""
+        """Returns the states of `ids[rows, tokens]` as `[rows, layers, positions, d]`."""
 
-    def patch(self, ids: Tensor, donor_ids: Tensor, cells: list[tuple[int, int]]) -> list[Answers]:
-        """For each (layer, prompt position), replace that state by the donor's and generate."""
+    def patch(self, ids: Tensor, donor_ids: Tensor, cells: list[tuple[int, int]]) -> list[TokenRows]:
+        """For each (layer, prompt position), replaces that activation by the donor's and generates."""
 
-    def steer(self, ids: Tensor, cells: list[dict[int, Tensor]]) -> list[Answers]:
-        """For each cell, add each layer's vector at the last prompt token and every generated one."""
+    def steer(self, ids: Tensor, cells: list[dict[int, Tensor]]) -> list[TokenRows]:
+        """For each cell, adds each layer's vector at the last prompt token and every generated one."""
 
-    def oracle(self, ids: Tensor, targets: list[list[int]], strengths: list[float]) -> list[Answers]:
-        """For each strength, add that multiple of a raw head row to the last block's output.
+    def oracle(self, ids: Tensor, targets: list[list[int]], strengths: list[float]) -> list[TokenRows]:
+        """For each strength, adds that multiple of an unembedding row to the last block's output.
 
-        Step s adds the head's row for `targets[row][s]`, and nothing once those run out. Step 0 is the
+        Step s adds the unembedding row for `targets[row][s]`, and nothing once those run out. Step 0 is the
         last prompt token.
         """
 
     def heads(self, ids: Tensor, donor_ids: Tensor, cells: list[tuple[int, int]]) -> list[Tensor]:
-        """For each (layer, head), take its output at the last token from the donor. Return the last token's logits."""
+        """For each (layer, head), patches in the donor's output at the last token, and returns the logits there."""
 
 
-def own_tokenizer(tokenizer: MaybeTokenizer) -> PreTrainedTokenizerBase:
-    """Return a copy or a stand-in, for libraries that need a tokenizer to reconfigure even when given ids."""
+def spare_tokenizer(tokenizer: MaybeTokenizer) -> PreTrainedTokenizerBase:
+    """Returns a copy or a stand-in for libraries that need a tokenizer to reconfigure even when given ids."""
     if tokenizer is not None:
         return deepcopy(tokenizer)
     one_word = Tokenizer(models.WordLevel({"<eos>": 0}, unk_token="<eos>"))
@@ -119,10 +119,10 @@ def _take_head(donor: Tensor, head: int, outputs: Tensor) -> Tensor:
     return patched
 
 
-class Workloads(ABC):
+class PeerBase(ABC):
     """A `Peer` in terms of a few primitives, so that peers differ only in how they run the model."""
 
-    def __init__(self, hf_model: PreTrainedModel, tokenizer: MaybeTokenizer, stop: Stop) -> None:
+    def __init__(self, hf_model: PreTrainedModel, tokenizer: MaybeTokenizer, stop: PeerStopRule) -> None:
         self.stop = stop
         self.device = hf_model.device
         self.dtype = hf_model.dtype
@@ -132,27 +132,33 @@ class Workloads(ABC):
 
     @abstractmethod
     def _states(self, ids: Tensor, positions: list[int]) -> list[Tensor]:
-        """Return `[rows, positions, d]` for each layer. No position is negative."""
+        """Returns `[rows, positions, d]` for each layer. No position is negative."""
 
     @abstractmethod
-    def _sweep(self, ids: Tensor, cells: list[Cell]) -> list[Answers]:
-        """Generate once for each cell."""
+    def _sweep(self, ids: Tensor, cells: list[Cell]) -> list[TokenRows]:
+        """Generates once for each cell."""
 
     @abstractmethod
     def _head_outputs(self, ids: Tensor) -> list[Tensor]:
-        """Return the input of each layer's output projection at the last token."""
+        """Returns the input of each layer's output projection at the last token."""
 
     @abstractmethod
     def _patcher(self, ids: Tensor) -> Callable[[int, HeadEdit], Tensor]:
-        """Return a function that gives the last token's logits under an edit of one layer's heads."""
+        """Returns a function that gives the last token's logits under an edit of one layer's heads."""
 
     @torch.inference_mode()
     def heads(self, ids: Tensor, donor_ids: Tensor, cells: list[tuple[int, int]]) -> list[Tensor]:
-        donor = [each.reshape(len(ids), self.n_heads, -1) for each in self._head_outputs(donor_ids)]
-        logits = self._patcher(ids)
-        return self._each(cells, lambda cell: logits(cell[0], partial(_take_head, donor[cell[0]], cell[1])))
+        donor = [outputs.reshape(len(ids), self.n_heads, -1) for outputs in self._head_outputs(donor_ids)]
+        logits_under = self._patcher(ids)
 
-    def _each(self, cells: list[Any], generate: Callable[[Any], Any]) -> list[Any]:
+        def patch_head(cell: tuple[int, int]) -> Tensor:
+            layer, head = cell
+            return logits_under(layer, partial(_take_head, donor[layer], head))
+
+        return self._run_cells(cells, patch_head)
+
+    def _run_cells(self, cells: list[Any], generate: Callable[[Any], Any]) -> list[Any]:
+        """Returns the outcome of each cell, and keeps their times in `cell_seconds`."""
         runs = [timed(generate, cell) for cell in cells]
         self.cell_seconds = [seconds for seconds, _ in runs]
         return [answers for _, answers in runs]
@@ -165,7 +171,7 @@ class Workloads(ABC):
         return torch.stack(self._states(needed, positions), dim=1)
 
     @torch.inference_mode()
-    def patch(self, ids: Tensor, donor_ids: Tensor, cells: list[tuple[int, int]]) -> list[Answers]:
+    def patch(self, ids: Tensor, donor_ids: Tensor, cells: list[tuple[int, int]]) -> list[TokenRows]:
         if not cells:
             return []
         positions = sorted({position for _, position in cells})
@@ -179,15 +185,15 @@ class Workloads(ABC):
         return self._sweep(ids.to(self.device), sweep)
 
     @torch.inference_mode()
-    def steer(self, ids: Tensor, cells: list[dict[int, Tensor]]) -> list[Answers]:
+    def steer(self, ids: Tensor, cells: list[dict[int, Tensor]]) -> list[TokenRows]:
         sweep = []
         for cell in cells:
-            edits = {layer: partial(_add, v.to(self.device, self.dtype)) for layer, v in cell.items()}
+            edits = {layer: partial(_add, vector.to(self.device, self.dtype)) for layer, vector in cell.items()}
             sweep.append(Cell(edits, start=-1, steps=self.stop.max_tokens))
         return self._sweep(ids.to(self.device), sweep)
 
     @torch.inference_mode()
-    def oracle(self, ids: Tensor, targets: list[list[int]], strengths: list[float]) -> list[Answers]:
+    def oracle(self, ids: Tensor, targets: list[list[int]], strengths: list[float]) -> list[TokenRows]:
         steps = max(map(len, targets))
         padded = [[*row, *[-1] * (steps - len(row))] for row in targets]
         tokens = torch.tensor(padded, dtype=torch.long, device=self.device)
@@ -197,14 +203,14 @@ class Workloads(ABC):
         return self._sweep(ids.to(self.device), sweep)
 
 
-class Decoding(StoppingCriteria):
+class GenerationTracker(StoppingCriteria):
     """Follows one call of `generate`: counts its steps, collects the answers and ends it."""
 
-    def __init__(self, ids: Tensor, stop: Stop) -> None:
+    def __init__(self, ids: Tensor, stop: PeerStopRule) -> None:
         self.ids = ids
         self.stop = stop
         self.step = 0
-        self.answers: Answers = [[] for _ in range(len(ids))]
+        self.answers: TokenRows = [[] for _ in range(len(ids))]
         self.finished = [False] * len(ids)
 
     def __call__(self, input_ids: Tensor, scores: Any, **kwargs: Any) -> Tensor:
@@ -216,7 +222,7 @@ class Decoding(StoppingCriteria):
         return torch.tensor(self.finished, device=input_ids.device)
 
     def options(self) -> dict[str, Any]:
-        """Arguments for transformers' `generate` that override a checkpoint's own decoding defaults."""
+        """Returns arguments for transformers' `generate` that override a checkpoint's own decoding defaults."""
         return {
             "attention_mask": torch.ones_like(self.ids),
             "max_new_tokens": self.stop.max_tokens,
@@ -228,6 +234,6 @@ class Decoding(StoppingCriteria):
         }
 
     def apply(self, cell: Cell, layer: int, hidden: Tensor) -> None:
-        """Make the cell's edit to a block's output, if this step has one."""
+        """Makes the cell's edit to a block's output, if this step has one."""
         if self.step < cell.steps:
             cell.edits[layer](hidden, self.step, ALL_ROWS)

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 
-from .contract import ALL_ROWS, Answers, Cell, HeadEdit, MaybeTokenizer, Rows, Stop, Workloads
+from .contract import ALL_ROWS, Cell, HeadEdit, MaybeTokenizer, PeerBase, PeerStopRule, Rows, TokenRows
 from .hooks import editing_heads, hooked, read_states, reading_heads
 
 
 def _fork(cache: DynamicCache, rows: int, length: int) -> DynamicCache:
-    """View the first `length` tokens. A cache grows by concatenation, so the original is never written."""
+    """Views the first `length` tokens. A cache grows by concatenation, so the original is never written."""
     fork = copy(cache)
     fork.layers = [copy(layer) for layer in cache.layers]
     for layer in fork.layers:
@@ -26,16 +26,16 @@ def _edit(cell: Cell, step: int, rows: Rows, layer: int, hidden: Tensor) -> None
     cell.edits[layer](hidden, step, rows)
 
 
-class Handwritten(Workloads):
+class HandwrittenPeer(PeerBase):
     """Runs every layer, but only from the edited position on and only for unfinished rows."""
 
-    def __init__(self, hf_model: PreTrainedModel, tokenizer: MaybeTokenizer, stop: Stop) -> None:
+    def __init__(self, hf_model: PreTrainedModel, tokenizer: MaybeTokenizer, stop: PeerStopRule) -> None:
         super().__init__(hf_model, tokenizer, stop)
         self.base = hf_model.base_model
         self.head = hf_model.get_output_embeddings()
 
     def _prefill(self, ids: Tensor, positions: list[int]) -> tuple[list[Tensor], DynamicCache]:
-        """Return the states and the cache of `ids`, running the prefix that all rows share only once."""
+        """Returns the states and the cache of `ids`, running the prefix that all rows share only once."""
         rows, length = ids.shape
         shared = int((ids == ids[0]).all(dim=0).cumprod(dim=0).sum())
         early = [position for position in positions if position < shared]
@@ -57,16 +57,16 @@ class Handwritten(Workloads):
     def _states(self, ids: Tensor, positions: list[int]) -> list[Tensor]:
         return self._prefill(ids, positions)[0]
 
-    def _sweep(self, ids: Tensor, cells: list[Cell]) -> list[Answers]:
+    def _sweep(self, ids: Tensor, cells: list[Cell]) -> list[TokenRows]:
         if not cells:
             return []
         _, clean = self._prefill(ids[:, : max(cell.start for cell in cells)], [])
-        return self._each(cells, lambda cell: self._generate(ids, cell, clean))
+        return self._run_cells(cells, lambda cell: self._generate(ids, cell, clean))
 
     def _head_outputs(self, ids: Tensor) -> list[Tensor]:
-        with reading_heads(self.base) as found:
+        with reading_heads(self.base) as head_outputs:
             self._prefill(ids, [])
-        return [each.expand(len(ids), -1) for each in found[-self.n_layers :]]
+        return [outputs.expand(len(ids), -1) for outputs in head_outputs[-self.n_layers :]]
 
     def _patcher(self, ids: Tensor) -> Callable[[int, HeadEdit], Tensor]:
         _, clean = self._prefill(ids[:, :-1], [])
@@ -78,11 +78,11 @@ class Handwritten(Workloads):
 
         return logits
 
-    def _generate(self, ids: Tensor, cell: Cell, clean: DynamicCache) -> Answers:
+    def _generate(self, ids: Tensor, cell: Cell, clean: DynamicCache) -> TokenRows:
         reused = ids.shape[1] + cell.start
         cache = _fork(clean, len(ids), reused) if reused else DynamicCache()
         tokens = ids[:, reused:]
-        answers: Answers = [[] for _ in range(len(ids))]
+        answers: TokenRows = [[] for _ in range(len(ids))]
         live = list(range(len(ids)))
         rows: Rows = ALL_ROWS
         for step in range(self.stop.max_tokens):

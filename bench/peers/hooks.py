@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from .contract import Answers, Cell, Decoding, HeadEdit, MaybeTokenizer, Stop, Workloads
+from .contract import Cell, GenerationTracker, HeadEdit, MaybeTokenizer, PeerBase, PeerStopRule, TokenRows
 
 
 @contextmanager
 def hooked(base: nn.Module, layers: Iterable[int], visit: Callable[[int, Tensor], None]) -> Iterator[None]:
-    """Call `visit(layer, output)` after each of these blocks, and leave no hook behind."""
+    """Calls `visit(layer, output)` after each of these blocks, and leaves no hook behind."""
 
     def hook(layer: int, module: nn.Module, args: Any, output: Tensor) -> None:
         visit(layer, output)
@@ -26,7 +26,7 @@ def hooked(base: nn.Module, layers: Iterable[int], visit: Callable[[int, Tensor]
 
 
 def read_states(base: nn.Module, ids: Tensor, positions: list[int], **options: Any) -> list[Tensor]:
-    """Run the model without its head, and keep only these positions of each block's output."""
+    """Runs the model without its unembedding, and keeps only these positions of each block's output."""
     index = torch.tensor(positions, dtype=torch.long, device=ids.device)
     states: list[Tensor] = []
     with hooked(base, range(len(base.layers)), lambda _, hidden: states.append(hidden[:, index])):
@@ -37,37 +37,37 @@ def read_states(base: nn.Module, ids: Tensor, positions: list[int], **options: A
 @contextmanager
 def reading_heads(base: nn.Module) -> Iterator[list[Tensor]]:
     """Collects the input of each output projection at the last token, for every pass inside the block."""
-    found: list[Tensor] = []
+    head_outputs: list[Tensor] = []
     with ExitStack() as handles:
         for block in base.layers:
             hook = block.self_attn.o_proj.register_forward_pre_hook(
-                lambda _, args: found.append(args[0][:, -1].clone())
+                lambda _, args: head_outputs.append(args[0][:, -1].clone())
             )
             handles.enter_context(hook)
-        yield found
+        yield head_outputs
 
 
 def editing_heads(base: nn.Module, layer: int, edit: HeadEdit) -> Any:
     return base.layers[layer].self_attn.o_proj.register_forward_pre_hook(lambda _, args: edit(args[0]))
 
 
-class Hooks(Workloads):
+class HooksPeer(PeerBase):
     """Shares the given model, as its hooks last only for one run."""
 
-    def __init__(self, hf_model: PreTrainedModel, tokenizer: MaybeTokenizer, stop: Stop) -> None:
+    def __init__(self, hf_model: PreTrainedModel, tokenizer: MaybeTokenizer, stop: PeerStopRule) -> None:
         super().__init__(hf_model, tokenizer, stop)
         self.model = hf_model
 
     def _states(self, ids: Tensor, positions: list[int]) -> list[Tensor]:
         return read_states(self.model.base_model, ids, positions, use_cache=False)
 
-    def _sweep(self, ids: Tensor, cells: list[Cell]) -> list[Answers]:
-        return self._each(cells, lambda cell: self._generate(ids, cell))
+    def _sweep(self, ids: Tensor, cells: list[Cell]) -> list[TokenRows]:
+        return self._run_cells(cells, lambda cell: self._generate(ids, cell))
 
     def _head_outputs(self, ids: Tensor) -> list[Tensor]:
-        with reading_heads(self.model.base_model) as found:
+        with reading_heads(self.model.base_model) as head_outputs:
             self.model.base_model(ids, use_cache=False)
-        return found
+        return head_outputs
 
     def _patcher(self, ids: Tensor) -> Callable[[int, HeadEdit], Tensor]:
         def logits(layer: int, edit: HeadEdit) -> Tensor:
@@ -76,8 +76,8 @@ class Hooks(Workloads):
 
         return logits
 
-    def _generate(self, ids: Tensor, cell: Cell) -> Answers:
-        decoding = Decoding(ids, self.stop)
+    def _generate(self, ids: Tensor, cell: Cell) -> TokenRows:
+        decoding = GenerationTracker(ids, self.stop)
         with hooked(self.model.base_model, cell.edits, partial(decoding.apply, cell)):
             self.model.generate(ids, **decoding.options())
         return decoding.answers
