@@ -212,8 +212,9 @@ class Lever:
         """
         with open_fitted(Path(path), "lever") as (metadata, arrays):
             # JSON turned the lever's tuples into lists.
-            tuples: dict[str, Any] = {name: plain(value) for name, value in metadata.items() if isinstance(value, list)}
-            return cls(**(metadata | tuples | dict(arrays)))
+            fields: dict[str, Any] = {name: plain(value) for name, value in metadata.items() if isinstance(value, list)}
+            fields.update(arrays)
+            return cls(**metadata | fields)
 
 
 def _listed(values: Iterable[Any]) -> str:
