@@ -127,8 +127,7 @@ def findings(part: ReportedRun) -> Iterator[str]:
 
 def _gate_interval(part: ReportedRun) -> str:
     """Returns a clause on how the intervals of the gate's false firings treat prompts of one pattern."""
-    has_restated = "repair.restated.accuracy" in part.summary
-    return "resamples their patterns" if has_restated else "ignores that they share patterns"
+    return part.record.get("gate_interval", "resamples their patterns")
 
 
 def _rung_finding(part: ReportedRun, name: str, figures: RepairMetrics, plain: RepairMetrics) -> str:
@@ -163,7 +162,7 @@ def _rung_finding(part: ReportedRun, name: str, figures: RepairMetrics, plain: R
 
 def _over_draws(part: ReportedRun, accuracy: Estimate) -> str:
     """Returns the few-shot prompt's accuracy in words, with its range over the draws of the worked examples."""
-    if "fewshot_draws" not in part.tables:
+    if part.record.get("fewshot_draws") == 1:
         return f"{percent(accuracy)} with one draw of the examples"
     draws = part.tables["fewshot_draws"]["value"].dropna()
     return (
