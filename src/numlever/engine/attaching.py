@@ -1,4 +1,4 @@
-"""Keeps edits on a model while the user's own code runs it, and hands them to numlever's passes as part of each arm."""
+"""Keeps edits on a model while the user's code runs it, and hands them to numlever's passes as part of each arm."""
 
 import re
 import threading
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from numlever.engine.edits import Arm, Edit
-from numlever.engine.generation_tracking import Batch, Follower, Pass, prompts_from_generate
+from numlever.engine.generation_tracking import PassTracker, PromptBatch, TrackedPass, prompts_from_generate
 from numlever.engine.network import find_blocks, unwrapped
 from numlever.engine.sites import Site, visiting
 from numlever.engine.switches import eagerly
@@ -33,6 +33,7 @@ class Gate:
     bias: float
 
     def fires(self, states: Tensor) -> Tensor:
+        """Returns a mask of the rows that are edited, given their activations (rows, d_model)."""
         return states.float() @ self.weight.to(states.device) + self.bias > 0
 
 
@@ -44,7 +45,7 @@ class Plan(Protocol):
 
     @property
     def needs_first_tokens(self) -> bool:
-        """Whether the edits after the answer's first step depend on the token that was written there."""
+        """Returns whether the edits after the answer's first step depend on the token that was written there."""
 
     def __call__(self, prompts: Sequence[Prompt], first_tokens: np.ndarray | None = None) -> tuple[Arm, np.ndarray]:
         """Returns the edits, with values for each of these prompts, and a mask of the rows that get them.
@@ -66,22 +67,31 @@ class Attachment:
     """Edits on a model. Their positions count from each row's first token that is not padding."""
 
     def __init__(self, edits: Arm | Plan, gate: Gate | None, prompt_length: int | None) -> None:
-        self.edits = tuple(map(_for_plain_text, edits)) if isinstance(edits, Sequence) else edits
-        self.gate, self.thread = gate, threading.get_ident()
-        own = [edit.site for edit in edits] if isinstance(edits, Sequence) else edits.sites
-        self.sites = {*own, *([Site(gate.layer)] if gate else [])}
-        is_everywhere = isinstance(edits, Sequence) and all(edit.at == "all" for edit in edits)
-        self.follower = Follower(prompt_length, gate is not None or not is_everywhere)
-        self.planned: WeakKeyDictionary[Batch, dict[bool, tuple[Arm, np.ndarray]]] = WeakKeyDictionary()
-        self.placed: WeakKeyDictionary[Edit, dict[torch.device, Edit]] = WeakKeyDictionary()
+        self.edits: Arm | Plan
+        if isinstance(edits, Sequence):
+            self.edits = tuple(map(_for_plain_text, edits))
+            self.sites = {edit.site for edit in edits}
+            is_everywhere = all(edit.at == "all" for edit in edits)
+        else:
+            self.edits = edits
+            self.sites = set(edits.sites)
+            is_everywhere = False
+        if gate:
+            self.sites.add(Site(gate.layer))
+        self.gate = gate
+        self.thread = threading.get_ident()
+        self.tracker = PassTracker(prompt_length, ends_matter=gate is not None or not is_everywhere)
+        # A batch is planned once before its answers have begun, and once after.
+        self.planned: WeakKeyDictionary[PromptBatch, dict[bool, tuple[Arm, np.ndarray]]] = WeakKeyDictionary()
+        self.edits_on_device: WeakKeyDictionary[Edit, dict[torch.device, Edit]] = WeakKeyDictionary()
 
     def whole_plan(self, model: "Runner", prompts: Sequence[Prompt]) -> tuple[Arm, np.ndarray]:
-        """Returns the edits for one of numlever's own passes, and a mask of the rows that get them."""
+        """Returns the edits for one of numlever's passes, and a mask of the rows that get them."""
         if isinstance(self.edits, tuple):
             return self.edits, np.ones(len(prompts), dtype=bool)
         return greedy_plan(model, self.edits, prompts)
 
-    def _plan(self, batch: Batch) -> tuple[Arm, np.ndarray]:
+    def _plan(self, batch: PromptBatch) -> tuple[Arm, np.ndarray]:
         """Returns the edits for the user's pass over a batch, and a mask of the rows that get them."""
         if isinstance(self.edits, tuple):
             return self.edits, np.ones(len(batch.prompts), dtype=bool)
@@ -95,119 +105,138 @@ class Attachment:
         return plans[has_begun]
 
     def visit(self, site: Site, hidden: Tensor) -> Tensor:
-        if (now := self.follower.current()) is None:
+        """Returns a site's activations after the attached edits, in a pass that the user's code makes."""
+        current_pass = self.tracker.current()
+        if current_pass is None:
             return hidden
-        batch, rows = now.batch, np.arange(len(hidden))
-        tokens = now.tokens[-hidden.shape[1] :]  # Gemma 4 drops the earlier ones on its way up
-        if self.gate and site == Site(self.gate.layer) and batch.on is None:
+        batch = current_pass.batch
+        rows = np.arange(len(hidden))
+        tokens = current_pass.tokens[-hidden.shape[1] :]  # Gemma 4 drops the earlier ones on its way up.
+        if self.gate and site == Site(self.gate.layer) and batch.gate_fired is None:
             if batch.last.min() < tokens.start:
                 raise NumleverError("The gate needs each prompt's last token. Pad on the left.")
-            batch.on = self.gate.fires(hidden[rows, batch.last - tokens.start]).cpu().numpy()
-        edits, on = self._plan(batch)
-        rows = rows[on if batch.on is None else on & batch.on]
-        for edit in (edit for edit in edits if edit.site.whole == site and len(rows)):
-            if hidden.device not in (placed := self.placed.setdefault(edit, {})):
-                placed[hidden.device] = edit.to(hidden.device, hidden.dtype)
-            hidden, spans = hidden.clone(), _spans(edit, now)[rows]
-            placed[hidden.device].apply(hidden, rows, rows, spans, np.array(tokens), batch.first[rows])
+            batch.gate_fired = self.gate.fires(hidden[rows, batch.last - tokens.start]).cpu().numpy()
+        edits, is_edited = self._plan(batch)
+        if batch.gate_fired is not None:
+            is_edited = is_edited & batch.gate_fired
+        rows = rows[is_edited]
+        if not len(rows):
+            return hidden
+        for edit in edits:
+            if edit.site.whole != site:
+                continue
+            by_device = self.edits_on_device.setdefault(edit, {})
+            if hidden.device not in by_device:
+                by_device[hidden.device] = edit.to(hidden.device, hidden.dtype)
+            spans = _spans(edit, current_pass)[rows]
+            hidden = hidden.clone()
+            by_device[hidden.device].apply(hidden, rows, rows, spans, np.array(tokens), batch.first[rows])
         return hidden
 
 
-_attachments: WeakKeyDictionary[nn.Module, list[Attachment]] = WeakKeyDictionary()  # by each model's first block
+_attachments: WeakKeyDictionary[nn.Module, list[Attachment]] = WeakKeyDictionary()  # The key is a first block.
 
 
 @contextmanager
 def attached(hf: Any, edits: Arm | Plan, gate: Gate | None = None, prompt_length: int | None = None) -> Iterator[None]:
-    """On exit the model is as it was. No edit may lie below the gate's layer.
+    """Applies the edits in every pass of the model inside the block. On exit the model is as it was.
 
-    A plain forward takes all its tokens for the prompt, unless `prompt_length` says that some follow it.
+    No edit may lie below the gate's layer. A call of the model's forward takes all its tokens for the prompt, unless
+    `prompt_length` says that some follow it.
     """
-    hf, own = unwrapped(hf), Attachment(edits, gate, prompt_length)
+    hf = unwrapped(hf)
+    attachment = Attachment(edits, gate, prompt_length)
     blocks = find_blocks(hf)
-    others = _attachments.setdefault(blocks[0], [])
+    model_attachments = _attachments.setdefault(blocks[0], [])
     with ExitStack() as undo:
-        others.append(own)
-        undo.callback(others.remove, own)
-        if others[0].thread != own.thread:
+        model_attachments.append(attachment)
+        undo.callback(model_attachments.remove, attachment)
+        if model_attachments[0].thread != attachment.thread:
             raise NumleverError(
                 "Another thread has an edit attached to this model, and each thread would get both. Attach once, "
-                "around all the threads, or give each its own copy of the model."
+                "around all the threads, or give each its attachment copy of the model."
             )
         undo.enter_context(eagerly)
-        undo.enter_context(visiting(blocks, own.sites, own.visit))
-        undo.enter_context(own.follower.following(hf, blocks[0]))
+        undo.enter_context(visiting(blocks, attachment.sites, attachment.visit))
+        undo.enter_context(attachment.tracker.tracking(hf, blocks[0]))
         undo.enter_context(prompts_from_generate(hf))
         yield
 
 
 def attachments_of(blocks: Sequence[nn.Module]) -> list[Attachment]:
-    """Those that act in this thread."""
-    return [each for each in _attachments.get(blocks[0], ()) if not each.follower.is_paused]
+    """Returns the model's attachments that act in this thread."""
+    return [attachment for attachment in _attachments.get(blocks[0], ()) if not attachment.tracker.is_paused]
 
 
 @contextmanager
 def detached(blocks: Sequence[nn.Module]) -> Iterator[list[Attachment]]:
-    """Takes the model's attachments off for this thread, and gives them."""
-    found = attachments_of(blocks)
+    """Takes the model's attachments off for this thread, and yields them."""
+    attachments = attachments_of(blocks)
     with ExitStack() as undo:
-        for each in found:
-            undo.enter_context(each.follower.paused())
-        yield found
+        for attachment in attachments:
+            undo.enter_context(attachment.tracker.paused())
+        yield attachments
 
 
 @contextmanager
 def taken_over(model: "Runner", prompts: Sequence[Prompt]) -> Iterator[dict[Arm, np.ndarray]]:
-    """Leaves the attached edits to the caller. Gives each arm that they form, with a mask of the rows that get it."""
+    """Leaves the attached edits for the caller to apply. Yields each arm that they form, with a mask of its rows."""
     with detached(model.network.blocks) as attachments:
-        yield _grouped(_arms(model, attachments, prompts)) if attachments else {(): np.ones(len(prompts), dtype=bool)}
+        if attachments:
+            yield _rows_by_arm(_attached_arms(model, attachments, prompts))
+        else:
+            yield {(): np.ones(len(prompts), dtype=bool)}
 
 
-def _grouped(arms: list[Arm]) -> dict[Arm, np.ndarray]:
-    return {arm: np.array([own == arm for own in arms]) for arm in dict.fromkeys(arms)}
+def _rows_by_arm(arms: list[Arm]) -> dict[Arm, np.ndarray]:
+    """Returns a mask of the rows that have each different arm, given the arm of every row."""
+    return {arm: np.array([row_arm == arm for row_arm in arms]) for arm in dict.fromkeys(arms)}
 
 
-def _arms(model: "Runner", attachments: Sequence[Attachment], prompts: Sequence[Prompt]) -> list[Arm]:
-    """The attached edits that each prompt gets."""
-    arms, reached = zip(*(attachment.whole_plan(model, prompts) for attachment in attachments), strict=True)
-    on = np.array([rows & (each.gate is None) for each, rows in zip(attachments, reached, strict=True)])
+def _attached_arms(model: "Runner", attachments: Sequence[Attachment], prompts: Sequence[Prompt]) -> list[Arm]:
+    """Returns the attached edits that each prompt gets, which takes one read of the model for each gate."""
+    arms, planned_rows = zip(*(attachment.whole_plan(model, prompts) for attachment in attachments), strict=True)
+    is_on = np.array(planned_rows)  # (attachments, rows)
+    gates = {index: attachment.gate for index, attachment in enumerate(attachments) if attachment.gate and prompts}
+    is_on[list(gates)] = False  # A gated attachment is off until its gate has been read.
 
     def edits_of(row: int) -> list[tuple[int, Edit]]:
-        return [(owner, edit) for owner, arm in enumerate(arms) if on[owner, row] for edit in arm]
+        return [(owner, edit) for owner, arm in enumerate(arms) if is_on[owner, row] for edit in arm]
 
-    gates = {index: each.gate for index, each in enumerate(attachments) if each.gate and prompts}
     for index, gate in sorted(gates.items(), key=lambda pair: pair[1].layer):
         # A gate sees what the other attachments have done to the prompt by the time that it is reached.
         site = Site(gate.layer)
-        seen = [
-            tuple(edit for owner, edit in edits_of(row) if _reaches(edit, own) and (owner < index or edit.site != site))
-            for row, own in enumerate(prompts)
+        earlier_edits = [
+            tuple(
+                edit for owner, edit in edits_of(row) if edit.acts_on(prompt) and (owner < index or edit.site != site)
+            )
+            for row, prompt in enumerate(prompts)
         ]
-        groups = _grouped(seen)
-        states = model.read(prompts, ["last"], [gate.layer], list(groups), np.array(list(groups.values())))
-        on[index] = reached[index] & gate.fires(states.sum(dim=0)[0, 0]).cpu().numpy()
+        groups = _rows_by_arm(earlier_edits)
+        activations = model.read(prompts, ["last"], [gate.layer], list(groups), np.array(list(groups.values())))
+        # Each row ran under one arm, and has zeros under the others.
+        is_on[index] = planned_rows[index] & gate.fires(activations.sum(dim=0)[0, 0]).cpu().numpy()
     return [tuple(edit for _, edit in edits_of(row)) for row in range(len(prompts))]
 
 
-def _reaches(edit: Edit, prompt: Prompt) -> bool:
-    return (span := edit.span(prompt)) is not None and span[0] < len(prompt)
-
-
-def _spans(edit: Edit, now: Pass) -> np.ndarray:
-    """(rows, 2), counting the padding."""
-    batch = now.batch
+def _spans(edit: Edit, current_pass: TrackedPass) -> np.ndarray:
+    """Returns the edit's first position and the one after its last (rows, 2), counting each row's padding."""
+    batch = current_pass.batch
     spans = [edit.span(prompt) for prompt in batch.prompts]
     if None in spans:
         raise NumleverError(f"A prompt has no position {edit.at}, so the attached edit would apply nowhere.")
-    found = np.array(spans) + batch.first[:, None]
-    if found[:, 0].min() < batch.unedited:
+    padded_spans = np.array(spans) + batch.first[:, None]
+    if padded_spans[:, 0].min() < batch.unedited:
         raise NumleverError(
             "The cache holds tokens that the attached edit should have changed. Run the whole prompt inside the block."
         )
-    return found
+    return padded_spans
 
 
 def _for_plain_text(edit: Edit) -> Edit:
-    """Plain text has no right answer to count steps in, and no named inputs."""
+    """Returns the edit as it applies to plain text, which has no right answer to count steps in, and
+    no named inputs.
+    """
     if match := re.fullmatch(r"answer\.step\[(\d+)\]", edit.at):
         return replace(edit, at=f"generated[{match[1]}]")
     if not re.fullmatch(r"all|answer|last(-\d+)?|token\[-?\d+\]", edit.at):

@@ -6,13 +6,14 @@ from typing import Any
 
 
 def drops_attention_cap(hf: Any) -> bool:
+    """Returns whether the model caps its attention scores but runs with SDPA, which ignores the cap."""
     config = hf.config.get_text_config(decoder=True)
     return bool(getattr(config, "attn_logit_softcapping", None)) and config._attn_implementation == "sdpa"
 
 
 @contextmanager
 def capped_attention(hf: Any) -> Iterator[None]:
-    """Runs such a model with eager attention inside the block, and leaves it as it was."""
+    """Runs a model whose cap SDPA would drop with eager attention inside the block, and then leaves it as it was."""
     if not drops_attention_cap(hf):
         yield
         return

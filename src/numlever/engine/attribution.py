@@ -1,11 +1,16 @@
-"""What patching each head, MLP and neuron from a donor would do to a score, to first order, in one backward pass."""
+"""Attribution patching: a first-order estimate of what patching each head, MLP and neuron would do to a score.
+
+One backward pass serves all of them. The patch comes from a donor, which is the counterfactual prompt.
+"""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from numlever.engine.batching import split_evenly
 from numlever.engine.gradients import frozen
 from numlever.engine.replay import Replay
 from numlever.engine.runner import Runner, Score
@@ -13,7 +18,8 @@ from numlever.engine.sites import EMBED, Site
 from numlever.errors import NumleverError
 from numlever.tasks import Prompt
 
-FLOAT16_SCALES = (2.0**10, 2.0**5, 1.0, 2.0**-5)  # for the largest entry of a row's gradient at the logits
+# In float16, the largest entry of a row's gradient at the logits is scaled to the first of these that stays finite.
+FLOAT16_SCALES = (2.0**10, 2.0**5, 1.0, 2.0**-5)
 
 
 def attributions(
@@ -25,26 +31,37 @@ def attributions(
     score: Score,
     gradients: int = 1,
 ) -> tuple[dict[Site, Tensor], dict[Site, Tensor]]:
-    """For each site, (donor − base) · gradient (rows, units), and the donors' activations. An MLP is one unit.
+    """Returns each site's attributions (rows, units), and the donors' activations there.
 
-    Each donor is as long as its prompt. Several `gradients` are taken at even steps along the way from the prompt's
-    embeddings to the donor's, and averaged: integrated gradients.
+    An attribution is (donor's activation − prompt's activation) · gradient of the score. A unit is a head, a neuron or
+    a whole MLP. Each donor is as long as its prompt. Several `gradients` are taken at even steps along the way from the
+    prompt's embeddings to the donor's, and averaged: integrated gradients.
     """
-    reader, lengths = model.reading(donors, [at], sites), np.array([len(prompt) for prompt in prompts])
-    theirs = {site: reader.shaped(site)[0, 0] for site in sites}
-    found = {site: torch.zeros(len(prompts), 1 if site.part == "mlp" else own.shape[1]) for site, own in theirs.items()}
+    reader = model.reading(donors, [at], sites)
+    donor_activations = {site: reader.shaped(site)[0, 0] for site in sites}
+    estimates = {}
+    for site, activations in donor_activations.items():
+        units = 1 if site.part == "mlp" else activations.shape[1]
+        estimates[site] = torch.zeros(len(prompts), units)
 
     def run(rows: np.ndarray) -> None:
-        own, others = [prompts[row] for row in rows], [donors[row] for row in rows]
-        base, slopes = _mean_gradient(model, own, others, at, sites, lambda logits: score(rows, logits), gradients)
+        batch_prompts = [prompts[row] for row in rows]
+        batch_donors = [donors[row] for row in rows]
+        base_activations, mean_gradients = _mean_gradient(
+            model, batch_prompts, batch_donors, at, sites, lambda logits: score(rows, logits), gradients
+        )
         for site in sites:
-            shares = (theirs[site][rows].to(base[site].device) - base[site]) * slopes[site]
-            found[site][rows] = shares.view(len(rows), found[site].shape[1], -1).sum(dim=-1).cpu()
+            base = base_activations[site]
+            terms = (donor_activations[site][rows].to(base.device) - base) * mean_gradients[site]
+            estimates[site][rows] = terms.view(len(rows), estimates[site].shape[1], -1).sum(dim=-1).cpu()
 
-    groups = [np.flatnonzero(lengths == length) for length in np.unique(lengths)]
-    most = max(model.lanes(int(lengths.max())) // 4, 1)
-    model.halving([part for rows in groups for part in np.array_split(rows, -(-len(rows) // most))], run)
-    return found, theirs
+    lengths = np.array([len(prompt) for prompt in prompts])
+    max_rows = max(model.lanes(int(lengths.max())) // 4, 1)
+    batches = []
+    for length in np.unique(lengths):
+        batches += split_evenly(np.flatnonzero(lengths == length), max_rows)
+    model.halving(batches, run)
+    return estimates, donor_activations
 
 
 def _mean_gradient(
@@ -56,32 +73,38 @@ def _mean_gradient(
     score: Callable[[Tensor], Tensor],
     gradients: int,
 ) -> tuple[dict[Site, Tensor], dict[Site, Tensor]]:
-    """The prompts' own activations at `at`, and the gradient there."""
-    places, length = torch.tensor([prompt.index(at) for prompt in prompts]), len(prompts[0])
-    start, toward, seen = int(places.min()), None, dict[Site, Tensor]()
+    """Returns the prompts' unpatched activations at the position `at`, and the score's mean gradient there."""
+    positions = torch.tensor([prompt.index(at) for prompt in prompts])
+    start = int(positions.min())
     if gradients > 1:
-        start = min(start, int((np.array([p.ids for p in prompts]) != [d.ids for d in donors]).any(axis=0).argmax()))
+        differs = np.array([prompt.ids for prompt in prompts]) != [donor.ids for donor in donors]
+        start = min(start, int(differs.any(axis=0).argmax()))
     replay = Replay(model, [Prompt(prompt.ids) for prompt in prompts], 0, start)
-    where = torch.arange(len(prompts)), places - replay.start
+    where = torch.arange(len(prompts)), positions - replay.start
+    donor_embeddings = None
     if gradients > 1:
-        tokens = np.tile(np.arange(replay.start, length), (len(donors), 1))
-        toward = model.read(donors, tokens, [EMBED])[0, 0].transpose(0, 1)
+        tokens = np.tile(np.arange(replay.start, len(prompts[0])), (len(donors), 1))
+        donor_embeddings = model.read(donors, tokens, [EMBED])[0, 0].transpose(0, 1)
+    activations: dict[Site, Tensor] = {}
 
-    def visit(site: Site, hidden: Tensor) -> Tensor:
-        if site == EMBED:
-            return (hidden if toward is None else hidden.lerp(toward.to(hidden), share)).detach().requires_grad_()
-        seen[site] = hidden
-        return hidden
+    def visit(donor_share: float, site: Site, hidden: Tensor) -> Tensor:
+        if site != EMBED:
+            activations[site] = hidden
+            return hidden
+        if donor_embeddings is not None:
+            hidden = hidden.lerp(donor_embeddings.to(hidden), donor_share)
+        return hidden.detach().requires_grad_()
 
-    base, slopes = dict[Site, Tensor](), dict.fromkeys(sites, torch.zeros(()))
+    base_activations: dict[Site, Tensor] = {}
+    mean_gradients = dict.fromkeys(sites, torch.zeros(()))
     with frozen(model):
-        for share in np.arange(gradients) / gradients:  # noqa: B007 (`visit` reads it)
-            logits = replay.logits(visit=visit, sites=sites)[:, 0]
-            step_slopes = _score_gradients(score, logits, [seen[site] for site in sites], where)
-            for site, slope in zip(sites, step_slopes, strict=True):
-                base.setdefault(site, seen[site].detach()[where].float())
-                slopes[site] = slopes[site] + slope / gradients
-    return base, slopes
+        for donor_share in np.arange(gradients) / gradients:
+            logits = replay.logits(visit=partial(visit, donor_share), sites=sites)[:, 0]
+            step_gradients = _score_gradients(score, logits, [activations[site] for site in sites], where)
+            for site, gradient in zip(sites, step_gradients, strict=True):
+                base_activations.setdefault(site, activations[site].detach()[where].float())
+                mean_gradients[site] = mean_gradients[site] + gradient / gradients
+    return base_activations, mean_gradients
 
 
 def _score_gradients(

@@ -11,44 +11,53 @@ from numlever.engine.lanes import Lanes
 from numlever.engine.reading import Reader
 from numlever.engine.stopping import StopRule
 
-NEARLY_EMPTY = 1 / 8  # of a full batch
-MOST_WAITING = 1 / 2
+NEARLY_EMPTY = 1 / 8  # A batch waits for others once it has shrunk to this share of the batch size.
+MOST_WAITING = 1 / 2  # The waiting lanes are finished once they exceed this share of the batch size.
 
 
 @dataclass
-class _Batch:
+class _DecodingBatch:
+    """The `live` lanes that an engine is still decoding, each of which has `length` tokens so far."""
+
     engine: SharingEngine | PlainEngine
     live: np.ndarray
-    length: int  # the tokens that each lane has so far
+    length: int
 
 
 @dataclass(frozen=True)
-class Decoding:
-    """Each lane is fed `given` tokens of the right answer, and then writes up to `most`."""
+class GreedyDecoder:
+    """Feeds each lane its `forced_tokens` of the right answer, and then lets it write up to its token limit."""
 
     lanes: Lanes
-    given: np.ndarray
-    most: np.ndarray
+    forced_tokens: np.ndarray
+    token_limits: np.ndarray
     stop: StopRule
     reader: Reader
     argmax: Callable[[Tensor], np.ndarray]
 
-    def run(self, begin: Callable[[], SharingEngine | PlainEngine], batches: Sequence[np.ndarray], full: int) -> None:
-        """A pass costs much the same for two lanes as for twenty. So a batch that is nearly empty waits, with its
-        part of the cache, and joins the others that reach its length. No token is padded or computed twice."""
-        waiting: list[_Batch] = []
+    def run(
+        self, new_engine: Callable[[], SharingEngine | PlainEngine], batches: Sequence[np.ndarray], batch_size: int
+    ) -> None:
+        """Decodes every batch of lanes to its end.
+
+        A pass costs much the same for two lanes as for twenty. So a batch that is nearly empty waits, with its part of
+        the cache, and joins the others that reach its length. No token is padded or computed twice.
+        """
+        waiting: list[_DecodingBatch] = []
         for number, live in enumerate(batches, start=1):
-            batch = _Batch(begin(), live, int(self.lanes.starts[live[0]]))
+            batch = _DecodingBatch(new_engine(), live, int(self.lanes.starts[live[0]]))
             self._step(batch)
-            while len(batch.live) > (NEARLY_EMPTY * full if batch.engine.can_join else 0):
+            while len(batch.live) > (NEARLY_EMPTY * batch_size if batch.engine.can_join else 0):
                 self._step(batch)
+            is_last = number == len(batches)
             if len(batch.live):
-                waiting.append(batch if number == len(batches) else _joined([batch]))
-            del batch  # and its whole cache with it
-            if number == len(batches) or sum(len(each.live) for each in waiting) > MOST_WAITING * full:
+                waiting.append(batch if is_last else _joined([batch]))
+            del batch  # This frees the cache of its finished lanes.
+            if is_last or sum(len(paused.live) for paused in waiting) > MOST_WAITING * batch_size:
                 self._finish(waiting)
 
-    def _finish(self, waiting: list[_Batch]) -> None:
+    def _finish(self, waiting: list[_DecodingBatch]) -> None:
+        """Decodes the waiting batches to their ends, shortest first, and joins those that reach one length."""
         while waiting:
             waiting.sort(key=lambda batch: batch.length)
             if (count := sum(batch.length == waiting[0].length for batch in waiting)) > 1:
@@ -57,29 +66,35 @@ class Decoding:
             if not len(waiting[0].live):
                 del waiting[0]
 
-    def _step(self, batch: _Batch) -> None:
-        lanes, live, length = self.lanes, batch.live, batch.length
+    def _step(self, batch: _DecodingBatch) -> None:
+        """Adds one token to each of the batch's lanes, and drops the lanes that have ended."""
+        lanes = self.lanes
+        live = batch.live
+        length = batch.length
         with self.reader.watching(lanes, live) as watch:
             logits, stream = batch.engine.advance(live, length, None, watch)
             assert logits is not None
             chosen = self.argmax(logits)[stream]
         starts = lanes.starts[live]
-        written = length - starts - self.given[live]  # below 0 while the right answer is fed
-        is_free = written >= 0
-        lanes.tokens[live[is_free], length] = chosen[is_free]
-        rows = zip(lanes.tokens[live, starts.min() : length + 1].tolist(), starts - starts.min(), strict=True)
-        ended = is_free & np.array([self.stop.done(row[start:]) for row, start in rows])
-        ended |= written + 1 >= self.most[live]
+        written = length - starts - self.forced_tokens[live]  # It is below 0 while the right answer is fed.
+        is_writing = written >= 0
+        lanes.tokens[live[is_writing], length] = chosen[is_writing]
+        tails = lanes.tokens[live, starts.min() : length + 1].tolist()
+        offsets = starts - starts.min()
+        is_done = np.array([self.stop.done(tail[offset:]) for tail, offset in zip(tails, offsets, strict=True)])
+        ended = (is_writing & is_done) | (written + 1 >= self.token_limits[live])
         lanes.ends[live[ended]] = length + 1
-        batch.live, batch.length = live[~ended], length + 1
+        batch.live = live[~ended]
+        batch.length = length + 1
 
     def written(self, width: int) -> np.ndarray:
-        """What each lane wrote (lanes, width), filled up with -1."""
-        places = (self.lanes.starts + self.given)[:, None] + np.arange(width)
+        """Returns the tokens that each lane wrote (lanes, width), filled up with -1."""
+        places = (self.lanes.starts + self.forced_tokens)[:, None] + np.arange(width)
         tokens = np.take_along_axis(self.lanes.tokens, places.clip(max=self.lanes.tokens.shape[1] - 1), axis=1)
         return np.where(places < self.lanes.ends[:, None], tokens, -1)
 
 
-def _joined(batches: Sequence[_Batch]) -> _Batch:
+def _joined(batches: Sequence[_DecodingBatch]) -> _DecodingBatch:
+    """Returns one batch with the live lanes of these, and with only their rows of the cache."""
     engine = SharingEngine.joining([(batch.engine, batch.live) for batch in batches])
-    return _Batch(engine, np.concatenate([batch.live for batch in batches]), batches[0].length)
+    return _DecodingBatch(engine, np.concatenate([batch.live for batch in batches]), batches[0].length)

@@ -23,7 +23,7 @@ _proven: WeakSet[Network] = WeakSet()
 
 
 @dataclass(frozen=True)
-class _Call:
+class _ModuleCall:
     """One call of a module that transforms activations."""
 
     name: str
@@ -51,10 +51,13 @@ def require_gradients(network: Network) -> None:
     _proven.add(network)
 
 
-def _trace(network: Network) -> tuple[list[_Call], Tensor]:
-    """Runs the prompt. Each module gets a copy of its input, so that only its own gradient can reach that copy."""
-    calls: list[_Call] = []
-    inputs: list[Tensor | None] = []  # of the calls that have begun and not ended
+def _trace(network: Network) -> tuple[list[_ModuleCall], Tensor]:
+    """Runs the prompt, and returns every module's call and the logits.
+
+    Each module gets a copy of its input, so that only that module's gradient can reach the copy.
+    """
+    calls: list[_ModuleCall] = []
+    inputs: list[Tensor | None] = []  # It holds the input of each call that has begun and not ended.
 
     def enter(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         original = args[0] if args else kwargs.get("hidden_states")
@@ -72,7 +75,7 @@ def _trace(network: Network) -> tuple[list[_Call], Tensor]:
             return
         # A rotary embedding takes the activations only for their dtype. It has no weights, and another shape.
         if output.shape == given.shape or next(module.parameters(), None) is not None:
-            calls.append(_Call(f"{name} ({type(module).__name__})", given, output))
+            calls.append(_ModuleCall(f"{name} ({type(module).__name__})", given, output))
 
     def visit(site: Site, hidden: Tensor) -> Tensor:
         return hidden.detach().requires_grad_().clone() if site == EMBED else hidden
@@ -86,7 +89,7 @@ def _trace(network: Network) -> tuple[list[_Call], Tensor]:
     return calls, logits
 
 
-def _blocking_module(calls: list[_Call], logits: Tensor) -> str | None:
+def _blocking_module(calls: list[_ModuleCall], logits: Tensor) -> str | None:
     """Returns the name of a module whose output is cut off from its input."""
     for call in calls:
         if not call.output.requires_grad:

@@ -12,26 +12,24 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from numlever.engine.padding import padding_of
 from numlever.engine.sites import Site
 from numlever.engine.transfers import sent
 from numlever.errors import NumleverError
 from numlever.tasks import Prompt
 
-OPEN_END = 2**31
-SPANS = ("all", "answer")  # the values of `at` that reach several tokens
+OPEN_END = 2**31  # This position lies past every token.
+SPANS = ("all", "answer")  # These values of `at` reach several tokens.
 
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """A change to the activations at `site`.
+    """An intervention: a change to the activations at `site`.
 
     `at` is a named position, "answer" (the last prompt token and every generated one) or "all".
     """
 
-    site: Any  # a `Site`, or its name
+    site: Any  # It may be given as a name or a layer's number, and is stored as a `Site`.
     at: str = field(default="last", kw_only=True)
 
     def __post_init__(self) -> None:
@@ -48,41 +46,49 @@ class Edit:
         positions: np.ndarray,
         starts: np.ndarray | None = None,
     ) -> Tensor | None:
-        """Changes some `streams` of its whole site's `hidden` (streams, tokens, ...) in place, and gives what is new.
+        """Edits `hidden` in place, and returns the new activations, or None if the edit reaches none of its tokens.
 
-        Each has a row among the prompts, and a span (first, end) that is compared with the tokens' `positions`.
-        Where rows are padded on the left, `starts` has the position of each one's first token.
+        Args:
+            hidden: The whole site's activations (streams, tokens, ...).
+            streams: The indices along the first axis of `hidden` that are edited.
+            rows: The prompt that each of those streams belongs to.
+            spans: For each of those streams, the first edited position and the one after the last.
+            positions: The position of each token of `hidden`.
+            starts: Where rows are padded on the left, the position of each stream's first real token.
         """
         member, column = np.nonzero((positions >= spans[:, :1]) & (positions < spans[:, 1:]))
         if not len(member):
             return None
+        # The four indices go to the device in one transfer.
         indices = np.stack([streams[member], column, rows[member], positions[column] - spans[member, 0]])
-        *place, own, steps = sent(indices, hidden.device).unbind()
-        where = self.site.among(*place)
+        stream_index, token_index, row_index, steps = sent(indices, hidden.device).unbind()
+        where = self.site.among(stream_index, token_index)
         old = hidden[where].to(torch.promote_types(hidden.dtype, torch.float32))
-        edit = (
-            self
-            if all(each.device == old.device for each in self._tensors.values())
-            else self.to(old.device, old.dtype)
-        )
+        is_on_device = all(tensor.device == old.device for tensor in self._tensors.values())
+        edit = self if is_on_device else self.to(old.device, old.dtype)
         if self.site.part == "pattern":
-            keys = np.arange(old.shape[-1]) + max(positions[-1] + 1 - old.shape[-1], 0)  # a window drops the first
-            tokens = keys - (0 if starts is None else starts[member, None])
-            new = edit.weigh(old, own, steps, sent(np.where(keys <= positions[column, None], tokens, -1), old.device))
+            dropped_keys = max(positions[-1] + 1 - old.shape[-1], 0)  # A sliding window drops the first keys.
+            key_positions = np.arange(old.shape[-1]) + dropped_keys
+            key_tokens = key_positions - (0 if starts is None else starts[member, None])
+            visible_tokens = np.where(key_positions <= positions[column, None], key_tokens, -1)
+            new = edit.weigh(old, row_index, steps, sent(visible_tokens, old.device))
         else:
-            new = edit.change(old, own, steps)
+            new = edit.change(old, row_index, steps)
         hidden[where] = new.to(hidden.dtype)
         return new
 
     def change(self, old: Tensor, rows: Tensor, steps: Tensor) -> Tensor:
-        """New values for activations (n, ...). Steps count from the first token that the edit reaches.
+        """Returns new values for the activations `old` (n, ...), each of which has a row and a step.
 
-        All tensors are on one device, the edit's own too.
+        Steps count from the first token that the edit reaches. All tensors are on one device, the edit's too.
         """
         raise TypeError("Edit only says where. Use one of its kinds.")
 
     def weigh(self, old: Tensor, rows: Tensor, steps: Tensor, tokens: Tensor) -> Tensor:
-        """`change` for attention weights. `tokens` (n, keys) has each key's place in its row; below 0 if unseen."""
+        """Returns new attention weights, as `change` does for other activations.
+
+        `tokens` (n, keys) holds each key's position in its prompt, and is below 0 for a key that the query cannot see.
+        """
         raise NumleverError(f"{type(self).__name__} cannot edit attention weights. Use Add or Replace.")
 
     def check(self, rows: int, shape: tuple[int, ...]) -> None:
@@ -104,35 +110,46 @@ class Edit:
         return changed
 
     def take(self, rows: Sequence[int]) -> Self:
-        """The same edit for some of the rows. One that has values for each row must give those."""
+        """Returns the same edit for some of the rows. An edit with values for each row must override this."""
         return self
 
     def to(self, device: torch.device, dtype: torch.dtype = torch.float32) -> Self:
-        """With its tensors on `device`, as it needs them for activations of that dtype. Some devices lack float64."""
-        exact = torch.promote_types(dtype, torch.float32)
-        cast = {name: own.to(exact) if own.is_floating_point() else own for name, own in self._tensors.items()}
-        moved: dict[str, Any] = {name: sent(own, device) for name, own in cast.items()}
+        """Returns the edit with its tensors on `device`, in the precision in which it edits activations of `dtype`.
+
+        That is float32 unless the activations are float64, which some devices lack.
+        """
+        precision = torch.promote_types(dtype, torch.float32)
+        moved = {}
+        for name, tensor in self._tensors.items():
+            if tensor.is_floating_point():
+                tensor = tensor.to(precision)
+            moved[name] = sent(tensor, device)
         return self._with(**moved)
 
     @property
     def _tensors(self) -> dict[str, Tensor]:
-        return {each.name: own for each in fields(self) if isinstance(own := getattr(self, each.name), Tensor)}
+        return {spec.name: value for spec in fields(self) if isinstance(value := getattr(self, spec.name), Tensor)}
 
     def span(self, prompt: Prompt) -> tuple[int, int] | None:
-        """The first token that is changed and the one after the last, or None if the prompt lacks it."""
+        """Returns the first position that is changed and the one after the last, or None if the prompt lacks them."""
         if self.at == "all":
             return 0, OPEN_END
         if self.at == "answer":
             return len(prompt) - 1, OPEN_END
-        if match := re.fullmatch(r"generated\[([0-9]+)\]", self.at):  # an attached answer.step[k]
+        if match := re.fullmatch(r"generated\[([0-9]+)\]", self.at):  # An attached answer.step[k] becomes this.
             end = len(prompt) + int(match[1])
             return end - 1, end
         index = prompt.find(self.at)
         return None if index is None else (index, index + 1)
 
+    def acts_on(self, prompt: Prompt, extra_tokens: int = 0) -> bool:
+        """Returns whether the edit changes a token of the prompt, or one of the `extra_tokens` after it."""
+        span = self.span(prompt)
+        return span is not None and span[0] < len(prompt) + extra_tokens
+
     @property
     def digest(self) -> str:
-        """A name that is equal only for edits that do the same.
+        """Returns a hash that is equal only for edits that do the same.
 
         A user's own class may depend on anything, such as a closure or a global. Its digest never recurs, so no work
         under it is shared or reused.
@@ -144,7 +161,7 @@ class Edit:
     @cached_property
     def _digest_of_fields(self) -> str:
         sha = hashlib.sha256(type(self).__name__.encode())
-        for value in (getattr(self, each.name) for each in fields(self)):
+        for value in (getattr(self, spec.name) for spec in fields(self)):
             if isinstance(value, Tensor):
                 sha.update(f"{value.dtype}{value.shape}".encode())
                 sha.update(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
@@ -153,146 +170,20 @@ class Edit:
         return sha.hexdigest()
 
 
-Arm = tuple[Edit, ...]  # the edits that act together in one run; () is the plain run
+Arm = tuple[Edit, ...]  # An arm holds the edits that act together in one run. The empty arm is the clean run.
 
 
 def name_of_arm(arm: Arm) -> tuple[str, ...]:
+    """Returns a key that is equal only for arms that do the same."""
     return tuple(edit.digest for edit in arm)
 
 
 @dataclass(frozen=True, eq=False)
-class _Given(Edit):
-    """Its `values` are one vector (width,), one for each row (rows, width), or one for each row and token that it
-    reaches (rows, tokens, width), as `Model.activations` gives them. Tokens past the last of those are left alone.
-    Several heads have an axis of their own before the width, and (1, heads, width) serves every row."""
-
-    values: Any = field(repr=False)
-    padding: Tensor | None = field(default=None, kw_only=True, repr=False)  # (rows, tokens), true where left alone
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        try:
-            values = self.values if isinstance(self.values, Tensor) else torch.tensor(np.array(self.values))
-        except (TypeError, ValueError):
-            raise NumleverError(f"An edit needs a tensor or an array of numbers, not {self.values!r:.60}.") from None
-        object.__setattr__(self, "values", values)
-        if self.padding is not None:
-            object.__setattr__(self, "padding", torch.as_tensor(self.padding, dtype=torch.bool))
-
-    def combine(self, old: Tensor, given: Tensor) -> Tensor:
-        raise TypeError("Use Add or Replace.")
-
-    def change(self, old: Tensor, rows: Tensor, steps: Tensor) -> Tensor:
-        return self._combined(old, self._picked(rows, steps), rows, steps)
-
-    def weigh(self, old: Tensor, rows: Tensor, steps: Tensor, tokens: Tensor) -> Tensor:
-        given = pad(self._picked(rows, steps), (0, 1)).expand(*old.shape[:-1], -1)  # a zero for keys that get none
-        tokens = tokens.where((tokens >= 0) & (tokens < given.shape[-1]), given.shape[-1] - 1)
-        seen = given.gather(-1, tokens.view(len(old), *[1] * (old.ndim - 2), -1).expand_as(old))
-        is_lost = (seen.count_nonzero(dim=-1) < given.count_nonzero(dim=-1)).view(len(old), -1).any(dim=1)
-        if (is_lost & self._active(rows, steps)).any():
-            raise NumleverError(
-                f"An edit of {self.site} puts weight on a token that the head cannot see: a later one, or one that has "
-                "left its sliding window. Give zeros there."
-            )
-        return self._combined(old, seen, rows, steps)
-
-    @property
-    def _leading(self) -> int:
-        """How many of the axes for rows and tokens its values have."""
-        return self.values.ndim - self.site.axes
-
-    @property
-    def _serves_every_row(self) -> bool:
-        return self._leading == 0 or (self._leading == 1 and self.site.axes == 2 and len(self.values) == 1)
-
-    def _picked(self, rows: Tensor, steps: Tensor) -> Tensor:
-        if self._leading < 2:
-            return self.values if self._serves_every_row else self.values[rows]
-        return self.values[rows, steps.clamp(max=self.values.shape[1] - 1)]
-
-    def _active(self, rows: Tensor, steps: Tensor) -> Tensor:
-        last = self.values.shape[1] - 1 if self._leading == 2 else OPEN_END
-        active = steps <= last
-        return active if self.padding is None else active & ~self.padding[rows, steps.clamp(max=last)]
-
-    def _combined(self, old: Tensor, given: Tensor, rows: Tensor, steps: Tensor) -> Tensor:
-        new = self.combine(old, given.to(old))
-        if self._leading < 2:
-            return new
-        return torch.where(self._active(rows, steps).view(-1, *[1] * self.site.axes), new, old)
-
-    def check(self, rows: int, shape: tuple[int, ...]) -> None:
-        given = tuple(self.values.shape)
-        wanted = ", ".join(str(size or "tokens") for size in shape)
-        if self.site.part == "pattern":
-            shape = (*shape[:-1], *given[-1:])
-        allowed = [shape, (1 if self._serves_every_row else rows, *shape), (rows, *given[1:2], *shape)]
-        if 0 in given[1:] or not given or given not in allowed:
-            raise NumleverError(
-                f"{type(self).__name__} has values of shape {given}. Give ({wanted}{',' * (self.site.axes == 1)}), or "
-                f"({rows}, {wanted}) with one row for each prompt."
-            )
-        if self._leading == 2 and given[1] > 1 and self.at not in SPANS:
-            raise NumleverError(
-                f"{type(self).__name__} has values for {given[1]} tokens, but {self.at} is one position. "
-                f"Give ({rows}, {wanted}), or use at='all' or at='answer'."
-            )
-        if self.padding is not None and (self._leading != 2 or self.padding.shape != given[:2]):
-            raise NumleverError(
-                f"{type(self).__name__} has padding of shape {tuple(self.padding.shape)} for values of shape {given}. "
-                f"Give ({rows}, tokens) and ({rows}, tokens, {wanted})."
-            )
-
-    def prepared(self, hf: Any, prompts: Sequence[Prompt]) -> Self:
-        self._refuse_ambiguous_heads(prompts)
-        if self._leading < 2 or self.at not in SPANS or self.padding is not None:
-            return self._with()
-        # Adding zeros is harmless, and a few neurons may well be zero by themselves.
-        is_sparse = self.site.part == "neuron" and self.site.units is not None
-        zeros_are_suspect = isinstance(self, Replace) and not is_sparse
-        return self._with(padding=padding_of(self.values, prompts, self.at, type(self).__name__, zeros_are_suspect))
-
-    def _refuse_ambiguous_heads(self, prompts: Sequence[Prompt]) -> None:
-        """One head's values for each row, or each token, have the shape of several heads' if the counts agree."""
-        if self.site.axes == 1 or len(prompts) == 1:
-            return
-        heads, width = self.values.shape[-2:]
-        if self._leading == 0 and heads == len(prompts):
-            axis, fix = "prompt", f"(1, {heads}, {width}) for every prompt, or ({heads}, {heads}, {width})"
-        elif self._leading == 1 and len(self.values) > 1 and self.at == "all" and heads == max(map(len, prompts)) > 1:
-            axis, fix = "token", f"({len(prompts)}, {heads}, {heads}, {width})"
-        else:
-            return
-        raise NumleverError(
-            f"{type(self).__name__} at {self.site} has values of shape {tuple(self.values.shape)}, which could be one "
-            f"for each head or one for each {axis}. Name one head in the site, or give {fix}."
-        )
-
-    def take(self, rows: Sequence[int]) -> Self:
-        if self._serves_every_row:
-            return self
-        padding = None if self.padding is None else self.padding[list(rows)]
-        return self._with(values=self.values[list(rows)], padding=padding)
-
-
-class Add(_Given):
-    """Adds a vector to the activation: `Add("24", vector, at="last")`."""
-
-    def combine(self, old: Tensor, given: Tensor) -> Tensor:
-        return old + given
-
-
-class Replace(_Given):
-    """Overwrites the activation: `Replace("24", values, at="last")`."""
-
-    def combine(self, old: Tensor, given: Tensor) -> Tensor:
-        return given.expand_as(old)
-
-
-@dataclass(frozen=True, eq=False)
 class Stretch(Edit):
-    """Moves each activation `distance` along its own direction: the paper's null intervention."""
+    """Moves each activation by `distance` along its own direction.
+
+    This is the null intervention of Zhu et al., "Language Models Encode the Value of Numbers Linearly".
+    """
 
     distance: float
 
@@ -302,12 +193,12 @@ class Stretch(Edit):
 
 @dataclass(frozen=True, eq=False)
 class LowRank(Edit):
-    """h + (h · down) · up + shift. Several heads count as one vector."""
+    """Turns each activation h into h + (h · down) · up + shift. Several heads count as one vector."""
 
     down: Tensor = field(repr=False)  # (d_model, rank)
     up: Tensor = field(repr=False)  # (rank, d_model)
     shift: Tensor = field(repr=False)  # (d_model,)
-    # (rows, tokens), true where it does not act. Tokens past the last of these are left alone too.
+    # This mask (rows, tokens) is true where the edit does not act. Tokens past its end are left alone too.
     padding: Tensor | None = field(default=None, kw_only=True, repr=False)
 
     def change(self, old: Tensor, rows: Tensor, steps: Tensor) -> Tensor:

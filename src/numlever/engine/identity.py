@@ -1,4 +1,4 @@
-"""Telling models apart: exactly for stored work, and up to dtype for saved probes."""
+"""Tells models apart: exactly for stored work, and up to dtype for saved probes."""
 
 import hashlib
 import json
@@ -11,23 +11,27 @@ from accelerate.utils import has_offloaded_params
 from numlever.engine.signature import has_signature, signature
 from numlever.errors import NumleverError
 
-# Settings that change how a model is stored or called, but not what it computes.
+# These settings change how a model is stored or called, but not what it computes.
 _INCIDENTAL = {"_name_or_path", "transformers_version", "dtype", "torch_dtype", "architectures", "use_cache"}
 _ADAPTER_STATE = ("active_adapters", "disable_adapters", "scaling", "merged_adapters")
 
 
 def name_of(hf: Any) -> str:
+    """Returns the model's hub name or folder, or else the name of its class."""
     return str(hf.config.name_or_path or type(hf).__name__)
 
 
 def describe(hf: Any) -> dict[str, Any]:
-    """What a saved probe, lever or repair remembers of its model."""
+    """Returns what a saved probe, lever or repair remembers of its model."""
     layers = hf.config.get_text_config(decoder=True).num_hidden_layers
     return {"name": name_of(hf), "signature": signature(hf), "model_type": hf.config.model_type, "layers": layers}
 
 
 def fingerprint(hf: Any) -> str:
-    """A hash of every weight and buffer, the configuration and the state of any adapters. About a second a gigabyte."""
+    """Returns a hash of every weight and buffer, the configuration and the state of any adapters.
+
+    It takes about a second for each gigabyte.
+    """
     config = {key: value for key, value in hf.config.to_dict().items() if key not in _INCIDENTAL}
     sha = hashlib.sha256(json.dumps(config, sort_keys=True, default=str).encode())
     # Buffers that no checkpoint holds are computed on loading, and their last bits depend on the machine.
@@ -45,21 +49,23 @@ def fingerprint(hf: Any) -> str:
 
 
 def is_opaque(hf: Any) -> bool:
-    """Whether the user's own hooks or `forward` functions, or offloaded weights, hide what the model computes."""
+    """Returns whether a user's hooks or `forward` functions, or offloaded weights, hide what the model computes."""
     for module in hf.modules():
         functions = [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
         # accelerate wraps the forward of a module that it places, and keeps the former one under this name.
         if forward := vars(module).get("_old_forward") or vars(module).get("forward"):
             is_usual = getattr(forward, "__func__", None) is type(module).forward
-            functions += [] if is_usual else [forward]
+            if not is_usual:
+                functions.append(forward)
         if any(not (getattr(function, "__module__", None) or "").startswith("transformers.") for function in functions):
             return True
     return any(parameter.is_meta for parameter in hf.parameters())
 
 
 def require_same_model(hf: Any, owner: dict[str, Any], what: str) -> None:
-    """Refuses a saved probe, lever or repair whose `owner` is another model. An outline has no weights to tell by."""
-    is_outline = all(each.is_meta for each in hf.parameters()) and not any(map(has_offloaded_params, hf.modules()))
+    """Refuses a saved probe, lever or repair whose `owner` is another model. A model without weights always passes."""
+    is_on_meta = all(parameter.is_meta for parameter in hf.parameters())
+    is_outline = is_on_meta and not any(map(has_offloaded_params, hf.modules()))
     if not is_outline and not has_signature(hf, owner["signature"]):
         raise NumleverError(
             f"The {what} was fitted on {owner['name']!r}, and {name_of(hf)!r} has other weights. "

@@ -17,10 +17,10 @@ from numlever.tasks import Prompt
 class _SiteEdits:
     """What the lanes do to one site. Lanes whose arms do the same there are in one group."""
 
-    groups: list[list[tuple[Edit, np.ndarray]]]  # each edit with its span for each lane (lanes, 2)
-    group: np.ndarray  # (lanes,), -1 for none
-    begin: np.ndarray  # (lanes,), the first token that is changed
-    end: np.ndarray
+    groups: list[list[tuple[Edit, np.ndarray]]]  # Each edit comes with its span in every lane (lanes, 2).
+    group: np.ndarray  # This is each lane's group, or -1 if it has no edit here.
+    begin: np.ndarray  # This is each lane's first edited position.
+    end: np.ndarray  # This is the position after each lane's last edited one.
 
 
 class Lanes:
@@ -28,75 +28,91 @@ class Lanes:
 
     def __init__(self, pairs: np.ndarray, prompts: Sequence[Prompt], arms: Sequence[Arm], room: int) -> None:
         self.row, self.arm = pairs.T
-        rows, row_of_lane = np.unique(self.row, return_inverse=True)
-        own = [prompts[row] for row in rows]
-        self.starts = np.array([len(prompt) for prompt in own])[row_of_lane]  # where each answer begins
-        self.ends = self.starts.copy()  # and ends, once it is written
-        self._rows, self._row_of_lane = rows.tolist(), row_of_lane
-        self._placed: dict[tuple[Edit, torch.device], Edit] = {}
-        # What follows the prompt starts as the right answer, for reading; generation overwrites it.
+        rows, self._row_of_lane = np.unique(self.row, return_inverse=True)
+        self._rows = rows.tolist()
+        used_prompts = [prompts[row] for row in self._rows]
+        # These are the positions at which each lane's answer begins and, once it is written, ends.
+        self.starts = np.array([len(prompt) for prompt in used_prompts])[self._row_of_lane]
+        self.ends = self.starts.copy()
+        # The `room` after the prompt first holds the right answer, for reading. Generation overwrites it.
         width = int(self.starts.max()) + room
-        padded = [(prompt.ids + prompt.answer_ids + (0,) * width)[:width] for prompt in own]
-        self.tokens = np.array(padded, dtype=np.int64)[row_of_lane]
-
-        spans: dict[str, np.ndarray] = {}
-        members: dict[Site, dict[tuple[str, ...], tuple[list[Edit], list[int]]]] = defaultdict(dict)
-        for arm in np.unique(self.arm):
-            by_site = defaultdict(list)
-            for edit in arms[arm]:
-                by_site[edit.site.whole].append(edit)
-                if edit.at not in spans:
-                    spans[edit.at] = np.array([edit.span(prompt) or (-1, -1) for prompt in own])[row_of_lane]
-            for site, edits in by_site.items():
-                members[site].setdefault(tuple(edit.digest for edit in edits), (edits, []))[1].append(arm)
-
-        self._edits = {}
-        for site, groups in members.items():
-            plan = _SiteEdits([], np.full(len(self), -1), np.full(len(self), OPEN_END), np.zeros_like(self.row))
-            for number, (edits, arm_numbers) in enumerate(groups.values()):
-                lanes = np.isin(self.arm, arm_numbers)
-                plan.groups.append([(edit, spans[edit.at]) for edit in edits])
-                plan.group[lanes] = number
-                plan.begin[lanes] = np.min([spans[edit.at][lanes, 0] for edit in edits], axis=0)
-                plan.end[lanes] = np.max([spans[edit.at][lanes, 1] for edit in edits], axis=0)
-            self._edits[site] = plan
+        padded = [(prompt.ids + prompt.answer_ids + (0,) * width)[:width] for prompt in used_prompts]
+        self.tokens = np.array(padded, dtype=np.int64)[self._row_of_lane]
+        self._edits_on_device: dict[tuple[Edit, torch.device], Edit] = {}
+        self._edits = self._group_edits(used_prompts, arms)
         self.inner = [site for site in self._edits if site.is_inner]
+
+    def _group_edits(self, used_prompts: list[Prompt], arms: Sequence[Arm]) -> dict[Site, _SiteEdits]:
+        """Returns what the lanes do to each whole site that any of them edits."""
+        spans: dict[str, np.ndarray] = {}
+        # For each site, this maps the digests of some edits to those edits and to the arms that make them.
+        groups_by_site: dict[Site, dict[tuple[str, ...], tuple[list[Edit], list[int]]]] = defaultdict(dict)
+        for arm_index in np.unique(self.arm):
+            edits_by_site = defaultdict(list)
+            for edit in arms[arm_index]:
+                edits_by_site[edit.site.whole].append(edit)
+                if edit.at not in spans:
+                    prompt_spans = np.array([edit.span(prompt) or (-1, -1) for prompt in used_prompts])
+                    spans[edit.at] = prompt_spans[self._row_of_lane]
+            for site, edits in edits_by_site.items():
+                digests = tuple(edit.digest for edit in edits)
+                _, arm_indices = groups_by_site[site].setdefault(digests, (edits, []))
+                arm_indices.append(arm_index)
+
+        result = {}
+        for site, groups in groups_by_site.items():
+            site_edits = _SiteEdits([], np.full(len(self), -1), np.full(len(self), OPEN_END), np.zeros_like(self.row))
+            for number, (edits, arm_indices) in enumerate(groups.values()):
+                lanes = np.isin(self.arm, arm_indices)
+                site_edits.groups.append([(edit, spans[edit.at]) for edit in edits])
+                site_edits.group[lanes] = number
+                site_edits.begin[lanes] = np.min([spans[edit.at][lanes, 0] for edit in edits], axis=0)
+                site_edits.end[lanes] = np.max([spans[edit.at][lanes, 1] for edit in edits], axis=0)
+            result[site] = site_edits
+        return result
 
     def __len__(self) -> int:
         return len(self.row)
 
-    def marks(self, site: Site, lanes: np.ndarray, tokens: range) -> np.ndarray | None:
-        """A number for each of `lanes`: 0 if `tokens` are not edited at this site, else equal for lanes
-        that are edited alike. None if all would be 0."""
-        plan = self._edits.get(site)
-        if plan is None:
+    def edit_labels(self, site: Site, lanes: np.ndarray, tokens: range) -> np.ndarray | None:
+        """Returns a label for each of `lanes`, which is equal for lanes whose `tokens` are edited alike at this site.
+
+        A lane that is not edited there gets 0. If none is edited, the result is None.
+        """
+        site_edits = self._edits.get(site)
+        if site_edits is None:
             return None
-        active = (plan.begin[lanes] < tokens.stop) & (plan.end[lanes] > tokens.start)
+        active = (site_edits.begin[lanes] < tokens.stop) & (site_edits.end[lanes] > tokens.start)
         if not active.any():
             return None
-        return np.where(active, 1 + plan.group[lanes] + len(plan.groups) * self.row[lanes], 0)
+        return np.where(active, 1 + site_edits.group[lanes] + len(site_edits.groups) * self.row[lanes], 0)
 
     def edit(self, site: Site, hidden: Tensor, lanes: np.ndarray, tokens: range) -> None:
         """Edits `hidden` (lanes, tokens, ...) in place. An edit's values for these rows go to the device once."""
-        plan, positions = self._edits[site], np.arange(tokens.start, tokens.stop)
-        group = plan.group[lanes]
+        site_edits = self._edits[site]
+        positions = np.arange(tokens.start, tokens.stop)
+        group = site_edits.group[lanes]
         for number in np.unique(group[group >= 0]):
             members = np.flatnonzero(group == number)
-            own = lanes[members]
-            for edit, span in plan.groups[number]:
-                if (key := (edit, hidden.device)) not in self._placed:
-                    self._placed[key] = edit.take(self._rows).to(hidden.device, hidden.dtype)
-                self._placed[key].apply(hidden, members, self._row_of_lane[own], span[own], positions)
+            member_lanes = lanes[members]
+            for edit, span in site_edits.groups[number]:
+                if (key := (edit, hidden.device)) not in self._edits_on_device:
+                    self._edits_on_device[key] = edit.take(self._rows).to(hidden.device, hidden.dtype)
+                self._edits_on_device[key].apply(
+                    hidden, members, self._row_of_lane[member_lanes], span[member_lanes], positions
+                )
 
     def widths(self, lanes: np.ndarray, length: int, depth: int) -> np.ndarray:
-        """About how many different runs `lanes` are at each of the first `length` tokens, in units of one
-        run through `depth` layers."""
-        ordered = np.unique(self.tokens[lanes, :length], axis=0)
-        widths = 1.0 + np.logical_or.accumulate(ordered[1:] != ordered[:-1], axis=1).sum(axis=0)
-        forked = np.full(len(lanes), OPEN_END)
+        """Returns about how many different streams `lanes` form at each of the first `length` tokens.
+
+        A stream that runs through only some of the `depth` layers counts as that share of one.
+        """
+        sequences = np.unique(self.tokens[lanes, :length], axis=0)
+        widths = 1.0 + np.logical_or.accumulate(sequences[1:] != sequences[:-1], axis=1).sum(axis=0)
+        first_edited = np.full(len(lanes), OPEN_END)
         for layer in range(depth):
-            for site, plan in self._edits.items():
+            for site, site_edits in self._edits.items():
                 if site.reaches == layer:
-                    forked = np.minimum(forked, plan.begin[lanes])
-            widths += (forked[:, None] <= np.arange(length)).sum(axis=0) / depth
+                    first_edited = np.minimum(first_edited, site_edits.begin[lanes])
+            widths += (first_edited[:, None] <= np.arange(length)).sum(axis=0) / depth
         return widths

@@ -1,4 +1,4 @@
-"""Where each family keeps the parts of a block. `parts.py` proves a match before it is trusted."""
+"""Says where each family keeps the parts of a block. `parts.py` proves a match before it is trusted."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,11 +11,11 @@ from numlever.errors import NumleverError
 class Layout(NamedTuple):
     """Paths from a block to its modules."""
 
-    pattern: str  # attends
-    head: str  # takes the heads' outputs
-    attention: str  # gives what attention adds to the residual stream
-    neuron: str  # takes the neurons
-    mlp: str  # gives what the MLP adds
+    pattern: str  # This module computes the attention weights.
+    head: str  # This module's input is the heads' outputs.
+    attention: str  # This module's output is what attention adds to the residual stream.
+    neuron: str  # This module's input is the neurons' activations.
+    mlp: str  # This module's output is what the MLP adds to the residual stream.
 
 
 PARTS = Layout._fields
@@ -34,7 +34,7 @@ LAYOUTS = {
 
 
 def module_of(block: nn.Module, part: str) -> nn.Module:
-    """By the first of the layouts that fit this block best."""
+    """Returns the module at which a part of a block is hooked, by the first of the layouts that fit the block best."""
     modules = dict(block.named_modules())
     layout = max(LAYOUTS.values(), key=lambda paths: sum(path in modules for path in paths))
     if (path := getattr(layout, part)) not in modules:
@@ -43,6 +43,7 @@ def module_of(block: nn.Module, part: str) -> nn.Module:
 
 
 def head_count(block: nn.Module) -> int:
+    """Returns the number of a block's query heads."""
     attention = module_of(block, "pattern")
     for owner in (attention, getattr(attention, "config", None)):
         for name in ("num_heads", "num_attention_heads"):

@@ -18,7 +18,7 @@ from numlever.engine.network import check_adapter, device_of, unwrapped
 from numlever.engine.runner import Runner
 from numlever.errors import NumleverError
 
-DEFAULT_INT8_THRESHOLD = 6.0  # as in BitsAndBytesConfig
+DEFAULT_INT8_THRESHOLD = 6.0  # This is the default of BitsAndBytesConfig.
 
 
 class LoadOptions(Protocol):
@@ -37,9 +37,9 @@ class LoadOptions(Protocol):
     def trust_remote_code(self) -> bool: ...
 
 
-@torch.inference_mode(False)  # no gradient could ever pass through weights made in that mode
+@torch.inference_mode(False)  # No gradient could ever pass through weights that were made in that mode.
 def load_weights(name: str, tokenizer: Any, settings: LoadOptions) -> tuple[Any, str | None, list[str]]:
-    """The model, the hub commit that its name stands for, and the weights that its files lack."""
+    """Returns the loaded model, the hub commit that its name stands for, and the weights that its files lack."""
     outline, _, device = load_outline(name, tokenizer, settings)
     _check_room(name, outline, device)
     with _explained(name):
@@ -48,15 +48,17 @@ def load_weights(name: str, tokenizer: Any, settings: LoadOptions) -> tuple[Any,
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             **base, dtype=outline.dtype, device_map=device, output_loading_info=True, use_kernels=False
         )
-        hf = loaded[0] if base == _origin(name, settings) else _adapted(loaded[0], name, len(tokenizer), settings)
+        hf, loading_info = loaded
+        if base != _origin(name, settings):
+            hf = _adapted(hf, name, len(tokenizer), settings)
     if drops_attention_cap(hf):
         hf.set_attn_implementation("eager")
     hf.config.name_or_path = name
-    return hf, _commit(name, settings), sorted(loaded[1]["missing_keys"])
+    return hf, _commit(name, settings), sorted(loading_info["missing_keys"])
 
 
 def _adapted(hf: Any, name: str, tokens: int, settings: LoadOptions) -> Any:
-    """An adapter that added tokens holds the larger embeddings."""
+    """Returns the base model under the PEFT adapter `name`, with larger embeddings if the adapter added tokens."""
     from peft import PeftModel
 
     if tokens > hf.get_input_embeddings().num_embeddings and _has_tokenizer(name, settings):
@@ -69,7 +71,9 @@ def _has_tokenizer(name: str, settings: LoadOptions) -> bool:
 
 
 def load_outline(source: Any, tokenizer: Any, settings: LoadOptions) -> tuple[Any, Any, torch.device]:
-    """The model's shapes, its tokenizer and its device, without fetching any weights."""
+    """Returns the model's outline (its shapes without weights), its tokenizer and its device. No
+    weights are fetched.
+    """
     hf, tokenizer = unpack(source, tokenizer, settings)
     if not isinstance(hf, str):
         return hf, tokenizer, device_of(hf)
@@ -86,7 +90,7 @@ def load_outline(source: Any, tokenizer: Any, settings: LoadOptions) -> tuple[An
 
 
 def differs_from_file(tokenizer: Any, texts: list[str]) -> bool | None:
-    """Whether the tokenizer splits any text unlike its own tokenizer.json. None if that file is not at hand.
+    """Returns whether the tokenizer splits any text unlike its tokenizer.json, or None if that file is not at hand.
 
     transformers rebuilds some tokenizers from their class, with other rules. numlever follows the loaded
     tokenizer, so that its ids are those that plain transformers code would feed.
@@ -98,11 +102,12 @@ def differs_from_file(tokenizer: Any, texts: list[str]) -> bool | None:
         path = None
     if path is None:
         return None
-    own = PreTrainedTokenizerFast(tokenizer_file=path)
-    return any(own.tokenize(text) != tokenizer.tokenize(text) for text in texts)
+    from_file = PreTrainedTokenizerFast(tokenizer_file=path)
+    return any(from_file.tokenize(text) != tokenizer.tokenize(text) for text in texts)
 
 
 def choose_device(name: str) -> torch.device:
+    """Returns the named device, or refuses one that does not work. "auto" is a GPU if there is one."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
@@ -114,7 +119,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def choose_dtype(name: str, device: torch.device) -> torch.dtype:
-    """The default is bfloat16 on a GPU that multiplies it natively, and float32 everywhere else.
+    """Returns the named dtype. "auto" is bfloat16 on a GPU that multiplies it natively, and float32 elsewhere.
 
     In 16 bits, some answers change with the batch that they run in.
     """
@@ -141,7 +146,7 @@ def check_quantisation(config: Any, modules: Iterable[Any] = ()) -> None:
 
 
 def _check_room(name: str, outline: Any, device: torch.device) -> None:
-    """Beforehand, as the system would kill the process without a word."""
+    """Refuses weights that would not fit in memory, before the system kills the process without a message."""
     needed = weight_bytes(outline)
     if not getattr(outline.config, "quantization_config", None) and needed > (free := free_bytes(device)):
         halve = "--dtype bfloat16, " if outline.dtype == torch.float32 else ""
@@ -152,7 +157,7 @@ def _check_room(name: str, outline: Any, device: torch.device) -> None:
 
 
 def _config(name: str, settings: LoadOptions) -> Any:
-    """A PEFT adapter has the configuration of the model that it was made for."""
+    """Returns the model's configuration. A PEFT adapter has that of the model that it was made for."""
     config = AutoConfig.from_pretrained(**_base(name, settings))
     if config.is_encoder_decoder:
         raise NumleverError(f"Cannot load the model {name!r}: it has an encoder. Choose a causal language model.")
@@ -161,21 +166,22 @@ def _config(name: str, settings: LoadOptions) -> Any:
 
 
 def _adapter(name: str, settings: LoadOptions) -> Any:
-    """Its PEFT configuration, if the name is an adapter's. A folder may hold a whole model with an adapter in it."""
+    """Returns the PEFT configuration if the name is an adapter's, and None for a whole model, even with an adapter."""
     if (Path(name) / "config.json").exists() or not find_adapter_config_file(name, revision=_revision(settings)):
         return None
     if find_spec("peft") is None:
         raise NumleverError(f"{name!r} is a PEFT adapter, which needs that package. Run: pip install peft")
     from peft import PeftConfig
 
-    check_adapter(adapter := PeftConfig.from_pretrained(name, revision=_revision(settings)))
+    adapter = PeftConfig.from_pretrained(name, revision=_revision(settings))
+    check_adapter(adapter)
     if not adapter.base_model_name_or_path:
         raise NumleverError(f"The adapter {name!r} does not name its base model. Pass the PeftModel from Python.")
     return adapter
 
 
 def _base(name: str, settings: LoadOptions) -> dict[str, Any]:
-    """Where the weights come from. An adapter's revision is not its base's."""
+    """Returns the `from_pretrained` arguments for the base weights. An adapter's revision is not its base's."""
     adapter = _adapter(name, settings)
     if adapter is None:
         return _origin(name, settings)
@@ -183,6 +189,7 @@ def _base(name: str, settings: LoadOptions) -> dict[str, Any]:
 
 
 def _origin(name: str, settings: LoadOptions) -> dict[str, Any]:
+    """Returns the `from_pretrained` arguments for this name."""
     trust = settings.trust_remote_code
     return {"pretrained_model_name_or_path": name, "revision": _revision(settings), "trust_remote_code": trust}
 
@@ -192,7 +199,7 @@ def _revision(settings: LoadOptions) -> str:
 
 
 def _file(name: str, settings: LoadOptions, *files: str, **options: Any) -> str | None:
-    """The first of these that the model has."""
+    """Returns the path of the first of these files that the model has, or None."""
     for file in files:
         with suppress(OSError):
             if path := cached_file(name, file, revision=_revision(settings), **options):
@@ -201,30 +208,32 @@ def _file(name: str, settings: LoadOptions, *files: str, **options: Any) -> str 
 
 
 def _commit(name: str, settings: LoadOptions) -> str | None:
-    """The hub commit that a name stands for, which the cache keeps as the name of its folder."""
+    """Returns the hub commit that a name stands for, which the cache keeps as the name of its folder."""
     folder = Path(_file(name, settings, "config.json", "adapter_config.json", local_files_only=True) or "").parent
     return folder.name if folder.parent.name == "snapshots" else None
 
 
 def unpack(source: Any, tokenizer: Any, settings: LoadOptions) -> tuple[Any, Any]:
-    """A name or a transformers model, and its tokenizer."""
+    """Returns the name or the transformers model that a user's `source` stands for, and its tokenizer."""
     if isinstance(source, tuple) and len(source) == 2:
         source, tokenizer = source
     elif isinstance(source, Runner):
-        source, tokenizer = source.hf, getattr(source, "tokenizer", None) if tokenizer is None else tokenizer
+        if tokenizer is None:
+            tokenizer = getattr(source, "tokenizer", None)
+        source = source.hf
     if not isinstance(source, str | PathLike):
         return unwrapped(source), tokenizer_for(source, tokenizer, settings)
     name = str(Path(source).expanduser()) if str(source).startswith("~") else str(source)
     if settings.revision and Path(name).is_dir():
         raise NumleverError("A folder has no revisions. Leave the revision out, or give a hub name.")
     with _explained(name):
-        _config(name, settings)  # its errors are clearer than a tokenizer's
+        _config(name, settings)  # This comes first, as its errors are clearer than a tokenizer's.
         origin = _origin(name, settings) if _has_tokenizer(name, settings) else _base(name, settings)
     return name, _tokenizer(origin, tokenizer)
 
 
 def tokenizer_for(hf: Any, tokenizer: Any, settings: LoadOptions) -> Any:
-    """The given one, or else the one that goes by the loaded model's name."""
+    """Returns the given tokenizer, or else the one that goes by the loaded model's name."""
     check_loaded(hf, settings)
     if tokenizer is None and not hf.config.name_or_path:
         raise NumleverError("This model has no name to find its tokenizer by. Pass tokenizer=...")
@@ -232,6 +241,7 @@ def tokenizer_for(hf: Any, tokenizer: Any, settings: LoadOptions) -> Any:
 
 
 def _tokenizer(origin: dict[str, Any], tokenizer: Any) -> Any:
+    """Returns the given tokenizer, or else loads one from `origin`. It refuses one without character offsets."""
     if tokenizer is None:
         with _explained(origin["pretrained_model_name_or_path"]):
             tokenizer = AutoTokenizer.from_pretrained(**origin)
@@ -243,6 +253,7 @@ def _tokenizer(origin: dict[str, Any], tokenizer: Any) -> Any:
 
 
 def check_loaded(hf: Any, settings: LoadOptions) -> None:
+    """Refuses a loaded model that is not a causal language model, or that the settings would have to change."""
     if not (hasattr(hf, "generate") and hasattr(hf, "config")) or hf.config.is_encoder_decoder:
         raise NumleverError(
             f"{type(hf).__name__} is not a causal language model. Pass a model from AutoModelForCausalLM. "
@@ -263,7 +274,7 @@ def _explained(name: str) -> Iterator[None]:
         yield
     except NumleverError:
         raise
-    except Exception as error:  # each family, quantiser and file format has errors of its own
+    except Exception as error:  # Each family, quantiser and file format has errors of its own.
         text = str(error).strip()
         if is_out_of_memory(error):
             fix = "it does not fit in memory. Use --dtype bfloat16, or a smaller model."

@@ -20,9 +20,9 @@ from numlever.engine.switches import eagerly, without_cudnn_attention
 from numlever.engine.transfers import sent
 from numlever.errors import NumleverError
 
-Before = Callable[[int, tuple[Any, ...], dict[str, Any]], tuple[tuple[Any, ...], dict[str, Any]]]
-OWN_WORK = ContextVar("own_work", default=False)  # whether numlever, and not its user, is calling the model
-_turns: WeakKeyDictionary[nn.Module, Any] = WeakKeyDictionary()  # a lock for each model, by its first block
+BlockArgumentsHook = Callable[[int, tuple[Any, ...], dict[str, Any]], tuple[tuple[Any, ...], dict[str, Any]]]
+IN_NUMLEVER_PASS = ContextVar("in_numlever_pass", default=False)  # It is false while the user's code calls the model.
+_model_locks: WeakKeyDictionary[nn.Module, Any] = WeakKeyDictionary()  # A model's key is its first block.
 
 
 class PassDone(BaseException):
@@ -30,12 +30,14 @@ class PassDone(BaseException):
 
 
 class Network:
+    """A transformers causal language model, with its list of blocks and one way to run a pass under hooks."""
+
     def __init__(self, hf: Any) -> None:
         self.hf = hf
         self.blocks = find_blocks(hf)
-        inner = hf.get_base_model() if hasattr(hf, "get_base_model") else hf  # under a PEFT wrapper
-        accepted = inspect.signature(inner.forward).parameters
-        # By signature, because a release that does not know a name swallows it.
+        base_model = hf.get_base_model() if hasattr(hf, "get_base_model") else hf  # A PEFT model wraps its base.
+        accepted = inspect.signature(base_model.forward).parameters
+        # The name is read from the signature, because a model silently ignores a keyword that it does not know.
         self.cache_argument = next(
             (name for name in ("cache", "past_key_values", "cache_params") if name in accepted), None
         )
@@ -44,55 +46,72 @@ class Network:
 
     @property
     def device(self) -> torch.device:
+        """Returns the device to which the model's inputs go."""
         return device_of(self.hf)
+
+    def cache_arguments(self, cache: Any) -> dict[str, Any]:
+        """Returns the keyword argument that gives the model this cache, or no argument for None."""
+        return {} if cache is None else {str(self.cache_argument): cache}
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """No dropout and no gradients; afterwards the model is as it was."""
+        """Turns dropout and gradients off, and uses the fastest kernels. Afterwards the model is as it was."""
         with self.evaluating(), torch.no_grad(), fastest_matmul(self.device):
             yield
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """One thread at a time, as hooks are the model's and not a thread's."""
-        with _turns.setdefault(self.blocks[0], RLock()), eagerly, without_cudnn_attention, capped_attention(self.hf):
-            training, token = [module for module in self.hf.modules() if module.training], OWN_WORK.set(True)
+        """Turns dropout and compilation off. Only one thread may be inside, as hooks act in every thread."""
+        lock = _model_locks.setdefault(self.blocks[0], RLock())
+        with lock, eagerly, without_cudnn_attention, capped_attention(self.hf):
+            training_modules = [module for module in self.hf.modules() if module.training]
+            reset_token = IN_NUMLEVER_PASS.set(True)
             try:
-                for module in training:
+                for module in training_modules:
                     module.training = False
                 yield
             finally:
-                OWN_WORK.reset(token)
-                for module in training:
+                IN_NUMLEVER_PASS.reset(reset_token)
+                for module in training_modules:
                     module.training = True
 
     def forward(
         self,
         ids: Tensor,
         visit: Visit,
-        before: Before | None = None,
+        before: BlockArgumentsHook | None = None,
         stop_after: int | None = None,
         inner: Iterable[Site] = (),
         last: int | None = None,
         **arguments: Any,
     ) -> Tensor | None:
-        """One pass of the model's own forward, inside `running`.
+        """Runs the model's own forward once. Call it inside `running` or `evaluating`.
 
-        `before` may change each block's arguments, and `visit` the residual stream and the `inner` sites. Returns the
-        last token's logits, or those of the `last` tokens, or None if the pass stops after a block.
+        Args:
+            ids: The tokens (rows, tokens).
+            visit: Is shown the residual stream and the `inner` sites, and returns the activations that go on.
+            before: Is shown each block's layer and arguments, and returns the arguments that the block gets.
+            stop_after: The last block to run. By default the pass goes on to the logits.
+            inner: The sites inside blocks that `visit` is shown.
+            last: How many of the last tokens get logits.
+            arguments: Further keywords for the model's forward.
+
+        Returns:
+            The logits (rows, last, vocabulary), or (rows, vocabulary) without `last`, or None with `stop_after`.
         """
-        fired, kept = [], slice(-(last or 1), None)
-        if self._keeps_logits:  # given a number, Gemma 4 drops the other tokens before the blocks that share keys
-            arguments["logits_to_keep"] = kept if self._shares_keys else last or 1
+        layers_run = []
+        last_tokens = slice(-(last or 1), None)
+        if self._keeps_logits:  # Given a number, Gemma 4 drops the other tokens before the blocks that share keys.
+            arguments["logits_to_keep"] = last_tokens if self._shares_keys else last or 1
 
-        def reach(site: Site, hidden: Tensor) -> Tensor:
+        def visit_or_stop(site: Site, hidden: Tensor) -> Tensor:
             hidden = visit(site, hidden)
             if stop_after is not None and site == Site(stop_after):
                 raise PassDone
             return hidden
 
         def enter(layer: int, module: nn.Module, args: Any, kwargs: Any) -> Any:
-            fired.append(layer)
+            layers_run.append(layer)
             return before(layer, args, kwargs) if before else None
 
         logits = None
@@ -101,10 +120,10 @@ class Network:
                 hooks.enter_context(
                     block.register_forward_pre_hook(partial(enter, layer), with_kwargs=True, prepend=True)
                 )
-            hooks.enter_context(visiting(self.blocks, [*all_sites(len(self.blocks)), *inner], reach))
+            hooks.enter_context(visiting(self.blocks, [*all_sites(len(self.blocks)), *inner], visit_or_stop))
             with suppress(PassDone):
-                logits = self.hf(input_ids=sent(ids, self.device), **arguments).logits[:, kept if last else -1]
-        if fired != list(range(len(self.blocks) if stop_after is None else stop_after + 1)):
+                logits = self.hf(input_ids=sent(ids, self.device), **arguments).logits[:, last_tokens if last else -1]
+        if layers_run != list(range(len(self.blocks) if stop_after is None else stop_after + 1)):
             raise NumleverError(
                 f"{type(self.hf).__name__} does not run each of its blocks once and in order, so an edit "
                 "could miss its layer. Use another model."
@@ -113,23 +132,24 @@ class Network:
 
 
 def device_of(hf: Any) -> torch.device:
-    """Where inputs go. accelerate moves them on from there, and holds offloaded weights as meta."""
+    """Returns the device for a model's inputs. accelerate moves them on, and holds offloaded weights as meta."""
     device = hf.get_input_embeddings().weight.device
     return torch.device("cpu") if device.type == "meta" else device
 
 
 def weight_of(module: nn.Module, name: str = "weight") -> Tensor:
-    """Fetched, if accelerate has offloaded it."""
-    with align_module_device(getattr(module, "base_layer", module)):  # an adapter shows the weight of its base
+    """Returns a module's weight, which is fetched if accelerate has offloaded it."""
+    with align_module_device(getattr(module, "base_layer", module)):  # An adapter shows the weight of its base.
         return getattr(module, name).detach()
 
 
 def unwrapped(hf: Any) -> Any:
-    """The model that `torch.compile` was given."""
+    """Returns the model that `torch.compile` was given, or the model itself if it is not compiled."""
     return getattr(hf, "_modules", {}).get("_orig_mod", hf)
 
 
 def check_adapter(config: Any) -> None:
+    """Refuses a PEFT adapter that puts virtual tokens before the prompt."""
     if getattr(config, "is_prompt_learning", False):
         raise NumleverError(
             "This adapter puts virtual tokens before the prompt (prefix tuning, prompt tuning or p-tuning), which "
@@ -138,7 +158,7 @@ def check_adapter(config: Any) -> None:
 
 
 def find_blocks(hf: Any) -> list[nn.Module]:
-    """The shallowest list under the decoder with one module for each layer."""
+    """Returns the model's blocks: the shallowest list under the decoder that has one module for each layer."""
     check_adapter(getattr(hf, "active_peft_config", None))
     count = getattr(hf.config.get_text_config(decoder=True), "num_hidden_layers", None)
     for root in (hf.get_decoder(), hf):
@@ -148,5 +168,5 @@ def find_blocks(hf: Any) -> list[nn.Module]:
             if isinstance(module, nn.ModuleList) and len(module) == count
         ]
         if lists:
-            return list(min(lists, key=lambda found: found[0])[1])
+            return list(min(lists, key=lambda depth_and_list: depth_and_list[0])[1])
     raise NumleverError(f"{type(hf).__name__} has no list with one block for each layer. Use another model.")

@@ -1,4 +1,4 @@
-"""Runs a batch as one row that holds each shared beginning once, for steps of fitting."""
+"""Runs a batch as one row that holds each shared prefix once, for steps of fitting."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,35 +6,41 @@ from typing import Any
 import torch
 from torch import Tensor
 
-FAMILIES = ("llama", "mistral", "qwen2", "qwen3")  # their tokens meet only in attention, under the mask that is given
+# In these families, tokens meet only in attention, under the mask that is given.
+FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 
 
 def can_pack(hf: Any, width: int) -> bool:
+    """Returns whether a model gives the same results for packed rows of up to `width` tokens as for separate ones."""
     config = hf.config
-    return (
-        config.model_type in FAMILIES
-        and config._attn_implementation in ("sdpa", "eager")
-        and width < (getattr(config, "sliding_window", None) or width + 1)
-    )
+    if config.model_type not in FAMILIES or config._attn_implementation not in ("sdpa", "eager"):
+        return False
+    window = getattr(config, "sliding_window", None)
+    return not window or width < window
 
 
 class Packed:
-    """The tokens `ids` at `positions`, as one row. `places[row, position]` says where in it a token lies."""
+    """Several rows of tokens as one row `ids`, with each token's position in its original row in `positions`.
+
+    `places[row, position]` is the index of an original token in the packed row.
+    """
 
     def __init__(self, rows: Sequence[Sequence[int]]) -> None:
-        known: dict[tuple[int, int], int] = {}  # the place of a token, by that of the one before it and its id
+        place_of: dict[tuple[int, int], int] = {}  # A key is the previous token's place and this token's id.
         self.places = torch.zeros(len(rows), max(map(len, rows)), dtype=torch.long)
         for row, tokens in enumerate(rows):
             place = -1
             for position, token in enumerate(tokens):
-                place = known.setdefault((place, token), len(known))
+                place = place_of.setdefault((place, token), len(place_of))
                 self.places[row, position] = place
-        self.sees = torch.eye(len(known), dtype=torch.bool)  # each token sees itself and all that led to it
-        for (before, _), place in known.items():
-            if before >= 0:
-                self.sees[place] |= self.sees[before]
-        self.ids, self.positions = torch.tensor([[token for _, token in known]]), self.sees.sum(dim=1)[None] - 1
+        self.attends = torch.eye(len(place_of), dtype=torch.bool)  # Each token attends to itself and its prefix.
+        for (previous, _), place in place_of.items():
+            if previous >= 0:
+                self.attends[place] |= self.attends[previous]
+        self.ids = torch.tensor([[token for _, token in place_of]])
+        self.positions = self.attends.sum(dim=1)[None] - 1
 
     def mask(self, dtype: torch.dtype) -> Tensor:
-        """What is added to the attention scores."""
-        return torch.zeros(self.sees.shape, dtype=dtype).masked_fill(~self.sees, torch.finfo(dtype).min)[None, None]
+        """Returns the mask (1, 1, tokens, tokens) that is added to the attention scores."""
+        mask = torch.zeros(self.attends.shape, dtype=dtype)
+        return mask.masked_fill(~self.attends, torch.finfo(dtype).min)[None, None]

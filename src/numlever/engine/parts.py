@@ -14,19 +14,20 @@ from numlever.engine.network import Network
 from numlever.engine.sites import EMBED, Site, all_sites, check_layers
 from numlever.errors import NumleverError
 
-GROUPS = 4  # of neurons that are projected apart
+GROUPS = 4  # The neurons are split into this many groups, whose projections must add up to the MLP's output.
 
 
 class Parts:
     """The shape of each site's activation at one token, or the reason why the model lacks that site."""
 
     def __init__(self, network: Network, d_model: int) -> None:
-        self.network, self.name = network, type(network.hf).__name__
+        self.network = network
+        self.name = type(network.hf).__name__
         self.shapes: dict[Site, tuple[int, ...]] = dict.fromkeys(all_sites(len(network.blocks)), (d_model,))
         self.refused: dict[Site, str] = {}
 
     def shape(self, site: Site, tokens: int = 0) -> tuple[int, ...]:
-        """A pattern is as wide as its `tokens`."""
+        """Returns the shape of a site's activation at one token, or refuses the site. A pattern has `tokens` keys."""
         check_layers([site.layer], len(self.network.blocks))
         if site.whole not in self.shapes:
             raise NumleverError(f"{self.name} has no site {site}. {self.refused.get(site.whole, '')}".strip())
@@ -40,46 +41,55 @@ class Parts:
         return tuple(rest) if rest and isinstance(site.units, int) else (len(units), *rest)
 
     def having(self, part: str) -> list[Site]:
-        """That part of every block that has it."""
+        """Returns that part's site in every block that has it."""
         return [site for layer in range(len(self.network.blocks)) if (site := Site(layer, part)) in self.shapes]
 
     def across(self, part: str | None, layers: Sequence[int] | None) -> list[Any]:
-        """A part, such as "head[0]", of these layers, or of all that have it. Without one, the layers' numbers."""
-        found: list[Any] = sorted(layers or range(len(self.network.blocks)))
+        """Returns the sites of a part, such as "head[0]", in these layers or in all that have it.
+
+        Without a part, it returns the layers' numbers.
+        """
+        numbers = sorted(layers or range(len(self.network.blocks)))
         if part is None:
-            return found
-        found = [Site.of(f"{layer}.{part}") for layer in found]
-        found = [site for site in found if layers or site.whole in self.shapes] or found
-        for site in found:
-            self.shape(site)
-        return found
+            return numbers
+        sites = [Site.of(f"{layer}.{part}") for layer in numbers]
+        existing = [site for site in sites if site.whole in self.shapes]
+        if existing and not layers:
+            sites = existing
+        for site in sites:
+            self.shape(site)  # This refuses a site that the model lacks.
+        return sites
 
     def survey(self, ids: Sequence[int]) -> str:
-        """Says what it proved. No failure here keeps a model from loading: the site is refused when it is asked for."""
+        """Proves the sites inside the blocks on these tokens, and returns a line that says which hold.
+
+        No failure here keeps a model from loading: the site is refused when it is asked for.
+        """
         inner = [Site(layer, part) for layer in range(len(self.network.blocks)) for part in PARTS]
         for site in inner:
-            self._tried([site], partial(module_of, self.network.blocks[site.layer], site.part))
+            self._attempt([site], partial(module_of, self.network.blocks[site.layer], site.part))
         with self.network.running():
-            proof = _Proof(self.network, torch.tensor([ids]))
-            if not self._tried([], partial(proof.record, self._left(inner))):
+            proof = _SiteProof(self.network, torch.tensor([ids]))
+            if not self._attempt([], partial(proof.record, self._not_refused(inner))):
                 for part in PARTS:
-                    sites = self._left([site for site in inner if site.part == part])
-                    self._tried(sites, partial(proof.record, sites))
-            for site in self._left(inner):
-                self._tried([site], partial(proof.check, site))
-            patterns = self._left([site for site in inner if site.part == "pattern"])
-            self._tried(patterns, partial(proof.check_patterns, patterns))
-        self.shapes |= {site: tuple(proof.seen[site].shape[2:]) for site in self._left(inner)}
-        found = [part for part in PARTS if self.having(part)]
-        return f"{', '.join(found)}; each adds up to the next" if found else "none inside its blocks"
+                    sites = self._not_refused([site for site in inner if site.part == part])
+                    self._attempt(sites, partial(proof.record, sites))
+            for site in self._not_refused(inner):
+                self._attempt([site], partial(proof.check, site))
+            patterns = self._not_refused([site for site in inner if site.part == "pattern"])
+            self._attempt(patterns, partial(proof.check_patterns, patterns))
+        self.shapes |= {site: tuple(proof.activations[site].shape[2:]) for site in self._not_refused(inner)}
+        proven_parts = [part for part in PARTS if self.having(part)]
+        return f"{', '.join(proven_parts)}; each adds up to the next" if proven_parts else "none inside its blocks"
 
-    def _left(self, sites: list[Site]) -> list[Site]:
+    def _not_refused(self, sites: list[Site]) -> list[Site]:
         return [site for site in sites if site not in self.refused]
 
-    def _tried(self, sites: list[Site], check: Callable[[], Any]) -> bool:
+    def _attempt(self, sites: list[Site], check: Callable[[], Any]) -> bool:
+        """Runs a check, and returns whether it passed. If it fails, the sites are refused with its reason."""
         try:
             check()
-        except Exception as error:  # a family's own code can fail in any way when it is hooked
+        except Exception as error:  # A family's code can fail in any way when it is hooked.
             if is_out_of_memory(error):
                 raise
             reason = str(error) if isinstance(error, NumleverError) else "Its modules are not laid out as expected."
@@ -88,19 +98,24 @@ class Parts:
         return True
 
 
-class _Proof:
+class _SiteProof:
+    """Checks on one prompt that the hooked activations are what their sites' names say."""
+
     def __init__(self, network: Network, ids: Tensor) -> None:
-        self.network, self.ids = network, ids
+        self.network = network
+        self.ids = ids
         self.tolerance = 1e-2 if network.hf.dtype in (torch.float32, torch.float64) else 5e-2
-        self.seen: dict[Site, Tensor] = {}
-        self.outputs: dict[nn.Module, Tensor] = {}  # of each attention and MLP, before any norm
+        self.activations: dict[Site, Tensor] = {}
+        self.outputs: dict[nn.Module, Tensor] = {}  # It holds each attention's and MLP's output, before any norm.
 
     def record(self, sites: list[Site]) -> None:
+        """Runs the prompt, and keeps the activations at the sites."""
+
         def keep(module: nn.Module, inputs: Any, output: Any) -> None:
             self.outputs[module] = (output[0] if isinstance(output, tuple) else output).clone()
 
         def visit(site: Site, hidden: Tensor) -> Tensor:
-            self.seen[site] = hidden.clone()
+            self.activations[site] = hidden.clone()
             return hidden
 
         with ExitStack() as hooks:
@@ -109,36 +124,43 @@ class _Proof:
             self.network.forward(self.ids, visit, inner=sites, use_cache=False)
 
     def check(self, site: Site) -> None:
-        own = self.seen[site]
-        if own.shape[:2] != self.ids.shape or own.ndim != 2 + site.axes:
+        """Refuses a recorded site whose activations have the wrong shape, or do not add up to what they feed."""
+        recorded = self.activations[site]
+        if recorded.shape[:2] != self.ids.shape or recorded.ndim != 2 + site.axes:
             raise NumleverError("Its activations are not laid out by row and token.")
         if site.part in ("attention", "mlp"):
-            entering = self.seen[Site(site.layer - 1) if site.layer else EMBED]
-            terms = [entering, *(self.seen[Site(site.layer, part)] for part in ("attention", "mlp"))]
-            self._adds_up(terms, self.seen[Site(site.layer)], "The block's input, attention and MLP", "its output")
+            entering = self.activations[Site(site.layer - 1) if site.layer else EMBED]
+            terms = [entering, *(self.activations[Site(site.layer, part)] for part in ("attention", "mlp"))]
+            self._adds_up(
+                terms, self.activations[Site(site.layer)], "The block's input, attention and MLP", "its output"
+            )
         elif site.part != "pattern":
-            last = own[0, -1]
+            last = recorded[0, -1]
             groups = len(last) if site.part == "head" else GROUPS
+            # The first row of the mask keeps nothing, and so gives the bias. Each later row keeps one group.
             member = (torch.arange(len(last)) % groups == torch.arange(-1, groups)[:, None]).to(last)
             alone = (member.view(*member.shape, *[1] * (last.ndim - 1)) * last).flatten(1)
             bias, *shares = module_of(self.network.blocks[site.layer], site.part)(alone[None])[0].float()
             terms = [bias, *(share - bias for share in shares)]
             self._adds_up(terms, self.outputs[self._owner(site)][0, -1], f"Its {site.part}s", "their module's output")
-        elif own.shape[3] != self.ids.shape[1] or own.shape[2] != self.seen[Site(site.layer, "head")].shape[2]:
+        elif (
+            recorded.shape[3] != self.ids.shape[1]
+            or recorded.shape[2] != self.activations[Site(site.layer, "head")].shape[2]
+        ):
             raise NumleverError("Its attention weights are not one for each head and token.")
 
     def check_patterns(self, sites: list[Site]) -> None:
-        """Turning the last head's weights round must change that head alone. Each layer is then put back."""
+        """Checks that negating the last head's weights changes that head alone. Each layer is then put back."""
 
         def visit(site: Site, hidden: Tensor) -> Tensor:
             if site.part == "pattern":
                 hidden = hidden.clone()
                 hidden[0, -1, -1] = -hidden[0, -1, -1]
             elif site.part == "head":
-                moved = (hidden - self.seen[site])[0, -1].float().norm(dim=-1)
+                moved = (hidden - self.activations[site])[0, -1].float().norm(dim=-1)
                 if not moved[:-1].sum() < self.tolerance * moved[-1]:
                     raise NumleverError("An edit of one head's attention weights does not act on that head alone.")
-                return self.seen[site]
+                return self.activations[site]
             return hidden
 
         if sites:
@@ -146,12 +168,15 @@ class _Proof:
             self.network.forward(self.ids, visit, inner=[*sites, *heads], use_cache=False)
 
     def _owner(self, site: Site) -> nn.Module:
+        """Returns the attention or MLP module that holds the site's output projection."""
         block = self.network.blocks[site.layer]
         projection = module_of(block, site.part)
         return next(module for module in block.modules() if projection in module.children())
 
     def _adds_up(self, terms: list[Tensor], total: Tensor, subject: str, what: str) -> None:
-        """Measured against the terms, as they may cancel."""
+        """Refuses terms that do not add up to the total. The error is measured against the terms, as
+        they may cancel.
+        """
         stacked = torch.stack([term.float().cpu() for term in terms])
         missing = (stacked.sum(dim=0) - total.float().cpu()).norm(dim=-1)
         if not (missing <= self.tolerance * stacked.square().sum(dim=(0, -1)).sqrt()).all():

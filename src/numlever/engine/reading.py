@@ -18,7 +18,7 @@ from numlever.tasks.prompts.prompt import MAY_LACK, Prompt
 
 
 def places_of(prompts: Sequence[Prompt], at: Sequence[str]) -> np.ndarray:
-    """The token of each prompt and position. Answers differ in length, so a row may lack a step: -1."""
+    """Returns the token index (rows, positions) of each named position, or -1 where a short answer lacks a step."""
     places = [
         [-1 if prompt.find(name) is None and name.startswith(MAY_LACK) else prompt.index(name) for name in at]
         for prompt in prompts
@@ -27,7 +27,7 @@ def places_of(prompts: Sequence[Prompt], at: Sequence[str]) -> np.ndarray:
 
 
 class Reader:
-    """Collects the activations of the first so many arms: a tensor (arms, positions, rows, width) for each site.
+    """Collects the activations of the first `arms` arms: a tensor (arms, positions, rows, width) for each site.
 
     If `stacked`, those are views of one tensor (arms, sites, positions, rows, width), in which each site is filled up
     with zeros to the widest. Otherwise no site takes more room than it needs.
@@ -54,9 +54,9 @@ class Reader:
             self.by_site = list(self.stack.unbind(1))
         else:
             self.by_site = [torch.zeros(arms, positions, rows, width) for width in widths]
-        self.within: dict[Site, list[int]] = {}  # which of the sites lie in each whole one
+        self.site_indices: dict[Site, list[int]] = {}  # It maps each whole site to indices into `sites`.
         for number, site in enumerate(self.sites):
-            self.within.setdefault(site.whole, []).append(number)
+            self.site_indices.setdefault(site.whole, []).append(number)
 
     @contextmanager
     def watching(self, lanes: Lanes, live: np.ndarray) -> Iterator["Watcher | None"]:
@@ -67,6 +67,7 @@ class Reader:
             watch.fetch()
 
     def is_finite(self) -> bool:
+        """Returns whether no activation is NaN or infinite."""
         return all(values.sum().isfinite() for values in self.by_site)
 
     def mark_missing(self) -> None:
@@ -76,7 +77,7 @@ class Reader:
             values[:, missing] = torch.nan
 
     def shaped(self, site: Site) -> Tensor:
-        """(arms, positions, rows, ...) in the site's own shape."""
+        """Returns a site's activations (arms, positions, rows, ...), in the shape that the site has at one token."""
         number = self.sites.index(site)
         return self.by_site[number][..., : prod(self.shapes[number])].unflatten(-1, self.shapes[number])
 
@@ -85,27 +86,31 @@ class Watcher:
     """Reads for the lanes of one pass. What it picks stays on the device until `fetch`, so no layer is waited for."""
 
     def __init__(self, reader: Reader, lanes: Lanes, live: np.ndarray) -> None:
-        self.reader, self.lanes = reader, np.flatnonzero(lanes.arm[live] < reader.arms)
-        self.rows, self.arms = lanes.row[live[self.lanes]], lanes.arm[live[self.lanes]]
+        self.reader = reader
+        self.lanes = np.flatnonzero(lanes.arm[live] < reader.arms)
+        self.rows = lanes.row[live[self.lanes]]
+        self.arms = lanes.arm[live[self.lanes]]
         self.places = reader.places[self.rows]
         self._picked: list[tuple[int, np.ndarray, np.ndarray, Tensor]] = []
 
     def wants(self, layer: int, tokens: range) -> bool:
-        """Whether anything that this block computes is read."""
-        is_read = any(site.layer == layer and site != EMBED for site in self.reader.within)
-        return is_read and bool(self._within(tokens).any())
+        """Returns whether anything that this block computes at these tokens is read."""
+        is_read = any(site.layer == layer and site != EMBED for site in self.reader.site_indices)
+        return is_read and bool(self._is_among(tokens).any())
 
     def __call__(self, whole: Site, hidden: Tensor, stream: np.ndarray, tokens: range) -> None:
-        """Is shown a site's activations (streams, tokens, ...), and the stream of each live lane."""
-        if whole not in self.reader.within or not (within := self._within(tokens)).any():
+        """Picks what is read from a site's activations (streams, tokens, ...), given each live lane's stream."""
+        if whole not in self.reader.site_indices:
             return
-        lane, position = np.nonzero(within)
+        lane, position = np.nonzero(self._is_among(tokens))
+        if not len(lane):
+            return
         where = sent(np.stack([stream[self.lanes[lane]], self.places[lane, position] - tokens.start]), hidden.device)
-        for number in self.reader.within[whole]:
-            found = hidden[self.reader.sites[number].among(*where.unbind())]
-            if whole.part == "pattern":  # a sliding window may have dropped the first keys
-                found = pad(found, (tokens.stop - found.shape[-1], self.reader.tokens - tokens.stop))
-            self._picked.append((number, lane, position, found.flatten(1).float()))
+        for number in self.reader.site_indices[whole]:
+            picked = hidden[self.reader.sites[number].among(*where.unbind())]
+            if whole.part == "pattern":  # A sliding window may have dropped the first keys.
+                picked = pad(picked, (tokens.stop - picked.shape[-1], self.reader.tokens - tokens.stop))
+            self._picked.append((number, lane, position, picked.flatten(1).float()))
 
     def fetch(self) -> None:
         """Hands the reader all that was picked."""
@@ -114,5 +119,6 @@ class Watcher:
             values = self.reader.by_site[number][..., : picked.shape[1]]
             values[self.arms[lane], position, self.rows[lane]] = picked.cpu()
 
-    def _within(self, tokens: range) -> np.ndarray:
+    def _is_among(self, tokens: range) -> np.ndarray:
+        """Returns a mask (lanes, positions) of the positions to read that lie among these tokens."""
         return (self.places >= tokens.start) & (self.places < tokens.stop)

@@ -15,12 +15,13 @@ from numlever.engine.batching import (
     CPU_READ_LANES,
     FEWEST_TOKENS,
     MOST_LANES,
+    batches_of_whole_rows,
     is_out_of_memory,
     lanes_that_fit,
-    pack,
 )
-from numlever.engine.decoding import Decoding
-from numlever.engine.edits import Arm, Boost, Replace
+from numlever.engine.context_length import check_context_length
+from numlever.engine.decoding import GreedyDecoder
+from numlever.engine.edits import Arm, Boost
 from numlever.engine.engines import PlainEngine, SharingEngine
 from numlever.engine.lanes import Lanes
 from numlever.engine.network import Network, unwrapped, weight_of
@@ -28,45 +29,54 @@ from numlever.engine.parts import Parts
 from numlever.engine.reading import Reader, places_of
 from numlever.engine.stopping import StopRule
 from numlever.engine.transfers import rows_of, sent
+from numlever.engine.value_edits import Replace
 from numlever.errors import NumleverError
 from numlever.tasks import Prompt
 
-Run = Callable[[Sequence[Arm], np.ndarray], None]  # is given some pairs of row and arm
-Cut = Callable[[np.ndarray], list[np.ndarray]]  # gives the places of each part of some pairs
-Score = Callable[[np.ndarray, Tensor], Tensor]  # from some rows and their last logits, on the device, a value for each
-Keep = Tensor | Score | None  # of the logits: some tokens', a score, or all
-HEAD_ROWS = 512  # the most rows of logits that `unembed` holds on the device
+# Below, `pairs` is an array (lanes, 2) that holds each lane's row and the index of its arm.
+RunBatch = Callable[[Sequence[Arm], np.ndarray], None]  # It runs some pairs, given all the arms.
+CutIntoBatches = Callable[[np.ndarray], list[np.ndarray]]  # It returns each batch as indices into some pairs.
+Score = Callable[[np.ndarray, Tensor], Tensor]  # It turns some rows' last logits, on the device, into a value each.
+KeptLogits = Tensor | Score | None  # A pass keeps the logits of some token ids, a score of the logits, or all of them.
+UNEMBED_ROWS = 512  # `unembed` holds at most this many rows of logits on the device.
 
 
 @dataclass(frozen=True)
 class Generation:
+    """The tokens that each arm wrote, and the first arm's activations."""
+
     tokens: np.ndarray  # (arms, rows, max_tokens), filled up with -1
     activations: Tensor  # (1, sites, positions, rows, width) of the first arm, in float32
 
 
 class Runner:
-    """The model is never moved, cast or left changed."""
+    """Reads activations, logits and greedy continuations from a model, which it never moves, casts or changes.
+
+    Where a method takes `wanted`, that is a mask (arms, rows) of the lanes to run. By default all of them run.
+    """
 
     def __init__(self, hf: Any) -> None:
-        self.hf, self.network = unwrapped(hf), Network(unwrapped(hf))
+        self.hf = unwrapped(hf)
+        self.network = Network(self.hf)
         self.engine: type[SharingEngine | PlainEngine] = SharingEngine
         self.config = hf.config.get_text_config(decoder=True)
         self.n_layers = len(self.network.blocks)
         self.d_model: int = self.config.hidden_size
         self.parts = Parts(self.network, self.d_model)
-        self.batch = lanes_that_fit(hf, self.network.device)  # the most lanes in one pass, if they are short
-        self.shrunk_to: int | None = None  # set when memory ran out and a batch was halved
+        self.batch = lanes_that_fit(hf, self.network.device)  # One pass takes at most this many short lanes.
+        self.shrunk_to: int | None = None  # It is set when memory ran out and a batch was halved.
 
     @property
     def dtype(self) -> torch.dtype:
+        """Returns the dtype of the model's weights."""
         return self.hf.dtype
 
     def lanes(self, tokens: int) -> int:
-        """The most lanes of that length in one pass."""
+        """Returns how many lanes of that length fit in one pass."""
         return max(self.batch * FEWEST_TOKENS // max(tokens, FEWEST_TOKENS), 1)
 
     def lanes_together(self, tokens: int) -> int:
-        """The most whose batches fill each other up while they decode."""
+        """Returns how many lanes of that length are decoded together, in batches that join as they empty."""
         return min(BATCHES_TOGETHER * self.lanes(tokens), MOST_LANES)
 
     def read(
@@ -77,7 +87,10 @@ class Runner:
         arms: Sequence[Arm] = ((),),
         wanted: np.ndarray | None = None,
     ) -> Tensor:
-        """Activations (arms, sites, positions, rows, width), in float32 on the CPU, at names or at tokens."""
+        """Returns activations (arms, sites, positions, rows, width), in float32 on the CPU.
+
+        `at` holds the names of positions, or is an array (rows, positions) of token indices.
+        """
         return self.reading(prompts, at, sites, arms, wanted, stacked=True).stack
 
     def reading(
@@ -89,22 +102,27 @@ class Runner:
         wanted: np.ndarray | None = None,
         stacked: bool = False,
     ) -> Reader:
-        """Answer steps are teacher-forced. Nothing runs above the highest site or after the last position."""
+        """Returns a `Reader` that holds the activations, each site's in its own shape.
+
+        Answer steps are teacher-forced. Nothing runs above the highest site or after the last position.
+        """
         wanted = np.ones((len(arms), len(prompts)), dtype=bool) if wanted is None else wanted
-        more = max((len(prompt.answer_ids) for prompt in prompts), default=0)
+        longest_answer = max((len(prompt.answer_ids) for prompt in prompts), default=0)
         places = at if isinstance(at, np.ndarray) else places_of(prompts, at)
         reader = Reader(self.parts, prompts, places, sites, len(arms), stacked)
-        self._check(prompts, arms, wanted, more)
+        self._check(prompts, arms, wanted, longest_answer)
 
         def run(arms: Sequence[Arm], pairs: np.ndarray) -> None:
             length = int(reader.places[pairs[:, 0]].max(initial=0)) + 1
             lanes = Lanes(pairs, prompts, arms, room=max(length - len(prompts[pairs[0, 0]]), 0))
-            live, top = np.arange(len(lanes)), max(site.layer for site in reader.sites)
+            live = np.arange(len(lanes))
+            last_layer = max(site.layer for site in reader.sites)
             with reader.watching(lanes, live) as watch:
-                self.engine(self.network, lanes).advance(live, length, top, watch)
+                self.engine(self.network, lanes).advance(live, length, last_layer, watch)
 
-        most = CPU_READ_LANES * len(arms) if self.network.device.type == "cpu" else MOST_LANES
-        self._in_batches(prompts, arms, wanted, run, partial(self._batches, prompts, more=more, most=most))
+        max_lanes = CPU_READ_LANES * len(arms) if self.network.device.type == "cpu" else MOST_LANES
+        cut = partial(self._batches, prompts, extra_tokens=longest_answer, max_lanes=max_lanes)
+        self._in_batches(prompts, arms, wanted, run, cut)
         self._finish(reader)
         return reader
 
@@ -118,97 +136,110 @@ class Runner:
         at: Sequence[str] = (),
         sites: Sequence[Any] = (),
     ) -> Generation:
-        """The plain argmax continuation of each prompt under each arm.
+        """Returns the greedy continuation of each prompt under each arm.
 
-        `wanted` (arms, rows) leaves pairs out. The first arm's activations at the positions `at` are read on the
-        way; for answer steps, a teacher-forced run goes beside it.
+        The first arm's activations at the positions `at` are read on the way. For answer steps, a teacher-forced run
+        goes beside it.
         """
         wanted = np.ones((len(arms), len(prompts)), dtype=bool) if wanted is None else wanted
-        reader, most = Reader(self.parts, prompts, places_of(prompts, at), sites), wanted * stop.max_tokens
-        given = np.zeros_like(most)
-        if forced := any(row.max(initial=0) >= len(p) for p, row in zip(prompts, reader.places, strict=True)):
-            arms, most = [arms[0], *arms], np.vstack([wanted[0], most])
-            given = np.vstack([[len(prompt.answer_ids) for prompt in prompts], given])
-        tokens = self._decode(prompts, arms, stop, given, most, reader)
+        reader = Reader(self.parts, prompts, places_of(prompts, at), sites)
+        token_limits = wanted * stop.max_tokens
+        forced_tokens = np.zeros_like(token_limits)
+        reads_answer = any(
+            places.max(initial=0) >= len(prompt) for prompt, places in zip(prompts, reader.places, strict=True)
+        )
+        if reads_answer:  # A teacher-forced copy of the first arm goes in front, where the reader looks.
+            arms = [arms[0], *arms]
+            token_limits = np.vstack([wanted[0], token_limits])
+            forced_tokens = np.vstack([[len(prompt.answer_ids) for prompt in prompts], forced_tokens])
+        tokens = self._decode(prompts, arms, stop, forced_tokens, token_limits, reader)
         self._finish(reader)
-        return Generation(tokens[int(forced) :], reader.stack)
+        return Generation(tokens[1:] if reads_answer else tokens, reader.stack)
 
-    def resume(self, prompts: Sequence[Prompt], arms: Sequence[Arm], stop: StopRule, most: np.ndarray) -> np.ndarray:
-        """Feeds each prompt's `answer_ids`, then generates up to `most` (arms, rows) tokens, laid out as above.
+    def resume(self, prompts: Sequence[Prompt], arms: Sequence[Arm], stop: StopRule, limits: np.ndarray) -> np.ndarray:
+        """Feeds each prompt's `answer_ids`, and returns up to `limits` (arms, rows) more tokens, as in `Generation`.
 
         Prompts that differ only in how much of the answer they give share all their work.
         """
-        given = np.tile([len(prompt.answer_ids) for prompt in prompts], (len(arms), 1))
-        return self._decode(prompts, arms, stop, given, most, Reader(self.parts, prompts, places_of(prompts, ()), ()))
+        forced_tokens = np.tile([len(prompt.answer_ids) for prompt in prompts], (len(arms), 1))
+        empty_reader = Reader(self.parts, prompts, places_of(prompts, ()), ())
+        return self._decode(prompts, arms, stop, forced_tokens, limits, empty_reader)
 
     def _decode(
         self,
         prompts: Sequence[Prompt],
         arms: Sequence[Arm],
         stop: StopRule,
-        given: np.ndarray,
-        most: np.ndarray,
+        forced_tokens: np.ndarray,
+        token_limits: np.ndarray,
         reader: Reader,
     ) -> np.ndarray:
-        """Each pair of arm and row is fed `given` tokens of the right answer, and then writes up to `most`."""
-        steps = int((given + most).max(initial=1))
-        self._check(prompts, arms, most > 0, steps - 1)
-        tokens = np.full((*most.shape, int(most.max(initial=1))), -1, dtype=np.int32)
-        more = steps // 2  # answers that end make room for those that run on
+        """Returns what each lane writes after `forced_tokens` of the right answer. Both counts are (arms, rows)."""
+        steps = int((forced_tokens + token_limits).max(initial=1))
+        self._check(prompts, arms, token_limits > 0, steps - 1)
+        tokens = np.full((*token_limits.shape, int(token_limits.max(initial=1))), -1, dtype=np.int32)
+        extra_tokens = steps // 2  # Answers that end early make room for those that run on.
 
         def run(arms: Sequence[Arm], pairs: np.ndarray) -> None:
             lanes = Lanes(pairs, prompts, arms, room=steps)
-            own, full = (lanes.arm, lanes.row), self.lanes(int(lanes.starts.max()) + more)
-            decoding = Decoding(lanes, given[own], most[own], stop, reader, self._argmax)
-            decoding.run(partial(self.engine, self.network, lanes), self._batches(prompts, pairs, more), full)
-            tokens[own] = decoding.written(tokens.shape[2])
+            where = (lanes.arm, lanes.row)
+            batch_size = self.lanes(int(lanes.starts.max()) + extra_tokens)
+            batches = self._batches(prompts, pairs, extra_tokens)
+            decoder = GreedyDecoder(lanes, forced_tokens[where], token_limits[where], stop, reader, self._argmax)
+            decoder.run(partial(self.engine, self.network, lanes), batches, batch_size)
+            tokens[where] = decoder.written(tokens.shape[2])
 
         def cut(pairs: np.ndarray) -> list[np.ndarray]:
-            return _whole_rows(pairs[:, 0], self.lanes_together(max(map(len, prompts)) + more))
+            return batches_of_whole_rows(pairs[:, 0], self.lanes_together(max(map(len, prompts)) + extra_tokens))
 
-        self._in_batches(prompts, arms, most > 0, run, cut)
+        self._in_batches(prompts, arms, token_limits > 0, run, cut)
         return tokens
 
     def last_logits(
-        self, prompts: Sequence[Prompt], arms: Sequence[Arm], keep: Keep = None, most: int = MOST_LANES
+        self, prompts: Sequence[Prompt], arms: Sequence[Arm], keep: KeptLogits = None, max_lanes: int = MOST_LANES
     ) -> Tensor:
-        """(arms, rows, ...) on the CPU: the float32 logits after each prompt. Only what is kept leaves the device."""
-        wanted, found = np.ones((len(arms), len(prompts)), dtype=bool), list[Tensor]()
+        """Returns the float32 logits (arms, rows, ...) after each prompt. Only what is kept leaves the device."""
+        wanted = np.ones((len(arms), len(prompts)), dtype=bool)
         self._check(prompts, arms, wanted, 0)
+        result: Tensor | None = None  # Its shape is known only after the first batch.
 
         def run(arms: Sequence[Arm], pairs: np.ndarray) -> None:
+            nonlocal result
             lanes = Lanes(pairs, prompts, arms, room=0)
             live = np.arange(len(lanes))
             logits, stream = self.engine(self.network, lanes).advance(live, int(lanes.starts[0]), None, None)
             assert logits is not None
-            self._argmax(logits)  # refuses NaN
+            self._argmax(logits)  # This refuses NaN.
             if callable(keep):
-                own = keep(lanes.row, rows_of(logits, stream).float()).cpu()
+                kept = keep(lanes.row, rows_of(logits, stream).float()).cpu()
             else:
-                own = (logits if keep is None else logits[:, sent(keep, logits.device)]).float().cpu()[stream]
-            if not found:
-                found.append(own.new_empty(*wanted.shape, *own.shape[1:]))
-            found[0][lanes.arm, lanes.row] = own
+                selected = logits if keep is None else logits[:, sent(keep, logits.device)]
+                kept = selected.float().cpu()[stream]
+            if result is None:
+                result = kept.new_empty(*wanted.shape, *kept.shape[1:])
+            result[lanes.arm, lanes.row] = kept
 
-        self._in_batches(prompts, arms, wanted, run, partial(self._batches, prompts, more=0, most=most))
-        return found[0]
+        cut = partial(self._batches, prompts, extra_tokens=0, max_lanes=max_lanes)
+        self._in_batches(prompts, arms, wanted, run, cut)
+        assert result is not None
+        return result
 
-    def unembed(self, outputs: Tensor, keep: Keep = None) -> Tensor:
-        """Logits (n, tokens) for outputs of the last block (n, d_model), or what `keep` makes of them.
+    def unembed(self, outputs: Tensor, keep: KeptLogits = None) -> Tensor:
+        """Returns the logits (n, tokens) for outputs of the last block (n, d_model), or what `keep` makes of them.
 
         The model's own forward resumes after that block, so no norm, scale, cap or bias is missed.
         """
         arms = [(Replace(self.n_layers - 1, outputs),)]
-        return self.last_logits([Prompt((0,))] * len(outputs), arms, keep, HEAD_ROWS)[0]
+        return self.last_logits([Prompt((0,))] * len(outputs), arms, keep, UNEMBED_ROWS)[0]
 
     def choices(self, outputs: Tensor) -> np.ndarray:
-        """The token that follows from each output of the last block (n, d_model)."""
+        """Returns the likeliest token after each output of the last block (n, d_model)."""
         if not len(outputs):
             return np.zeros(0, dtype=np.int64)
         return self.unembed(outputs, lambda _, logits: logits.argmax(dim=-1)).numpy()
 
     def unembedding_rows(self, tokens: Sequence[int]) -> Tensor:
-        """The rows of the output matrix (tokens, d_model)."""
+        """Returns these tokens' rows of the unembedding matrix (tokens, d_model)."""
         weight = weight_of(self.hf.get_output_embeddings())
         if weight.shape[1] != self.d_model:
             raise NumleverError(
@@ -217,31 +248,35 @@ class Runner:
         return weight[list(tokens)].float().cpu()
 
     def _in_batches(
-        self, prompts: Sequence[Prompt], arms: Sequence[Arm], wanted: np.ndarray, run: Run, cut: Cut
+        self, prompts: Sequence[Prompt], arms: Sequence[Arm], wanted: np.ndarray, run: RunBatch, cut: CutIntoBatches
     ) -> None:
-        """Calls `run` on each part of the (row, arm) pairs. Edits that are attached to the model join every arm."""
+        """Calls `run` on each batch of the wanted lanes. Edits that are attached to the model join every arm."""
         order = np.array(sorted(range(len(prompts)), key=lambda row: (len(prompts[row]), prompts[row].ids)), dtype=int)
-        with taken_over(self, prompts) as groups, self.network.running():
-            for attached, rows in groups.items():
-                places, arm_numbers = np.nonzero((wanted & rows).T[order])
-                if len(pairs := np.stack([order[places], arm_numbers], axis=1)):
-                    self.halving([pairs[part] for part in cut(pairs)], partial(run, [attached + arm for arm in arms]))
+        with taken_over(self, prompts) as rows_by_arm, self.network.running():
+            for attached_edits, rows in rows_by_arm.items():
+                ranks, arm_indices = np.nonzero((wanted & rows).T[order])
+                pairs = np.stack([order[ranks], arm_indices], axis=1)
+                if len(pairs):
+                    whole_arms = [attached_edits + arm for arm in arms]
+                    self.halving([pairs[batch] for batch in cut(pairs)], partial(run, whole_arms))
 
     def _batches(
-        self, prompts: Sequence[Prompt], pairs: np.ndarray, more: int, most: int = MOST_LANES
+        self, prompts: Sequence[Prompt], pairs: np.ndarray, extra_tokens: int, max_lanes: int = MOST_LANES
     ) -> list[np.ndarray]:
-        """Places among `pairs`, with room for `more` tokens. A batch has one prompt length, so nothing is padded."""
+        """Returns each batch as indices into `pairs`. A batch has one prompt length, so nothing is padded."""
         lengths = np.array([len(prompts[row]) for row in pairs[:, 0].tolist()])
-        return [
-            places[part]
-            for length in np.unique(lengths).tolist()
-            for places in [np.flatnonzero(lengths == length)]
-            for part in _whole_rows(pairs[places, 0], min(self.lanes(length + more), most))
-        ]
+        batches = []
+        for length in np.unique(lengths).tolist():
+            indices = np.flatnonzero(lengths == length)
+            batch_size = min(self.lanes(length + extra_tokens), max_lanes)
+            batches += [indices[batch] for batch in batches_of_whole_rows(pairs[indices, 0], batch_size)]
+        return batches
 
     def halving(self, batches: Sequence[np.ndarray], run: Callable[[np.ndarray], None]) -> list[np.ndarray]:
-        """Runs each batch, in halves if memory runs out, and gives the parts that ran. `run` must leave nothing behind
-        when it fails."""
+        """Runs each batch, in halves if memory runs out, and returns the parts that ran.
+
+        `run` must leave nothing behind when it fails.
+        """
         done = []
         for batch in batches:
             queue = [batch]
@@ -262,8 +297,9 @@ class Runner:
         return done
 
     def _argmax(self, logits: Tensor) -> np.ndarray:
-        top, token = logits.max(dim=-1)
-        chosen = torch.where(top.isfinite(), token, -1).cpu().numpy()  # the step's one wait for the device
+        """Returns each row's likeliest token, and refuses logits that are not finite."""
+        largest, token = logits.max(dim=-1)
+        chosen = torch.where(largest.isfinite(), token, -1).cpu().numpy()  # This is a step's one wait for the device.
         if (chosen < 0).any():
             raise self._not_finite()
         return chosen
@@ -281,56 +317,27 @@ class Runner:
 
     def check_length(self, tokens: int) -> None:
         """Refuses a sequence that is longer than the model can be run on."""
-        fix = "Use fewer --shots, a shorter template or a lower --max-tokens."
-        limit = getattr(self.config, "max_position_embeddings", None)
-        if limit and 0 < limit < tokens:
-            raise NumleverError(f"Prompt and answer may take {tokens} tokens, but the model holds {limit}. {fix}")
-        for original in _longrope_lengths(self.config):
-            if original < tokens:
-                raise NumleverError(
-                    f"Prompt and answer may take {tokens} tokens. Past {original}, this model's LongRoPE encodes every "
-                    f"position anew, so earlier tokens' activations would depend on later ones. {fix}"
-                )
+        check_context_length(self.config, tokens)
 
-    def _check(self, prompts: Sequence[Prompt], arms: Sequence[Arm], wanted: np.ndarray, more: int) -> None:
-        """Refuses an edit that would apply nowhere. Up to `more` tokens are fed after each prompt."""
-        self.check_length(max(map(len, prompts), default=0) + more)
-        reached = {}
+    def _check(self, prompts: Sequence[Prompt], arms: Sequence[Arm], wanted: np.ndarray, extra_tokens: int) -> None:
+        """Refuses an edit that would apply nowhere, given that up to `extra_tokens` are fed after each prompt."""
+        self.check_length(max(map(len, prompts), default=0) + extra_tokens)
+        rows_reached = {}
         for arm, rows in zip(arms, wanted, strict=True):
             for edit in arm:
                 edit.check(len(prompts), self.parts.shape(edit.site))
-                if edit.at not in reached:
-                    spans = ((edit.span(prompt), len(prompt) + more) for prompt in prompts)
-                    reached[edit.at] = np.array([span is not None and span[0] < end for span, end in spans], bool)
-                if not reached[edit.at][rows].all():
+                if edit.at not in rows_reached:
+                    rows_reached[edit.at] = np.array([edit.acts_on(prompt, extra_tokens) for prompt in prompts], bool)
+                if not rows_reached[edit.at][rows].all():
                     raise NumleverError(
                         f"An edit at {edit.at} would apply nowhere: a prompt has no such position, or it lies "
                         "past --max-tokens. `numlever inspect` lists the positions."
                     )
 
 
-def _longrope_lengths(config: Any) -> list[int]:
-    """Returns the lengths past which LongRoPE changes its frequencies. Each kind of layer may have its own settings."""
-    rope = getattr(config, "rope_parameters", None) or {}
-    return [
-        settings["original_max_position_embeddings"]
-        for settings in (rope, *rope.values())
-        if isinstance(settings, dict) and settings.get("rope_type") == "longrope"
-    ]
-
-
-def _whole_rows(rows: np.ndarray, most: int) -> list[np.ndarray]:
-    """Cuts the places of lanes, which stand row by row, into runs of at most so many. A row's arms share their work
-    and their rounding, so they stay together if they fit."""
-    edges = np.append(np.flatnonzero(np.diff(rows, prepend=-1)), len(rows))
-    runs = pack(np.arange(len(edges) - 1), np.diff(edges), len(edges), most)
-    places = [np.arange(edges[run[0]], edges[run[-1] + 1]) for run in runs]
-    return [part for own in places for part in np.array_split(own, -(-len(own) // most))]
-
-
 def writing_tokens(model: Runner, tokens: Sequence[Sequence[int]], strength: float) -> Boost:
-    """After the last block, adds the unembedding row of each row's next token, step by step."""
-    options = sorted({token for own in tokens for token in own})
-    steps = [torch.from_numpy(np.searchsorted(options, own)) for own in tokens]
-    choices = torch.nn.utils.rnn.pad_sequence(steps, batch_first=True, padding_value=-1)
-    return Boost(model.n_layers - 1, model.unembedding_rows(options), choices, strength, at="answer")
+    """Returns an edit after the last block that adds, at each step, the unembedding of that row's next token."""
+    vocabulary = sorted({token for row in tokens for token in row})
+    indices = [torch.from_numpy(np.searchsorted(vocabulary, row)) for row in tokens]
+    choices = torch.nn.utils.rnn.pad_sequence(indices, batch_first=True, padding_value=-1)
+    return Boost(model.n_layers - 1, model.unembedding_rows(vocabulary), choices, strength, at="answer")

@@ -15,12 +15,13 @@ from torch import Tensor
 from numlever.engine.network import weight_of
 from numlever.engine.transfers import sent
 
-SAMPLES = 2**20  # about how many weights are read in all, unless a model has more rows than that
-BFLOAT16_ROUNDING = 2**-7  # relative, with a margin
-INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their size in bytes
+SAMPLES = 2**20  # About this many weights are read in all, unless a model has more rows than that.
+BFLOAT16_ROUNDING = 2**-7  # This is its relative error, with a margin.
+INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # The key is the size in bytes.
 
 
 def signature(hf: Any) -> dict[str, Any]:
+    """Returns the checksums and samples by which the model's weights can be recognised."""
     names = _weight_names(hf)
     samples = []
     checksums = []
@@ -44,7 +45,7 @@ def signature(hf: Any) -> dict[str, Any]:
 
 
 def has_signature(hf: Any, stored: dict[str, Any] | list[float]) -> bool:
-    """Whether the model has the weights that `stored` was taken from, up to a change of dtype."""
+    """Returns whether the model has the weights that `stored` was taken from, up to a change of dtype."""
     if isinstance(stored, list):
         return _are_close(_first_signature(hf), stored)
     current = signature(hf)
@@ -52,7 +53,7 @@ def has_signature(hf: Any, stored: dict[str, Any] | list[float]) -> bool:
         return False
     if current["unrounded"] == stored["unrounded"]:  # Nothing was cast, so every weight must be the same.
         return current["checksum"] == stored["checksum"]
-    if any(ours == saved for ours, saved in zip(current["rounded"], stored["rounded"], strict=True)):
+    if any(digest == saved for digest, saved in zip(current["rounded"], stored["rounded"], strict=True)):
         return True
     # The two kinds of 16 bits round a float32 weight differently, and neither value follows from the other.
     is_rounded_apart = {current["dtype"], stored["dtype"]} == {"bfloat16", "float16"}
@@ -71,7 +72,7 @@ def _weight_names(hf: Any) -> list[str]:
 
 
 def _parameters(hf: Any) -> dict[str, Tensor]:
-    """Offloading unties weights, which would then count twice."""
+    """Returns the parameters by name, with tied ones once, even where offloading has untied them."""
     parameters = dict(hf.named_parameters())
     is_offloaded = any(parameter.is_meta for parameter in parameters.values())
     tied = tuple(getattr(hf, "all_tied_weights_keys", ())) if is_offloaded else ()

@@ -9,10 +9,13 @@ import torch
 
 
 class Switch:
-    """Stays set for as long as any thread is inside it, in whatever order they leave."""
+    """A setting that stays on for as long as any thread is inside it, in whatever order they leave."""
 
     def __init__(self, setting: Callable[[], AbstractContextManager[Any]]) -> None:
-        self.setting, self.inside, self.lock, self.undo = setting, 0, Lock(), ExitStack()
+        self.setting = setting
+        self.inside = 0
+        self.lock = Lock()
+        self.undo = ExitStack()
 
     def __enter__(self) -> None:
         with self.lock:
@@ -29,13 +32,15 @@ class Switch:
 
 @contextmanager
 def _no_cudnn_attention() -> Iterator[None]:
-    was = torch.backends.cuda.cudnn_sdp_enabled()
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
     torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         yield
     finally:
-        torch.backends.cuda.enable_cudnn_sdp(was)
+        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
 
 
-eagerly = Switch(lambda: torch.compiler.set_stance("force_eager"))  # compiled code does not see hooks that came later
-without_cudnn_attention = Switch(_no_cudnn_attention)  # it builds a plan for each new shape, and ours keep changing
+# Compiled code does not see hooks that were added after it was compiled.
+eagerly = Switch(lambda: torch.compiler.set_stance("force_eager"))
+# cuDNN's attention builds a plan for each new shape, and numlever's shapes keep changing.
+without_cudnn_attention = Switch(_no_cudnn_attention)

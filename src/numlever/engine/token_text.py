@@ -9,11 +9,11 @@ from typing import Any
 
 ANCHORS = ("1", "=", "\n")  # A text may merge with one of these, but hardly with all.
 INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
-MOST_BYTES = 4  # in one character of UTF-8
+MOST_BYTES = 4  # One character of UTF-8 has at most this many.
 
 
 class Continuations:
-    """Texts and tokens as they follow other text."""
+    """Encodes and decodes texts as they follow other text, and not as they would begin a sequence."""
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer

@@ -6,12 +6,14 @@ from torch import Tensor
 
 
 def sent(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    """A plain copy, or an index that is left on the host, first waits for all that the device has queued.
+    """Returns the values as a tensor on the device, without waiting for the device's queued work.
 
-    MPS may read the source only after it is gone, so there the copy blocks.
+    An ordinary copy would wait, and so would an index that is left on the host. MPS may read the source only after it
+    is gone, so there the copy does block.
     """
     return torch.as_tensor(values).to(device, non_blocking=device.type not in ("cpu", "mps"))
 
 
 def rows_of(batch: Tensor, index: np.ndarray) -> Tensor:
+    """Returns a copy of the rows of `batch` that `index` names."""
     return batch[sent(index, batch.device)]
