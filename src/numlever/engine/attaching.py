@@ -154,7 +154,7 @@ def attached(hf: Any, edits: Arm | Plan, gate: Gate | None = None, prompt_length
         if model_attachments[0].thread != attachment.thread:
             raise NumleverError(
                 "Another thread has an edit attached to this model, and each thread would get both. Attach once, "
-                "around all the threads, or give each its attachment copy of the model."
+                "around all the threads, or give each its own copy of the model."
             )
         undo.enter_context(eagerly)
         undo.enter_context(visiting(blocks, attachment.sites, attachment.visit))
