@@ -15,7 +15,7 @@ from numlever import Add, Lever
 from numlever.engine.edits import Boost
 from numlever.engine.identity import describe
 from numlever.experiments.map import diagnosis
-from numlever.experiments.map.step import MapStep
+from numlever.experiments.map.variable_steering import VariableSteering
 from numlever.experiments.map.variables.writing import Writer
 from numlever.experiments.repair.gating import other_text
 from numlever.experiments.repair.gating.gate import Gating
@@ -58,7 +58,7 @@ def mapped(on_adder, tmp_path_factory):
         *((Work, name) for name in ("generate", "resume")),
         (directions, "controls"),
         (Writer, "vector"),
-        (MapStep, "_verdict"),
+        (VariableSteering, "_verdict"),
         (diagnosis, "run_pushes"),
     )
 
@@ -178,7 +178,8 @@ def test_a_random_edit_is_new_for_each_case_and_as_long_as_the_real_one(mapped):
 
 def test_a_variables_gain_is_over_its_searched_random_edits(mapped, adder, words):
     assert len(mapped.calls["_verdict"]) == 3
-    for _, writer, lever, control, cases, *_ in mapped.calls["_verdict"]:
+    for steering, lever, control, cases, *_ in mapped.calls["_verdict"]:
+        writer = steering.writer
         figures = {n: mapped.summary[f"map.{lever.variable}.{n}"] for n in ("steerable", "random", "over_random")}
         assert (lever.arm, control.arm) == ("steerable", "random")
         hits = defaultdict(list)

@@ -346,7 +346,7 @@ def test_a_search_chooses_only_among_its_own_trials():
     direction = directions.Direction("any", range(16), lambda layer, size: Add(layer, [size]))
     sweep = SimpleNamespace(rows=[], outcomes=lambda label, arms: [edit.site.layer for (edit,) in arms])
     falling = Search(direction, Grid(((1.0, "absolute"),), 4), lambda layer: -layer)
-    peaked = replace(falling, merit=lambda layer: {0: 9, 14: 1}.get(layer, 0))
+    peaked = replace(falling, score=lambda layer: {0: 9, 14: 1}.get(layer, 0))
     found = search(sweep, {"falling": falling, "peaked": peaked})
     assert found["falling"].best().layer == 0
     assert found["peaked"].best().layer == 14  # its coarse grid and its neighbours never reach 0

@@ -54,7 +54,8 @@ def activation(model, site, ids, token, shift=0):
 def test_each_figure_is_that_of_a_plain_loop_over_test_pairs(swapped, adder, words):
     for (variable, arm), (own, pairs) in swapped.trials.items():
         hits = {slot: [] for slot in own.bases}
-        for case, donor in pairs:
+        for pair in pairs:
+            case, donor = pair.case, pair.donor
             base, other = (swapped.data.problems[each.row] for each in (case, donor))
             assert base.split == other.split == "test"
             texts = [f"{p.a}+{p.b}={p.answer // 10 ** (case.slot.column + 1) or ''}" for p in (base, other)]

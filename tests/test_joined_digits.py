@@ -15,7 +15,7 @@ import numlever
 from numlever import Lever, Model, Problem
 from numlever.experiments.map.diagnosis import CAUSES, diagnosis_of
 from numlever.experiments.map.interchange_accuracy import Interchange
-from numlever.experiments.map.step import MapStep
+from numlever.experiments.map.variable_steering import VariableSteering
 from numlever.methods.clean_run import CleanRun
 from numlever.methods.dataset import Dataset
 from numlever.methods.work import Answers
@@ -81,7 +81,7 @@ def mapped(carrier, tmp_path_factory):
         patch.setattr(Interchange, "_sites", lambda *args: [site for site in all_sites(*args) if site.part == "output"])
         run = spied(
             lambda: numlever.map(carrier, template="bare", digits=2, out=out, progress=False, **small),
-            (MapStep, "_verdict"),
+            (VariableSteering, "_verdict"),
         )
     run.folder = out
     return run
@@ -130,7 +130,8 @@ def test_every_variable_gets_a_circuit_inside_a_token(carrier):
 
 
 def test_an_edit_is_scored_on_the_whole_number_of_free_generation(mapped, carrier):
-    for _, writer, lever, _, cases, *_ in mapped.calls["_verdict"][1:]:
+    for steering, lever, _, cases, *_ in mapped.calls["_verdict"][1:]:
+        writer = steering.writer
         hits = defaultdict(list)
         for case in cases:
             problem, place = writer.data.problems[case.row], 10**case.slot.column

@@ -14,7 +14,7 @@ from test_experiments import answer_of, use_plain_engine
 
 import numlever
 from numlever import Lever, NumleverError, Problem
-from numlever.experiments.map.diagnosis import CAUSES, Probes, diagnosis_of
+from numlever.experiments.map.diagnosis import CAUSES, BestProbes, diagnosis_of
 from numlever.experiments.map.variables.cases import Case
 from numlever.experiments.steer.oracle import neighbour_p_value
 from numlever.methods.clean_run import CleanRun
@@ -214,7 +214,7 @@ def cause_of(a, b, text):
 
 def test_a_probes_misreadings_stand_beside_right_digits_of_the_same_columns(on_adder, monkeypatch, undrawn):
     def readings(misreads):
-        monkeypatch.setattr(Probes, "misreads", lambda _, group, row, column: misreads(row, column))
+        monkeypatch.setattr(BestProbes, "misreads", lambda _, group, row, column: misreads(row, column))
         result = on_adder("map", layers=[2])
         names = ("operand_misread", "operand_misread_if_right", "carry_misread", "carry_wrong_if_right")
         return result.tables["answers"], [result.summary[f"map.cause.{name}"]["value"] for name in names]

@@ -13,10 +13,11 @@ from numlever import Problem
 from numlever.engine.edits import name_of_arm
 from numlever.experiments.map.diagnosis import Diagnosis, diagnosis_of, matched
 from numlever.experiments.map.step import MapStep
+from numlever.experiments.steer.objectives import fixes_of_same_form, moves_of_same_length
 from numlever.framework.result import ExperimentResult
 from numlever.methods.clean_answers import CleanAnswers
 from numlever.methods.dataset import Dataset
-from numlever.methods.outcomes import Outcome, fixes_of_same_form, moves_of_same_length
+from numlever.methods.outcomes import Outcome
 from numlever.methods.search import Trial
 from numlever.methods.stats.intervals import clustered_rate
 from numlever.methods.sweep import Sweep

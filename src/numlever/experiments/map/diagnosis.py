@@ -1,4 +1,4 @@
-"""Why each wrong sum went wrong, and a test of that: write the true value in, and count what it fixes."""
+"""Finds why each wrong sum went wrong, and tests that by writing the true values in and counting what they fix."""
 
 import re
 from collections import defaultdict
@@ -14,7 +14,7 @@ from numlever.experiments.map.metrics import CauseMetrics
 from numlever.experiments.map.pushes import Push, noise_like, run_pushes
 from numlever.experiments.map.variables.cases import seed_of
 from numlever.experiments.map.variables.reading import VariableProbes, best_layer
-from numlever.experiments.map.variables.writing import Setting, Writer
+from numlever.experiments.map.variables.writing import MeanShift, Writer
 from numlever.framework.result import ExperimentResult, estimate_rows
 from numlever.methods.clean_run import CleanRun
 from numlever.methods.dataset import Dataset
@@ -23,111 +23,145 @@ from numlever.methods.rng import stream
 from numlever.methods.stats import mean, rate
 from numlever.tasks import Slot
 
-# Every wrong answer has one of these, by what was written. The last two have a wrong digit.
-CAUSES = ("not_a_number", "length_wrong", "carry_wrong", "sum_wrong")
-# What the probes read at a wrong digit, with the name of the same reading at right digits.
-READINGS = {
+# Every wrong answer has one of these causes, by what was written.
+DIGIT_CAUSES = ("carry_wrong", "sum_wrong")
+CAUSES = ("not_a_number", "length_wrong", *DIGIT_CAUSES)
+RIGHT = "right"  # This stands for the cause in the diagnosis of a right answer.
+# For each variable, these metrics say how often its probes misread it at wrong digits, and at right digits.
+MISREADING_METRICS = {
     "operand_digit": ("operand_misread", "operand_misread_if_right"),
     "carry": ("carry_misread", "carry_wrong_if_right"),
 }
-RIGHT = "right"
 _BARE_NUMBER = re.compile(r"\d+(?!\d|\s*[-+*×=]|[.,]\d)")
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Of a problem's first wrong digit; for a right answer, of a digit drawn at random."""
+    """Where an answer's first wrong digit is, and its cause. For a right answer, a digit is drawn at random."""
 
     row: int
     step: int
-    column: int  # -1 after the last digit
+    column: int  # This is -1 if the answer goes wrong after its last digit.
     right: bool
     cause: str
 
 
-class Probes:
-    """Each slot's probe, at the layer where its variable reads best."""
+class BestProbes:
+    """Each slot's probe at the layer where its variable reads best."""
 
     def __init__(self, readings: VariableProbes) -> None:
-        self.readings, self.fits = readings, dict[Slot, ProbeFit]()
-        for group in (group for group in readings.plain.data.task.groups if readings.slots(group)):
-            self.fits |= zip(readings.slots(group), best_layer(readings.fits(group)), strict=True)
+        self.readings = readings
+        self.fits: dict[Slot, ProbeFit] = {}
+        for group in readings.data.task.groups:
+            if slots := readings.slots(group):
+                self.fits.update(zip(slots, best_layer(readings.fits(group)), strict=True))
 
     def slots(self, group: str, row: int, column: int) -> list[Slot]:
-        own = (slot for slot in self.readings.slots(group) if slot.column == column)
-        return [slot for slot in own if self.readings.value(slot, row) in self.readings.options(slot)]
+        """Returns the slots of a group that can be read in one column of one problem."""
+        in_column = (slot for slot in self.readings.slots(group) if slot.column == column)
+        return [slot for slot in in_column if self.readings.has_known_value(slot, row)]
 
     def ranking(self, slot: Slot, row: int) -> list[Any]:
-        """The values, from the one that the probe reads to the least likely."""
-        outputs = self.fits[slot].outputs[int(self.fits[slot].target.mask("test")[:row].sum())]
-        return [self.readings.options(slot)[index] for index in np.argsort(-outputs, kind="stable")]
+        """Returns a slot's values for a test problem, from the one that the probe reads to the least likely."""
+        fit = self.fits[slot]
+        place_among_test_rows = int(fit.target.mask("test")[:row].sum())
+        order = np.argsort(-fit.outputs[place_among_test_rows], kind="stable")
+        return [self.readings.options(slot)[index] for index in order]
 
     def misreads(self, group: str, row: int, column: int) -> bool:
-        return any(self.ranking(s, row)[0] != self.readings.value(s, row) for s in self.slots(group, row, column))
+        """Returns whether any of a group's probes reads a false value in that column."""
+        slots = self.slots(group, row, column)
+        return any(self.ranking(slot, row)[0] != self.readings.value(slot, row) for slot in slots)
 
 
 def diagnose(
-    writer: Writer, levers: dict[str, Setting], rows: Sequence[int], truth_rows: int | None
+    writer: Writer, levers: dict[str, MeanShift], rows: Sequence[int], truth_rows: int | None
 ) -> ExperimentResult:
-    found, probes, plain = ExperimentResult(), Probes(writer.readings), writer.readings.plain
-    made = [each for row in rows if (each := diagnosis_of(plain, row, writer.seed))]
-    found.add("diagnoses", (vars(each) | {"problem": str(plain.data.problems[each.row])} for each in made))
-    causes = [cause for cause in CAUSES if cause != "carry_wrong" or writer.readings.slots("carry")]
-    wrong = {cause: rate([each.cause == cause for each in made if not each.right]) for cause in causes}
-    digits, right = [each for each in made if each.cause in CAUSES[2:]], {}
-    wrong["unprobed"] = rate([not probes.slots("operand_digit", each.row, each.column) for each in digits])
-    for group, (name, baseline) in READINGS.items():
-        if writer.readings.slots(group):
-            pairs = matched(probes, group, digits, made, writer.seed)
-            wrong[name] = rate([probes.misreads(group, each.row, each.column) for each, _ in pairs])
-            right[name] = rate([probes.misreads(group, row, each.column) for each, row in pairs])
-            found.put(CauseMetrics(**{baseline: right[name]}))
-    found.add("causes", estimate_rows(wrong, answers="wrong") + estimate_rows(right, answers="right"))
-    found.put(CauseMetrics(**wrong))
-    if "carry_wrong" in wrong:
-        chances = [chance_of_carry(plain.data, diagnosis) for diagnosis in made if not diagnosis.right]
-        found.put(CauseMetrics(carry_wrong_chance=mean(chances)))
-    numbers = [each for each in made if each.cause != "not_a_number" and each.column >= 0]
-    return found | _write_truth(writer, probes, levers, numbers[:truth_rows])
+    """Diagnoses the answers in these test rows, and writes the true values into at most `truth_rows` of them."""
+    result = ExperimentResult()
+    data = writer.data
+    readings = writer.readings
+    probes = BestProbes(readings)
+    diagnoses = [diagnosis for row in rows if (diagnosis := diagnosis_of(readings.clean_run, row, writer.seed))]
+    errors = [diagnosis for diagnosis in diagnoses if not diagnosis.right]
+    wrong_digits = [error for error in errors if error.cause in DIGIT_CAUSES]
+    for_table = (vars(diagnosis) | {"problem": str(data.problems[diagnosis.row])} for diagnosis in diagnoses)
+    result.add("diagnoses", for_table)
+
+    causes = [cause for cause in CAUSES if cause != "carry_wrong" or readings.slots("carry")]
+    if_wrong = {cause: rate([error.cause == cause for error in errors]) for cause in causes}
+    if_wrong["unprobed"] = rate([not probes.slots("operand_digit", error.row, error.column) for error in wrong_digits])
+    if_right = {}
+    for group, (metric, baseline_metric) in MISREADING_METRICS.items():
+        if readings.slots(group):
+            pairs = matched(probes, group, wrong_digits, diagnoses, writer.seed)
+            if_wrong[metric] = rate([probes.misreads(group, error.row, error.column) for error, _ in pairs])
+            if_right[metric] = rate([probes.misreads(group, right_row, error.column) for error, right_row in pairs])
+            result.put(CauseMetrics(**{baseline_metric: if_right[metric]}))
+    result.add("causes", estimate_rows(if_wrong, answers="wrong") + estimate_rows(if_right, answers="right"))
+    result.put(CauseMetrics(**if_wrong))
+    if "carry_wrong" in causes:
+        result.put(CauseMetrics(carry_wrong_chance=mean([chance_of_carry(data, error) for error in errors])))
+
+    at_a_digit = [diagnosis for diagnosis in diagnoses if diagnosis.cause != "not_a_number" and diagnosis.column >= 0]
+    return result | _write_truth(writer, probes, levers, at_a_digit[:truth_rows])
 
 
-def diagnosis_of(plain: CleanRun, row: int, seed: int) -> Diagnosis | None:
-    """The length is to blame only if every digit is right as far as both numbers go. The carry is to blame if the
-    other carry would give the first wrong digit, or, into any column of that digit's token, the whole number."""
-    data, prompt = plain.data, plain.data.prompts[row]
-    problem, truth, text = data.problems[row], str(data.answers[row]), _as_number(data, row, plain.answers.texts[row])
+def diagnosis_of(clean_run: CleanRun, row: int, seed: int) -> Diagnosis | None:
+    """Returns the diagnosis of one answer. It is None for a negative number, and for a right answer in other words."""
+    problem = clean_run.data.problems[row]
+    prompt = clean_run.data.prompts[row]
     if min(problem.a, problem.b, problem.answer) < 0:
         return None
-    if plain.correct[row]:
-        if plain.answers.tokens[row][: len(prompt.answer_ids)] != prompt.answer_ids:
-            return None  # right, but in other words: it has no step to look at
-        column = len(truth) - 1 - int(stream("a right digit", seed, problem.a, problem.b).integers(len(truth)))
-        return Diagnosis(row, prompt.columns[column], column, True, RIGHT)
-    place = next((k for k, digit in enumerate(truth) if text[k : k + 1] != digit), len(truth))
-    column, number = len(truth) - 1 - place, _BARE_NUMBER.match(text)
+    if not clean_run.correct[row]:
+        return _diagnosis_of_error(clean_run, row)
+    if clean_run.answers.tokens[row][: len(prompt.answer_ids)] != prompt.answer_ids:
+        return None
+    n_digits = len(str(problem.answer))
+    column = n_digits - 1 - int(stream("a right digit", seed, problem.a, problem.b).integers(n_digits))
+    return Diagnosis(row, prompt.columns[column], column, True, RIGHT)
+
+
+def _diagnosis_of_error(clean_run: CleanRun, row: int) -> Diagnosis:
+    """Classes a wrong answer by what was written.
+
+    The length is to blame only if every digit is right as far as both numbers go. The carry is to blame if the other
+    carry would give the first wrong digit, or, into any column of that digit's token, the whole number.
+    """
+    data = clean_run.data
+    prompt = data.prompts[row]
+    truth = str(data.answers[row])
+    text = _as_number(data, row, clean_run.answers.texts[row])
+    place = next((index for index, digit in enumerate(truth) if text[index : index + 1] != digit), len(truth))
+    column = len(truth) - 1 - place
     step = prompt.columns[column] if column >= 0 else len(prompt.answer_ids)
-    if plain.answers.values[row] is None or number is None:
+
+    number = _BARE_NUMBER.match(text)
+    if clean_run.answers.values[row] is None or number is None:
         return Diagnosis(row, step, column, False, "not_a_number")
     if place >= min(len(number[0]), len(truth)):
         return Diagnosis(row, step, column, False, "length_wrong")
-    flipped = {k: _flipped(data, row, k) for k, own in enumerate(prompt.columns) if own == step}
-    if whole := [k for k, answer in flipped.items() if answer == int(number[0])]:
-        return Diagnosis(row, step, whole[0], False, "carry_wrong")
-    is_carry = (answer := flipped[column]) is not None and answer // 10**column % 10 == int(text[place])
+    for token_column, column_step in enumerate(prompt.columns):
+        if column_step == step and _with_other_carry(data, row, token_column) == int(number[0]):
+            return Diagnosis(row, step, token_column, False, "carry_wrong")
+    counterfactual = _with_other_carry(data, row, column)
+    is_carry = counterfactual is not None and counterfactual // 10**column % 10 == int(text[place])
     return Diagnosis(row, step, column, False, "carry_wrong" if is_carry else "sum_wrong")
 
 
 def chance_of_carry(data: Dataset, diagnosis: Diagnosis) -> float:
     """Returns the chance that the carry would be blamed if any of the nine wrong digits stood at the first error."""
-    has_wrong_digit = diagnosis.cause in ("carry_wrong", "sum_wrong")
-    return 1 / 9 if has_wrong_digit and _flipped(data, diagnosis.row, diagnosis.column) is not None else 0.0
+    has_wrong_digit = diagnosis.cause in DIGIT_CAUSES
+    return 1 / 9 if has_wrong_digit and _with_other_carry(data, diagnosis.row, diagnosis.column) is not None else 0.0
 
 
-def _flipped(data: Dataset, row: int, column: int) -> int | None:
-    """The answer with the other carry into a column, if there is such a thing."""
-    slot, values = Slot("carry", column), data.values[row]
-    carry = data.task.value(values, slot) if column else None
-    answer = None if carry is None else data.task.answer_if(values, slot, 1 - carry)
+def _with_other_carry(data: Dataset, row: int, column: int) -> int | None:
+    """Returns the answer that the other carry into a column would give, or None if the column takes no carry."""
+    slot = Slot("carry", column)
+    carry = data.task.value(data.values[row], slot) if column else None
+    if carry is None:
+        return None
+    answer = data.task.answer_if(data.values[row], slot, 1 - carry)
     return None if answer is None else int(answer)
 
 
@@ -138,44 +172,75 @@ def _as_number(data: Dataset, row: int, text: str) -> str:
 
 
 def matched(
-    probes: Probes, group: str, digits: Sequence[Diagnosis], made: Sequence[Diagnosis], seed: int
+    probes: BestProbes, group: str, wrong_digits: Sequence[Diagnosis], diagnoses: Sequence[Diagnosis], seed: int
 ) -> list[tuple[Diagnosis, int]]:
-    """Each wrong digit with another problem that has that column, and all before it, right. Probes err more in some
-    columns, and so does the model. A digit with no probe, or no such problem left, is dropped."""
-    pairs, order = list[tuple[Diagnosis, int]](), stream("matched digits", seed).permutation(len(made))
-    for column in {each.column for each in digits}:
-        probed = [made[k] for k in order if probes.slots(group, made[k].row, column)]
-        rivals = [each.row for each in probed if each.right or each.column < column]
-        pairs += zip((each for each in probed if each in digits and each.column == column), rivals, strict=False)
+    """Pairs each wrong digit with the row of another problem that has that column, and all before it, right.
+
+    Probes err more in some columns, and so does the model. A digit with no probe, or no such problem left, is dropped.
+    """
+    pairs: list[tuple[Diagnosis, int]] = []
+    shuffled = [diagnoses[index] for index in stream("matched digits", seed).permutation(len(diagnoses))]
+    for column in {error.column for error in wrong_digits}:
+        probed = [diagnosis for diagnosis in shuffled if probes.slots(group, diagnosis.row, column)]
+        wrong_here = [diagnosis for diagnosis in probed if diagnosis in wrong_digits and diagnosis.column == column]
+        right_here = [diagnosis.row for diagnosis in probed if diagnosis.right or diagnosis.column < column]
+        pairs += zip(wrong_here, right_here, strict=False)
     return pairs
 
 
-def _write_truth(writer: Writer, probes: Probes, levers: dict[str, Setting], made: list[Diagnosis]) -> ExperimentResult:
-    """Each lever moves from the probe's likeliest false value to the true one. It is told the truth."""
-    work, data, readings, pushes, keys = writer.work, writer.data, writer.readings, [], []
-    for each in made:
-        for group, setting in levers.items():
-            if not (slots := probes.slots(group, each.row, each.column)):
-                continue
-            vector, room = np.zeros(work.model.d_model, dtype=np.float32), max(work.max_tokens - each.step, 1)
-            for slot in slots:
-                true, means = readings.value(slot, each.row), readings.means(slot, setting.layer)
-                vector += means[true] - means[next(own for own in probes.ranking(slot, each.row) if own != true)]
-            noise = noise_like(vector, stream("truth control", *seed_of(data, each.row, slots[0], writer.seed), 2))
-            for arm, own in (("truth", vector), ("random", noise)):
-                pushes.append(
-                    Push(each.row, each.step, setting.layer, partial(np.multiply, setting.strength, own), room)
-                )
-                keys.append((each, group, arm))
-    found, groups = ExperimentResult(), defaultdict(list)
-    written = run_pushes(work, "Writing the true values in", data.prompts, pushes)
-    for (each, group, arm), tokens in zip(keys, written, strict=True):
-        tokens, truth = data.prompts[each.row].answer_ids[: each.step] + tokens, str(data.answers[each.row])
-        text, place = _as_number(data, each.row, work.stop.text(tokens)), len(truth) - 1 - each.column
-        is_whole = work.answer(tokens, data.prompts[each.row]) == data.answers[each.row]
-        groups[each.cause, group, arm].append((text[place : place + 1] == truth[place], is_whole))
-    for (cause, group, arm), outcomes in groups.items():
-        names = ("digit_kept", "kept") if cause == RIGHT else ("digit_fixed", "fixed")
-        metrics = dict(zip(names, map(rate, zip(*outcomes, strict=True)), strict=True))
-        found.add("truth_written", estimate_rows(metrics, cause=cause, written=group, arm=arm, told_answer=True))
-    return found
+def _write_truth(
+    writer: Writer, probes: BestProbes, levers: dict[str, MeanShift], diagnoses: list[Diagnosis]
+) -> ExperimentResult:
+    """Pushes each variable toward its true value at each diagnosed digit, and counts what is right afterwards."""
+    work = writer.work
+    pushes = []
+    conditions = []
+    for diagnosis in diagnoses:
+        most_tokens = max(work.max_tokens - diagnosis.step, 1)
+        for group, lever in levers.items():
+            for arm, vector in _truth_vectors(writer, probes, lever, diagnosis).items():
+                scaled = partial(np.multiply, lever.strength, vector)
+                pushes.append(Push(diagnosis.row, diagnosis.step, lever.layer, scaled, most_tokens))
+                conditions.append((diagnosis, group, arm))
+    generated = run_pushes(work, "Writing the true values in", writer.data.prompts, pushes)
+
+    outcomes = defaultdict(list)
+    for (diagnosis, group, arm), tokens in zip(conditions, generated, strict=True):
+        outcomes[diagnosis.cause, group, arm].append(_digit_and_answer_right(writer, diagnosis, tokens))
+    result = ExperimentResult()
+    for (cause, group, arm), members in outcomes.items():
+        digit_right, answer_right = zip(*members, strict=True)
+        verb = "kept" if cause == RIGHT else "fixed"
+        metrics = {f"digit_{verb}": rate(digit_right), verb: rate(answer_right)}
+        result.add("truth_written", estimate_rows(metrics, cause=cause, written=group, arm=arm, told_answer=True))
+    return result
+
+
+def _truth_vectors(writer: Writer, probes: BestProbes, lever: MeanShift, diagnosis: Diagnosis) -> dict[str, np.ndarray]:
+    """Returns the vector from the probes' likeliest false values to the true ones, and a random one of its norm.
+
+    There are none if the lever's variable cannot be read at the diagnosed digit.
+    """
+    row = diagnosis.row
+    slots = probes.slots(lever.variable, row, diagnosis.column)
+    if not slots:
+        return {}
+    vector = np.zeros(writer.work.model.d_model, dtype=np.float32)
+    for slot in slots:
+        true_value = writer.readings.value(slot, row)
+        false_value = next(value for value in probes.ranking(slot, row) if value != true_value)
+        means = writer.readings.means(slot, lever.layer)
+        vector += means[true_value] - means[false_value]
+    rng = stream("truth control", *seed_of(writer.data, row, slots[0], writer.seed), 2)
+    return {"truth": vector, "random": noise_like(vector, rng)}
+
+
+def _digit_and_answer_right(writer: Writer, diagnosis: Diagnosis, generated: tuple[int, ...]) -> tuple[bool, bool]:
+    """Returns whether the diagnosed digit is right after an intervention, and whether the whole answer is."""
+    data = writer.data
+    prompt = data.prompts[diagnosis.row]
+    answer = data.answers[diagnosis.row]
+    tokens = prompt.answer_ids[: diagnosis.step] + generated
+    text = _as_number(data, diagnosis.row, writer.work.stop.text(tokens))
+    place = len(str(answer)) - 1 - diagnosis.column
+    return text[place : place + 1] == str(answer)[place], writer.work.answer(tokens, prompt) == answer

@@ -1,4 +1,4 @@
-"""How well each variable of the map can be read, beside chance, shuffled labels and the problem alone."""
+"""Scores the probes of each variable of the map, beside chance, shuffled labels and the problem alone."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,23 +27,23 @@ SHUFFLED = "shuffled"
 PROBLEM_ALONE = "problem alone"
 
 
-def read_group(readings: VariableProbes, group: str, skill: Check) -> ExperimentResult:
+def read_group(probes: VariableProbes, group: str, skill: Check) -> ExperimentResult:
     """Scores the probes of one of the task's variables at each layer, and judges those of the chosen layer.
 
     `skill` says whether the model does the task at all. Given enough rows, the random features of a wide untrained
     model can beat a probe of the problem.
     """
     result = ExperimentResult()
-    data = readings.plain.data
-    layers = readings.plain.layers
-    targets = {slot: readings.target(slot) for slot in readings.slots(group)}
+    data = probes.data
+    layers = probes.clean_run.layers
+    targets = {slot: probes.target(slot) for slot in probes.slots(group)}
     cases = [(slot, row) for slot, target in targets.items() for row in np.flatnonzero(target.mask("test")).tolist()]
     slots = [slot for slot, _ in cases]
     rows = [row for _, row in cases]
 
     hits = {}
     figures = {}
-    for arm, fits_by_layer in (("readable", readings.fits(group)), ("shuffled", readings.fits(group, control=True))):
+    for arm, fits_by_layer in (("readable", probes.fits(group)), ("shuffled", probes.fits(group, control=True))):
         best = best_layer(fits_by_layer)
         layer = best[0].layer
         curve = {fits[0].layer: mean_rate(_probe_hits(fits), slots, rows) for fits in fits_by_layer}
@@ -78,19 +78,22 @@ def _commonest_class(target: Target) -> np.ndarray:
 
 
 def _hits(target: Target, chosen_classes: np.ndarray) -> np.ndarray:
+    """Returns whether the chosen class is the true one, for each test row."""
     truth = target.truth[target.mask("test")]
     return truth[np.arange(len(truth)), chosen_classes] > 0
 
 
 def read_whole_answer(
-    work: Work, plain: CleanRun, name: str, target: Target, ridge: Ridge, seed: int
+    work: Work, clean_run: CleanRun, name: str, target: Target, ridge: Ridge, seed: int
 ) -> ExperimentResult:
-    """Does the same for the answer's correctness, by AUC, or for its magnitude, by R² within each length."""
+    """Scores and judges the probes of the answer's correctness, by AUC, or of its magnitude, by R² within length."""
     if fault := target.fault():
         raise Unavailable(fault)
     result = ExperimentResult()
-    metric, chance = ("auc", 0.5) if isinstance(target.code, Binary) else ("r2_within_length", 0.0)
-    (reading,) = scan(work, plain.activations, [(target, "last")], plain.layers, ridge, seed)
+    is_binary = isinstance(target.code, Binary)
+    metric = "auc" if is_binary else "r2_within_length"
+    chance = 0.5 if is_binary else 0.0
+    (reading,) = scan(work, clean_run.activations, [(target, "last")], clean_run.layers, ridge, seed)
     probe = reading.best
     shuffled = reading.best_control
 
@@ -101,11 +104,11 @@ def read_whole_answer(
         figures[arm] = curve[best.layer].at(layer=best.layer)
     readable = figures["readable"]
 
-    problem_outputs = from_features(problem_features(plain.data), target)
+    problem_outputs = from_features(problem_features(clean_run.data), target)
     figures["chance"] = Estimate(chance, None, None, readable.n)
     figures["problem_only"] = score(target, problem_outputs)[metric]
     for arm in ("chance", "problem_only"):
-        result.add("map", curve_rows(name, arm, dict.fromkeys(plain.layers, figures[arm]), None))
+        result.add("map", curve_rows(name, arm, dict.fromkeys(clean_run.layers, figures[arm]), None))
 
     leads = {
         CHANCE: clustered_bootstrap(lambda weights: _resampled(target, probe.outputs, weights) - chance, readable.n),
@@ -113,10 +116,10 @@ def read_whole_answer(
         PROBLEM_ALONE: _lead(probe, target, problem_outputs),
     }
     rows = np.flatnonzero(target.mask("test"))
-    if isinstance(target.code, Binary):  # an AUC rests on the rarer outcome, and its bootstrap collapses on a few
+    if is_binary:  # An AUC rests on the rarer outcome, and its bootstrap collapses on a few.
         is_right = target.truth[rows, 0] > 0
         rows = min(rows[is_right], rows[~is_right], key=len)
-    checks = on_enough_problems([model_skill(plain)], rows.tolist())
+    checks = on_enough_problems([model_skill(clean_run)], rows.tolist())
     figures["readable"] = provided(against_controls(readable, leads), checks)
     result.put(MapMetrics(**figures, over_problem_only=leads[PROBLEM_ALONE]), name)
     return result

@@ -1,29 +1,22 @@
-"""Readable beside steerable, for each of the task's variables and each layer."""
+"""Sets how well a probe reads each variable beside how well an intervention steers it, at each layer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from numlever.errors import unknown
 from numlever.experiments.map import whole_answer
-from numlever.experiments.map.checks import variable_checks
 from numlever.experiments.map.diagnosis import diagnose
 from numlever.experiments.map.interchange_accuracy import Interchange
-from numlever.experiments.map.metrics import MapMetrics
 from numlever.experiments.map.readability import read_group
 from numlever.experiments.map.settings import MapSettings
-from numlever.experiments.map.tables import column_rows, curve_rows, kind_of
-from numlever.experiments.map.variables import controls
-from numlever.experiments.map.variables.cases import Case, draw_cases, lead_over_commonest, right_cases, spread
-from numlever.experiments.map.variables.interchange import Cases
-from numlever.experiments.map.variables.reading import (
-    MOST_VALUES,
-    VariableProbes,
-    positions_of,
-    read_variables,
-    targets_of,
-)
-from numlever.experiments.map.variables.writing import ARMS, STRENGTHS, Curve, Setting, Writer
-from numlever.experiments.map.whole_answer import FIGURES
+from numlever.experiments.map.shortages import few_cases_note, no_cases_note, usable_targets
+from numlever.experiments.map.tables import kind_of
+from numlever.experiments.map.variable_steering import CURVE_MULTIPLE, SteeringCases, VariableSteering
+from numlever.experiments.map.variables.cases import draw_cases, lead_over_commonest, right_cases, spread
+from numlever.experiments.map.variables.reading import positions_of, read_variables, targets_of
+from numlever.experiments.map.variables.writing import ARMS, STRENGTHS, Writer
+from numlever.experiments.map.whole_answer import ANSWER_VARIABLES
 from numlever.experiments.steer.controlled_search import control_count, model_skill
 from numlever.experiments.steer.steer_fix import COARSE_LAYERS, RELATIVE
 from numlever.experiments.steer.step import most_starts
@@ -33,45 +26,64 @@ from numlever.framework.step import Step, StepContext
 from numlever.methods.clean_run import CleanRun
 from numlever.methods.dataset import Dataset
 from numlever.methods.probes.scan import Ridge
-from numlever.methods.probes.targets import Target
 from numlever.methods.search import Grid
-from numlever.methods.stats import mean_difference
 from numlever.methods.sweep import Sweep
-from numlever.methods.verdict import Check, gain_check, judged, on_enough_problems, on_every_layer, skill_check
+from numlever.methods.verdict import skill_check
 from numlever.methods.work import Work
-from numlever.metrics import LEVER
-from numlever.tasks import COLUMNS, Slot
 from numlever.tasks.builtin.arithmetic import Arithmetic
 
-CURVE = 2  # times as many test cases, at the layers that were not chosen, as the search had
-FOLLOWED_UP = 0.3  # about the share of edits after which a whole number is written out
-ENOUGH_CASES = 100  # for each column; fewer get a note
-NO_COLUMNS = "the answers are no integers, so they have no columns"
-SIZES = {"quick": (20, 100, 100), "full": (100, 400, 1000)}  # the three numbers of cases below
-FEWEST_CONTROL_CASES = 50  # for the donor and saturation checks to find nine levers in ten; see bench/calibration.py
-SUBSPACES = {"quick": (2, 120, 400), "full": (4, 500, 2000)}  # sites, steps and training rows
-BRIEF = (1, 20, 96)  # those of a quick study
+
+class CaseCounts(NamedTuple):
+    search: int
+    test: int
+    control: int
+
+
+class SubspaceSizes(NamedTuple):
+    sites: int
+    steps: int
+    train_rows: int
+
+
+SIZES = {"quick": CaseCounts(20, 100, 100), "full": CaseCounts(100, 400, 1000)}
+SUBSPACE_SIZES = {"quick": SubspaceSizes(2, 120, 400), "full": SubspaceSizes(4, 500, 2000)}
+BRIEF_SUBSPACE_SIZES = SubspaceSizes(1, 20, 96)
+# With so many cases, the donor and saturation checks find nine levers in ten, as bench/calibration.py shows.
+FEWEST_CONTROL_CASES = 50
+FOLLOWED_UP = 0.3  # After about this share of edits, a whole number is generated.
 
 
 @dataclass(frozen=True)
 class MapStep(Step):
+    """Reads, steers and interchanges the variables. A case is one variable of one problem, with a value to write.
+
+    Attributes:
+        search_cases: How many cases of each variable are tried at every layer and strength.
+        test_cases: How many cases of each column are tested.
+        control_cases: How many of the test cases the donor and saturation checks take.
+        curve_rows: On how many test rows the whole answer is steered at the layers that are not chosen.
+        truth_rows: Into how many problems the true values are written. The default is all of them.
+        is_brief: Whether interchange is at its smallest, and tries only the layers near each variable's lever.
+    """
+
     command = "map"
     topic = "map"
     title = "The map"
     needs_clean_run = True
 
     settings: MapSettings
-    search_cases: int  # for each variable, at every layer and strength
-    test_cases: int  # for each column
+    search_cases: int
+    test_cases: int
     control_cases: int
-    curve_rows: int | None = None  # for the whole answer's variables; by default `CURVE` times the search's
-    truth_rows: int | None = None  # that the true values are written into; by default all
-    is_brief: bool = False  # interchange at its smallest, near each variable's lever
+    curve_rows: int | None = None
+    truth_rows: int | None = None
+    is_brief: bool = False
 
     @classmethod
     def of(cls, settings: MapSettings) -> "MapStep":
-        searched, tested, controlled = SIZES[settings.problems.size]
-        return cls(settings, settings.search_rows or searched, tested, controlled)
+        """Returns the step with the numbers of cases that `--size` and `--search-rows` ask for."""
+        counts = SIZES[settings.problems.size]
+        return cls(settings, settings.search_rows or counts.search, counts.test, counts.control)
 
     @property
     def ridge(self) -> Ridge:
@@ -79,227 +91,135 @@ class MapStep(Step):
 
     @property
     def grid(self) -> Grid:
+        """The layers and strengths at which the whole answer's variables are steered."""
         strengths = tuple((value, "relative") for value in RELATIVE[self.settings.problems.size])
         return Grid(strengths, most_starts(self.settings, COARSE_LAYERS))
 
     @property
     def interchange(self) -> Interchange | None:
+        """The sizes of the interchange interventions, or None if they are turned off."""
         settings = self.settings
         if settings.subspace_sites == 0:
             return None
-        sites, steps, rows = BRIEF if self.is_brief else SUBSPACES[settings.problems.size]
-        sites, steps = settings.subspace_sites or sites, settings.subspace_steps or steps
-        own = Interchange(sites, steps, rows, self.search_cases, self.test_cases, settings.subspace_rank)
-        return replace(own, test_pairs=20, reach=4) if self.is_brief else own
+        usual = BRIEF_SUBSPACE_SIZES if self.is_brief else SUBSPACE_SIZES[settings.problems.size]
+        interchange = Interchange(
+            sites=settings.subspace_sites or usual.sites,
+            steps=settings.subspace_steps or usual.steps,
+            train_rows=usual.train_rows,
+            search_pairs=self.search_cases,
+            test_pairs=self.test_cases,
+            rank=settings.subspace_rank,
+        )
+        return replace(interchange, test_pairs=20, reach=4) if self.is_brief else interchange
 
     def variables(self, data: Dataset) -> list[str]:
-        """The task's groups and the whole answer's variables that are asked for."""
-        known = [*data.task.groups, *(name for name in whole_answer.WHOLE if data.is_numeric or name != "magnitude")]
-        for name in set(self.settings.variable or ()) - set(known):
-            raise unknown("--variable", name, known)
-        return [name for name in known if name in (self.settings.variable or known)]
+        """Returns the names that are asked for, among the task's groups of variables and the whole answer's."""
+        known = [*data.task.groups, *(name for name in ANSWER_VARIABLES if data.is_numeric or name != "magnitude")]
+        wanted = self.settings.variable or known
+        for name in wanted:
+            if name not in known:
+                raise unknown("--variable", name, known)
+        return [name for name in known if name in wanted]
 
     def groups(self, data: Dataset) -> list[str]:
+        """Returns the task's groups of variables that are asked for."""
         return [name for name in self.variables(data) if name in data.task.groups]
 
     def clean_positions(self, data: Dataset) -> list[str]:
-        return ["last", *(positions_of(data) if self.groups(data) else ())]
+        return ["last", *positions_of(data)] if self.groups(data) else ["last"]
 
     def run(self, context: StepContext) -> ExperimentResult:
-        return self.choose(context.work, context.clean_run, context.validation, context.test).as_result()
+        clean_run = context.clean_run
+        n_curve_rows = self.curve_rows or CURVE_MULTIPLE * len(context.validation.rows)
+        curve_test = Sweep(context.work, clean_run.data, "test", min(n_curve_rows, len(context.test.rows)))
+        choice = whole_answer.choose(context, self.variables(clean_run.data), self.grid, curve_test, self.settings)
 
-    def choose(self, work: Work, plain: CleanRun, validation: Sweep, test: Sweep) -> Choice:
-        few = Sweep(work, plain.data, "test", min(self.curve_rows or CURVE * len(validation.rows), len(test.rows)))
-        names = self.variables(plain.data)
-        whole = whole_answer.choose(work, plain, names, (validation, test, few), self.grid, self.settings)
-        return Choice(whole.arms, lambda: whole.test() | self._variables(work, plain, test.rows))
+        def test() -> ExperimentResult:
+            return choice.test() | self._variables(context.work, clean_run, context.test.rows)
 
-    def _variables(self, work: Work, plain: CleanRun, test_rows: list[int]) -> ExperimentResult:
-        """Reads, steers and interchanges the task's own variables."""
-        data = plain.data
+        return Choice(choice.arms, test).as_result()
+
+    def _variables(self, work: Work, clean_run: CleanRun, test_rows: list[int]) -> ExperimentResult:
+        """Reads, steers and interchanges the task's own variables, and diagnoses the wrong answers."""
+        data = clean_run.data
         seed = self.settings.problems.seed
         groups = self.groups(data)
-        targets, result = _usable(data, groups)
+        targets, result = usable_targets(data, groups)
         if not (targets and groups):
             return result
-        readings = read_variables(work, plain, targets, self.ridge, seed)
+        probes = read_variables(work, clean_run, targets, self.ridge, seed)
         val_rows = data.rows("val", self.test_cases)
-        val_right = right_cases(work, readings, val_rows)
-        test_right = right_cases(work, readings, test_rows)
-        val_cases = draw_cases(readings, val_right, seed)
-        test_cases = draw_cases(readings, test_right, seed)
+        val_right = right_cases(work, probes, val_rows)
+        test_right = right_cases(work, probes, test_rows)
+        val_cases = draw_cases(probes, val_right, seed)
+        test_cases = draw_cases(probes, test_right, seed)
 
-        searched = {}
-        tested = {}
-        rare = {}
+        cases = {}
         skill = {}
         for group in groups:
-            if not (slots := readings.slots(group)):
+            if not (slots := probes.slots(group)):
                 continue
             all_right = {slot: val_right[slot] + test_right[slot] for slot in slots}
-            skill[group] = skill_check([lead_over_commonest(readings, slots, all_right, val_rows + test_rows)])
-            result |= read_group(readings, group, skill[group] if skill[group].passed else model_skill(plain))
+            skill[group] = skill_check([lead_over_commonest(probes, slots, all_right, val_rows + test_rows)])
+            result |= read_group(probes, group, skill[group] if skill[group].passed else model_skill(clean_run))
+
             to_search = spread([val_cases[slot] for slot in slots])
             to_test = spread([test_cases[slot][: self.test_cases] for slot in slots])
-            if not (to_search and to_test):
-                split, right = ("test", test_right) if to_search else ("validation", val_right)
-                text = f"{_named(data, group)} could not be steered: {_why_no_cases(data, slots, split, right)}."
-                result.unmeasured("map", text, MapMetrics, ARMS, group)
-                continue
-            searched[group] = to_search
-            tested[group] = to_test
-            spare = (case for slot in slots for case in test_cases[slot][self.test_cases :])
-            rare[group] = [case for case in spare if kind_of(data, case.slot, case.row) == "chained"]
-            result |= self._scarcity(readings, group, test_rows, test_right, test_cases)
+            if not to_search:
+                result |= no_cases_note(probes, group, "validation", val_right)
+            elif not to_test:
+                result |= no_cases_note(probes, group, "test", test_right)
+            else:
+                spare = (case for slot in slots for case in test_cases[slot][self.test_cases :])
+                rare = [case for case in spare if kind_of(data, case.slot, case.row) == "chained"]
+                cases[group] = SteeringCases(to_search, to_test, rare)
+                result |= few_cases_note(probes, group, self.test_cases, test_rows, test_right, test_cases)
 
-        writer = Writer(work, readings, seed)
-        curves = writer.search(searched, self.search_cases)
-        result |= self._steerable(writer, curves, tested, rare, skill)
-        levers = {group: curves[group, "steerable"].best for group in tested}
+        writer = Writer(work, probes, seed)
+        levers, steering = VariableSteering(writer, self.search_cases, self.control_cases).run(cases, skill)
+        result |= steering
         if levers and (interchange := self.interchange):
-            layers = {group: lever.layer for group, lever in levers.items()}
-            result |= interchange.run(work, readings, layers, val_right, test_right, skill, seed)
+            lever_layers = {group: lever.layer for group, lever in levers.items()}
+            result |= interchange.run(work, probes, lever_layers, val_right, test_right, skill, seed)
         if isinstance(data.task, Arithmetic) and not self.settings.variable:
             result |= diagnose(writer, levers, test_rows, self.truth_rows)
         return result
 
-    def _steerable(
-        self,
-        writer: Writer,
-        curves: dict[tuple[str, str], Curve],
-        tested: dict[str, list[Case]],
-        rare: dict[str, list[Case]],
-        skill: dict[str, Check],
-    ) -> ExperimentResult:
-        """`rare` cases count only in the table by column, which they give enough of their kind."""
-        found, data, few = ExperimentResult(), writer.data, CURVE * self.search_cases
-        matched = {group: curves[group, "steerable"].best._replace(arm="random") for group in tested}
-        wanted = {setting: tested[setting.variable][:few] for curve in curves.values() for setting in curve.by_layer}
-        chosen = [*(curve.best for curve in curves.values()), *matched.values()]
-        wanted |= {setting: tested[setting.variable] + rare[setting.variable] for setting in chosen}
-        hits = writer.hits("Steering test cases", wanted)
-        for (group, arm), (best, by_layer) in curves.items():
-            curve = {s.layer: writer.rate(s, tested[group][: None if s == best else few]) for s in by_layer}
-            found.add("map", curve_rows(group, arm, curve, best.layer, {s.layer: s.strength for s in by_layer}))
-            pairs = [(case.slot, case.row) for case in wanted[best]]
-            found.add("map_columns", column_rows(data, group, arm, best.layer, pairs, hits[best]))
-        levers = {group: curves[group, "steerable"].best for group in tested}
-        asked = {k: controls.controls_of(writer, levers[k], own[: self.control_cases]) for k, own in tested.items()}
-        for group, figures in controls.run_controls(writer, asked).items():
-            control = curves[group, "random"].best
-            found |= self._verdict(writer, levers[group], control, tested[group], figures, skill[group])
-        return found
-
-    def _verdict(
-        self, writer: Writer, lever: Setting, control: Setting, cases: list[Case], figures: MapMetrics, skill: Check
-    ) -> ExperimentResult:
-        """Judges a variable's lever, given the figures of its controls, and saves it if it gains over random edits."""
-        result = ExperimentResult()
-        n_layers = writer.work.model.n_layers
-        rows = [case.row for case in cases]
-        hits = writer.hits("", dict.fromkeys((lever, control), cases))
-        gain = mean_difference(hits[lever], hits[control], [case.slot for case in cases], rows)
-        checks = variable_checks(gain, figures, is_the_answer=controls.decides_the_answer(cases))
-        checks = on_every_layer([*checks, skill], len(writer.readings.plain.layers), n_layers)
-
-        steerable, random = (
-            writer.rate(setting, cases).at(layer=setting.layer, strength=setting.strength, scale="means")
-            for setting in (lever, control)
-        )
-        if lever.layer == n_layers - 1:  # no block is left, so the edit can only add to the logits
-            steerable = steerable.at(**steerable.setting, oracle=True)
-        steerable = judged(steerable, on_enough_problems(checks, rows))
-        figures = replace(
-            figures,
-            steerable=steerable,
-            random=random,
-            random_matched=writer.rate(lever._replace(arm="random"), cases),
-            over_random=gain.at(lever=steerable.verdict == LEVER),
-        )
-        if cases[0].by_digit:
-            consistent = [case for case in cases if case.agrees_with_what_is_fed(writer.data)]
-            figures = replace(figures, steerable_consistent=writer.rate(lever, consistent))
-        result.put(figures, lever.variable)
-        if gain_check(gain).passed:
-            result.saved |= {f"directions/{saved.name}": saved for saved in writer.levers(lever)}
-        return result
-
-    def _scarcity(
-        self, readings: VariableProbes, group: str, rows: list[int], right: Cases, usable: Cases
-    ) -> ExperimentResult:
-        """Notes a shortage of test cases, with the count that is left after each condition on a case."""
-        result = ExperimentResult()
-        wanted = min(self.test_cases, ENOUGH_CASES)
-        slot = min(readings.slots(group), key=lambda slot: len(usable[slot]))
-        count = len(usable[slot])
-        if count < wanted:
-            name = _named(readings.plain.data, group).removeprefix("The ")
-            shortage = f"There are only {count} test problems"
-            if slot.column is not None:
-                shortage = f"A column has only {count} test digits"
-            having = sum(readings.value(slot, row) in readings.options(slot) for row in rows)
-            result.note(
-                "map",
-                f"{shortage} on which to steer the {name}, where {wanted} are wanted. Of {len(rows):,} test problems, "
-                f"{having:,} have it, the model has {len(right[slot]):,} of those right, and another value would "
-                f"change the answer in {count}.",
-            )
-        return result
-
     def costs(self, prices: Prices) -> Iterator[Cost]:
-        search_rows = prices.search_rows
-        test_rows = prices.test_rows
-        machine, n, layers, data = prices.machine, prices.rows, prices.layers, prices.sample
+        yield from self._variable_costs(prices)
+        if answer_variables := set(self.variables(prices.sample)) & set(ANSWER_VARIABLES):
+            n_controls = control_count(self.settings)
+            search_arms = (2 + CURVE_MULTIPLE + n_controls) * self.grid.count(prices.layers)
+            yield prices.sweep("map: whole answers", prices.search_rows, search_arms, passes=3)
+            yield prices.sweep("map: test", prices.test_rows, (1 + n_controls) * len(answer_variables))
+
+    def _variable_costs(self, prices: Prices) -> Iterator[Cost]:
+        """Yields the costs of reading, steering and interchanging the task's own variables."""
+        machine = prices.machine
+        data = prices.sample
         names = {name for group in self.groups(data) for name in data.task.groups[group]}
-        slots = [s for s, own in targets_of(data).items() if s.name in names and len(set(own.values) - {None}) > 1]
-        positions = len({data.position(slot) for slot in slots})
-        groups = {data.task.variables[slot.name].group or slot.name for slot in slots}
-        seconds = n * prices.answer * machine.token / 2 + layers * (positions + 1) * 2 * prices.probe(32)
-        yield Cost("map: read", n, layers * positions, seconds)
-        push = 1.3 * machine.token / 2 + machine.head if any(slot.column for slot in slots) else prices.arm
-        push += 0 if data.digit_tokens else FOLLOWED_UP * prices.arm
-        arms, searched = len(ARMS) * layers * (len(STRENGTHS) + CURVE), len(groups) * self.search_cases
-        tested = len(slots) * min(test_rows, self.test_cases)
-        seconds = searched * (arms * push + 9 * prices.prompt) + 2 * tested * push + 5 * test_rows * prices.clean_answer
-        if slots:
-            yield Cost("map: variables", searched, arms, seconds)
-        if slots and self.interchange:
-            yield self.interchange.cost(prices, len(groups), len(slots), push)
-        if whole := set(self.variables(data)) & set(whole_answer.WHOLE):
-            controls = control_count(self.settings)
-            arms = (2 + CURVE + controls) * self.grid.count(layers)
-            yield prices.sweep("map: whole answers", search_rows, arms, passes=3)
-            yield prices.sweep("map: test", test_rows, (1 + controls) * len(whole))
+        slots = [
+            slot
+            for slot, target in targets_of(data).items()
+            if slot.name in names and len(set(target.values) - {None}) > 1
+        ]
+        n_positions = len({data.position(slot) for slot in slots})
+        forcing_seconds = prices.rows * prices.answer * machine.token / 2
+        probing_seconds = prices.layers * (n_positions + 1) * 2 * prices.probe(32)
+        yield Cost("map: read", prices.rows, prices.layers * n_positions, forcing_seconds + probing_seconds)
+        if not slots:
+            return
 
-
-def _named(data: Dataset, group: str) -> str:
-    return f"The {group.replace('_', ' ')}" if isinstance(data.task, Arithmetic) else f"The variable {group}"
-
-
-def _why_no_cases(data: Dataset, slots: Sequence[Slot], split: str, right: Cases) -> str:
-    """Says why a split, in which the model has the cases `right`, leaves none to steer."""
-    unit = "digit" if slots[0].column is not None and data.digit_tokens else "problem"
-    if count := sum(len(right[slot]) for slot in slots):
-        return f"another value of it would change none of the {count:,} {split} {unit}s that the model has right"
-    return f"the model has no {unit} right among those that have it in the {split} split"
-
-
-def _usable(data: Dataset, groups: Sequence[str]) -> tuple[dict[Slot, Target], ExperimentResult]:
-    """The slots that can be probed, and a note for each of these groups that has none."""
-    found, targets, task = ExperimentResult(), targets_of(data), data.task
-    faults = {slot: target.fault() for slot, target in targets.items()}
-    for slot in (slot for slot, own in targets.items() if len(set(own.values)) > MOST_VALUES):
-        faults[slot] = f"it has more than {MOST_VALUES} values, too many for a mean of each; probe can read it"
-    for group in groups:
-        names = task.groups[group]
-        own, subject = [fault for slot, fault in faults.items() if slot.name in names], _named(data, group)
-        if None in own:
-            continue
-        if task.variables[names[0]].at != COLUMNS:
-            reason = own[0]
-        elif reason := data.split_fault or (None if own else NO_COLUMNS):
-            subject = "Digits and carries" if isinstance(task, Arithmetic) else subject
-        else:
-            reason = "it varies in no column of these problems"
-        found.unmeasured("map", f"{subject} could not be mapped: {reason}.", MapMetrics, FIGURES, group)
-    return {slot: target for slot, target in targets.items() if not faults[slot]}, found
+        push_seconds = 1.3 * machine.token / 2 + machine.head if any(slot.column for slot in slots) else prices.arm
+        if not data.digit_tokens:
+            push_seconds += FOLLOWED_UP * prices.arm
+        n_groups = len({data.task.variables[slot.name].group or slot.name for slot in slots})
+        n_arms = len(ARMS) * prices.layers * (len(STRENGTHS) + CURVE_MULTIPLE)
+        n_searched = n_groups * self.search_cases
+        n_tested = len(slots) * min(prices.test_rows, self.test_cases)
+        seconds = n_searched * (n_arms * push_seconds + 9 * prices.prompt)
+        seconds += 2 * n_tested * push_seconds
+        seconds += 5 * prices.test_rows * prices.clean_answer
+        yield Cost("map: variables", n_searched, n_arms, seconds)
+        if self.interchange:
+            yield self.interchange.cost(prices, n_groups, len(slots), push_seconds)

@@ -1,156 +1,154 @@
-"""The map's two variables that belong to the whole answer: its magnitude, and whether it is right."""
+"""Maps the two variables that belong to the whole answer: its magnitude, and whether it is right.
+
+Each is read by a probe, and steered as `numlever steer` does it, by the strict criterion of its objective.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
-
-import numpy as np
 
 from numlever.errors import Unavailable
-from numlever.experiments.map.metrics import MapMetrics
+from numlever.experiments.map.metrics import HEADLINE_FIGURES, MapMetrics
 from numlever.experiments.map.readability import read_whole_answer
 from numlever.experiments.map.settings import MapSettings
 from numlever.experiments.map.tables import curve_rows
 from numlever.experiments.steer.controlled_search import (
+    TESTING,
     ControlledSearch,
-    Effects,
-    control_count,
     mean_effect,
-    strongest,
+    random_controls,
+    strongest_control,
 )
+from numlever.experiments.steer.objectives import ENLARGE, FIX, Objective
 from numlever.experiments.steer.scoring import resizing
 from numlever.framework.result import Choice, ExperimentResult
+from numlever.framework.step import StepContext
 from numlever.methods import directions
 from numlever.methods.clean_run import CleanRun, origin
-from numlever.methods.outcomes import (
-    Outcome,
-    fixes_of_same_form,
-    moves_of_same_length,
-    same_form_merit,
-    same_length_merit,
-)
+from numlever.methods.outcomes import Outcome
 from numlever.methods.probes.scan import Ridge
 from numlever.methods.probes.targets import named_target
-from numlever.methods.search import Grid, Search, search, try_out
+from numlever.methods.search import Grid, search, try_out
 from numlever.methods.stats import rate
 from numlever.methods.sweep import Sweep
 from numlever.methods.verdict import gain_check
 from numlever.methods.work import Work
 from numlever.metrics import LEVER
 
-FIGURES = ("readable", "steerable", "random")  # left null for a variable that could not be mapped
-
 
 @dataclass(frozen=True)
-class Whole:
+class AnswerVariable:
+    """A property of the whole answer, with the probe's target that reads it and the direction that steers it."""
+
     title: str
     target: str
     direction: Callable[[Work, CleanRun, Ridge], directions.Direction]
-    merit: Callable[[Outcome], float]
-    effects: Effects  # what the verdict rests on
-    any_form: Effects  # the same, with the answers that change their form or length
+    objective: Objective
+    side_effects: Callable[[Outcome], MapMetrics]
 
 
-WHOLE = {
-    "magnitude": Whole(
-        "Magnitude",
-        "output",
-        directions.magnitude,
-        same_length_merit,
-        moves_of_same_length,
-        lambda own: np.nan_to_num(own.signs),
+ANSWER_VARIABLES = {
+    "magnitude": AnswerVariable(
+        title="Magnitude",
+        target="output",
+        direction=directions.magnitude,
+        objective=ENLARGE,
+        side_effects=lambda outcome: MapMetrics(length_changed=resizing(outcome).length_changed),
     ),
-    "correct": Whole(
-        "Correctness",
-        "correct",
-        lambda work, plain, ridge: directions.contrast(plain, "meandiff", 0),
-        same_form_merit,
-        fixes_of_same_form,
-        lambda own: own.fixes,
+    "correct": AnswerVariable(
+        title="Correctness",
+        target="correct",
+        direction=lambda work, clean_run, ridge: directions.contrast(clean_run, "meandiff", 0),
+        objective=FIX,
+        side_effects=lambda outcome: MapMetrics(kept=rate(outcome.keeps), restated=outcome.restated()),
     ),
 }
 
 
-def choose(
-    work: Work, plain: CleanRun, names: list[str], sweeps: tuple[Sweep, Sweep, Sweep], grid: Grid, settings: MapSettings
-) -> Choice:
-    """`sweeps` are the validation rows, the test rows, and the few test rows for the layers that are not chosen."""
-    found, searches, (validation, test, _), ridge = (
-        ExperimentResult(),
-        {},
-        sweeps,
-        Ridge(settings.penalty, settings.problems.size),
-    )
-    for name, whole in ((name, whole) for name, whole in WHOLE.items() if name in names):
-        try:
-            plain.data.require_splits()
-            target = named_target(plain.data, whole.target, plain.answers.values)
-            found |= read_whole_answer(work, plain, name, target, ridge, settings.problems.seed)
-            searches[name] = Search(whole.direction(work, plain, ridge), grid, whole.merit)
-        except Unavailable as reason:
-            found.unmeasured("map", f"{whole.title} could not be mapped: {reason}.", MapMetrics, FIGURES, name)
-    if not searches:
-        return Choice([], lambda: found)
-    controls = directions.controls(work.model.d_model, plain, settings.problems.seed, control_count(settings))
-    contests = {name: ControlledSearch.of(validation, own, controls) for name, own in searches.items()}
+def choose(context: StepContext, names: list[str], grid: Grid, curve_test: Sweep, settings: MapSettings) -> Choice:
+    """Reads the whole answer's variables among `names`, and chooses how to steer them on the validation rows.
 
-    def tested() -> ExperimentResult:
-        result = found | _curves(contests, searches, sweeps)
-        for name, contest in contests.items():
-            result |= _verdict(name, contest, plain, test, origin(work, plain.data))
+    `curve_test` has the few test rows on which the layers that are not chosen are tested.
+    """
+    work = context.work
+    clean_run = context.clean_run
+    ridge = Ridge(settings.penalty, settings.problems.size)
+    readings = ExperimentResult()
+    steering_directions = {}
+    for name, variable in ANSWER_VARIABLES.items():
+        if name not in names:
+            continue
+        try:
+            clean_run.data.require_splits()
+            target = named_target(clean_run.data, variable.target, clean_run.answers.values)
+            readings |= read_whole_answer(work, clean_run, name, target, ridge, settings.problems.seed)
+            steering_directions[name] = variable.direction(work, clean_run, ridge)
+        except Unavailable as reason:
+            text = f"{variable.title} could not be mapped: {reason}."
+            readings.unmeasured("map", text, MapMetrics, HEADLINE_FIGURES, name)
+    if not steering_directions:
+        return Choice([], lambda: readings)
+
+    controls = random_controls(context, settings)
+    searches = {}
+    for name, direction in steering_directions.items():
+        criterion = ANSWER_VARIABLES[name].objective.strict
+        searches[name] = ControlledSearch.run(criterion, direction, grid, controls, context.validation)
+
+    def test() -> ExperimentResult:
+        result = readings | _curves(context, searches, curve_test)
+        for name, controlled in searches.items():
+            result |= _verdict(context, name, controlled)
         return result
 
-    return Choice([trial.arm(test.rows) for contest in contests.values() for trial in contest.trials], tested)
+    return Choice([arm for controlled in searches.values() for arm in controlled.arms(context.test)], test)
 
 
-def _curves(
-    contests: dict[str, ControlledSearch], searches: dict[str, Search], sweeps: tuple[Sweep, Sweep, Sweep]
-) -> ExperimentResult:
-    """Each direction and its first control, at the best strength of each layer that the search tried."""
-    found, (validation, test, few) = ExperimentResult(), sweeps
-    wanted = {
-        (name, arm): replace(searches[name], direction=trial.direction)
-        for name, contest in contests.items()
-        for arm, trial in (("steerable", contest.own), ("random", contest.controls[0]))
+def _curves(context: StepContext, searches: dict[str, ControlledSearch], curve_test: Sweep) -> ExperimentResult:
+    """Tests each direction and its first control at the best strength of every layer that the search tried."""
+    result = ExperimentResult()
+    searches_by_arm = {
+        (name, arm): replace(controlled.search, direction=trial.direction)
+        for name, controlled in searches.items()
+        for arm, trial in (("steerable", controlled.chosen), ("random", controlled.controls[0]))
     }
-    searched = search(validation, wanted)
-    others = (trial for own in searched.values() for trial in own.by_layer().values() if trial != own.best())
-    outcomes = try_out(few, "Steering at the other layers", others)
-    outcomes |= try_out(test, "Steering test problems", (own.best() for own in searched.values()))
-    for (name, arm), own in searched.items():
-        trials, best = own.by_layer(), own.best()
-        lines = {arm: {layer: mean_effect(WHOLE[name].effects(outcomes[trial])) for layer, trial in trials.items()}}
+    searched = search(context.validation, searches_by_arm)  # The sweep remembers these outcomes.
+    best = {key: validated.best() for key, validated in searched.items()}
+    by_layer = {key: validated.by_layer() for key, validated in searched.items()}
+    not_chosen = [trial for key, trials in by_layer.items() for trial in trials.values() if trial != best[key]]
+    outcomes = try_out(curve_test, "Steering at the other layers", not_chosen)
+    outcomes |= try_out(context.test, TESTING, best.values())
+
+    for (name, arm), trials in by_layer.items():
+        chosen = best[name, arm]
+        effects = searches[name].criterion.effects
+        curves = {arm: {layer: mean_effect(effects(outcomes[trial])) for layer, trial in trials.items()}}
         if (name, arm) == ("correct", "steerable"):
-            lines["kept"] = {layer: rate(outcomes[t].after[outcomes[t].before]) for layer, t in trials.items()}
-        for line, curve in lines.items():
-            found.add("map", curve_rows(name, line, curve, best.layer, {k: t.strength for k, t in trials.items()}))
-        found.add("map_answers", test.answer_rows(outcomes[best], variable=name, arm=arm, **best.setting))
-    return found
+            curves["kept"] = {layer: rate(outcomes[trial].keeps) for layer, trial in trials.items()}
+        strengths = {layer: trial.strength for layer, trial in trials.items()}
+        for metric, curve in curves.items():
+            result.add("map", curve_rows(name, metric, curve, chosen.layer, strengths))
+        result.add("map_answers", context.test.answer_rows(outcomes[chosen], variable=name, arm=arm, **chosen.setting))
+    return result
 
 
-def _verdict(
-    name: str, contest: ControlledSearch, plain: CleanRun, test: Sweep, belongs_to: dict[str, Any]
-) -> ExperimentResult:
+def _verdict(context: StepContext, name: str, controlled: ControlledSearch) -> ExperimentResult:
     """Returns a variable's steering figures, and its direction if that gains over the random ones."""
     result = ExperimentResult()
-    variable = WHOLE[name]
-    chosen = contest.own
-    ranking = contest.ranking(test, variable.effects)
-    outcome = try_out(test, "Steering test problems", [chosen])[chosen]
-    steerable = contest.verdict(plain, test, variable.effects)
-    figures = MapMetrics(
+    variable = ANSWER_VARIABLES[name]
+    ranking = controlled.ranking(context.test)
+    outcome = controlled.outcome(context.test)
+    steerable = controlled.verdict(context.clean_run, context.test)
+    figures = replace(
+        variable.side_effects(outcome),
         steerable=steerable,
-        random=mean_effect(ranking.controls[0]).at(**contest.controls[0].setting),
-        random_best=strongest(ranking),
+        random=mean_effect(ranking.controls[0]).at(**controlled.controls[0].setting),
+        random_best=strongest_control(ranking),
         over_random=ranking.gain.at(lever=steerable.verdict == LEVER),
         p=ranking.p_value,
-        any_form=mean_effect(variable.any_form(outcome)),
+        any_form=mean_effect(variable.objective.published.effects(outcome)),
     )
-    if name == "correct":
-        result.put(replace(figures, kept=rate(outcome.after[outcome.before]), restated=outcome.restated()), name)
-    else:
-        result.put(replace(figures, length_changed=resizing(outcome).length_changed), name)
-    result.add("controls", contest.rows(ranking, "steerable", step="map", direction=name))
+    result.put(figures, name)
+    result.add("controls", controlled.table_rows(ranking, "steerable", step="map", direction=name))
     if gain_check(ranking.gain).passed:
-        result.saved[f"directions/{name}"] = chosen.lever(name, belongs_to)
+        result.saved[f"directions/{name}"] = controlled.chosen.lever(name, origin(context.work, context.clean_run.data))
     return result

@@ -1,4 +1,7 @@
-"""How hard the oracle must push, and how the digits' unembedding rows lie."""
+"""Measures how strong the oracle must be, and the geometry of the digits' unembedding rows, as Zhang's post does.
+
+The oracle is told the answer, and adds the right token's unembedding row to the residual stream after the last block.
+"""
 
 from collections.abc import Sequence
 
@@ -19,66 +22,90 @@ from numlever.metrics import Estimate
 from numlever.model import Model
 
 RELABELLINGS = 9999
-APART = np.abs(np.arange(10)[:, None] - np.arange(10))
+DIGIT_DISTANCES = np.abs(np.arange(10)[:, None] - np.arange(10))
 
 
-def measure_flips(work: Work, plain: CleanRun, rows: Sequence[int]) -> ExperimentResult:
-    """At every teacher-forced step of some test problems."""
-    model, closing, found = work.model, closing_token(work, plain), ExperimentResult()
-    answers = {row: (*plain.data.prompts[row].answer_ids, closing) for row in rows}
-    steps = [(row, step, len(own) - 1 - step) for row, own in answers.items() for step in range(len(own))]
-    outputs, right = torch.cat(final_outputs(work, plain, rows)), np.concatenate(list(answers.values()))
-    chosen, from_end = model.choices(outputs), np.array([back for *_, back in steps])
-    wrong, (formula, exact) = chosen != right, np.full((2, len(steps)), np.nan)
-    if wrong.any():
-        formula[wrong], exact[wrong] = flip_strengths(model, outputs[wrong], right[wrong].tolist())
+def measure_flips(work: Work, clean_run: CleanRun, rows: Sequence[int]) -> ExperimentResult:
+    """Returns the least strength that flips each wrong teacher-forced step of these problems, and its medians."""
+    result = ExperimentResult()
+    model = work.model
+    closing = closing_token(work, clean_run)
+    answers = {row: (*clean_run.data.prompts[row].answer_ids, closing) for row in rows}
+    steps = [(row, step, len(tokens) - 1 - step) for row, tokens in answers.items() for step in range(len(tokens))]
+    steps_from_end = np.array([from_end for _, _, from_end in steps])
+    outputs = torch.cat(final_outputs(work, clean_run, rows))
+    right_tokens = np.concatenate(list(answers.values()))
+    chosen_tokens = model.choices(outputs)
+    is_wrong = chosen_tokens != right_tokens
+
+    formula = np.full(len(steps), np.nan)
+    exact = np.full(len(steps), np.nan)
+    if is_wrong.any():
+        formula[is_wrong], exact[is_wrong] = flip_strengths(model, outputs[is_wrong], right_tokens[is_wrong].tolist())
+
     continuations = Continuations(model.tokenizer)
-    for k, (row, step, back) in enumerate(steps):
-        texts = {"right": continuations.text([right[k]]), "wrote": continuations.text([chosen[k]])}
-        strengths = {"wrong": bool(wrong[k]), "formula": formula[k], "exact": exact[k]}
-        found.add("flip_steps", [{"row": row, "step": step, "from_end": back} | texts | strengths])
+    for index, (row, step, from_end) in enumerate(steps):
+        table_row = {
+            "row": row,
+            "step": step,
+            "from_end": from_end,
+            "right": continuations.text([right_tokens[index]]),
+            "wrote": continuations.text([chosen_tokens[index]]),
+            "wrong": bool(is_wrong[index]),
+            "formula": formula[index],
+            "exact": exact[index],
+        }
+        result.add("flip_steps", [table_row])
 
-    def figures(own: np.ndarray) -> dict[str, Estimate]:
-        both = own & wrong & ~np.isnan(formula + exact)
+    def figures(is_counted: np.ndarray) -> dict[str, Estimate]:
+        has_both = is_counted & is_wrong & ~np.isnan(formula + exact)
         return {
-            "wrong": rate(wrong[own]),
-            "flippable": rate(~np.isnan(exact[own & wrong])),
-            "formula": median(formula[both]),
-            "exact": median(exact[both]),
+            "wrong": rate(is_wrong[is_counted]),
+            "flippable": rate(~np.isnan(exact[is_counted & is_wrong])),
+            "formula": median(formula[has_both]),
+            "exact": median(exact[has_both]),
         }
 
-    for back in np.unique(from_end).tolist():
-        found.add("flips", estimate_rows(figures(from_end == back), from_end=back))
-    overall = figures(from_end > 0)
-    found.put(OracleMetrics(overall["formula"], overall["exact"], overall["flippable"]))
-    return found
+    for from_end in np.unique(steps_from_end).tolist():
+        result.add("flips", estimate_rows(figures(steps_from_end == from_end), from_end=from_end))
+    overall = figures(steps_from_end > 0)  # The closing token is left out.
+    result.put(OracleMetrics(overall["formula"], overall["exact"], overall["flippable"]))
+    return result
 
 
 def measure_geometry(model: Model, data: Dataset, seed: int) -> ExperimentResult:
-    """The Gram matrix of the digits' rows, and whether neighbouring digits lie closer."""
-    found = ExperimentResult()
+    """Returns the Gram matrix of the digits' unembedding rows, and tests whether neighbouring digits lie closer."""
+    result = ExperimentResult()
     if data.digit_tokens is None:
         if isinstance(data.answers[0], int):
             reason = "this tokenizer does not write digit by digit"
-            found.note("steer", f"The digits' logits and geometry are left out: {reason}.")
-        return found
-    rows = model.unembedding_rows(data.digit_tokens).double().numpy()
-    gram, norms = rows @ rows.T, np.linalg.norm(rows, axis=1)
+            result.note("steer", f"The digits' logits and geometry are left out: {reason}.")
+        return result
+    unembedding = model.unembedding_rows(data.digit_tokens).double().numpy()
+    gram = unembedding @ unembedding.T
+    norms = np.linalg.norm(unembedding, axis=1)
     cosines = gram / np.outer(norms, norms)
-    pairs = np.ndindex(10, 10)
-    found.add(
-        "digit_gram", ({"digit": i, "other": j, "product": gram[i, j], "cosine": cosines[i, j]} for i, j in pairs)
-    )
-    # The ten rows are all there is, so these are exact and have no interval.
-    near, far = (Estimate(cosines[own].mean(), None, None, int(own.sum()) // 2) for own in (APART == 1, APART > 1))
+    table_rows = [
+        {"digit": digit, "other": other, "product": gram[digit, other], "cosine": cosines[digit, other]}
+        for digit, other in np.ndindex(10, 10)
+    ]
+    result.add("digit_gram", table_rows)
+
     p_value = Estimate(neighbour_p_value(cosines, seed), None, None, RELABELLINGS)
-    near = against_permutations(near, p_value, "random order")
-    found.put(OracleMetrics(neighbour_cosine=near, distant_cosine=far, neighbour_p=p_value))
-    return found
+    neighbours = against_permutations(_mean_cosine(cosines, DIGIT_DISTANCES == 1), p_value, "random order")
+    distant = _mean_cosine(cosines, DIGIT_DISTANCES > 1)
+    result.put(OracleMetrics(neighbour_cosine=neighbours, distant_cosine=distant, neighbour_p=p_value))
+    return result
+
+
+def _mean_cosine(cosines: np.ndarray, is_counted: np.ndarray) -> Estimate:
+    """Returns the mean over some pairs of digits. It has no interval, as the ten digits are no sample."""
+    return Estimate(cosines[is_counted].mean(), None, None, int(is_counted.sum()) // 2)
 
 
 def neighbour_p_value(cosines: np.ndarray, seed: int) -> float:
-    """How often neighbours are at least as close when the ten rows are put in a random order."""
+    """Returns how often neighbours are at least as close when the ten digits are put in a random order."""
     orders = stream("relabelling", seed).permuted(np.tile(np.arange(10), (RELABELLINGS, 1)), axis=1)
     shuffled = cosines[orders[:, :-1], orders[:, 1:]].mean(axis=1)
-    return float(1 + (shuffled >= cosines[APART == 1].mean() - 1e-12).sum()) / (1 + RELABELLINGS)
+    observed = cosines[DIGIT_DISTANCES == 1].mean()
+    return float(1 + (shuffled >= observed - 1e-12).sum()) / (1 + RELABELLINGS)

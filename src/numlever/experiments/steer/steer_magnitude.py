@@ -1,4 +1,8 @@
-"""Does pushing along a direction make answers larger? (Zhu et al., section 4.2 and App. I)"""
+"""Does adding a direction make answers larger?
+
+This is the intervention of Zhu et al., "Language Models Encode the Value of Numbers Linearly" (arXiv 2401.03735),
+section 4.2 and appendix I. A direction is added at each layer of a window of consecutive layers.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,214 +11,226 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from numlever.errors import Unavailable
-from numlever.experiments.steer.controlled_search import ControlledSearch, control_count
+from numlever.experiments.steer.controlled_search import TESTING, control_count
 from numlever.experiments.steer.metrics import MagnitudeMetrics
+from numlever.experiments.steer.objectives import ENLARGE, all_moves
 from numlever.experiments.steer.scoring import resizing
-from numlever.experiments.steer.step import SteerStep, longest_stretch
+from numlever.experiments.steer.step import Replication, SteerStep, longest_stretch
 from numlever.framework.costs import Cost, Prices
 from numlever.framework.result import Choice, ExperimentResult, estimate_rows
 from numlever.framework.step import StepContext
 from numlever.methods import directions
-from numlever.methods.clean_run import CleanRun, origin
+from numlever.methods.clean_run import origin
 from numlever.methods.directions import Direction
-from numlever.methods.outcomes import Outcome, moves_of_same_length, net, same_length_merit
+from numlever.methods.outcomes import Outcome
 from numlever.methods.probes.scan import Ridge
 from numlever.methods.search import Grid, Search, Trial, search, try_out
 from numlever.methods.stats import median, paired_difference, rate
 from numlever.methods.sweep import Sweep
-from numlever.methods.work import Work
+from numlever.methods.verdict import RankAmongControls
+from numlever.metrics import Estimate
 
 COARSE_WINDOWS = 7
-PAPER_STRENGTH = (2.0, "absolute")
 RELATIVE = {"quick": (0.03, 0.1, 0.3), "full": (0.01, 0.03, 0.1, 0.3)}
 WIDTHS = {"quick": (6,), "full": (6, 5)}
-DOUBLE = (1.0, "probed")  # Eq. 10-12: raise the probed log2 by 1
-NEAR = 0.1  # in log2: how close to doubled or halved counts as having set the value
+PUBLISHED_STRENGTH = (2.0, "absolute")
+DOUBLING_STRENGTH = (1.0, "probed")  # It raises the log2 that the probe reads by 1 (Zhu et al., Eq. 10-12).
+ON_TARGET = 0.1  # An answer counts as doubled or halved if its log2 is this near.
 
-# The settings to test, by direction and variant: "" for the best of all, "paper_" for the best at the paper's
-# strength, and "set_" for the best under Eq. 10-12.
-Picks = dict[tuple[str, str], Trial]
+# The variants of a direction's figures: the best trial of all, the best at the published strength, and the best at
+# the doubling strength. Each begins the names of its metrics in the summary.
+BEST = ""
+PUBLISHED = "paper_"
+DOUBLING = "set_"
+ChosenTrials = dict[tuple[str, str], Trial]  # The keys are a direction's name and a variant.
 
 
 @dataclass(frozen=True)
 class MagnitudeStep(SteerStep):
-    command = "steer"
+    """Steers to make answers larger, and with the opposite sign to make them smaller."""
+
     topic = "resize"
     title = "Magnitude steering"
+    objective = ENLARGE
+    metrics = MagnitudeMetrics
+    null_if_unavailable = ("larger",)
 
     def widths(self, layers: Sequence[int]) -> list[int]:
-        """The usual widths shrink to fit the layers; the user's must fit. Their own direction takes one layer."""
-        given = self.settings.window
+        """Returns the widths of the windows. The usual ones shrink to fit the layers, and `--window` must fit."""
         self.check_window(layers)
+        if self.settings.window:
+            return list(self.settings.window)
         longest = longest_stretch(layers)
         usual = (1,) if self.user_directions else WIDTHS[self.settings.problems.size]
-        return list(given or dict.fromkeys(min(width, longest) for width in usual))
+        return list(dict.fromkeys(min(width, longest) for width in usual))
 
     def search_grid(self, width: int) -> Grid:
-        return self.grid(
-            PAPER_STRENGTH[:1],
-            RELATIVE[self.settings.problems.size],
-            None if self.user_directions else COARSE_WINDOWS,
-            width,
-        )
+        starts = None if self.user_directions else COARSE_WINDOWS
+        return self.grid([PUBLISHED_STRENGTH[0]], RELATIVE[self.settings.problems.size], starts, width)
 
     def growing_widths(self, most: int) -> list[int]:
-        """A quick run doubles the width each time."""
-        return [n for n in range(1, most + 1) if self.settings.problems.size == "full" or n.bit_count() == 1]
+        """Returns the widths of a window that grows: all of them at full size, and otherwise the powers of two."""
+        is_full = self.settings.problems.size == "full"
+        return [width for width in range(1, most + 1) if is_full or width.bit_count() == 1]
 
-    def run(self, context: StepContext) -> ExperimentResult:
-        return self.choose(context.work, context.clean_run, context.validation, context.test).as_result()
+    def position(self, name: str) -> str:
+        """Returns where a direction is added. All the user's, and the random one, go where the user's first does."""
+        if self.user_directions and name in (*self.user_directions, "random"):
+            return next(iter(self.user_directions.values())).at
+        return "answer"
 
-    def choose(self, work: Work, plain: CleanRun, validation: Sweep, test: Sweep) -> Choice:
-        """The curves over windows come from the validation rows, and each chosen setting is then tested."""
-        found, made = ExperimentResult(), {}
-        for name in (*self.user_directions, *self.names, "random"):
-            try:
-                plain.data.require_splits()
-                made[name] = self._direction(work, plain, name)
-            except Unavailable as reason:
-                text = f"Steering by {name} could not be measured: {reason}."
-                found.unmeasured("resize", text, MagnitudeMetrics, ["larger"], name)
-        if not made:
-            return Choice([], lambda: found)
-        # All get the same layers, and so the same search.
-        layers = [layer for layer in plain.layers if all(layer in each.layers for each in made.values())]
-        scales = {scale: own for each in made.values() for scale, own in each.scales.items()}
-        made = {name: replace(each, layers=layers, scales=scales) for name, each in made.items()}
-        lead, widths = next(iter(made)), self.widths(layers)
-        picks, tried = self._pick(validation, made, self.search_grid(widths[0]))
-        anchors = [picks[key] for key in ((lead, ""), (lead, "paper_")) if key in picks]
-        alike = [replace(anchor, direction=direction) for anchor in anchors for direction in made.values()]
-        windows = [*tried, *(trial for each in alike for trial in self._other_windows(each, widths[1:]))]
-        widest = self.growing_widths(len(layers))
-        growing = [replace(each, width=n) for each in alike for n in widest if each.layer in each.direction.starts(n)]
-        outcomes = try_out(validation, "Steering other windows", windows + growing)
-        found |= _recorded(validation, "windows", {t: outcomes[t] for t in windows}, _samples(outcomes, anchors[0]))
-        found |= _recorded(validation, "growing", {t: outcomes[t] for t in growing}, [])
-        for name in {"magnitude", *self.user_directions} & made.keys():
-            found.saved[f"directions/{name}_window"] = picks[name, ""].lever(f"{name}_window", origin(work, plain.data))
-        zero = replace(anchors[0], strength=0.0)
-        tested = [*picks.values(), *(trial.reversed for trial in picks.values()), zero]
-        searches = {name: Search(made[name], self.search_grid(widths[0]), net) for name in made if name != "random"}
-        contests = {
-            k: ControlledSearch.pair(validation, own, self._controls(work, plain, k), same_length_merit)
-            for k, own in searches.items()
-        }
-        ranked = (trial for pair in contests.values() for contest in pair for trial in contest.trials)
-        arms = [trial.arm(test.rows) for trial in (*tested, *ranked)]
-        return Choice(arms, lambda: found | _test(test, picks, tested) | self._ranks(contests, plain, test))
+    def ranked_metrics(self, published: RankAmongControls, verdict: Estimate) -> MagnitudeMetrics:
+        return MagnitudeMetrics(net_over_random=published.gain, net_same_length=verdict)
 
-    @property
-    def at(self) -> str:
-        return next((own.at for own in self.user_directions.values()), "answer")
+    def replicate(self, context: StepContext) -> Replication:
+        clean_run = context.clean_run
+        names = (*self.user_directions, *self.names, "random")
+        by_name, result = self.prepare_each(names, lambda name: self._direction(context, name), clean_run.data)
+        if not by_name:
+            return Replication(Choice([], lambda: result), {})
 
-    def _controls(self, work: Work, plain: CleanRun, name: str) -> list[Direction]:
-        at = self.at if name in self.user_directions else "answer"
-        return directions.controls(
-            work.model.d_model, plain, self.settings.problems.seed, control_count(self.settings), at
-        )
+        # Every direction gets the same layers and scales, and so the same search.
+        layers = [layer for layer in clean_run.layers if all(layer in one.layers for one in by_name.values())]
+        scales = {scale: sizes for direction in by_name.values() for scale, sizes in direction.scales.items()}
+        by_name = {name: replace(direction, layers=layers, scales=scales) for name, direction in by_name.items()}
+        width, *other_widths = self.widths(layers)
+        grid = self.search_grid(width)
+        chosen, searched = self._choose(context.validation, by_name, grid)
 
-    def _direction(self, work: Work, plain: CleanRun, name: str) -> Direction:
-        if not plain.data.is_numeric:
+        # The curves over windows try every direction at the first direction's best strengths.
+        first_name = next(iter(by_name))
+        best = chosen[first_name, BEST]
+        anchors = [
+            replace(chosen[first_name, variant], direction=direction)
+            for variant in (BEST, PUBLISHED)
+            if (first_name, variant) in chosen
+            for direction in by_name.values()
+        ]
+        windows = searched + [trial for anchor in anchors for trial in self._other_windows(anchor, other_widths)]
+        growing = [
+            replace(anchor, width=grown_width)
+            for anchor in anchors
+            for grown_width in self.growing_widths(len(layers))
+            if anchor.layer in anchor.direction.starts(grown_width)
+        ]
+        result |= _window_curves(context.validation, windows, growing, best)
+
+        for name in {"magnitude", *self.user_directions} & by_name.keys():
+            lever = chosen[name, BEST].lever(f"{name}_window", origin(context.work, clean_run.data))
+            result.saved[f"directions/{name}_window"] = lever
+        zero = replace(best, strength=0.0)
+        tested = [*chosen.values(), *(trial.reversed for trial in chosen.values()), zero]
+        arms = [trial.arm(context.test.rows) for trial in tested]
+        to_judge = {name: (direction, grid) for name, direction in by_name.items() if name != "random"}
+        return Replication(Choice(arms, lambda: result | _test(context.test, tested, chosen, zero)), to_judge)
+
+    def _direction(self, context: StepContext, name: str) -> Direction:
+        clean_run = context.clean_run
+        problems = self.settings.problems
+        if not clean_run.data.is_numeric:
             raise Unavailable("the answers are words, which have no size")
         if name in self.user_directions:
-            return directions.along(
-                name, self.user_directions[name].by_layer(work.model.hf, plain.layers), plain.norms, self.at
-            )
+            return self.user_direction(context, name)
         if name == "magnitude":
-            return directions.magnitude(work, plain, Ridge(self.settings.penalty, self.settings.problems.size))
+            return directions.magnitude(context.work, clean_run, Ridge(self.settings.penalty, problems.size))
         if name == "null":
-            return directions.null(plain)
-        return directions.random(work.model.d_model, plain, self.settings.problems.seed, self.at)
+            return directions.null(clean_run)
+        return directions.random(context.work.model.d_model, clean_run, problems.seed, self.position(name))
 
-    def _pick(self, validation: Sweep, made: dict[str, Direction], grid: Grid) -> tuple[Picks, list[Trial]]:
-        searches = {(name, ""): Search(direction, grid, net) for name, direction in made.items()}
-        for name in ("magnitude", "random") if "magnitude" in made else ():
-            searches[name, "set_"] = Search(made[name], replace(grid, strengths=(DOUBLE,)), net)
-        searched = search(validation, searches)
-        picks = {key: each.best() for key, each in searched.items()}
-        for name in made if PAPER_STRENGTH in grid.strengths else ():
-            picks[name, "paper_"] = searched[name, ""].best(lambda t: (t.strength, t.scale) == PAPER_STRENGTH)
-        return picks, [trial for each in searched.values() for trial in each.outcomes]
+    def _choose(self, validation: Sweep, by_name: dict[str, Direction], grid: Grid) -> tuple[ChosenTrials, list[Trial]]:
+        """Returns the best trial of each direction and variant, and all the trials that were searched."""
+        score = self.objective.published.score
+        searches = {(name, BEST): Search(direction, grid, score) for name, direction in by_name.items()}
+        if "magnitude" in by_name:
+            doubling_grid = replace(grid, strengths=(DOUBLING_STRENGTH,))
+            for name in ("magnitude", "random"):
+                searches[name, DOUBLING] = Search(by_name[name], doubling_grid, score)
+        results = search(validation, searches)
+        chosen = {key: result.best() for key, result in results.items()}
+        if PUBLISHED_STRENGTH in grid.strengths:
+            for name in by_name:
+                chosen[name, PUBLISHED] = results[name, BEST].best(_has_published_strength)
+        return chosen, [trial for result in results.values() for trial in result.outcomes]
 
     def _other_windows(self, anchor: Trial, other_widths: Sequence[int]) -> Iterator[Trial]:
-        """The anchor's strength reversed (Fig. 17), and at other widths (Fig. 15)."""
+        """Yields the anchor at each start, reversed and at other widths (Zhu et al., Fig. 17 and 15)."""
         for variant in (anchor.reversed, *(replace(anchor, width=width) for width in other_widths)):
             starts = self.search_grid(variant.width).coarse(anchor.direction.starts(variant.width))
             yield from (replace(variant, layer=start) for start in starts)
 
-    def _ranks(
-        self, contests: dict[str, tuple[ControlledSearch, ControlledSearch]], plain: CleanRun, test: Sweep
-    ) -> ExperimentResult:
-        """Ranks each direction among its controls.
-
-        Zhu et al. count every larger answer. The verdict counts only those of unchanged length.
-        """
-        result = ExperimentResult()
-        for name, (loose, strict) in contests.items():
-            any_length = loose.ranking(test, lambda outcome: np.nan_to_num(outcome.signs))
-            same_length = strict.ranking(test, moves_of_same_length)
-            verdict = strict.verdict(plain, test, moves_of_same_length, is_users=name in self.user_directions)
-            result.put(MagnitudeMetrics(net_over_random=any_length.gain, net_same_length=verdict), name)
-            result.add("controls", loose.rows(any_length, "net", step="resize", direction=name))
-            result.add("controls", strict.rows(same_length, "net_same_length", step="resize", direction=name))
-        return result
-
     def costs(self, prices: Prices) -> Iterator[Cost]:
-        search_rows = prices.search_rows
-        test_rows = prices.test_rows
-        widths, count = (
-            self.widths(self.settings.layers or range(prices.layers)),
-            len([*self.user_directions, *self.names]) + 1,
-        )
-        grid, doubling = self.search_grid(widths[0]), 2 * ("magnitude" in self.names)
-        windows = replace(grid, strengths=(DOUBLE,)).count(prices.layers)
-        each = grid.count(prices.layers) + 2 * len(widths) * windows + 2 * len(self.growing_widths(prices.layers // 2))
-        more = control_count(self.settings) - 1
-        searched = count * each + doubling * windows + more * grid.count(prices.layers)
-        yield prices.sweep("steer size: search", search_rows, searched, passes=3)
-        yield prices.sweep("steer size: test", test_rows, 4 * count + 2 * doubling + 2 * more)
+        widths = self.widths(self.settings.layers or range(prices.layers))
+        grid = self.search_grid(widths[0])
+        n_directions = len(self.user_directions) + len(self.names) + 1
+        n_doubling = 2 if "magnitude" in self.names else 0
+        more_controls = control_count(self.settings) - 1
+
+        arms_in_search = grid.count(prices.layers)
+        arms_in_curve = replace(grid, strengths=(DOUBLING_STRENGTH,)).count(prices.layers)
+        arms_growing = len(self.growing_widths(prices.layers // 2))
+        arms_per_direction = arms_in_search + 2 * len(widths) * arms_in_curve + 2 * arms_growing
+        search_arms = n_directions * arms_per_direction + n_doubling * arms_in_curve + more_controls * arms_in_search
+        test_arms = 4 * n_directions + 2 * n_doubling + 2 * more_controls
+        yield prices.sweep("steer size: search", prices.search_rows, search_arms, passes=3)
+        yield prices.sweep("steer size: test", prices.test_rows, test_arms)
 
 
-def _samples(tried: dict[Trial, Outcome], best: Trial) -> list[Trial]:
-    """The best setting's strength at the earliest, the best and the latest window (Table 3)."""
-    alike = [trial for trial in tried if replace(trial, layer=best.layer) == best]
-    return [min(alike, key=lambda trial: trial.layer), best, max(alike, key=lambda trial: trial.layer)]
+def _has_published_strength(trial: Trial) -> bool:
+    return (trial.strength, trial.scale) == PUBLISHED_STRENGTH
 
 
-def _recorded(sweep: Sweep, name: str, outcomes: dict[Trial, Outcome], with_answers: list[Trial]) -> ExperimentResult:
-    found = ExperimentResult()
+def _window_curves(validation: Sweep, windows: list[Trial], growing: list[Trial], best: Trial) -> ExperimentResult:
+    """Runs the windows that slide and those that grow, and returns their tables.
+
+    The answers are kept for the best strength at the earliest, the best and the latest window (Zhu et al., Table 3).
+    """
+    outcomes = try_out(validation, "Steering other windows", windows + growing)
+    like_best = [trial for trial in outcomes if replace(trial, layer=best.layer) == best]
+    earliest = min(like_best, key=lambda trial: trial.layer)
+    latest = max(like_best, key=lambda trial: trial.layer)
+    result = _tables(validation, "windows", {trial: outcomes[trial] for trial in windows}, [earliest, best, latest])
+    return result | _tables(validation, "growing", {trial: outcomes[trial] for trial in growing}, [])
+
+
+def _tables(sweep: Sweep, curve: str, outcomes: dict[Trial, Outcome], with_answers: list[Trial]) -> ExperimentResult:
+    """Returns a table with the figures of every trial, and one with the answers of those in `with_answers`."""
+    result = ExperimentResult()
     for trial, outcome in outcomes.items():
         keys = {"direction": trial.direction.name, "split": sweep.split}
-        found.add("resizing", estimate_rows(_figures(outcome, trial), **keys, sweep=name, **trial.setting))
-        found.add(
-            "resizing_answers", sweep.answer_rows(outcome, **keys, **trial.setting) if trial in with_answers else ()
-        )
-    return found
+        result.add("resizing", estimate_rows(_figures(outcome, trial), **keys, sweep=curve, **trial.setting))
+        answer_rows = sweep.answer_rows(outcome, **keys, **trial.setting) if trial in with_answers else []
+        result.add("resizing_answers", answer_rows)
+    return result
 
 
-def _test(test: Sweep, picks: Picks, tested: list[Trial]) -> ExperimentResult:
-    """The last of `tested` has strength 0."""
-    outcomes = try_out(test, "Steering test problems", tested)
-    found, zero = _recorded(test, "chosen", outcomes, tested), outcomes[tested[-1]]
-    for (name, variant), trial in picks.items():
-        found.put(_figures(outcomes[trial], trial).at(**trial.setting), name, variant)
-        back = resizing(outcomes[trial.reversed]).at(**trial.reversed.setting)
-        found.put(MagnitudeMetrics(reversed_larger=back.larger, reversed_smaller=back.smaller), name, variant)
+def _test(test: Sweep, tested: list[Trial], chosen: ChosenTrials, zero: Trial) -> ExperimentResult:
+    """Returns the figures on the test rows of the chosen trials in both signs, and of the trial at strength 0."""
+    outcomes = try_out(test, TESTING, tested)
+    result = _tables(test, "chosen", outcomes, tested)
+    for (name, variant), trial in chosen.items():
+        result.put(_figures(outcomes[trial], trial).at(**trial.setting), name, variant)
+        opposite = resizing(outcomes[trial.reversed]).at(**trial.reversed.setting)
+        result.put(MagnitudeMetrics(reversed_larger=opposite.larger, reversed_smaller=opposite.smaller), name, variant)
         if name != "random":
-            own, control = (np.nan_to_num(outcomes[each].signs) for each in (trial, picks["random", variant]))
-            found.put(MagnitudeMetrics(net_over_random=paired_difference(own, control)), name, variant)
-    found.put(MagnitudeMetrics(zero_unchanged=resizing(zero).unchanged), tested[-1].direction.name)
-    if unparsed := zero.clean.values.count(None):
+            control = chosen["random", variant]
+            gain = paired_difference(all_moves(outcomes[trial]), all_moves(outcomes[control]))
+            result.put(MagnitudeMetrics(net_over_random=gain), name, variant)
+    result.put(MagnitudeMetrics(zero_unchanged=resizing(outcomes[zero]).unchanged), zero.direction.name)
+    if unparsed := outcomes[zero].clean.values.count(None):
         reason = "their clean answer is unparsed"
-        found.note("resize", f"{unparsed} of {len(test.rows)} test problems are left out: {reason}.")
-    return found
+        result.note("resize", f"{unparsed} of {len(test.rows)} test problems are left out: {reason}.")
+    return result
 
 
 def _figures(outcome: Outcome, trial: Trial) -> MagnitudeMetrics:
+    """Returns which way the answers move; and, for a strength in the probe's units, whether they move that far."""
     if trial.scale != "probed":
         return resizing(outcome)
-    pairs = outcome.pairs
-    shifts = np.array([math.log2(new) - math.log2(old) if new and min(new, old) > 0 else np.nan for old, new in pairs])
-    on_target = rate(np.abs(shifts - trial.strength) < NEAR)
-    return replace(resizing(outcome), on_target=on_target, log2_change=median(shifts[~np.isnan(shifts)]))
+    changes = np.array([_log2_change(old, new) for old, new in outcome.pairs])
+    on_target = rate(np.abs(changes - trial.strength) < ON_TARGET)
+    return replace(resizing(outcome), on_target=on_target, log2_change=median(changes[~np.isnan(changes)]))
+
+
+def _log2_change(old: float, new: float | None) -> float:
+    """Returns the change in an answer's log2, or NaN unless both answers are positive."""
+    return math.log2(new) - math.log2(old) if new and min(new, old) > 0 else np.nan

@@ -18,13 +18,16 @@ from numlever.runs import kind_of
 
 @dataclass(frozen=True, eq=False)
 class UserDirection:
-    vectors: np.ndarray  # one for every layer (d_model,), or (layers, d_model)
-    layers: tuple[int, ...] | None = None  # those that the rows belong to, if not all
+    """Steering vectors for the residual stream, and the position `at` which they are added."""
+
+    vectors: np.ndarray  # Its shape is (d_model,) if all layers share one vector, and otherwise (layers, d_model).
+    layers: tuple[int, ...] | None = None  # The vectors belong to these layers, or to all if this is None.
     at: str = "answer"
-    source: Probe | Lever | None = None
+    source: Probe | Lever | None = None  # It tells which model the vectors were fitted on.
 
     @classmethod
     def of(cls, given: Any) -> "UserDirection":
+        """Returns the direction in a vector, a dict of vectors by layer, a probe, a lever, or the file of one."""
         if isinstance(given, str | PathLike):
             given = _loaded(Path(given).expanduser())
         if isinstance(given, Lever) and given.heads:
@@ -44,23 +47,26 @@ class UserDirection:
         return cls(_array(given))
 
     def by_layer(self, hf: Any, layers: Sequence[int]) -> dict[int, np.ndarray]:
-        """Refuses what does not suit this model."""
+        """Returns the vector for each of these layers that has one. Refuses a direction that does not fit the model."""
         config = hf.config.get_text_config(decoder=True)
-        width, own = config.hidden_size, self.layers or range(config.num_hidden_layers)
+        width = config.hidden_size
+        vector_layers = self.layers or range(config.num_hidden_layers)
+        full_shape = (len(vector_layers), width)
         if self.source:
             require_same_model(hf, self.source.model, type(self.source).__name__.lower())
-        if self.vectors.shape not in ((width,), (len(own), width)):
+        if self.vectors.shape not in ((width,), full_shape):
             raise NumleverError(
-                f"The direction has shape {self.vectors.shape}. Give ({width},), or ({len(own)}, {width}) with a row "
+                f"The direction has shape {self.vectors.shape}. Give ({width},), or {full_shape} with a row "
                 "for each layer."
             )
-        found = dict(zip(own, np.broadcast_to(self.vectors, (len(own), width)), strict=True))
-        if not any(layer in found and found[layer].any() for layer in layers):
+        vectors = dict(zip(vector_layers, np.broadcast_to(self.vectors, full_shape), strict=True))
+        if not any(layer in vectors and vectors[layer].any() for layer in layers):
             raise NumleverError("The direction is zero, or has no vector for any of the layers that are swept.")
-        return {layer: found[layer] for layer in layers if layer in found}
+        return {layer: vectors[layer] for layer in layers if layer in vectors}
 
 
 def _loaded(path: Path) -> Any:
+    """Returns the probe, lever or array in a file."""
     if path.suffix != ".npy":
         return Probe.load(path) if kind_of(path) == "probe" else Lever.load(path)
     try:
@@ -70,6 +76,7 @@ def _loaded(path: Path) -> Any:
 
 
 def _array(given: Any) -> np.ndarray:
+    """Returns a tensor, array or list as an array of floats. Refuses anything else, and numbers that are not finite."""
     try:
         array = np.asarray(given.detach().cpu().double() if hasattr(given, "detach") else given, dtype=float)
     except (TypeError, ValueError):

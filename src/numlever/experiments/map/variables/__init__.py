@@ -1,1 +1,1 @@
-"""A task's variables in the model: reading each at its position, and writing another value there."""
+"""Reads each of a task's variables from the model at its position, and writes another value there."""

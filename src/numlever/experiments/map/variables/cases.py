@@ -12,104 +12,135 @@ import torch
 from numlever.engine.sites import Site
 from numlever.experiments.map.pushes import Push, run_pushes
 from numlever.experiments.map.variables.reading import VariableProbes
-from numlever.methods.clean_run import final_outputs
+from numlever.methods.clean_run import CleanRun, final_outputs
 from numlever.methods.dataset import Dataset
 from numlever.methods.rng import stream
-from numlever.methods.stats import Estimate, mean_difference
+from numlever.methods.stats import mean_difference
 from numlever.methods.work import Work
+from numlever.metrics import Estimate
 from numlever.tasks import Answer, Slot
 
 
 @dataclass(frozen=True)
 class Case:
-    """Where each digit is a token, a column's case is judged by that digit. Any other is judged by the whole answer."""
+    """One variable of one problem, with a new value for it and the counterfactual answer that should follow.
+
+    Attributes:
+        row: The problem's row in the dataset.
+        slot: The variable, and its column if it has a value for each digit of the answer.
+        step: How many tokens of the right answer are teacher-forced before the intervention.
+        old: The variable's true value.
+        new: The value that is written.
+        answer: The answer that the task gives for the new value.
+        by_digit: Whether only the column's digit is judged, which needs a token for each digit. Otherwise the whole
+            answer is.
+    """
 
     row: int
     slot: Slot
-    step: int  # the answer's tokens that are fed
+    step: int
     old: Any
     new: Any
-    answer: Answer  # what the task gives for the new value
+    answer: Answer
     by_digit: bool = True
 
     def in_column(self, answer: Answer) -> Answer:
-        """An answer's digit in its column, if it has a column."""
+        """Returns an answer's digit in this case's column, or the whole answer if the case has no column."""
         return answer if self.slot.column is None else int(answer) // 10**self.slot.column % 10
 
     def judged(self, answer: Answer) -> Answer:
-        """The part of an answer that counts."""
+        """Returns the part of an answer by which this case is judged."""
         return self.in_column(answer) if self.by_digit else answer
 
-    def shows(self, wrote: Answer | None, digit: Answer) -> bool:
-        """Whether what `wrote` gave has that in the column."""
-        return wrote is not None and (wrote if self.by_digit else self.in_column(wrote)) == digit
+    def shows(self, written: Answer | None, digit: Answer) -> bool:
+        """Returns whether `written`, a result of `wrote`, has that digit in this case's column."""
+        if written is None:
+            return False
+        return (written if self.by_digit else self.in_column(written)) == digit
 
     def push(self, work: Work, data: Dataset, site: int | Site, vector: Callable[[], np.ndarray] | None) -> Push:
+        """Returns the intervention that adds a vector at this case's position, and generates as much as is judged."""
         if self.by_digit:
             return Push(self.row, self.step, site, vector)
         at = "answer.last" if self.step or self.slot.column is not None else data.task.position(self.slot)
         return Push(self.row, self.step, site, vector, max(work.max_tokens - self.step, 1), at)
 
     def wrote(self, work: Work, data: Dataset, tokens: tuple[int, ...]) -> Answer | None:
-        """That part of what the model wrote after a push."""
+        """Returns the judged part of the tokens that the model generated after a push, or None if they lack it."""
         if self.by_digit:
             return data.digit_tokens.index(tokens[0]) if data.digit_tokens and tokens[0] in data.digit_tokens else None
-        found = work.answer(data.prompts[self.row].answer_ids[: self.step] + tokens, data.prompts[self.row])
-        return found if self.begins(work, data, tokens, found) else None
+        prompt = data.prompts[self.row]
+        answer = work.answer(prompt.answer_ids[: self.step] + tokens, prompt)
+        return answer if self.begins(work, data, tokens, answer) else None
 
     def begins(self, work: Work, data: Dataset, tokens: tuple[int, ...], answer: Answer | None) -> bool:
-        """A column's number must be written at the edited step, so the first token can already rule it out."""
+        """Returns whether the first generated token goes on with `answer`, as it must if the case has a column."""
         text = work.stop.text(data.prompts[self.row].answer_ids[: self.step] + tokens[:1]).lstrip(" ")
         return self.slot.column is None or (bool(text) and str(answer).startswith(text))
 
     def agrees_with_what_is_fed(self, data: Dataset) -> bool:
-        """Whether the digits before its step would still be right if the value were the new one."""
-        fed = sum(step < self.step for step in data.prompts[self.row].columns)
-        return str(self.answer)[:fed] == str(data.answers[self.row])[:fed]
+        """Returns whether the teacher-forced digits would still be right if the value were the new one."""
+        n_fed = sum(step < self.step for step in data.prompts[self.row].columns)
+        return str(self.answer)[:n_fed] == str(data.answers[self.row])[:n_fed]
 
     def is_telling(self, data: Dataset) -> bool:
-        """Whether the new value changes what is judged, to something that the model could still write."""
-        own = data.answers[self.row]
-        if self.slot.column is not None:  # in an answer of another length, a step has another column
-            if not (str(self.answer).isdigit() and len(str(self.answer)) == len(str(own))):
-                return False
+        """Returns whether the new value changes what is judged, to something that the model could still write."""
+        true_answer = data.answers[self.row]
+        if self.slot.column is not None:
+            if not (str(self.answer).isdigit() and len(str(self.answer)) == len(str(true_answer))):
+                return False  # In an answer of another length, this step would write another column.
             if not (self.by_digit or self.agrees_with_what_is_fed(data)):
                 return False
-        return self.answer is not None and self.judged(self.answer) != self.judged(own)
+        return self.answer is not None and self.judged(self.answer) != self.judged(true_answer)
 
     def with_value(self, data: Dataset, new: Any) -> "Case":
+        """Returns this case with another new value, and the answer that follows from it."""
         return replace(self, new=new, answer=data.task.answer_if(data.values[self.row], self.slot, new))
 
 
-def right_cases(work: Work, readings: VariableProbes, rows: list[int]) -> dict[Slot, list[Case]]:
-    """Those that the model has right, in the order of the rows, each with its own value as yet."""
-    plain, data, cases = readings.plain, readings.plain.data, {slot: list[Case]() for slot in readings.readings}
+def right_cases(work: Work, probes: VariableProbes, rows: list[int]) -> dict[Slot, list[Case]]:
+    """Returns each slot's cases that the model has right, in the order of the rows. Their new value is the old one."""
+    clean_run = probes.clean_run
+    data = probes.data
+    cases: dict[Slot, list[Case]] = {slot: [] for slot in probes.readings}
     by_digit = {slot for slot in cases if slot.column is not None and data.digit_tokens}
-    wrote = _teacher_forced(work, readings, rows) if by_digit else {}
+    chosen_tokens = _teacher_forced(work, clean_run, rows) if by_digit else {}
     for row in rows:
-        prompt, answer = data.prompts[row], data.answers[row]
-        is_bare = plain.answers.tokens[row][: len(prompt.answer_ids)] == prompt.answer_ids
-        for slot, own in cases.items():
-            if (old := readings.value(slot, row)) not in readings.options(slot):
+        prompt = data.prompts[row]
+        is_bare = clean_run.answers.tokens[row][: len(prompt.answer_ids)] == prompt.answer_ids
+        for slot, slot_cases in cases.items():
+            if not probes.has_known_value(slot, row):
                 continue
             step = max(prompt.index(data.position(slot)) - len(prompt) + 1, 0)
-            is_right = plain.correct[row] and (slot.column is None or is_bare)
-            if wrote[row][step] == prompt.answer_ids[step] if slot in by_digit else is_right:
-                own.append(Case(row, slot, step, old, old, answer, slot in by_digit))
+            if slot in by_digit:
+                is_right = chosen_tokens[row][step] == prompt.answer_ids[step]
+            else:
+                is_right = clean_run.correct[row] and (slot.column is None or is_bare)
+            if is_right:
+                value = probes.value(slot, row)
+                slot_cases.append(Case(row, slot, step, value, value, data.answers[row], slot in by_digit))
     return cases
 
 
+def _teacher_forced(work: Work, clean_run: CleanRun, rows: list[int]) -> dict[int, np.ndarray]:
+    """Returns, for each row, the token that the model chooses at each teacher-forced step."""
+    outputs = final_outputs(work, clean_run, rows)
+    row_ends = np.cumsum([len(row_outputs) for row_outputs in outputs])
+    chosen_tokens = np.split(work.model.choices(torch.cat(outputs)), row_ends[:-1])
+    return dict(zip(rows, chosen_tokens, strict=True))
+
+
 def lead_over_commonest(
-    readings: VariableProbes, slots: Sequence[Slot], right: Mapping[Slot, Sequence[Case]], rows: Sequence[int]
+    probes: VariableProbes, slots: Sequence[Slot], right: Mapping[Slot, Sequence[Case]], rows: Sequence[int]
 ) -> Estimate:
     """Returns how much more often the model is right than the commonest training answer is, at these slots.
 
     `right` holds the cases that the model has right among `rows`. Where a digit is judged, the guess is a digit.
     """
-    data = readings.plain.data
+    data = probes.data
 
     def judged_answers(slot: Slot, candidates: Sequence[int]) -> dict[int, Answer]:
-        usable = [row for row in candidates if readings.value(slot, row) in readings.options(slot)]
+        usable = [row for row in candidates if probes.has_known_value(slot, row)]
         if slot.column is None or not data.digit_tokens:
             return {row: data.answers[row] for row in usable}
         return {row: int(data.answers[row]) // 10**slot.column % 10 for row in usable}
@@ -127,44 +158,50 @@ def lead_over_commonest(
     return mean_difference(model_is_right, guess_is_right, [slot for slot, _ in cases], [row for _, row in cases])
 
 
-def draw_cases(readings: VariableProbes, right: dict[Slot, list[Case]], seed: int) -> dict[Slot, list[Case]]:
-    """With a new value for each. It is seeded by its problem, so no other row affects it."""
-    data, cases = readings.plain.data, {slot: list[Case]() for slot in right}
-    for slot, own in right.items():
-        for case in own:
-            tried = (case.with_value(data, new) for new in readings.options(slot))
-            if options := [each for each in tried if each.is_telling(data)]:
+def draw_cases(probes: VariableProbes, right: dict[Slot, list[Case]], seed: int) -> dict[Slot, list[Case]]:
+    """Gives each case a random new value that changes its answer, and drops the cases that have no such value."""
+    data = probes.data
+    drawn: dict[Slot, list[Case]] = {slot: [] for slot in right}
+    for slot, cases in right.items():
+        for case in cases:
+            candidates = (case.with_value(data, new) for new in probes.options(slot))
+            if telling := [candidate for candidate in candidates if candidate.is_telling(data)]:
                 rng = stream("new values", *seed_of(data, case.row, slot, seed))
-                cases[slot].append(options[rng.integers(len(options))])
-    return cases
-
-
-def _teacher_forced(work: Work, readings: VariableProbes, rows: list[int]) -> dict[int, np.ndarray]:
-    """The token that the model chooses at each step of each row."""
-    outputs = final_outputs(work, readings.plain, rows)
-    chosen = np.split(work.model.choices(torch.cat(outputs)), np.cumsum([len(each) for each in outputs])[:-1])
-    return dict(zip(rows, chosen, strict=True))
+                drawn[slot].append(telling[rng.integers(len(telling))])
+    return drawn
 
 
 def come_true(work: Work, data: Dataset, label: str, cases: Sequence[Case], pushes: Sequence[Push]) -> list[bool]:
-    """Whether each push gives what its case wants. Of a column's number, only a right first token is followed up."""
-    left = list(range(len(cases)))
-    if joined := [k for k in left if cases[k].slot.column is not None and not cases[k].by_digit]:
-        firsts = run_pushes(work, label, data.prompts, [replace(pushes[k], tokens=1) for k in joined])
-        lost = {
-            k for k, own in zip(joined, firsts, strict=True) if not cases[k].begins(work, data, own, cases[k].answer)
-        }
-        left = [k for k in left if k not in lost]
-    written = dict(zip(left, run_pushes(work, label, data.prompts, [pushes[k] for k in left]), strict=True))
-    return [k in written and c.wrote(work, data, written[k]) == c.judged(c.answer) for k, c in enumerate(cases)]
+    """Returns whether each push makes the model write its case's counterfactual answer.
+
+    Where a column is judged by the whole number, the number is generated only if its first token is right.
+    """
+    screened = [index for index, case in enumerate(cases) if case.slot.column is not None and not case.by_digit]
+    ruled_out = set()
+    if screened:
+        first_tokens = run_pushes(work, label, data.prompts, [replace(pushes[index], tokens=1) for index in screened])
+        for index, tokens in zip(screened, first_tokens, strict=True):
+            if not cases[index].begins(work, data, tokens, cases[index].answer):
+                ruled_out.add(index)
+
+    remaining = [index for index in range(len(cases)) if index not in ruled_out]
+    generated = run_pushes(work, label, data.prompts, [pushes[index] for index in remaining])
+    hits = [False] * len(cases)
+    for index, tokens in zip(remaining, generated, strict=True):
+        case = cases[index]
+        hits[index] = case.wrote(work, data, tokens) == case.judged(case.answer)
+    return hits
 
 
 def seed_of(data: Dataset, row: int, slot: Slot, seed: int) -> tuple[int, ...]:
+    """Returns the seed of a case's random numbers. It depends on the problem, and on no other row."""
     return seed, *data.task.seed_of(data.problems[row]), slot.column or 0, list(data.task.variables).index(slot.name)
 
 
-def spread(lists: list[list[Case]]) -> list[Case]:
-    """All the cases, ordered so that the first few cover every slot and come from different problems."""
-    starts = (index * len(own) // len(lists) for index, own in enumerate(lists))
-    turned = [own[start:] + own[:start] for own, start in zip(lists, starts, strict=True)]
-    return [case for turn in zip_longest(*turned) for case in turn if case is not None]
+def spread(cases_by_slot: list[list[Case]]) -> list[Case]:
+    """Returns all the cases, ordered so that the first few cover every slot and come from different problems."""
+    rotated = []
+    for index, cases in enumerate(cases_by_slot):
+        start = index * len(cases) // len(cases_by_slot)
+        rotated.append(cases[start:] + cases[:start])
+    return [case for turn in zip_longest(*rotated) for case in turn if case is not None]

@@ -1,4 +1,4 @@
-"""Does a lever move its own variable and nothing else?"""
+"""Tests whether a lever moves its own variable and nothing else."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from numlever.experiments.map.metrics import MapMetrics
 from numlever.experiments.map.pushes import Push, run_pushes
 from numlever.experiments.map.variables.cases import Case, seed_of
 from numlever.experiments.map.variables.reading import VariableProbes
-from numlever.experiments.map.variables.writing import Setting, Writer
+from numlever.experiments.map.variables.writing import MeanShift, Writer
 from numlever.methods.rng import stream
 from numlever.methods.stats import mean_difference, rate
 from numlever.metrics import Estimate
@@ -23,59 +23,71 @@ DONORS_TRIED = 2000
 
 
 class SpecificityControl(NamedTuple):
-    """Its pushes, and its figures from the tokens after each."""
+    """The interventions of one control, and the function that turns the tokens after each into its figures."""
 
     pushes: list[Push]
     figures: Callable[[list[tuple[int, ...]]], MapMetrics]
 
 
 def run_controls(writer: Writer, controls: dict[str, list[SpecificityControl]]) -> dict[str, MapMetrics]:
-    """The figures for each variable. All run in one pass, in which they share their problems' prompts."""
-    pushes = [push for own in controls.values() for control in own for push in control.pushes]
-    written, found = iter(run_pushes(writer.work, "Checking the levers", writer.data.prompts, pushes)), {}
-    for name, own in controls.items():
-        parts = [control.figures(list(islice(written, len(control.pushes)))) for control in own]
-        found[name] = MapMetrics(**{key: figure for part in parts for key, figure in vars(part).items() if figure})
-    return found
+    """Returns the figures of each variable's controls. All run in one pass, in which they share their prompts."""
+    pushes = [push for group in controls.values() for control in group for push in control.pushes]
+    written = iter(run_pushes(writer.work, "Checking the levers", writer.data.prompts, pushes))
+    metrics = {}
+    for name, group in controls.items():
+        figures: dict[str, Estimate] = {}
+        for control in group:
+            control_metrics = control.figures(list(islice(written, len(control.pushes))))
+            figures |= {metric: figure for metric, figure in vars(control_metrics).items() if figure}
+        metrics[name] = MapMetrics(**figures)
+    return metrics
 
 
-def controls_of(writer: Writer, lever: Setting, cases: list[Case]) -> list[SpecificityControl]:
-    """Those that apply to the lever's variable."""
-    kinds = [donated, *[saturation] * has_two_values(writer, cases)]
-    kinds += [others_stay] * cases[0].by_digit
-    return [kind(writer, lever, cases) for kind in kinds]
+def controls_of(writer: Writer, lever: MeanShift, cases: list[Case]) -> list[SpecificityControl]:
+    """Returns the controls that apply to a lever's variable."""
+    controls = [donated(writer, lever, cases)]
+    if has_two_values(writer, cases):
+        controls.append(saturation(writer, lever, cases))
+    if cases[0].by_digit:
+        controls.append(others_stay(writer, lever, cases))
+    return controls
 
 
-def others_stay(writer: Writer, setting: Setting, cases: list[Case]) -> SpecificityControl:
-    """Among the cases in which a column's digit changes as it should, how often the later digits stay."""
-    work, data, later = writer.work, writer.data, [case for case in cases if case.slot.column]
+def others_stay(writer: Writer, lever: MeanShift, cases: list[Case]) -> SpecificityControl:
+    """Measures how often the later digits stay, among the cases in which a column's digit changes as it should."""
+    work = writer.work
+    data = writer.data
+    above_units = [case for case in cases if case.slot.column]
     pushes = [
-        replace(case.push(work, data, setting.layer, vector), tokens=(case.slot.column or 0) + 1)
-        for case in later
-        for vector in (None, partial(writer.vector, setting, case))
+        replace(case.push(work, data, lever.layer, vector), tokens=(case.slot.column or 0) + 1)
+        for case in above_units
+        for vector in (None, partial(writer.vector, lever, case))
     ]
 
     def figures(written: list[tuple[int, ...]]) -> MapMetrics:
-        runs = zip(later, written[::2], written[1::2], strict=True)
-        changed = [(old, new) for case, old, new in runs if case.wrote(work, data, new) == case.judged(case.answer)]
-        return MapMetrics(others_stay=rate([new[1:] == old[1:] for old, new in changed]))
+        stays = [
+            steered[1:] == clean[1:]
+            for case, clean, steered in zip(above_units, written[::2], written[1::2], strict=True)
+            if case.wrote(work, data, steered) == case.judged(case.answer)
+        ]
+        return MapMetrics(others_stay=rate(stays))
 
     return SpecificityControl(pushes, figures)
 
 
-def donated(writer: Writer, setting: Setting, cases: list[Case]) -> SpecificityControl:
-    """How often a donor's value works too, and how often the model copies the donor's answer instead.
+def donated(writer: Writer, lever: MeanShift, cases: list[Case]) -> SpecificityControl:
+    """Measures how often a donor's value works too, and how often the model copies the donor's answer instead.
 
-    A donor is a training problem with the new value that differs in the other variables there. Only the part of its
-    activation that lies in the span of the class means is taken. If that span held the output rather than the
-    variable, the model would copy the donor's (MIB, arXiv 2504.13151).
+    A donor, the source of a counterfactual activation, is a training problem that has the new value and differs in the
+    other variables there. Only the part of its activation in the span of the class means is taken. If that span held
+    the output and not the variable, the model would copy the donor's answer (MIB, arXiv 2504.13151).
     """
     work = writer.work
     data = writer.data
-    donations = list(_donations(writer.readings, setting.layer, cases, writer.seed))
+    donations = list(_donations(writer.readings, lever.layer, cases, writer.seed))
     pushes = [
-        case.push(work, data, setting.layer, partial(np.multiply, setting.strength, shift))
-        for case, _, shift in donations
+        case.push(work, data, lever.layer, partial(np.multiply, lever.strength, change))
+        for case, _, change in donations
     ]
 
     def figures(written: list[tuple[int, ...]]) -> MapMetrics:
@@ -107,12 +119,12 @@ def has_two_values(writer: Writer, cases: list[Case]) -> bool:
 
 
 def decides_the_answer(cases: list[Case]) -> bool:
-    """Whether the variable is itself what is judged, so that no donor's answer could differ from the wanted one."""
+    """Returns whether the variable is itself what is judged, so that every donor's answer is the wanted one."""
     return all(case.in_column(case.answer) == case.new for case in cases)
 
 
-def saturation(writer: Writer, setting: Setting, cases: list[Case]) -> SpecificityControl:
-    """Pushes a variable of two values toward the one that is already there.
+def saturation(writer: Writer, lever: MeanShift, cases: list[Case]) -> SpecificityControl:
+    """Pushes a binary variable toward the value that it already has.
 
     For a binary variable the class means span one dimension, which cannot carry a donor's answer, so the donor control
     cannot fail. But a carry saturates, where an edit that adds one moves the digit as often one further the other way.
@@ -120,7 +132,7 @@ def saturation(writer: Writer, setting: Setting, cases: list[Case]) -> Specifici
     work = writer.work
     data = writer.data
     reversed_cases = (replace(case, old=case.new, new=case.old) for case in cases)
-    pushes = [case.push(work, data, setting.layer, partial(writer.vector, setting, case)) for case in reversed_cases]
+    pushes = [case.push(work, data, lever.layer, partial(writer.vector, lever, case)) for case in reversed_cases]
 
     def figures(written: list[tuple[int, ...]]) -> MapMetrics:
         stays = []
@@ -134,7 +146,7 @@ def saturation(writer: Writer, setting: Setting, cases: list[Case]) -> Specifici
             else:
                 one_further = (2 * int(case.in_column(true_answer)) - int(case.in_column(case.answer))) % 10
                 overshoots.append(case.shows(wrote, one_further))
-        steered = writer.hits("Steering test cases", {setting: cases})[setting]
+        steered = writer.hits("Steering test cases", {lever: cases})[lever]
         return saturation_figures(steered, stays, overshoots, [case.row for case in cases])
 
     return SpecificityControl(pushes, figures)
@@ -161,33 +173,44 @@ def _lead(first: ArrayLike, second: ArrayLike, rows: Sequence[int]) -> Estimate:
 
 
 def _donations(
-    readings: VariableProbes, layer: int, cases: list[Case], seed: int
+    probes: VariableProbes, layer: int, cases: list[Case], seed: int
 ) -> Iterator[tuple[Case, int, np.ndarray]]:
-    """Each case with its donor's row and the change of activation."""
-    train = readings.plain.data.rows("train", DONORS_TRIED)
+    """Yields each case that has a donor, with the donor's row and the change to the residual stream."""
+    train_rows = probes.data.rows("train", DONORS_TRIED)
     for slot in dict.fromkeys(case.slot for case in cases):
-        pool = [row for row in train if readings.value(slot, row) is not None]
-        donors = ((case, _donor(readings, case, pool, seed)) for case in cases if case.slot == slot)
+        pool = [row for row in train_rows if probes.value(slot, row) is not None]
+        donors = ((case, _donor(probes, case, pool, seed)) for case in cases if case.slot == slot)
         pairs = [(case, donor) for case, donor in donors if donor is not None]
-        found = readings.activations(slot, layer, [row for case, donor in pairs for row in (case.row, donor)])
-        means = np.array(list(readings.means(slot, layer).values()), dtype=float)
+        activations = probes.activations(slot, layer, [row for case, donor in pairs for row in (case.row, donor)])
+        means = np.array(list(probes.means(slot, layer).values()), dtype=float)
         span = orth((means[1:] - means[0]).T)
         for case, donor in pairs:
-            yield case, donor, span @ (span.T @ (found[donor] - found[case.row]))
+            yield case, donor, span @ (span.T @ (activations[donor] - activations[case.row]))
 
 
-def _donor(readings: VariableProbes, case: Case, pool: list[int], seed: int) -> int | None:
-    """One whose own answer is not the wanted one, unless the variable alone decides the answer.
+def _donor(probes: VariableProbes, case: Case, pool: list[int], seed: int) -> int | None:
+    """Returns a row that has the case's new value, and differs from it in the other variables at that position.
 
-    A variable of two values is left free, as few donors could differ in all of those.
+    Its own answer is not the wanted one, unless the variable alone decides the answer. It need not differ in a binary
+    variable, as few donors could differ in all of those.
     """
-    data, slot, wanted = readings.plain.data, case.slot, case.in_column(case.answer)
-    many = {other.name for other in readings.readings if len(readings.options(other)) > 2} - {slot.name}
-    others = [
-        slot._replace(name=name) for name in many if data.task.variables[name].at == data.task.variables[slot.name].at
+    data = probes.data
+    task = data.task
+    slot = case.slot
+    many_valued = {other.name for other in probes.readings if len(probes.options(other)) > 2}
+    other_slots = [
+        slot._replace(name=name)
+        for name in many_valued - {slot.name}
+        if task.variables[name].at == task.variables[slot.name].at
     ]
-    order = stream("donors", *seed_of(data, case.row, slot, seed)).permutation(pool).tolist()
-    having = [row for row in order if readings.value(slot, row) == case.new]
-    telling = [row for row in having if case.in_column(data.answers[row]) != wanted] or having
-    base, value = data.values[case.row], data.task.value
-    return next((row for row in telling if all(value(data.values[row], s) != value(base, s) for s in others)), None)
+
+    def differs_elsewhere(row: int) -> bool:
+        donor_values = data.values[row]
+        base_values = data.values[case.row]
+        return all(task.value(donor_values, other) != task.value(base_values, other) for other in other_slots)
+
+    shuffled = stream("donors", *seed_of(data, case.row, slot, seed)).permutation(pool).tolist()
+    with_new_value = [row for row in shuffled if probes.value(slot, row) == case.new]
+    wanted = case.in_column(case.answer)
+    with_other_answer = [row for row in with_new_value if case.in_column(data.answers[row]) != wanted]
+    return next(filter(differs_elsewhere, with_other_answer or with_new_value), None)
