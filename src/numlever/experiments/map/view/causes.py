@@ -1,12 +1,12 @@
-"""Why answers go wrong."""
+"""Says why answers go wrong, and what writing the true values in does about it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from numlever.experiments.map.metrics import CauseMetrics
-from numlever.experiments.map.view.chart import rows_of
-from numlever.experiments.map.view.words import READINGS, cause_titles, has_verdicts
+from numlever.experiments.map.view.chart import labels_of
 from numlever.metrics import Estimate
 from numlever.reporting.charts import Chart, counted, ranges
 from numlever.reporting.reported_run import ReportedRun
@@ -14,104 +14,140 @@ from numlever.reporting.topic import Conclusion, Topic, VerdictRow
 from numlever.reporting.words import listed, percent, rough, share, value_of
 
 
-def answer(part: ReportedRun) -> Conclusion | None:
-    causes = CauseMetrics.read(part.summary)
+@dataclass(frozen=True)
+class CauseClasses:
+    """How a run divides its wrong answers, in words. A run's record may replace any field.
+
+    Attributes:
+        titles: The title of each class, by the name of its metric.
+        baselines: For a metric that was also measured in right answers, the name of that measurement.
+        misreadings: The variables whose misreading is reported beside the classes, by the name of the metric.
+        lead_in: The words before the number of wrong answers.
+        panel_title: The title of the classes' panel.
+        basis: The end of the caption, which says what a class goes by.
+    """
+
+    titles: Mapping[str, str]
+    baselines: Mapping[str, str]
+    misreadings: Mapping[str, str]
+    lead_in: str
+    panel_title: str
+    basis: str
+
+
+_BY_WHAT_WAS_WRITTEN = CauseClasses(
+    titles={
+        "carry_wrong": "the digit of a flipped carry",
+        "sum_wrong": "another wrong digit",
+        "length_wrong": "only the length wrong",
+        "not_a_number": "no bare number",
+    },
+    baselines={"operand_misread": "operand_misread_if_right", "carry_misread": "carry_wrong_if_right"},
+    misreadings={"operand_misread": "an operand digit", "carry_misread": "the carry"},
+    lead_in="By what was written in",
+    panel_title="What was written",
+    basis="by what was written. Probes err too, so a misreading counts only as far as it is commoner at first wrong "
+    "digits than at right digits of the same columns.",
+)
+
+
+def _classes(run: ReportedRun) -> CauseClasses:
+    return replace(_BY_WHAT_WAS_WRITTEN, **run.record.get("cause_classes", {}))
+
+
+def answer(run: ReportedRun) -> Conclusion | None:
+    """Returns the causes that occur, the commonest first."""
+    causes = CauseMetrics.read(run.summary)
     chances = {"carry_wrong": causes.carry_wrong_chance}
     rows = [
-        VerdictRow(title, figure, chances.get(name), "by chance", minor=True)
-        for name, title in cause_titles(part).items()
-        if value_of(figure := getattr(causes, name))
+        VerdictRow(title, getattr(causes, name), chances.get(name), "by chance", minor=True)
+        for name, title in _classes(run).titles.items()
+        if value_of(getattr(causes, name))
     ]
     if not rows:
         return None
     rows.sort(key=lambda row: -value_of(row.figure))
-    shares = (f"{row.what} ({row.value}{row.rival and f', against {row.rival}'})" for row in rows)
-    return Conclusion(f"Wrong answers have {listed(shares)}.", rows)
+    return Conclusion(f"Wrong answers have {listed(map(_share_of_errors, rows))}.", rows)
 
 
-def findings(part: ReportedRun) -> Iterator[str]:
-    own, titles = CauseMetrics.read(part.summary), cause_titles(part)
-    usual = {"operand_misread": own.operand_misread_if_right}
-    usual["carry_misread" if has_verdicts(part) else "carry_wrong"] = own.carry_wrong_if_right
-    if found := {name: wrong for name in titles if value_of(wrong := getattr(own, name))}:
-        causes = "; ".join(_cause(titles[name], wrong, usual.get(name)) for name, wrong in found.items())
-        lead = "By what was written in" if has_verdicts(part) else "At the first wrong digit of"
-        yield f"{lead} {next(iter(found.values())).n:,} wrong answers: {causes}."
-        if "carry_wrong" in found and own.carry_wrong_chance:
+def _share_of_errors(row: VerdictRow) -> str:
+    against = f", against {row.rival}" if row.rival else ""
+    return f"{row.what} ({row.value}{against})"
+
+
+def findings(run: ReportedRun) -> Iterator[str]:
+    causes = CauseMetrics.read(run.summary)
+    classes = _classes(run)
+    if_right = {name: getattr(causes, baseline) for name, baseline in classes.baselines.items()}
+    occurring = {name: getattr(causes, name) for name in classes.titles if value_of(getattr(causes, name))}
+    if occurring:
+        n_wrong = next(iter(occurring.values())).n
+        shares = (_cause(classes.titles[name], figure, if_right.get(name)) for name, figure in occurring.items())
+        yield f"{classes.lead_in} {n_wrong:,} wrong answers: {'; '.join(shares)}."
+    if "carry_wrong" in occurring and causes.carry_wrong_chance:
+        yield (
+            "If each first wrong digit were a random one, a flipped carry would account for "
+            f"{rough(causes.carry_wrong_chance.value)} of the wrong answers."
+        )
+    for name, title in classes.misreadings.items():
+        if_wrong = getattr(causes, name)
+        if if_wrong and if_right[name]:
             yield (
-                "If each first wrong digit were a random one, a flipped carry would account for "
-                f"{rough(own.carry_wrong_chance.value)} of the wrong answers."
-            )
-    for name, title in READINGS.items():
-        if has_verdicts(part) and (wrong := getattr(own, name)) and (right := usual[name]):
-            yield (
-                f"The probes misread {title} at {percent(wrong)} of first wrong digits, and at {share(right)} of right "
-                "digits in the same columns."
+                f"The probes misread {title} at {percent(if_wrong)} of first wrong digits, and at "
+                f"{share(if_right[name])} of right digits in the same columns."
             )
 
 
-def _cause(title: str, wrong: Estimate, right: Estimate | None) -> str:
-    usual = f", against {rough(right.value)} in right answers" if right else ""
-    return f"{title} in {rough(wrong.value)} ({rough(wrong.low)} to {rough(wrong.high)}{usual})"
+def _cause(title: str, if_wrong: Estimate, if_right: Estimate | None) -> str:
+    baseline = f", against {rough(if_right.value)} in right answers" if if_right else ""
+    return f"{title} in {rough(if_wrong.value)} ({rough(if_wrong.low)} to {rough(if_wrong.high)}{baseline})"
 
 
-def figures(part: ReportedRun) -> Iterator[Chart]:
-    tables = part.tables
+def figures(run: ReportedRun) -> Iterator[Chart]:
+    tables = run.tables
     if "causes" in tables and tables["causes"].query("answers == 'wrong'")["n"].any():
-        yield _causes(part, tables["causes"])
+        yield _causes_chart(_classes(run), tables["causes"])
     if "truth_written" in tables:
-        yield _truth(part, tables["truth_written"])
+        yield _truth_chart(run, tables["truth_written"])
 
 
-def _causes(part: ReportedRun, table: pd.DataFrame) -> Chart:
-    if not has_verdicts(part):
-        return _probed_causes(part, table)
-    written = table.assign(cause=table["metric"].map(cause_titles(part))).dropna(subset="cause")
-    read = table.assign(variable=table["metric"].map(READINGS), at=table["answers"] + " digits")
-    panels = [ranges(written, "What was written", "cause", "share of wrong answers")]
-    if not (read := read.dropna(subset=["variable", "value"])).empty:
-        panels.append(ranges(read, "What the probes misread", "variable", "share of digits", series="at"))
-    return Chart(
-        "Why answers are wrong",
-        f"Each of {counted(written)} wrong answers has one class, by what was written. Probes err too, so a misreading "
-        "counts only as far as it is commoner at first wrong digits than at right digits of the same columns.",
-        "causes",
-        panels,
-    )
+def _causes_chart(classes: CauseClasses, table: pd.DataFrame) -> Chart:
+    classed = table.assign(cause=table["metric"].map(classes.titles)).dropna(subset="cause")
+    classed = classed[classed["answers"].eq("wrong") | classed["metric"].isin(list(classes.baselines))]
+    if classed["answers"].nunique() > 1:
+        panels = [ranges(classed, classes.panel_title, "cause", "share of answers", series="answers")]
+    else:
+        panels = [ranges(classed, classes.panel_title, "cause", "share of wrong answers")]
+    misread = table.assign(variable=table["metric"].map(classes.misreadings), at=table["answers"] + " digits")
+    misread = misread.dropna(subset=["variable", "value"])
+    if not misread.empty:
+        panels.append(ranges(misread, "What the probes misread", "variable", "share of digits", series="at"))
+    n_wrong = counted(classed[classed["answers"].eq("wrong")])
+    caption = f"Each of {n_wrong} wrong answers has one class, {classes.basis}"
+    return Chart("Why answers are wrong", caption, "causes", panels)
 
 
-def _probed_causes(part: ReportedRun, table: pd.DataFrame) -> Chart:
-    names = {"wrong": "first wrong digits", "right": "digits of right answers"}
-    table = table.assign(cause=table["metric"].map(cause_titles(part)), answers=table["answers"].map(names))
-    table = table[table["answers"].eq(names["wrong"]) | table["metric"].isin(["operand_misread", "carry_wrong"])]
-    return Chart(
-        "Why answers are wrong",
-        "What the probes read at the step of each answer's first wrong digit. Probes err too, so a cause counts only "
-        f"as far as it is commoner there than at a random digit of a right answer. {counted(table)} answers.",
-        "causes",
-        [ranges(table, "Diagnosis", "cause", "share", series="answers")],
-    )
-
-
-def _truth(part: ReportedRun, table: pd.DataFrame) -> Chart:
+def _truth_chart(run: ReportedRun, table: pd.DataFrame) -> Chart:
     units = {"that digit right afterwards": ["digit_fixed", "digit_kept"], "whole answer right": ["fixed", "kept"]}
-    titles = cause_titles(part) | {"right": "was right (share kept)"}
-    table = table.sort_values("cause", key=lambda causes: causes.map(list(titles).index), kind="stable").assign(
-        group=lambda t: t["cause"].map(titles),
-        arm=lambda t: t["arm"].map({"truth": "true value", "random": "random edit"}),
+    titles = {**_classes(run).titles, "right": "was right (share kept)"}
+    table = table.sort_values("cause", key=lambda causes: causes.map(list(titles).index), kind="stable")
+    table = table.assign(
+        group=table["cause"].map(titles), arm=table["arm"].map({"truth": "true value", "random": "random edit"})
     )
+    panels = []
+    for unit, metrics in units.items():
+        for name, labels in labels_of(table["written"], run.is_arithmetic).items():
+            rows = table[table["written"].eq(name) & table["metric"].isin(metrics)]
+            title = labels.title.lower() if run.is_arithmetic else labels.title
+            if not rows.empty:
+                panels.append(ranges(rows, f"True {title}", "group", unit, series="arm"))
     return Chart(
         "Writing the true value in (told the truth)",
         "A test of the diagnosis, and no repair. At the first wrong digit alone, each edit pushes toward the true "
         "value, and the model then writes freely. If a diagnosis holds, its own variable fixes most. "
         f"{counted(table)} answers in a bar.",
         "truth_written",
-        [
-            ranges(own, f"True {title.lower() if part.is_arithmetic else title}", "group", unit, series="arm")
-            for unit, metrics in units.items()
-            for name, (title, *_) in rows_of(table["written"], part.is_arithmetic).items()
-            if not (own := table[table["written"].eq(name) & table["metric"].isin(metrics)]).empty
-        ],
+        panels,
     )
 
 

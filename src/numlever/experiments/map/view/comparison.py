@@ -1,10 +1,9 @@
-"""The maps of several runs side by side."""
+"""Sets the maps of several runs side by side."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from numlever.experiments.map.view.chart import FLOOR, rows_of
-from numlever.experiments.map.view.words import has_verdicts
+from numlever.experiments.map.view.chart import FLOOR, labels_of
 from numlever.reporting.charts import Chart, counted, lines
 from numlever.reporting.comparison import RELATIVE_DEPTH, joined
 from numlever.reporting.reported_run import ReportedRun
@@ -21,7 +20,7 @@ def compare_maps(runs: Sequence[RunResults]) -> Iterator[ComparisonChart]:
     table = table.assign(depth=table["layer"] / table["top"])
     is_arithmetic = all(ReportedRun.of(run).is_arithmetic for run in runs)
     panels = []
-    for variable, (title, *units) in rows_of(table["variable"], is_arithmetic).items():
+    for variable, (title, *units) in labels_of(table["variable"], is_arithmetic).items():
         for metric, unit in zip(("readable", "steerable"), units, strict=True):
             rows = table[table["variable"].eq(variable) & table["metric"].eq(metric)]
             if rows["value"].notna().any():
@@ -35,4 +34,4 @@ def how_levers_are_judged(run: ReportedRun) -> dict[str, Any]:
     """Returns the procedure behind a map's levers, as two maps can be compared only if it is the same."""
     if "map" not in run.tables:
         return {}
-    return {"how levers are judged": "by verdicts" if has_verdicts(run) else "against one random edit"}
+    return {"how levers are judged": run.record.get("levers_judged", "by verdicts")}

@@ -1,41 +1,25 @@
-"""Names the map's variables and the causes of error in sentences."""
+"""Names the map's variables in sentences."""
 
 from numlever.experiments.map.metrics import MapMetrics
 from numlever.reporting.reported_run import ReportedRun
 from numlever.reporting.words import in_order, variable_titles
 
-NO_VERDICTS = "This run's levers were judged against one random edit, and are not verdicts"
-ORACLE_EDIT = "an edit after the last block is the oracle"
-READINGS = {"operand_misread": "an operand digit", "carry_misread": "the carry"}
-_WRITTEN_CAUSES = {
-    "carry_wrong": "the digit of a flipped carry",
-    "sum_wrong": "another wrong digit",
-    "length_wrong": "only the length wrong",
-    "not_a_number": "no bare number",
-}
-_PROBED_CAUSES = {
-    "operand_misread": "an operand digit misread",
-    "carry_wrong": "the carry wrong",
-    "length_wrong": "the length wrong",
-    "sum_wrong": "all read right, sum wrong",
-    "not_a_number": "no bare number",
-    "unprobed": "no probe for that column",
-}
+_ANSWER_TITLES = {"magnitude": "the answer's magnitude", "correct": "the answer's correctness"}
+IN_THE_PROMPT = (
+    "An operand's digits stand in the prompt and can be read from an untrained model too, so reading them is no "
+    "achievement of training."
+)
 
 
-def mapped(part: ReportedRun) -> dict[str, MapMetrics]:
-    found = dict(MapMetrics.by_subject(part.summary))
-    return {name: found[name] for name in in_order(found, variable_titles(part))}
+def map_titles(run: ReportedRun) -> dict[str, str]:
+    """Returns what a sentence calls each variable that has a title, in the order in which they are reported."""
+    return variable_titles(run) | _ANSWER_TITLES
 
 
-def cause_titles(part: ReportedRun) -> dict[str, str]:
-    """A map without verdicts classes its wrong answers by what the probes read, not by what was written."""
-    return _WRITTEN_CAUSES if has_verdicts(part) else _PROBED_CAUSES
-
-
-def has_verdicts(run: ReportedRun) -> bool:
-    """Returns False for a map that was stored without verdicts, whose levers and causes of error mean other things."""
-    return any(name.startswith("map.") and entry.keys() & {"verdict", "reason"} for name, entry in run.summary.items())
+def mapped(run: ReportedRun) -> dict[str, MapMetrics]:
+    """Returns the figures of each variable of a run's map, in the order in which they are reported."""
+    variables = dict(MapMetrics.by_subject(run.summary))
+    return {name: variables[name] for name in in_order(variables, map_titles(run))}
 
 
 def is_by_column(run: ReportedRun, variable: str) -> bool:

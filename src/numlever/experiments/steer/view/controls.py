@@ -1,4 +1,4 @@
-"""Each direction among the random ones that had the same search."""
+"""Shows each direction among the random ones that had the same search."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,35 +9,35 @@ from numlever.reporting.reported_run import ReportedRun
 from numlever.reporting.topic import VerdictRow, judged
 from numlever.reporting.words import verdict
 
-_COUNTED = {
+_CRITERIA = {
     "fixed": "all fixes",
     "fixed_same_form": "unchanged form",
     "net": "any length",
     "net_same_length": "unchanged length",
 }
-_OF_THE_MAP = {"magnitude": "magnitude, unchanged length", "correct": "correctness, unchanged form"}
-_FIXED, _NET = "wrong answers made right", "larger minus smaller"
+_MAP_LABELS = {"magnitude": "magnitude, unchanged length", "correct": "correctness, unchanged form"}
 
 
 def verdict_sentence(figure: Estimate | None) -> str:
-    """Returns a sentence with an edit's stored verdict, or with the reason why an earlier release's was withdrawn."""
+    """Returns a sentence with an intervention's verdict, or with the stored reason why it has none."""
     if figure and figure.verdict:
         return verdict(figure)
     return f" There is no verdict, as {figure.reason}." if figure and figure.reason else ""
 
 
-def among_controls(part: ReportedRun, step: str) -> Iterator[Chart]:
-    if "controls" not in part.tables:
+def among_controls(run: ReportedRun, step: str) -> Iterator[Chart]:
+    """Yields the chart of the directions and controls of one step: "fix", "resize" or "map"."""
+    if "controls" not in run.tables:
         return
-    table = part.tables["controls"]
+    table = run.tables["controls"]
     table = table[table["step"] == step].dropna(subset="value")
     if table.empty:
         return
-    pairs = list(zip(table["direction"], table["metric"], strict=True))
-    labels = [_OF_THE_MAP[name] if step == "map" else f"{name}, {_COUNTED[metric]}" for name, metric in pairs]
-    units = dict.fromkeys(
-        _NET if step == "resize" or (step, name) == ("map", "magnitude") else _FIXED for name, _ in pairs
-    )
+    labels = [
+        _MAP_LABELS[name] if step == "map" else f"{name}, {_CRITERIA[metric]}"
+        for name, metric in zip(table["direction"], table["metric"], strict=True)
+    ]
+    units = dict.fromkeys(_unit(step, name) for name in table["direction"])
     yield Chart(
         "Among random directions",
         "The large dot is the direction, with its interval. Each grey dot is a random direction that had the same "
@@ -48,21 +48,29 @@ def among_controls(part: ReportedRun, step: str) -> Iterator[Chart]:
     )
 
 
+def _unit(step: str, direction: str) -> str:
+    is_enlarging = step == "resize" or (step, direction) == ("map", "magnitude")
+    return "larger minus smaller" if is_enlarging else "wrong answers made right"
+
+
 def direction_rows(
-    part: ReportedRun, step: str, metric: str, figures: Mapping[str, Estimate | None], unit: str
+    run: ReportedRun, step: str, metric: str, figures: Mapping[str, Estimate | None], unit: str
 ) -> list[tuple[str, VerdictRow]]:
-    """Each direction by its name, beside the strongest of its controls. A random one gets a row only if alone."""
-    found = {name: figure for name in direction_titles(figures) if (figure := figures[name])}
-    rows = []
-    for name, figure in ({name: own for name, own in found.items() if name != "random"} or found).items():
-        rows.append((name, judged(f"{name} {unit}", figure, _strongest(part, step, metric, name))))
-    return rows
+    """Returns each direction's name and row, beside its strongest control. A random one gets a row only if alone."""
+    measured = {name: figure for name in direction_titles(figures) if (figure := figures[name])}
+    if len(measured) > 1:
+        measured.pop("random", None)
+    return [
+        (name, judged(f"{name} {unit}", figure, _strongest_control(run, step, metric, name)))
+        for name, figure in measured.items()
+    ]
 
 
-def _strongest(part: ReportedRun, step: str, metric: str, name: str) -> Estimate | None:
-    if (table := part.tables.get("controls")) is None:
+def _strongest_control(run: ReportedRun, step: str, metric: str, name: str) -> Estimate | None:
+    if (table := run.tables.get("controls")) is None:
         return None
-    own = table[table["step"].eq(step) & table["metric"].eq(metric) & table["direction"].eq(name)]
-    if (own := own[own["control"] > 0].dropna(subset="value")).empty:
+    rows = table[table["step"].eq(step) & table["metric"].eq(metric) & table["direction"].eq(name)]
+    controls = rows[rows["control"] > 0].dropna(subset="value")
+    if controls.empty:
         return None
-    return Estimate(*own.loc[own["value"].idxmax(), ["value", "low", "high", "n"]])
+    return Estimate(*controls.loc[controls["value"].idxmax(), ["value", "low", "high", "n"]])

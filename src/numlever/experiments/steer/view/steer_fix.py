@@ -1,4 +1,4 @@
-"""Steering that aims to fix answers: fixed beside kept, always."""
+"""Shows steering that aims to fix answers. The share that is fixed always stands beside the share that is kept."""
 
 from collections.abc import Iterator
 
@@ -26,89 +26,93 @@ from numlever.runs.tables import fixed_rows
 
 SAMPLES = 4
 _ARMS = {"direction": "direction", "random": "random control", "zero": "strength 0"}
-_TOLD = ("oracle", "adaptive")
+_TOLD_THE_ANSWER = ("oracle", "adaptive")
 _UNITS = {"fixed": "wrong answers made right", "kept": "right answers still right"}
 
 
-def answer(part: ReportedRun) -> Conclusion | None:
-    """The verdict counts only the fixes that keep the answer's form, and has a search of its own."""
-    found = dict(FixMetrics.by_subject(part.summary))
-    strict = {name: own.fixed_same_form for name, own in found.items()}
-    verdicts, rows = dict(direction_rows(part, "fix", "fixed_same_form", strict, "fixes in same form")), []
-    for name in (name for name in direction_titles(found) if name != "random" or len(found) == 1):
-        own, control = found[name], FixMetrics.read(part.summary, name, "random_")
-        told, is_minor = " (told the answer)" * (name in _TOLD), name in _TOLD and bool(verdicts)
-        strongest = own.fixed_random_best or control.fixed
-        for verb, figure, rival in (("fixes", own.fixed, strongest), ("keeps", own.kept, control.kept)):
-            rows += [VerdictRow(f"{name} {verb}{told}", figure, rival, "random", minor=is_minor)] if figure else []
-        rows += [verdicts[name]] if name in verdicts else []
+def answer(run: ReportedRun) -> Conclusion | None:
+    """Returns what the best direction fixes and keeps, and the verdicts, which count only fixes of unchanged form."""
+    by_name = dict(FixMetrics.by_subject(run.summary))
+    strict = {name: metrics.fixed_same_form for name, metrics in by_name.items()}
+    verdicts = dict(direction_rows(run, "fix", "fixed_same_form", strict, "fixes in same form"))
+    rows: list[VerdictRow] = []
+    for name in direction_titles(by_name):
+        if name == "random" and len(by_name) > 1:
+            continue
+        rows += _fixed_and_kept_rows(run, name, by_name[name], is_minor=name in _TOLD_THE_ANSWER and bool(verdicts))
+        if name in verdicts:
+            rows.append(verdicts[name])
     if not rows:
         return None
-    best = max(found, key=lambda name: (name != "random", name not in _TOLD, value_of(found[name].fixed)))
-    told = ", told the answer," * (best in _TOLD)
-    text = f"Steering by {best}{told} {fixed_and_kept(found[best].fixed, found[best].kept)}"
-    return Conclusion(f"{text}; {standing(list(verdicts.items()), begins=False)}" if verdicts else f"{text}.", rows)
+
+    def interest(name: str) -> tuple[bool, bool, float]:
+        return name != "random", name not in _TOLD_THE_ANSWER, value_of(by_name[name].fixed)
+
+    best = max(by_name, key=interest)
+    told = ", told the answer," if best in _TOLD_THE_ANSWER else ""
+    text = f"Steering by {best}{told} {fixed_and_kept(by_name[best].fixed, by_name[best].kept)}"
+    ending = f"; {standing(list(verdicts.items()), begins=False)}" if verdicts else "."
+    return Conclusion(text + ending, rows)
 
 
-def findings(part: ReportedRun) -> Iterator[str]:
-    found = dict(FixMetrics.by_subject(part.summary))
-    for name, title in direction_titles(found).items():
-        own = found[name]
-        if own.accuracy:
-            text = f"{title} at {where(own.accuracy)} "
-            text += f"fixes {percent(own.fixed)} of wrong answers" if own.fixed else "has no wrong answer to fix"
-            text += (
-                f" and keeps {percent(own.kept)} of right ones." if own.kept else " and has no right answer to keep."
-            )
-            text += restating(own.restated)
-            if (same := own.fixed_same_form) and own.fixed and own.fixed_p:
-                text += f" On all fixes, {ranked(own.fixed_p, own.fixed_random_best)}."
-                text += f" With the answer's form unchanged, it fixes {share(same)}{at_best(same)}."
-            yield text + (verdict_sentence(same) if same else one_draw(own.fixed_over_random))
+def _fixed_and_kept_rows(run: ReportedRun, name: str, metrics: FixMetrics, *, is_minor: bool) -> Iterator[VerdictRow]:
+    control = FixMetrics.read(run.summary, name, "random_")
+    told = " (told the answer)" if name in _TOLD_THE_ANSWER else ""
+    if metrics.fixed:
+        strongest = metrics.fixed_random_best or control.fixed
+        yield VerdictRow(f"{name} fixes{told}", metrics.fixed, strongest, "random", minor=is_minor)
+    if metrics.kept:
+        yield VerdictRow(f"{name} keeps{told}", metrics.kept, control.kept, "random", minor=is_minor)
 
 
-def figures(part: ReportedRun) -> Iterator[Chart]:
-    tables = part.tables
-    if "fixing" not in tables:
+def findings(run: ReportedRun) -> Iterator[str]:
+    by_name = dict(FixMetrics.by_subject(run.summary))
+    for name, title in direction_titles(by_name).items():
+        metrics = by_name[name]
+        if not metrics.accuracy:
+            continue
+        fixes = f"fixes {percent(metrics.fixed)} of wrong answers" if metrics.fixed else "has no wrong answer to fix"
+        keeps = f"keeps {percent(metrics.kept)} of right ones" if metrics.kept else "has no right answer to keep"
+        text = f"{title} at {where(metrics.accuracy)} {fixes} and {keeps}.{restating(metrics.restated)}"
+        strict = metrics.fixed_same_form
+        if strict and metrics.fixed and metrics.fixed_p:
+            text += f" On all fixes, {ranked(metrics.fixed_p, metrics.fixed_random_best)}."
+            text += f" With the answer's form unchanged, it fixes {share(strict)}{at_best(strict)}."
+        yield text + (verdict_sentence(strict) if strict else one_draw(metrics.fixed_over_random))
+
+
+def figures(run: ReportedRun) -> Iterator[Chart]:
+    if "fixing" not in run.tables:
         return
-    table = tables["fixing"]
-    table = table[table["metric"].isin(list(_UNITS))]
-    table = table.assign(
-        setting=[
-            strength_label(*each).removeprefix("strength ")
-            for each in zip(table["strength"], table["scale"], strict=True)
-        ],
-        method=table["direction"].replace({"oracle": "oracle (told the answer)"}),
-        arm=table["arm"].map(_ARMS),
-    )
+    table = _labelled(run.tables["fixing"])
     test = table[table["split"] == "test"]
     chosen = test[test["chosen"]]
-    wrong, right = (counted(chosen[chosen["metric"] == metric]) for metric in _UNITS)
+    n_wrong = counted(chosen[chosen["metric"] == "fixed"])
+    n_right = counted(chosen[chosen["metric"] == "kept"])
+    counts = f"{n_wrong} wrong and {n_right} right answers."
+    settings = chosen.query("metric == 'fixed' and arm != 'strength 0'")[["method", "arm", "layer", "setting"]]
     yield Chart(
         "Fixed and kept, on the test problems",
         "Each direction, and a random one of the same norm, at the layer and strength that fixed most on validation. "
-        f"That control is one draw, and gives no verdict. {wrong} wrong and "
-        f"{right} right answers.",
+        f"That control is one draw, and gives no verdict. {counts}",
         "fixing",
         [
-            ranges(own, str(metric).capitalize(), "method", _UNITS[str(metric)], series="arm")
-            for metric, own in _measured(chosen)
+            ranges(rows, metric.capitalize(), "method", _UNITS[metric], series="arm")
+            for metric, rows in _by_metric(chosen)
         ],
-        rows=chosen.query("metric == 'fixed' and arm != 'strength 0'")[["method", "arm", "layer", "setting"]].rename(
-            columns={"setting": "strength"}
-        ),
+        rows=settings.rename(columns={"setting": "strength"}),
     )
-    yield from among_controls(part, "fix")
-    if "fixing_answers" in tables:
-        yield from _samples(part)
-    curve = test.query("direction == 'oracle' and arm == 'direction' and scale == 'absolute'")
-    if not curve.empty:
+    yield from among_controls(run, "fix")
+    if "fixing_answers" in run.tables:
+        yield from _sample_answers(run)
+    oracle = test.query("direction == 'oracle' and arm == 'direction' and scale == 'absolute'")
+    if not oracle.empty:
         yield Chart(
             "The oracle, by strength",
-            "The right token's unembedding row is added to the last block's output at every step. It is told the "
-            f"answer, so this is a ceiling and not a repair. {wrong} wrong and {right} right answers.",
+            "The right token's unembedding row is added to the residual stream after the last block, at every step. "
+            f"It is told the answer, so this is a ceiling and not a repair. {counts}",
             "fixing",
-            [lines(curve, "Oracle (told the answer)", "strength", "metric", "share", share=True, log="x")],
+            [lines(oracle, "Oracle (told the answer)", "strength", "metric", "share", share=True, log="x")],
         )
     searched = table.query("split == 'val' and direction != 'oracle' and arm == 'direction'")
     yield Chart(
@@ -116,33 +120,44 @@ def figures(part: ReportedRun) -> Iterator[Chart]:
         "What each direction does by layer, on the validation problems. These figures chose the settings above, so "
         f"their peaks are flattered by the choice. {counted(searched)} answers behind a point.",
         "fixing",
-        [panel for name, own in searched.groupby("direction", sort=False) for panel in _by_layer(str(name), own)],
+        [panel for name, rows in searched.groupby("direction", sort=False) for panel in _by_layer(str(name), rows)],
     )
 
 
-def _samples(part: ReportedRun) -> Iterator[Chart]:
-    answers = part.tables["fixing_answers"]
-    read, asked = ("number", "sum") if part.is_arithmetic else ("answer", "problem")
-    own = answers[answers["arm"].eq("direction") & answers["direction"].ne("oracle")]
-    fixed = fixed_rows(own).groupby("direction", sort=False).head(SAMPLES)
+def _labelled(table: pd.DataFrame) -> pd.DataFrame:
+    """Returns the rows for fixed and kept, with the labels that the charts show."""
+    table = table[table["metric"].isin(list(_UNITS))]
+    strengths = map(strength_label, table["strength"], table["scale"])
+    return table.assign(
+        setting=[label.removeprefix("strength ") for label in strengths],
+        method=table["direction"].replace({"oracle": "oracle (told the answer)"}),
+        arm=table["arm"].map(_ARMS),
+    )
+
+
+def _sample_answers(run: ReportedRun) -> Iterator[Chart]:
+    answers = run.tables["fixing_answers"]
+    steered = answers[answers["arm"].eq("direction") & answers["direction"].ne("oracle")]
+    fixed = fixed_rows(steered).groupby("direction", sort=False).head(SAMPLES)
     if not fixed.empty:
         yield Chart(
             "What fixed answers look like",
-            f"Look at the form as well as the {read}: a direction can help just by making the model restate "
-            f"the {asked}.",
+            "Look at the form as well as the answer: a direction can help just by making the model restate the "
+            "problem. The column plain has the clean run's answer.",
             "fixing_answers",
             rows=fixed.assign(text=fixed["text"].map(repr))[["direction", "problem", "plain", "text"]],
         )
 
 
-def _measured(table: pd.DataFrame) -> Iterator[tuple[object, pd.DataFrame]]:
-    return iter(table.dropna(subset="value").groupby("metric"))
+def _by_metric(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    """Returns the rows that have a value, by metric."""
+    return [(str(metric), rows) for metric, rows in table.dropna(subset="value").groupby("metric")]
 
 
-def _by_layer(name: str, own: pd.DataFrame) -> list[Spec]:
+def _by_layer(name: str, table: pd.DataFrame) -> list[Spec]:
     return [
-        lines(shown, f"{name}: {metric}", "layer", "setting", _UNITS[str(metric)], share=True)
-        for metric, shown in _measured(own)
+        lines(rows, f"{name}: {metric}", "layer", "setting", _UNITS[metric], share=True)
+        for metric, rows in _by_metric(table)
     ]
 
 

@@ -11,13 +11,13 @@ _OTHER_DIRECTIONS = {
     "adaptive": "pca at the best strength for each problem, chosen by the answer,",
     "oracle": "The oracle, which is told the answer,",
     "magnitude": "The magnitude direction",
-    "null": "The state's own direction (null)",
+    "null": "The residual stream's own direction (null)",
     "random": "A random direction",
 }
 
 
 def direction_titles(names: Iterable[str]) -> dict[str, str]:
-    """In the order in which they are reported. Each begins a sentence."""
+    """Returns the words with which a sentence about each direction begins, in the order of the report."""
     titles = CONTRASTS | _OTHER_DIRECTIONS
     return {
         name: f"Your direction ({name})" if re.fullmatch(r"own\d*", name) else titles.get(name, name)
