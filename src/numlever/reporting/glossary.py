@@ -7,12 +7,13 @@ from collections.abc import Mapping
 TERMS = {
     "layer": "Layer k is the output of block k, counted from 0. It is chosen on problems that are not those scored.",
     "hidden state": "The residual stream at one token and one layer.",
+    "activation": "The vector that a layer, or a part of one, gives for one token.",
     "residual stream": "The vector for each token that every block reads from and adds to.",
     "clean": "With no edit, on the original prompt.",
     "corrupted": "On a prompt that differs from the clean one in the variable under study.",
     "counterfactual": "A problem or an answer as it would be if one variable had another value.",
     "ablation": "Replacing a component's output, to see what the model loses without it.",
-    "probe": "A linear readout of a hidden state, fitted on training problems and scored on others.",
+    "probe": "A linear readout of an activation, fitted on training problems and scored on others.",
     "steer": "To add a direction to the residual stream while the model answers.",
     "lever": "An intervention that moves the answer as its variable says, and does so more often than random edits.",
     "control": "What the figure would be with nothing to find. The table gives the strongest.",
@@ -20,7 +21,7 @@ TERMS = {
     "not tested": "The run cannot say, as with too few cases, random edits or layers. Its section gives the reason.",
     "same form": "Without the fixes that first write the problem out again, or the like.",
     "shuffled": "The same probe, fitted to values that belong to other problems.",
-    "problem alone": "A probe that sees the problem and no hidden state.",
+    "problem alone": "A probe that sees the problem and no activation.",
     "R²": "The share of variance explained: 1 is perfect, 0 is guessing the mean.",
     "AUC": "How often a right case is ranked above a wrong one: 0.5 is chance.",
     "AAcc": "The share of readings within 1% of the true value.",
@@ -43,12 +44,11 @@ TERMS = {
     "gate": "A small classifier that turns a repair on only for the problems that it is meant for.",
     "rung": "One way of helping the model, in a ladder from knowing nothing to being told the answer.",
     "teacher-forced": "Given the right answer so far, in place of its own.",
-    "unembedding": "The matrix that turns the last hidden state into logits, with one row for each token.",
+    "unembedding": "The matrix that turns the final residual stream into logits, with one row for each token.",
     "validation": "The problems on which layers and strengths are chosen. The figures come from test problems.",
     "Zhu et al.": "Zhu, Dai and Sui, Language Models Encode the Value of Numbers Linearly (arXiv 2401.03735).",
     "Zhang's post": "Hongchao Zhang, Vanilla Steering for LLM Arithmetic.",
-    "the paper": "Zhu, Dai and Sui, Language Models Encode the Value of Numbers Linearly (arXiv 2401.03735).",
-    "the post": "Hongchao Zhang, Vanilla Steering for LLM Arithmetic.",
+    "the post": "Hongchao Zhang, Vanilla Steering for LLM Arithmetic.",  # A stored note calls it this.
 }
 _NOT_PROSE = re.compile(r"<script.*?</script>|<code>.*?</code>|<[^>]*>", flags=re.DOTALL)
 

@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from numlever.metrics import Estimate
 from numlever.reporting.reported_run import ReportedRun
 
-# The map has these variables for any task. The user's variables cannot take their names.
-_WHOLE_ANSWER_TITLES = {"magnitude": "the answer's magnitude", "correct": "the answer's correctness"}
 _ARITHMETIC_TITLES = {"operand_digit": "an operand's digit", "carry": "the carry", "answer_digit": "the answer's digit"}
 _PLACE_NAMES = ("units", "tens", "hundreds", "thousands")
 _UNMEASURED = "no figure"
@@ -21,7 +19,7 @@ def in_order(names: Iterable[str], known: Iterable[str]) -> list[str]:
 
 def variable_titles(run: ReportedRun) -> dict[str, str]:
     """Returns what sentences call the variables of the run's task. A variable with no title goes by its name."""
-    return (_ARITHMETIC_TITLES if run.is_arithmetic else {}) | _WHOLE_ANSWER_TITLES
+    return dict(_ARITHMETIC_TITLES) if run.is_arithmetic else {}
 
 
 def column_name(place: int) -> str:
