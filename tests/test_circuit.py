@@ -15,12 +15,14 @@ import numlever
 from numlever import Model, NumleverError, Task
 from numlever.engine.attribution import attributions
 from numlever.engine.sites import Site
-from numlever.experiments.circuit.controls import DRAWS, lost_lead, restored_lead
+from numlever.experiments.circuit.controls import RANDOM_DRAWS, lost_lead, restored_lead
 from numlever.experiments.circuit.metrics import FIRST_TOKEN
 from numlever.experiments.circuit.view import section
 from numlever.methods.circuits import pairs as pairing
-from numlever.methods.circuits.components import ComponentRanking, PatchScores
-from numlever.methods.circuits.counterfactuals import CounterfactualPair, DonorSearch
+from numlever.methods.circuits.component_patching import PatchScores
+from numlever.methods.circuits.components import ComponentRanking
+from numlever.methods.circuits.counterfactuals import DonorSearch
+from numlever.methods.counterfactual_pairs import CounterfactualPair
 from numlever.methods.dataset import Dataset
 from numlever.methods.teacher_forcing import targets
 from numlever.metrics import BEATS_CONTROL, NOT_CLEAR, TOO_FEW_CASES
@@ -150,7 +152,7 @@ def test_random_components_share_the_circuits_layers_in_several_draws(planted, m
     numlever.circuit(planted, **SMALL | {"task": task, "search_rows": 16, "test_rows": 10})
     for part, layer in (("head", 1), ("neuron", 2)):
         (top,), *draws = (patch for patch in ablated if patch[0].part == part)
-        assert len(draws) == DRAWS and len(set(draws)) > 1
+        assert len(draws) == RANDOM_DRAWS and len(set(draws)) > 1
         for (site,) in draws:
             assert site.layer == top.layer == layer
             assert len(site.units) == len(top.units) and not set(site.units) & set(top.units)
@@ -162,10 +164,10 @@ def test_the_leads_over_random_draws_are_silent_where_the_top_is_one_more_draw()
     def positives(planted_effect):
         counts = np.zeros(2)
         for _ in range(100):
-            scores = 0.3 + 0.1 * rng.normal(size=(1 + DRAWS, 48))
+            scores = 0.3 + 0.1 * rng.normal(size=(1 + RANDOM_DRAWS, 48))
             scores[0] += planted_effect
             patched = PatchScores(np.zeros(48), np.ones(48), scores, scores > 0, scores < 0)
-            kept = rng.random(scores.shape) < 0.7 - 2 * planted_effect * (np.arange(1 + DRAWS) == 0)[:, None]
+            kept = rng.random(scores.shape) < 0.7 - 2 * planted_effect * (np.arange(1 + RANDOM_DRAWS) == 0)[:, None]
             leads = restored_lead(patched.take(slice(1)), patched.take(slice(1, None))), lost_lead(kept[0], kept[1:])
             counts += [lead.low > 0 for lead in leads]
         return counts
@@ -210,10 +212,12 @@ def test_on_shuffled_pairs_nothing_is_found(planted, monkeypatch):
     def shuffled(*args):
         pairs = pairing.draw_pairs(*args)
         order = np.random.default_rng(0).permutation(2 * len(pairs)).reshape(2, -1)
-        texts = [prompt.ids for prompt in pairs.prompts + pairs.donors]
+        texts = [prompt.ids for prompt in pairs.prompts + pairs.donor_prompts]
         each = [
-            pair._replace(
-                prompt=replace(pair.prompt, ids=texts[own]), donor_prompt=replace(pair.donor_prompt, ids=texts[other])
+            replace(
+                pair,
+                prompt=replace(pair.prompt, ids=texts[own]),
+                donor_prompt=replace(pair.donor_prompt, ids=texts[other]),
             )
             for pair, own, other in zip(pairs.items, *order, strict=True)
         ]

@@ -11,7 +11,8 @@ from numlever.experiments.circuit.faithfulness import Faithfulness
 from numlever.experiments.circuit.metrics import CircuitMetrics
 from numlever.experiments.circuit.view import section
 from numlever.methods.circuits import pairs
-from numlever.methods.circuits.components import PatchScores, Ranked
+from numlever.methods.circuits.component_patching import PatchScores
+from numlever.methods.circuits.components import Ranked
 from numlever.methods.dataset import Dataset
 from numlever.metrics import BEATS_CONTROL, BELOW_CONTROL, NOT_CLEAR
 from numlever.tasks import ARITHMETIC, Wording, draw_problems
@@ -32,7 +33,7 @@ def carry(problem, column):
 def drawn(words, monkeypatch):
     """Draws test pairs of four digits, for a model that is always right."""
     for module in (pairs, carry_pairs):
-        monkeypatch.setattr(module, "writes_rightly", lambda _, prompts: np.ones(len(prompts), dtype=bool))
+        monkeypatch.setattr(module, "predicts_next_token", lambda _, prompts: np.ones(len(prompts), dtype=bool))
 
     def draw(op):
         data = Dataset(ARITHMETIC, draw_problems(op, [4], {"test": 40}, 0), Wording("bare"), words)

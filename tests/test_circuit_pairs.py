@@ -7,7 +7,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from numlever import Task
-from numlever.methods.circuits.counterfactuals import CounterfactualPair, DonorSearch, Dropped
+from numlever.methods.circuits.counterfactuals import DonorSearch, Dropped
+from numlever.methods.counterfactual_pairs import CounterfactualPair
 from numlever.methods.dataset import Dataset
 from numlever.tasks import Wording
 from numlever.tasks.donors import donors_for

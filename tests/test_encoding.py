@@ -19,11 +19,11 @@ from test_docs import snippets
 import numlever
 from numlever import Code, NumleverError, Problem
 from numlever.errors import Unavailable
-from numlever.experiments.encoding.comparing import FULL, Scores, compare
+from numlever.experiments.encoding.analysis import FITS_WITH_CONTROLS, _ratio_of_sums
+from numlever.experiments.encoding.comparing import FULL, FitScores, compare_with_controls
 from numlever.experiments.encoding.operand import Operand
-from numlever.experiments.encoding.reading import CodeFit, Numbers
-from numlever.experiments.encoding.restoring import OperandPairs
-from numlever.experiments.encoding.step import CONTROLLED, _ratio_of_sums
+from numlever.experiments.encoding.reading import CodeFit, OperandValues
+from numlever.experiments.encoding.restoring import draw_operand_pairs
 from numlever.experiments.registry import combined_view
 from numlever.methods.dataset import Dataset
 from numlever.runs import RunResults
@@ -32,7 +32,7 @@ from numlever.tasks import ARITHMETIC, Wording
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")
 VALUES = np.arange(10, 100)
-NUMBERS = Numbers(VALUES.tolist())
+NUMBERS = OperandValues(VALUES.tolist())
 LINE = (VALUES[:, None] - VALUES.mean()) / VALUES.std()
 CIRCLES = np.column_stack([wave(2 * np.pi * VALUES / period) for period in (5, 10, 100) for wave in (np.cos, np.sin)])
 HELIX = np.column_stack([LINE, (-1.0) ** VALUES, CIRCLES])
@@ -95,7 +95,7 @@ def r2_scores(real, numbers=NUMBERS):
         fitted = numbers.fitted(real, [fit for fit in fits if fit != FULL]) | {FULL: real}
         return {fit: baseline - ((real - fitted[fit]) ** 2).sum(axis=1) for fit in fits}
 
-    return Scores(errors_removed, _ratio_of_sums)
+    return FitScores(errors_removed, _ratio_of_sums)
 
 
 def drawn_files(result):
@@ -158,8 +158,8 @@ def test_a_model_that_uses_arbitrary_digit_vectors_has_no_shape():
 @pytest.mark.parametrize("code", ["linear", "helix"])
 def test_arbitrary_digit_vectors_pass_for_a_shape_in_one_draw_of_twenty_at_most(code):
     """Two dimensions is the hard case: such vectors often lie near a line or a circle by chance."""
-    nulls = [r2_scores(arbitrary_digits(2, seed), Numbers(VALUES.tolist(), seed)) for seed in range(40)]
-    verdicts = [compare(scores, code, [code]).figure.verdict for scores in nulls]
+    nulls = [r2_scores(arbitrary_digits(2, seed), OperandValues(VALUES.tolist(), seed)) for seed in range(40)]
+    verdicts = [compare_with_controls(scores, code, [code]).figure.verdict for scores in nulls]
     assert verdicts.count("beats control") <= 2
     assert sum(scores.lead(CodeFit(code), CodeFit(code, "shuffled")).low > 0 for scores in nulls) > 10
 
@@ -167,14 +167,14 @@ def test_arbitrary_digit_vectors_pass_for_a_shape_in_one_draw_of_twenty_at_most(
 def test_a_smooth_curve_through_each_digit_is_no_helix():
     curves = np.hstack([(DIGITS / 4.5 - 1) ** power for power in (1, 2)])
     scores = r2_scores(curves @ noise(seed=1)[:4] + 0.1 * noise())
-    figure = compare(scores, "helix", ["helix"]).figure
+    figure = compare_with_controls(scores, "helix", ["helix"]).figure
     assert (figure.verdict, figure.control) == ("below control", "digit polynomial")
     assert scores.lead(CodeFit("helix"), CodeFit("polynomial")).low > 0
 
 
 def test_no_code_explains_noise_though_its_folds_are_better_balanced_than_shuffled_ones():
     scores = r2_scores(noise(1000))
-    assert compare(scores, "digits", ["digits"], zero="the mean").figure.verdict == "below control"
+    assert compare_with_controls(scores, "digits", ["digits"], zero="the mean").figure.verdict == "below control"
     assert scores.lead(CodeFit("digits"), CodeFit("digits", "shuffled")).low > 0
 
 
@@ -198,16 +198,16 @@ def test_a_relabelling_keeps_which_values_share_a_digit():
 
 @pytest.mark.parametrize("values", [range(10, 100), range(100, 1000), range(1700, 1800)])
 def test_the_helixs_rivals_have_its_size(values):
-    sizes = Numbers(values).sizes
+    sizes = OperandValues(values).sizes
     assert sizes["digit_polynomial"] == sizes["polynomial"] == sizes["helix"] == sizes["circles"] + 1
 
 
 def test_fits_equal_scikit_learns_on_the_other_folds():
     real = HELIX @ noise(seed=1)[:8] + noise()
-    fitted = NUMBERS.fitted(real, CONTROLLED)
+    fitted = NUMBERS.fitted(real, FITS_WITH_CONTROLS)
     sums = DIGITS.sum(axis=1) % 10
     scores = r2_scores(real)
-    scores.require(CONTROLLED)
+    scores.require(FITS_WITH_CONTROLS)
     features = {
         "log": np.log2(VALUES)[:, None],
         "linear": LINE,
@@ -234,8 +234,8 @@ def test_fits_equal_scikit_learns_on_the_other_folds():
 
 @pytest.mark.parametrize("values", [range(10, 100), range(100, 1000)])
 def test_a_fit_lacks_values_but_no_digit(values):
-    assert Numbers(values).with_unseen_digit == 0
-    assert Numbers([*range(100, 200), 200]).with_unseen_digit == 1
+    assert OperandValues(values).with_unseen_digit == 0
+    assert OperandValues([*range(100, 200), 200]).with_unseen_digit == 1
 
 
 def test_the_spectrum_is_the_fourier_transforms():
@@ -379,5 +379,5 @@ def test_a_padded_number_is_replaced_at_all_its_digits(spec, tokens, words):
 
 def test_dropped_pairs_are_counted_by_their_reason(words):
     data = task_data("{a} then ", words, answer=lambda a: a // 100)
-    pairs = OperandPairs.drawn(data, data.splits[0], "a", VALUES.tolist(), 8, 0)
+    pairs = draw_operand_pairs(data, data.splits[0], "a", VALUES.tolist(), 8, 0)
     assert (len(pairs), pairs.dropped) == (0, {"the donor has the same answer": 8})

@@ -55,8 +55,7 @@ def test_each_figure_is_that_of_a_plain_loop_over_test_pairs(swapped, adder, wor
     for (variable, arm), (own, pairs) in swapped.trials.items():
         hits = {slot: [] for slot in own.bases}
         for pair in pairs:
-            case, donor = pair.case, pair.donor
-            base, other = (swapped.data.problems[each.row] for each in (case, donor))
+            case, base, other = pair.case, pair.problem, pair.donor
             assert base.split == other.split == "test"
             texts = [f"{p.a}+{p.b}={p.answer // 10 ** (case.slot.column + 1) or ''}" for p in (base, other)]
             ids, basis = [words(text).input_ids for text in texts], torch.tensor(own.bases[case.slot])
@@ -99,7 +98,7 @@ def test_a_learnt_subspace_is_saved_as_a_lever_that_writes_a_value(swapped, adde
     np.testing.assert_allclose(lever.vectors[0] @ lever.basis[0] @ lever.basis[0].T, lever.vectors[0], atol=1e-4)
     np.testing.assert_array_equal(lever.basis[0], own.bases[pairs[0].case.slot])
     hits = {1: [], -1: []}  # the lever, and its reverse
-    for case in (case for case, _ in pairs if case.slot.column == 0):
+    for case in (pair.case for pair in pairs if pair.slot.column == 0):
         problem = swapped.data.problems[case.row]
         ids = torch.tensor([words(f"{problem.a}+{problem.b}={problem.answer // 10}").input_ids])
         shift = torch.tensor(lever.vectors[0, case.new] - lever.vectors[0, problem.answer % 10])

@@ -1,4 +1,4 @@
-"""Free generation with a circuit mean-ablated, beside random components of the same layers."""
+"""Generates freely with a circuit mean-ablated, and with random components of the same layers as the control."""
 
 from collections.abc import Iterator
 from itertools import compress, islice, product
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from numlever.engine import Arm
 from numlever.experiments.circuit.controls import lost_lead, mean_kept
 from numlever.experiments.circuit.faithfulness import Faithfulness
 from numlever.experiments.circuit.metrics import RANDOM, CircuitMetrics
@@ -17,53 +18,65 @@ from numlever.methods.verdict import FEWEST_CASES, against_controls
 from numlever.methods.work import Answers, Work
 from numlever.metrics import UNMEASURED
 
-MOST_BATCHES = 8  # of test problems, that are answered in search of enough right ones
+MOST_BATCHES = 8  # So many batches of test problems are answered in search of enough right answers.
 
 
-def ablations(
+def ablate_circuits(
     work: Work,
     data: Dataset,
     rows: int,
     rankings: dict[str, ComponentRanking],
-    circuits: dict[str, Faithfulness],
-    places: dict[str, str],
+    curves: dict[str, Faithfulness],
+    positions: dict[str, str],
 ) -> ExperimentResult:
     """Measures the share of right answers that stay right without each variable's heads, and without its neurons.
 
-    With a metric no answer is the right one, so an answer that can be parsed is kept if it does not change.
+    `rankings`, `curves` and `positions` are keyed by variable, and `rows` is the number of test problems. With a metric
+    no answer is the right one, so an answer that can be parsed counts as kept if it does not change.
     """
     result = ExperimentResult()
-    arms = {}  # for each variable and kind, the arm of the top components and then those of the random draws
-    for variable, kind in product(circuits, ("head", "neuron")):
-        curves = circuits[variable]
-        if kind in curves.kinds and (size := curves.least(kind)):
-            at = "answer" if places[variable] == "last" else places[variable]
-            patches = curves.patches(kind, "top", size) + curves.patches(kind, "random", size)
-            arms[variable, kind] = [rankings[variable].knock_out(patch, at) for patch in patches]
+    arms = _ablation_arms(rankings, curves, positions)
     if not arms:
         return result
     test = data.take(data.rows("test", rows) if data.task.metric else _right_rows(work, data, rows))
     if not len(test):
         result.note("circuit", "No knock-out is scored, as the model has none of the test answers wholly right.")
         return result
+
     all_arms = [arm for group in arms.values() for arm in group]
-    clean, *ablated = work.generate("Knocking the circuit out", test.prompts, [(), *all_arms])
+    clean, *ablated = work.generate("Ablating the circuit", test.prompts, [(), *all_arms])
     expected: list[Any] = clean.values if data.task.metric else test.answers
-    counts = np.array([value is not None for value in clean.values]) & clean.right(expected)
-    if not counts.any():
+    is_counted = np.array([value is not None for value in clean.values]) & clean.right(expected)
+    if not is_counted.any():
         result.note("circuit", f"No knock-out is scored, as none of {len(test)} clean answers can be used.")
         return result
+
     remaining = iter(ablated)
     for (variable, kind), group in arms.items():
-        answers = list(islice(remaining, len(group)))
-        kept = np.array([arm_answers.right(expected)[counts] for arm_answers in answers])
-        result.put(_figures(kept[0], kept[1:]), variable, f"{kind}s_")
+        answers_by_arm = list(islice(remaining, len(group)))
+        is_kept = np.array([answers.right(expected)[is_counted] for answers in answers_by_arm])
+        result.put(_kept_figures(is_kept[0], is_kept[1:]), variable, f"{kind}s_")
         keys = {"variable": variable, "kind": kind}
-        result.add("knockout_answers", (keys | row for row in _answer_rows(test, clean, answers)))
+        result.add("knockout_answers", (keys | row for row in _answer_rows(test, clean, answers_by_arm)))
     return result
 
 
-def _figures(kept_top: np.ndarray, kept_random: np.ndarray) -> CircuitMetrics:
+def _ablation_arms(
+    rankings: dict[str, ComponentRanking], curves: dict[str, Faithfulness], positions: dict[str, str]
+) -> dict[tuple[str, str], list[Arm]]:
+    """Returns, for each variable and kind, the arm that ablates the top components and then those of random draws."""
+    arms: dict[tuple[str, str], list[Arm]] = {}
+    for variable, kind in product(curves, ("head", "neuron")):
+        faithfulness = curves[variable]
+        if kind in faithfulness.kinds and (size := faithfulness.least_size(kind)):
+            at = "answer" if positions[variable] == "last" else positions[variable]
+            patches = faithfulness.patches(kind, "top", size) + faithfulness.patches(kind, "random", size)
+            arms[variable, kind] = [rankings[variable].knock_out(patch, at) for patch in patches]
+    return arms
+
+
+def _kept_figures(kept_top: np.ndarray, kept_random: np.ndarray) -> CircuitMetrics:
+    """Returns the shares of answers that are kept, with a verdict if there are random draws to compare with."""
     if not len(kept_random):
         return CircuitMetrics(kept=rate(kept_top), kept_random=UNMEASURED)
     kept = against_controls(rate(kept_top), {RANDOM: lost_lead(kept_top, kept_random)})
@@ -71,11 +84,17 @@ def _figures(kept_top: np.ndarray, kept_random: np.ndarray) -> CircuitMetrics:
 
 
 def _answer_rows(test: Dataset, clean: Answers, ablated: list[Answers]) -> Iterator[TableRow]:
-    """The first of `ablated` is without the top components, and has draw 0."""
+    """Yields a table row for each ablated answer. Draw 0 is the top components, and the others are random."""
     for draw, answers in enumerate(ablated):
-        keys = {"components": "random" if draw else "top", "draw": draw}
-        for problem, old, new, text in zip(test.problems, clean.values, answers.values, answers.texts, strict=True):
-            yield keys | {"problem": str(problem), "plain": old, "predicted": new, "text": text}
+        for row, problem in enumerate(test.problems):
+            yield {
+                "components": "random" if draw else "top",
+                "draw": draw,
+                "problem": str(problem),
+                "plain": clean.values[row],
+                "predicted": answers.values[row],
+                "text": answers.texts[row],
+            }
 
 
 def _right_rows(work: Work, data: Dataset, size: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""Whether the heads of the carry's circuit bring the carry itself, or only fetch digits."""
+"""Tests whether the heads of the carry's circuit bring the carry itself, or only fetch digits."""
 
 from dataclasses import replace
 
@@ -8,8 +8,9 @@ from numlever.experiments.circuit.controls import mean_restored, restored_lead
 from numlever.experiments.circuit.faithfulness import Faithfulness
 from numlever.experiments.circuit.metrics import OTHER_HEADS, RANDOM, SAME_CARRY, CircuitMetrics
 from numlever.framework.result import ExperimentResult, TableRow
-from numlever.methods.circuits.components import patch_each, require_enough, require_gap
-from numlever.methods.circuits.pairs import CounterfactualPairs
+from numlever.methods.circuits.component_patching import patch_each
+from numlever.methods.circuits.components import require_enough, require_gap
+from numlever.methods.counterfactual_pairs import CounterfactualPairs
 from numlever.methods.dataset import Dataset
 from numlever.methods.stats import paired_difference, rate
 from numlever.methods.verdict import against_controls
@@ -19,24 +20,35 @@ from numlever.metrics import UNMEASURED
 
 def carry_controls(work: Work, data: Dataset, pairs: CounterfactualPairs, curves: Faithfulness) -> ExperimentResult:
     """Tests the heads that restore 90% of the gap on chained carries, and under donors with the same carry."""
-    if "head" not in curves.kinds or not (size := curves.least("head")):
+    size = curves.least_sizes.get("head")
+    if not size:
         return ExperimentResult()
-    return _chained(work, data, pairs, curves, size) | _same_carry(work, data, pairs, curves, size)
+    return _test_chained(work, data, pairs, curves, size) | _test_same_carry(work, data, pairs, curves, size)
 
 
 def pair_rows(variable: str, pairs: CounterfactualPairs, role: str) -> list[TableRow]:
-    """Returns the rows of the table `circuit_pairs`."""
+    """Returns the rows of the table `circuit_pairs`. `role` names the test that the pairs serve."""
     return [
-        {"variable": variable, "pairs": role, "row": pair.row, "problem": str(pair.problem), "donor": str(pair.donor)}
-        | {"differs_in": pair.slot.name, "column": pair.slot.column}
+        {
+            "variable": variable,
+            "pairs": role,
+            "row": pair.row,
+            "problem": str(pair.problem),
+            "donor": str(pair.donor),
+            "differs_in": pair.slot.name,
+            "column": pair.slot.column,
+        }
         for pair in pairs.items
     ]
 
 
-def _chained(
+def _test_chained(
     work: Work, data: Dataset, pairs: CounterfactualPairs, curves: Faithfulness, size: int
 ) -> ExperimentResult:
-    """A head that only fetches the column below restores nothing here, as that column sums to 9 in both runs."""
+    """Patches the top `size` heads on pairs whose carry comes from further down than the column below.
+
+    A head that only fetches the column below restores nothing there, as that column sums to 9 in both runs.
+    """
     result = ExperimentResult()
     try:
         if data.task.variables[CARRY].kind is None:
@@ -65,10 +77,13 @@ def _chained(
     return result
 
 
-def _same_carry(
+def _test_same_carry(
     work: Work, data: Dataset, pairs: CounterfactualPairs, curves: Faithfulness, size: int
 ) -> ExperimentResult:
-    """Heads that bring the carry and nothing else change no digit here. It is the control of `flipped`."""
+    """Patches the top `size` heads from donors that have other digits and the same carry.
+
+    Heads that bring the carry and nothing else then change no digit. This is the control of the figure `flipped`.
+    """
     result = ExperimentResult()
     matched = same_carry_pairs(work, data, pairs, curves.seed)
     if not matched:

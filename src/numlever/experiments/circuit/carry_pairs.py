@@ -1,10 +1,13 @@
-"""Pairs that tell heads which bring the carry from heads which only fetch digits."""
+"""Draws the pairs that tell heads which bring the carry from heads which only fetch digits."""
 
 import random
+from dataclasses import replace
+from itertools import compress
 from typing import Any
 
-from numlever.methods.circuits.counterfactuals import CounterfactualPair, DonorSearch, Dropped, cut, is_family
-from numlever.methods.circuits.pairs import CounterfactualPairs, first_usable, writes_rightly
+from numlever.methods.circuits.counterfactuals import DonorSearch, Dropped, is_family, last_failure, teacher_forced
+from numlever.methods.circuits.pairs import first_usable, predicts_next_token
+from numlever.methods.counterfactual_pairs import CounterfactualPair, CounterfactualPairs
 from numlever.methods.dataset import Dataset
 from numlever.methods.work import Work
 from numlever.tasks import Slot, Task
@@ -12,12 +15,12 @@ from numlever.tasks.donors import changes_of, with_inputs
 
 CARRY = "carry"
 CHAINED = "chained"  # what the carry's `kind` calls a column whose carry comes from further down
-DONORS_ASKED = 4  # same-carry donors that the model is asked for each problem, until it has one right
-MOST_REDRAWS = 100  # of a problem's digits, in search of one such donor
+DONORS_ASKED = 4  # For each problem, the model is asked so many donors with the same carry until it has one right.
+MOST_REDRAWS = 100  # A problem's digits are drawn anew so many times in search of one such donor.
 
 
 def is_carry(task: Task, variable: str) -> bool:
-    """Whether a variable is a carry between columns, and is scored by the digit that it decides."""
+    """Returns whether a variable is a carry between columns, and is scored by the digit that it decides."""
     return variable == CARRY and is_family(task, variable) and not task.metric
 
 
@@ -43,8 +46,8 @@ def chained_pairs(work: Work, data: Dataset, like: CounterfactualPairs, seed: in
                 if isinstance(outcome, Dropped):
                     failures.add(outcome)
                 elif _is_chained(data.task, outcome.donor, column):
-                    return outcome._replace(row=row)
-        return max(failures, key=list(Dropped).index)
+                    return replace(outcome, row=row)
+        return last_failure(failures)
 
     return first_usable(work, like, map(candidate, data.rows("test")), len(like))
 
@@ -74,14 +77,17 @@ def same_carry_pairs(work: Work, data: Dataset, pairs: CounterfactualPairs, seed
         candidates = {index: pair for index, pair in drawn.items() if pair}
         if not candidates:
             break
-        is_right = writes_rightly(work, [pair.donor_prompt for pair in candidates.values()])
-        matched |= {index: pair for (index, pair), right in zip(candidates.items(), is_right, strict=True) if right}
+        is_right = predicts_next_token(work, [pair.donor_prompt for pair in candidates.values()])
+        matched |= compress(candidates.items(), is_right)
     return dict(sorted(matched.items()))
 
 
 def _same_carry_pair(data: Dataset, pair: CounterfactualPair, seed: str) -> CounterfactualPair | None:
-    """Changes every digit of the operands from the pair's column down. The donor's answer must begin as the problem's
-    does, and have another token at the pair's step, so that a head which fetches digits has something to change."""
+    """Returns the pair with a donor that has the same carry, or None if none is found.
+
+    Every digit of the operands is changed, from the pair's column down. The donor's answer must begin as the problem's
+    does, and have another token at the pair's step, so that a head which fetches digits has something to change.
+    """
     task = data.task
     column = pair.slot.column or 0
     prompt = data.prompts[pair.row]
@@ -99,17 +105,18 @@ def _same_carry_pair(data: Dataset, pair: CounterfactualPair, seed: str) -> Coun
         donor_prompt = data.ask(donor)
         if len(donor_prompt) != len(prompt) or donor_prompt.spans != prompt.spans:
             continue
-        begins_alike = (
-            donor_prompt.columns == prompt.columns and donor_prompt.answer_ids[:step] == prompt.answer_ids[:step]
-        )
-        if begins_alike and donor_prompt.answer_ids[step] != prompt.answer_ids[step]:
-            return pair._replace(donor=donor, donor_prompt=cut(donor_prompt, step))
+        if donor_prompt.columns != prompt.columns or donor_prompt.answer_ids[:step] != prompt.answer_ids[:step]:
+            continue
+        if donor_prompt.answer_ids[step] != prompt.answer_ids[step]:
+            return replace(pair, donor=donor, donor_prompt=teacher_forced(donor_prompt, step))
     return None
 
 
 def _other_digits(number: int, column: int, rng: random.Random) -> int:
     """Returns the number with another digit in that column and in each below it."""
-    for place in (10**lower for lower in range(min(column + 1, len(str(number))))):
+    for lower_column in range(min(column + 1, len(str(number)))):
+        place = 10**lower_column
         digit = number // place % 10
-        number += ((digit + rng.randrange(1, 10)) % 10 - digit) * place
+        new_digit = (digit + rng.randrange(1, 10)) % 10
+        number += (new_digit - digit) * place
     return number

@@ -1,10 +1,11 @@
-"""Random components from a circuit's own layers, and the paired leads of the circuit over them."""
+"""Draws random components from a circuit's layers as its control, and measures the circuit's paired lead over them."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from numlever.methods.circuits.components import PatchScores, Ranked
+from numlever.methods.circuits.component_patching import PatchScores
+from numlever.methods.circuits.components import Ranked
 from numlever.methods.matching import layer_matched
 from numlever.methods.patching import gap_closed
 from numlever.methods.rng import stream
@@ -12,10 +13,10 @@ from numlever.methods.stats import paired_difference
 from numlever.methods.stats.intervals import clipped, clustered_rate, widened_to_draws
 from numlever.metrics import UNMEASURED, Estimate
 
-DRAWS = 5
+RANDOM_DRAWS = 5
 
 
-def random_sets(ranked: Ranked, size: int, seed: int, draws: int = DRAWS) -> list[np.ndarray]:
+def random_sets(ranked: Ranked, size: int, seed: int, draws: int = RANDOM_DRAWS) -> list[np.ndarray]:
     """Returns masks of random components, each with as many in every layer as the top `size` have there.
 
     There are none if those layers hold no other component, which is always so for MLPs.
@@ -35,11 +36,13 @@ def mean_restored(draws: PatchScores) -> Estimate:
 
 def restored_lead(top: PatchScores, control: PatchScores) -> Estimate:
     """Returns how much more of the gap the one patch of `top` restores than those of `control`, on the same pairs."""
-    return mean_restored(replace(top, scores=top.clean + top.scores - control.scores))
+    # A patch with these scores would shift the clean score by the difference between the two.
+    lead_scores = top.clean + top.scores - control.scores
+    return mean_restored(replace(top, scores=lead_scores))
 
 
 def mean_kept(kept: np.ndarray) -> Estimate:
-    """Returns the share of answers kept, from (draws, problems). Problems are resampled with all their draws."""
+    """Returns the share of answers that `kept` (draws, problems) marks. A problem is resampled with all its draws."""
     if not kept.size:
         return UNMEASURED
     draws, problems = kept.shape

@@ -1,4 +1,4 @@
-"""The figures of activation patching and of circuits."""
+"""The metrics of a circuit."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from numlever.metrics import (
     declare,
 )
 
-FIRST_TOKEN = "first token"  # stands among the inputs in the table of attention
+FIRST_TOKEN = "first token"  # In the table `attention`, this stands among the names of the inputs.
 # The names of a circuit's controls.
 RANDOM = "random"
 OTHER_HEADS = "all other heads"
@@ -20,34 +20,41 @@ SAME_CARRY = "same carry"
 
 @dataclass(frozen=True)
 class CircuitMetrics(Metrics):
-    """One variable's circuit, on held-out pairs.
+    """The figures of one variable's circuit, on held-out pairs.
 
-    The figures from `for_90` on come in the variants `heads_`, `mlps_` and `neurons_`, and are for as many components
-    as `for_90`. Those from `restored` to `shuffled` are shares of the gap.
+    Those from `for_90` on come in the variants `heads_`, `mlps_` and `neurons_`. They describe the top components of
+    that kind, as many as `for_90` counts.
     """
 
     topic = "circuit"
     variants = ("heads_", "mlps_", "neurons_")
-    gap: Estimate | None = declare(ANY_NUMBER)  # the donors' mean score less the problems'
-    contrasts: Estimate | None = declare(NOT_NEGATIVE)  # how many different changes of the inputs the pairs have
-    # the fewest top components that restore 90% of it; it has the verdict of `restored`
+
+    # The donors' mean score less that of the clean runs.
+    gap: Estimate | None = declare(ANY_NUMBER)
+    # The number of different changes of the inputs among the pairs.
+    contrasts: Estimate | None = declare(NOT_NEGATIVE)
+    # The fewest top components that restore 90% of the gap. It repeats the verdict of `restored`.
     for_90: Estimate | None = declare(NOT_NEGATIVE, headline=True)
+    # The share of the gap that those components restore.
     restored: Estimate | None = declare(ANY_NUMBER)
-    random: Estimate | None = declare(
-        ANY_NUMBER
-    )  # with as many other components of the same layers, over several draws
-    all_but: Estimate | None = declare(ANY_NUMBER)  # with every other component of that kind patched instead
-    shuffled: Estimate | None = declare(ANY_NUMBER)  # with the activations of another pair's donor
-    flipped: Estimate | None = declare(ZERO_TO_ONE)  # the share of pairs in which the donor's token then wins
-    # of right answers, in free generation with those components at their means
+    # The same for as many random components of the same layers, averaged over several draws.
+    random: Estimate | None = declare(ANY_NUMBER)
+    # The same for all the other components of that kind.
+    all_but: Estimate | None = declare(ANY_NUMBER)
+    # The same for the top components, with the activations of another pair's donor.
+    shuffled: Estimate | None = declare(ANY_NUMBER)
+    # The share of pairs in which the donor's token wins when the top components are patched.
+    flipped: Estimate | None = declare(ZERO_TO_ONE)
+    # The share of right answers that stay right with the top components mean-ablated, and with random ones.
     kept: Estimate | None = declare(ZERO_TO_ONE)
     kept_random: Estimate | None = declare(ZERO_TO_ONE)
-    # For the heads of a carry alone.
-    # `restored`, on pairs whose carry comes from further down than the column below
+
+    # The rest are measured only for the heads of a carry.
+    # These are `restored`, `random` and `all_but` on pairs whose carry comes from further down than the column below.
     chained: Estimate | None = declare(ANY_NUMBER)
     chained_random: Estimate | None = declare(ANY_NUMBER)
     chained_all_but: Estimate | None = declare(ANY_NUMBER)
-    # the share of digits that change under donors with other digits and the same carry
+    # The share of digits that change under donors with other digits and the same carry.
     same_carry: Estimate | None = declare(ZERO_TO_ONE)
 
     @classmethod

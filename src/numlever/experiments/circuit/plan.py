@@ -8,4 +8,5 @@ from numlever.framework.problems import ProblemSource
 
 
 def plan_circuit(settings: CircuitSettings, source: ProblemSource) -> list[Part]:
+    """Returns the one part of `numlever circuit`."""
     return [Part(source.choose(settings, POST_DIGITS), [CircuitStep(settings)], settings.layers)]

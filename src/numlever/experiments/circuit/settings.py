@@ -17,7 +17,7 @@ from numlever.settings.kinds import SWITCH, TEXT, several, whole
 
 @dataclass(frozen=True, eq=False)
 class CircuitSettings(Settings):
-    """Whose circuit is sought, and how closely."""
+    """Which variables get a circuit, and how closely their components are ranked."""
 
     problems: ProblemSettings = group(ProblemSettings)
     prompt: PromptSettings = group(PromptSettings)
@@ -29,5 +29,5 @@ class CircuitSettings(Settings):
     variable: tuple[str, ...] | None = setting(several(TEXT), "Variables of the task, or answer. Default: all.")
     exact: bool = setting(SWITCH, "Patch every head, and not only those that attribution ranks first.", False)
     gradients: int = setting(
-        whole(1, 256), "Gradients that an attribution averages, on the way to the donor: integrated gradients.", 1
+        whole(1, 256), "Steps of integrated gradients, from the clean embeddings to the donor's, in an attribution.", 1
     )

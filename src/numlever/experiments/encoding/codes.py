@@ -14,15 +14,16 @@ from numlever.errors import NumleverError
 from numlever.runs import open_fitted, save_fitted
 from numlever.tasks import Prompt, digit_count
 
-EMBEDDING = -1  # as a layer
+EMBEDDING = -1  # the number under which the embedding stands among the layers
 
 
-def site_of(layer: int) -> Any:
+def site_of(layer: int) -> str | int:
+    """Returns the site of the residual stream after a layer, or after the embedding."""
     return "embed" if layer == EMBEDDING else layer
 
 
-class Span(NamedTuple):
-    """The least and the greatest value, which have one length."""
+class ValueSpan(NamedTuple):
+    """The least and the greatest value of an operand. They have the same number of digits."""
 
     low: int
     high: int
@@ -42,11 +43,11 @@ class Span(NamedTuple):
         return 2 * len(self.periods)
 
     def place(self, number: int) -> float:
-        """From -1 to 1."""
+        """Returns a number's place in the span, from -1 for the least value to 1 for the greatest."""
         return 2 * (number - self.low) / (self.high - self.low) - 1
 
 
-def _circles(number: int, span: Span) -> list[float]:
+def _circles(number: int, span: ValueSpan) -> list[float]:
     """Returns a cosine and a sine for each period. The sine of period 2 is 0 at every integer."""
     angles = [math.tau * (number % period / period) for period in span.periods]
     return [round(wave(angle), 12) for angle in angles for wave in (math.cos, math.sin)]
@@ -57,21 +58,22 @@ def _powers(place: float, degree: int) -> list[float]:
     return np.polynomial.legendre.legvander(place, degree)[0, 1:].tolist()
 
 
-def _digit_polynomials(number: int, span: Span) -> list[float]:
+def _digit_polynomials(number: int, span: ValueSpan) -> list[float]:
     """Returns a smooth curve through each column's digits. The columns share out the helix's dimensions.
 
-    Only the columns that vary over the span get any, and the units get the odd ones first.
+    Only the columns that vary over the span get any. Those that are left over go to the lowest columns.
     """
     varying = [power for power in range(span.length) if span.low // 10**power != span.high // 10**power]
     degree, spare = divmod(span.helix_size, len(varying))
     features = []
     for power in varying:
         digit = number // 10**power % 10
-        features += _powers(digit / 4.5 - 1, degree + (power < spare))
+        column_degree = degree + 1 if power < spare else degree
+        features += _powers(digit / 4.5 - 1, column_degree)
     return features
 
 
-CODES: dict[str, Callable[[int, Span], list[float]]] = {
+CODES: dict[str, Callable[[int, ValueSpan], list[float]]] = {
     "log": lambda number, span: [math.log2(number / span.low)],
     "linear": lambda number, span: [span.place(number)],
     "digits": lambda number, span: [float(written == digit) for written in str(number) for digit in "0123456789"],
@@ -82,13 +84,13 @@ CODES: dict[str, Callable[[int, Span], list[float]]] = {
 }
 
 
-def features_of(code: str, numbers: Sequence[int], span: Span) -> np.ndarray:
-    """(numbers, features), with a constant first."""
+def features_of(code: str, numbers: Sequence[int], span: ValueSpan) -> np.ndarray:
+    """Returns a code's features (numbers, features), of which the first is the constant 1."""
     return np.array([[1, *CODES[code](number, span)] for number in numbers])
 
 
 def weights_for(features: np.ndarray, activations: np.ndarray) -> np.ndarray:
-    """Least squares. Features may be redundant, as each column's digits sum to the constant."""
+    """Returns the least-squares weights. Features may be redundant, as each column's digits sum to the constant."""
     return np.linalg.pinv(features, rtol=1e-10) @ activations
 
 
@@ -99,10 +101,10 @@ class WriteValue(Replace):
     fitted_on: dict[str, Any] = field(kw_only=True, repr=False)
     operand: str = field(kw_only=True)
     digits: int = field(kw_only=True)
-    positions: tuple[str, ...] = field(kw_only=True)  # of all the edits that write the value together
+    positions: tuple[str, ...] = field(kw_only=True)  # the positions of all the edits that write the value together
 
     def prepared(self, hf: Any, prompts: Sequence[Prompt]) -> Self:
-        if self.at == self.positions[-1]:  # comparing the weights takes time, and once is enough for an arm
+        if self.at == self.positions[-1]:  # Comparing the weights takes time, and once is enough for an arm.
             require_same_model(hf, self.fitted_on, "code")
         for prompt in prompts:
             _require_operand(dict(prompt.inputs), self.operand, self.digits)
@@ -126,22 +128,50 @@ def _require_operand(inputs: Mapping[str, Any], operand: str, digits: int) -> No
 
 @dataclass(frozen=True, eq=False)
 class Code:
-    """A code as fitted at one layer, for each token of an operand. Layer -1 is the embedding."""
+    """A fitted map from a number to the residual stream at its tokens, with which that number can be written.
+
+    A code is a few functions of the number, such as indicators of its digits, or the line and circles of the helix of
+    Kantamneni and Tegmark (arXiv 2502.00873). `numlever.encoding` fits their weights at one layer, and saves each code
+    in the run's folder `codes/`.
+
+    Attributes:
+        name: The code's name, such as "digits" or "helix".
+        operand: The input of the problem that the code writes, such as "a".
+        layer: The layer whose output it was fitted to. Layer -1 is the embedding.
+        span: The least and the greatest value that it can write, as `span.low` and `span.high`.
+        at: The positions of the operand's tokens, from the left.
+        weights: The weights (positions, features, d_model). Feature 0 is the constant.
+        model: What identifies the model that it was fitted on.
+        prompt: The settings of the prompt that it was fitted with, such as `prompt["template"]`.
+
+    Example:
+        >>> code = numlever.Code.load("runs/shape/codes/digits.safetensors")
+        >>> arms = [[], code.writing(85)]  # the clean run, and a run in which a is 85
+        >>> model.generate([numlever.Problem(23, 31)], arms, template=code.prompt["template"])
+    """
 
     name: str
     operand: str
     layer: int
-    span: Span
+    span: ValueSpan
     at: Sequence[str]
     weights: np.ndarray = field(repr=False)  # (positions, features, d_model)
     model: dict[str, Any] = field(repr=False)
     prompt: dict[str, Any] = field(repr=False)
 
-    def writing(self, value: Any, problem: Any = None) -> tuple[Replace, ...]:
-        """Returns the arm that puts `value` in place of an operand of the same length.
+    def writing(self, value: int | np.integer, problem: Any = None) -> tuple[Replace, ...]:
+        """Returns the intervention that puts a value in place of an operand of the same length.
 
-        The arm is refused when it is run on another model, or on a problem whose operand has another length. If a
-        `problem` is given, it is checked at once.
+        Args:
+            value: A whole number from `span.low` to `span.high`.
+            problem: A problem whose operand is checked at once, and not only when the intervention is run.
+
+        Returns:
+            An arm, with one `Replace` for each token of the operand. It raises `NumleverError` when it is run on
+            another model, or on a problem whose operand has another length.
+
+        Example:
+            >>> model.generate([numlever.Problem(23, 31)], [code.writing(85)], template=code.prompt["template"])
         """
         if problem:
             _require_operand(problem.inputs, self.operand, self.span.length)
@@ -165,14 +195,35 @@ class Code:
         )
 
     def save(self, path: str | Path) -> None:
+        """Saves the code as a safetensors file, which `Code.load` reads.
+
+        Args:
+            path: The file to write.
+
+        Example:
+            >>> code.save("digits.safetensors")
+        """
         about = {name: value for name, value in vars(self).items() if name != "weights"}
         save_fitted(Path(path), "code", about, {"weights": self.weights.astype(np.float32)})
 
     @classmethod
     def load(cls, path: str | Path) -> "Code":
+        """Reads a code that `numlever.encoding` or `Code.save` wrote.
+
+        Args:
+            path: The safetensors file.
+
+        Returns:
+            The code. No model is loaded.
+
+        Example:
+            >>> numlever.Code.load("runs/shape/codes/helix.safetensors").span.high
+            99
+        """
         with open_fitted(Path(path), "code") as (about, arrays):
-            span = Span(*about.pop("span"))
+            span = ValueSpan(*about.pop("span"))
             code = cls(weights=arrays["weights"], span=span, **about)
-            if code.weights.shape[:2] != (len(code.at), features_of(code.name, [code.span.low], code.span).size):
-                raise ValueError
+            feature_count = features_of(code.name, [span.low], span).size
+            if code.weights.shape[:2] != (len(code.at), feature_count):
+                raise ValueError  # `open_fitted` turns this into the message for a damaged file.
             return code

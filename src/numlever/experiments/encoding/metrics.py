@@ -1,4 +1,4 @@
-"""The figures of the codes for a number."""
+"""The metrics of the codes for a number."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from numlever.metrics import (
     declare,
 )
 
-# Codes of equal size.
+# For each of these codes, another of the same size with which it is compared.
 RIVALS = {"log": "linear", "linear": "log", "helix": "polynomial", "polynomial": "helix"}
 
 
@@ -24,30 +24,36 @@ class EncodingMetrics(Metrics):
     """
 
     topic = "encoding"
+
+    # The share of the activations' variance that the code explains, on values that its fit never saw.
     r2: Estimate | None = declare(AT_MOST_ONE)
     r2_shuffled: Estimate | None = declare(AT_MOST_ONE)
     r2_relabelled: Estimate | None = declare(AT_MOST_ONE)
     r2_pca: Estimate | None = declare(AT_MOST_ONE)
-    # the gain in the logit of the donor's answer, as a share of the real activation's
+    # The rise in the logit of the donor's answer, as a share of the rise under the real activation.
     restored: Estimate | None = declare(ANY_NUMBER, headline=True)
     restored_shuffled: Estimate | None = declare(ANY_NUMBER)
     restored_relabelled: Estimate | None = declare(ANY_NUMBER)
     restored_pca: Estimate | None = declare(ANY_NUMBER)
-    over_shuffled: Estimate | None = declare(ANY_NUMBER)  # paired differences in `restored`
+    # The paired differences in `restored` between the code and each control.
+    over_shuffled: Estimate | None = declare(ANY_NUMBER)
     over_relabelled: Estimate | None = declare(ANY_NUMBER)
     over_pca: Estimate | None = declare(ANY_NUMBER)
     over_rival: Estimate | None = declare(ANY_NUMBER)
-    over_digit_polynomial: Estimate | None = declare(ANY_NUMBER)  # the helix's alone, as is the next
-    over_circles: Estimate | None = declare(ANY_NUMBER)  # what the line adds to the circles
-    written: Estimate | None = declare(ZERO_TO_ONE)  # the share of answers that become the donor's
-    gain: Estimate | None = declare(ANY_NUMBER)  # the real activation's, in logits
+    # Only the helix has these two. Its lead over the circles is what the line adds to them.
+    over_digit_polynomial: Estimate | None = declare(ANY_NUMBER)
+    over_circles: Estimate | None = declare(ANY_NUMBER)
+    # The share of freely generated answers that become the donor's.
+    written: Estimate | None = declare(ZERO_TO_ONE)
+    # The rise under the real activation, in logits.
+    gain: Estimate | None = declare(ANY_NUMBER)
 
 
 @dataclass(frozen=True)
 class PeriodMetrics(Metrics):
-    """A probe for a value's remainder, for one period."""
+    """The accuracy of a linear probe for a value's remainder by one period, and of its two controls."""
 
     topic = "encoding.period"
-    readable: Estimate | None = declare(ZERO_TO_ONE)  # it carries the verdict
-    shuffled: Estimate | None = declare(ZERO_TO_ONE)
-    chance: Estimate | None = declare(ZERO_TO_ONE)  # always naming the commonest remainder
+    readable: Estimate | None = declare(ZERO_TO_ONE)  # the probe's accuracy, which carries the verdict
+    shuffled: Estimate | None = declare(ZERO_TO_ONE)  # that of the same probe on shuffled values
+    chance: Estimate | None = declare(ZERO_TO_ONE)  # that of always naming the commonest remainder

@@ -1,10 +1,10 @@
-"""Which number of a prompt the codes are fitted to, and where its tokens are."""
+"""Chooses the number of the prompt to which the codes are fitted, and finds its tokens."""
 
 from collections import Counter
 from typing import NamedTuple
 
 from numlever.errors import Unavailable
-from numlever.experiments.encoding.reading import Numbers
+from numlever.experiments.encoding.reading import OperandValues
 from numlever.methods.dataset import Dataset
 from numlever.tasks import digit_count
 
@@ -12,24 +12,26 @@ FEWEST_VALUES = 20
 
 
 class Operand(NamedTuple):
-    """The first number of the prompt: nothing that follows it can change its activations."""
+    """The first number of the prompt. It is chosen because no other number can change its activations."""
 
     name: str
-    numbers: Numbers
-    examples: Dataset  # a problem for each value
-    usable: Dataset  # the problems in which it has that length
-    at: list[str]  # its tokens
+    numbers: OperandValues
+    examples: Dataset  # one problem for each of its values
+    usable: Dataset  # all the problems in which it is positive and has the values' length
+    at: list[str]  # the positions of its tokens, from the left
 
     @classmethod
     def of(cls, data: Dataset, most: int, seed: int) -> "Operand":
-        """Takes at most `most` of its positive values, of their commonest length."""
+        """Returns the operand with at most `most` of its positive values, all of their commonest length."""
         name = _first_integer(data)
         values = [problem.inputs[name] for problem in data.problems]
         lengths = {row: digit_count(value) for row, value in enumerate(values) if type(value) is int and value > 0}
-        _, length = max(((count, length) for length, count in Counter(lengths.values()).items()), default=(0, 0))
-        rows = [row for row in lengths if lengths[row] == length]
-        row_of_value = dict(sorted(list({values[row]: row for row in rows}.items())[:most]))
-        numbers = Numbers(list(row_of_value), seed)
+        length_counts = Counter(lengths.values())
+        commonest_length = max(length_counts, key=lambda length: (length_counts[length], length), default=0)
+        rows = [row for row, length in lengths.items() if length == commonest_length]
+        row_of_value = {values[row]: row for row in rows}
+        row_of_value = {value: row_of_value[value] for value in sorted(list(row_of_value)[:most])}
+        numbers = OperandValues(list(row_of_value), seed)
 
         count = len(row_of_value)
         needed = FEWEST_VALUES if count < FEWEST_VALUES else 2 * max(numbers.sizes.values())
@@ -52,6 +54,7 @@ class Operand(NamedTuple):
 
 
 def _first_integer(data: Dataset) -> str:
+    """Returns the name of the integer input that stands first in the prompt."""
     problem = data.problems[0]
     _, spans = data.wording.text(problem, data.tokenizer)
     starts = {name: span[0] for name, span in spans.items() if type(problem.inputs.get(name)) is int}
@@ -71,6 +74,7 @@ def _positions(examples: Dataset, name: str) -> list[str]:
                 f"{name} = {problem.inputs[name]} in those"
             )
     tokens = [prompt.tokens(name) for prompt in examples.prompts]
-    width = min(map(len, tokens))
-    last_digit_of_token = {tuple(row[digit] for row in tokens): digit for digit in range(-width, 0)}
+    digits_written = min(map(len, tokens))
+    # Digits that share a token in every prompt get one position, which is named after the last of them.
+    last_digit_of_token = {tuple(row[digit] for row in tokens): digit for digit in range(-digits_written, 0)}
     return [f"{name}.digit[{digit}]" for digit in last_digit_of_token.values()]

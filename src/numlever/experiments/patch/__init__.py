@@ -6,7 +6,7 @@ from numlever.framework.experiment import Experiment
 
 EXPERIMENT = Experiment(
     name="patch",
-    question="Which states does the answer depend on?",
+    question="Which activations does the answer depend on?",
     settings=PatchSettings,
     plan=".plan:plan_patch",
     view=".view:VIEW",

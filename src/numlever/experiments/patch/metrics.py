@@ -19,9 +19,11 @@ class PatchMetrics(Metrics):
     """
 
     topic = "patch"
+    # The share of problems whose answer cannot be patched, such as those that have no donor.
     skipped: Estimate | None = declare(ZERO_TO_ONE)
+    # How far the patch moves the answer, as a share of the distance to the donor's answer.
     mean_effect: Estimate | None = declare(ZERO_TO_ONE)
     median_effect: Estimate | None = declare(ZERO_TO_ONE, headline=True)
-    # the share of the gap between the two runs that the patch closes
+    # The share of the gap between the clean and the donor's run that the patch closes, in each of the two scores.
     logit_difference: Estimate | None = declare(ANY_NUMBER)
-    metric: Estimate | None = declare(ANY_NUMBER)  # the same for the task's own metric
+    metric: Estimate | None = declare(ANY_NUMBER)

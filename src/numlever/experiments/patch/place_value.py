@@ -1,47 +1,75 @@
-"""What patching a's digits from all nines would do if the model calculated exactly (Zhu et al., Table 1)."""
+"""What a patch of one digit of a would do if the model calculated exactly (Zhu et al., Table 1).
+
+The donor is the same problem with all nines for a.
+"""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from numlever.engine.sites import Site
+from numlever.experiments.patch.answered_pairs import AnsweredPairs
 from numlever.framework.result import ExperimentResult, TableRow, estimate_rows
-from numlever.methods.dataset import Dataset
-from numlever.methods.patching import Cell, effect
+from numlever.methods.counterfactual_pairs import CounterfactualPair
+from numlever.methods.patching import Cell, patching_effect
 from numlever.methods.stats import mean
 from numlever.tasks import Problem
 
 
-def compare(data: Dataset, pairs: Sequence[Any], cells: Mapping[Cell, list[TableRow]], shown: Site) -> ExperimentResult:
-    """Each cell's expected effect; and the digit table, for the first problem that shows it well."""
-    found, donors = ExperimentResult(), {pair.row: pair.donor for pair in pairs}
-    for (site, position), rows in cells.items():
-        patched = {k: as_if(data, k, donors[k], position) for k in (row["row"] for row in rows)}
-        if expected := [effect(x.a, data.problems[k].a, donors[k].a) for k, x in patched.items() if x]:
-            found.add("patch", estimate_rows({"place_value": mean(expected)}, **site.place, position=position))
-
-    def flaws(pair: Any) -> tuple[bool, ...]:
-        problem = data.problems[pair.row]
-        return pair.plain_answer != problem.answer, pair.donor_answer != pair.donor.answer, "9" in str(problem.a)
-
-    pair = min(pairs, key=flaws)
-    problem = data.problems[pair.row]
-    lines = [("none", problem, pair.plain_answer), ("full", pair.donor, pair.donor_answer)]
-    for (site, position), rows in cells.items():
-        own = (row for row in rows if site == shown and row["row"] == pair.row)
-        lines += [(position, as_if(data, pair.row, pair.donor, position), row["predicted"]) for row in own]
-    for name, alike, value in (line for line in lines if line[1]):
-        row = {"layer": shown.layer, "patch": name, "predicted": value, "as_if": str(alike), "answer": alike.answer}
-        found.add("patch_digits", [row])
-    return found
+def compare_with_place_value(
+    answered: AnsweredPairs, rows_by_cell: Mapping[Cell, Sequence[TableRow]], shown_site: Site
+) -> ExperimentResult:
+    """Returns the effect that place value predicts for each cell, and a table of one problem's patches at one site."""
+    result = ExperimentResult()
+    pair_of_row = {pair.row: pair for pair in answered.pairs.items}
+    for (site, position), table_rows in rows_by_cell.items():
+        expected_effects = []
+        for table_row in table_rows:
+            pair = pair_of_row[table_row["row"]]
+            if equivalent := _equivalent_problem(pair, position):
+                expected_effects.append(patching_effect(equivalent.a, pair.problem.a, pair.donor.a))
+        if expected_effects:
+            result.add("patch", estimate_rows({"place_value": mean(expected_effects)}, **site.place, position=position))
+    result.add("patch_digits", _digit_table(answered, rows_by_cell, shown_site))
+    return result
 
 
-def as_if(data: Dataset, row: int, donor: Problem, position: str) -> Problem | None:
-    """The problem with the donor's digits in the patched token alone, if the patch is at a digit of a."""
-    problem, prompt = data.problems[row], data.prompts[row]
+def _digit_table(
+    answered: AnsweredPairs, rows_by_cell: Mapping[Cell, Sequence[TableRow]], shown_site: Site
+) -> Iterator[TableRow]:
+    """Yields the model's answer under each patch of one problem, beside the problem that the patch amounts to."""
+
+    def flaws(pair: CounterfactualPair) -> tuple[bool, bool, bool]:
+        clean_is_wrong = answered.clean_answers[pair.row] != pair.problem.answer
+        donor_is_wrong = answered.donor_answers[pair.row] != pair.donor.answer
+        return clean_is_wrong, donor_is_wrong, "9" in str(pair.problem.a)
+
+    example = min(answered.pairs.items, key=flaws)
+    patches = [
+        ("none", example.problem, answered.clean_answers[example.row]),
+        ("full", example.donor, answered.donor_answers[example.row]),
+    ]
+    for (site, position), table_rows in rows_by_cell.items():
+        for table_row in table_rows:
+            if site == shown_site and table_row["row"] == example.row:
+                patches.append((position, _equivalent_problem(example, position), table_row["predicted"]))
+    for name, equivalent, predicted in patches:
+        if equivalent:
+            yield {
+                "layer": shown_site.layer,
+                "patch": name,
+                "predicted": predicted,
+                "as_if": str(equivalent),
+                "answer": equivalent.answer,
+            }
+
+
+def _equivalent_problem(pair: CounterfactualPair, position: str) -> Problem | None:
+    """Returns the problem with the donor's digits in the patched token alone, or None if that is no digit of a."""
     if not re.fullmatch(r"a\.digit\[-?\d+\]", position):
         return None
-    places = zip(str(abs(problem.a)), str(abs(donor.a)), prompt.tokens("a"), strict=True)
-    digits = (theirs if token == prompt.index(position) else own for own, theirs, token in places)
-    return replace(problem, a=int("".join(digits)) * (-1 if problem.a < 0 else 1))
+    patched_token = pair.prompt.index(position)
+    places = zip(str(abs(pair.problem.a)), str(abs(pair.donor.a)), pair.prompt.tokens("a"), strict=True)
+    digits = [donor_digit if token == patched_token else digit for digit, donor_digit, token in places]
+    sign = -1 if pair.problem.a < 0 else 1
+    return replace(pair.problem, a=sign * int("".join(digits)))

@@ -1,75 +1,77 @@
-"""Which activations the answer depends on (Zhu et al., section 4.1 and App. H)."""
+"""Measures which activations the answer depends on, by activation patching (Zhu et al., section 4.1 and App. H)."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice, takewhile
-from operator import eq
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
 
 from numlever.engine.sites import Site
-from numlever.experiments.patch import place_value
+from numlever.experiments.patch.answered_pairs import AnsweredPairs
 from numlever.experiments.patch.metrics import PatchMetrics
+from numlever.experiments.patch.place_value import compare_with_place_value
 from numlever.experiments.patch.settings import PatchSettings
 from numlever.framework.costs import Cost, Prices
 from numlever.framework.result import ExperimentResult, TableRow, estimate_rows
 from numlever.framework.step import Step, StepContext
+from numlever.methods.counterfactual_pairs import CounterfactualPairs
 from numlever.methods.dataset import Dataset
-from numlever.methods.patching import Cell, Patches, Score, effect, excludes_zero, gap_closed, grid_positions, scores_of
+from numlever.methods.patching import (
+    Cell,
+    Patches,
+    excludes_zero,
+    gap_closed,
+    grid_positions,
+    patching_effect,
+    unpatched_scores,
+)
 from numlever.methods.stats import mean, median, rate
-from numlever.methods.task_metric import metric_score
 from numlever.methods.work import Work
 from numlever.metrics import UNMEASURED, Estimate
 from numlever.runs import digest
-from numlever.tasks import Prompt, evenly_spread, interleave
+from numlever.tasks import evenly_spread, interleave
 from numlever.tasks.builtin.arithmetic import all_nines
 from numlever.tasks.donors import donors_for
 
-ROWS = {"quick": 32, "full": 100}
-ROWS_AT_ONCE = 64  # whose donors' activations are held in memory
-FEWEST_AT_ONCE = 16
-SKIPPED = {
-    "same": "with the same answer as their donor",
-    "unparsed": "where either answer is unparsed",
-    "lacking": "that have no donor with their token layout",
-}
-
-
-class PatchPair(NamedTuple):
-    row: int
-    donor: Any
-    plain_answer: Any = None  # the model's
-    donor_answer: Any = None
+PATCHED_ROWS = {"quick": 32, "full": 100}
+ROWS_AT_ONCE = 64  # The activations of so many donors are in memory at a time.
 
 
 @dataclass(frozen=True)
 class PatchStep(Step):
+    """Patches each layer and position in turn, and measures the effect on the answer and on the logits."""
+
     command = "patch"
     topic = "patch"
     title = "Patching"
 
     settings: PatchSettings
-    most_layers: int | None = None  # evenly spread, unless the user chose them
-    always_scores_logits: bool = True  # otherwise only where no answer can be used; it takes a second pass
+    most_layers: int | None = None  # So many layers are spread evenly, unless the user chose the layers.
+    always_scores_logits: bool = True  # That takes a second pass. If False, it is done only if no answer can be used.
 
     def layers(self, n_layers: int) -> list[int]:
         return sorted(self.settings.layers or evenly_spread(range(n_layers), self.most_layers or n_layers))
 
-    def pairs(self, data: Dataset) -> Iterator[PatchPair]:
-        """Each length in turn. A problem may have no donor."""
+    def donors(self, data: Dataset) -> Iterator[tuple[int, Any]]:
+        """Yields each problem's row and its donor, or None if it has none. The problems' lengths take turns."""
         donor_of = donors_for(data.task, data.problems, self.settings.donor, self.settings.problems.seed, data.ask)
-        return (PatchPair(row, donor_of(row)) for row in interleave(data.problems, range(len(data))))
+        return ((row, donor_of(row)) for row in interleave(data.problems, range(len(data))))
 
     def positions(self, data: Dataset) -> list[str]:
-        pairs = [(data.problems[row], donor) for row, donor, *_ in islice(self.pairs(data), ROWS_AT_ONCE) if donor]
-        shown, first = data.task.shown, data.problems[0]
-        changed = [name for name in shown if any(getattr(own, name) != getattr(donor, name) for own, donor in pairs)]
-        are_integers = {name: isinstance(getattr(first, name), int) for name in changed or shown}
-        return grid_positions(self.settings.at, data.prompts, are_integers)
+        """Returns the positions to patch. By default they follow the inputs that the first donors change."""
+        sample = [(data.problems[row], donor) for row, donor in islice(self.donors(data), ROWS_AT_ONCE) if donor]
+        changed_inputs = [
+            name
+            for name in data.task.shown
+            if any(getattr(problem, name) != getattr(donor, name) for problem, donor in sample)
+        ]
+        inputs = changed_inputs or data.task.shown
+        is_integer = {name: isinstance(getattr(data.problems[0], name), int) for name in inputs}
+        return grid_positions(self.settings.at, data.prompts, is_integer)
 
     def check(self, hf: Any, data: Dataset, layers: Sequence[int]) -> None:
         self.positions(data)
@@ -89,107 +91,124 @@ class PatchStep(Step):
         sites = list(map(Site.of, work.model.parts.across(self.settings.site, layers)))
         if len(sites) < work.model.n_layers:
             result.note("patch", f"Only layers {', '.join(str(site.layer) for site in sites)} are patched.")
-        answered, skipped = self._usable(work, data)
-        tried = len(answered) + skipped.total()
-        result.put(PatchMetrics(skipped=rate(np.arange(tried) >= len(answered))))
-        if answered:
-            result |= self._effects(work, data, answered, sites, positions)
+
+        answered = AnsweredPairs.first(work, data, self.donors(data), self.settings.test_rows or len(data))
+        pairs = answered.pairs
+        result.put(PatchMetrics(skipped=rate(np.arange(pairs.problems_tried) >= len(pairs))))
+        if pairs:
+            result |= self._effects_on_answers(work, data, answered, sites, positions)
         else:
             result.put(PatchMetrics(mean_effect=UNMEASURED, median_effect=UNMEASURED))
 
-        # Scores of the logits need no parsed answer, and a metric needs none that differs from the donor's.
-        with_donor = (pair for pair in self.pairs(data) if pair.donor)
-        first_pairs = list(islice(with_donor, self.settings.test_rows)) if data.task.metric or not answered else []
-        if self.always_scores_logits or not answered:
-            result |= _logit_scores(work, data, "logit_difference", answered or first_pairs, sites, positions)
+        # A score of the logits needs no parsed answer, and a metric needs no answer that differs from the donor's.
+        if not pairs:
+            result |= _effects_on_score(work, self._first_pairs(data), sites, positions)
+        elif self.always_scores_logits:
+            result |= _effects_on_score(work, pairs, sites, positions)
         if data.task.metric:
-            result |= _logit_scores(work, data, "metric", first_pairs, sites, positions)
+            metric_pairs = replace(self._first_pairs(data), metric=data.task.mechanism("metric"))
+            result |= _effects_on_score(work, metric_pairs, sites, positions)
 
-        causes = "; ".join(f"{count} {SKIPPED[cause]}" for cause, count in skipped.most_common())
-        figures = PatchMetrics.read(result.summary)
-        if answered and skipped:
-            result.note("patch", f"Patching skips the answers of {skipped.total()} of {tried} problems: {causes}.")
-        elif skipped and (figures.logit_difference or figures.metric):
-            result.note("patch", f"Only the logits are scored, as all {tried} answers are skipped: {causes}.")
-        elif skipped:
-            result.note("patch", f"Patching could not be measured: all {tried} problems are skipped, {causes}.")
+        if pairs.dropped:
+            result.note("patch", _describe_skipped(pairs, PatchMetrics.read(result.summary)))
         return result
 
-    def _usable(self, work: Work, data: Dataset) -> tuple[list[PatchPair], Counter[str]]:
-        """Goes through the problems until enough have parsed answers that differ from their donors'."""
-        most, waiting = self.settings.test_rows or len(data), self.pairs(data)
-        pairs, skipped = list[PatchPair](), Counter[str]()
-        while len(pairs) < most and (block := list(islice(waiting, max(most - len(pairs), FEWEST_AT_ONCE)))):
-            donors = data.of([pair.donor or data.problems[pair.row] for pair in block]).prompts
-            prompts = [*(data.prompts[pair.row] for pair in block), *donors]
-            values = work.generate("Answering problems and donors", prompts, [()])[0].values
-            for pair, own, theirs in zip(block, values, values[len(block) :], strict=False):
-                if len(pairs) == most:
-                    break
-                if pair.donor and None not in (own, theirs) and own != theirs:
-                    pairs.append(PatchPair(pair.row, pair.donor, own, theirs))
-                else:
-                    skipped["lacking" if not pair.donor else "unparsed" if None in (own, theirs) else "same"] += 1
-        return pairs, skipped
+    def _first_pairs(self, data: Dataset) -> CounterfactualPairs:
+        """Returns the pairs of the first problems that have a donor, whatever the model answers."""
+        with_donor = ((row, donor) for row, donor in self.donors(data) if donor)
+        donor_of_row = dict(islice(with_donor, self.settings.test_rows))
+        return CounterfactualPairs.of(data, list(donor_of_row), list(donor_of_row.values()))
 
-    def _effects(
-        self, work: Work, data: Dataset, pairs: list[PatchPair], sites: list[Site], at: list[str]
+    def _effects_on_answers(
+        self, work: Work, data: Dataset, answered: AnsweredPairs, sites: list[Site], positions: list[str]
     ) -> ExperimentResult:
-        """How far each patch moves the freely generated answer toward the donor's."""
-        found, cells = ExperimentResult(), defaultdict[Cell, list[TableRow]](list)
-        for block, prompts, _, patches in _blocks(work, data, pairs, sites, at):
-            plain, grid = patches.answers(work, prompts)  # `plain` is from the same batch, for 16-bit rounding
-            for ((site, position), answers), possible in zip(grid.items(), patches.possible, strict=True):
-                for k in np.flatnonzero(possible).tolist():
-                    row, theirs, new, old = block[k].row, block[k].donor_answer, answers.values[k], plain.values[k]
-                    own = {"row": row, **data.problems[row].inputs, **site.place, "position": position}
-                    own |= {"text": answers.texts[k], "predicted": new, "plain": old, "donor": theirs}
-                    cells[site, position].append(own | {"effect": effect(new, old, theirs)})
-        figures = {cell: _metrics(rows) for cell, rows in cells.items()}
-        for (site, position), rows in cells.items():
-            found.add("patch_answers", rows)
-            found.add("patch", estimate_rows(figures[site, position], **site.place, position=position))
+        """Measures how far each patch moves the freely generated answer toward the donor's."""
+        result = ExperimentResult()
+        pairs = answered.pairs
+        rows_by_cell = _patched_answers(work, answered, sites, positions)
+        figures = {cell: _summarise(rows) for cell, rows in rows_by_cell.items()}
+        for (site, position), rows in rows_by_cell.items():
+            result.add("patch_answers", rows)
+            result.add("patch", estimate_rows(figures[site, position], **site.place, position=position))
         if figures:
-            # For numbers by the median, since one answer with a digit too many can decide a mean.
-            by = "median_effect" if data.is_numeric else "mean_effect"
-            site, position = best = max(figures, key=lambda cell: figures[cell][by].value or 0)
-            chosen = {
-                name: figures[best][name].at(**site.place, at=position) for name in ("mean_effect", "median_effect")
-            }
-            found.put(PatchMetrics(**chosen))
-        if not all(data.prompts[pair.row].splits_digits for pair in pairs) and any("digit[" in name for name in at):
-            found.note(
-                "patch", "The tokenizer joins digits, so a digit's patch replaces the whole token that holds it."
-            )
+            # Numbers are ranked by the median, since one answer with a digit too many can decide a mean.
+            ranked_by = "median_effect" if data.is_numeric else "mean_effect"
+            site, position = max(figures, key=lambda cell: figures[cell][ranked_by].value or 0)
+            best = figures[site, position]
+            mean_effect = best["mean_effect"].at(**site.place, at=position)
+            median_effect = best["median_effect"].at(**site.place, at=position)
+            result.put(PatchMetrics(mean_effect=mean_effect, median_effect=median_effect))
+
+        patches_digits = any("digit[" in position for position in positions)
+        if patches_digits and not all(prompt.splits_digits for prompt in pairs.prompts):
+            text = "The tokenizer joins digits, so a digit's patch replaces the whole token that holds it."
+            result.note("patch", text)
         if self.settings.donor is None and data.task.donor is all_nines:
-            if lower := [pair.donor for pair in pairs if pair.donor.a != all_nines(pair.donor.a)["a"]]:
-                text = f"For {len(lower)} of {len(pairs)} problems, all nines would be cut into other tokens than a is"
-                found.note("patch", f"{text}. Their donors have the largest digits that are not, as in {lower[0]}.")
-            if not self.settings.site:  # only a block's output holds the whole digit
-                shown = min(sites, key=lambda site: abs(site.layer - work.model.n_layers // 4))
-                found |= place_value.compare(data, pairs, cells, shown)
-        return found
+            smaller = [pair.donor for pair in pairs.items if pair.donor.a != all_nines(pair.donor.a)["a"]]
+            if smaller:
+                result.note(
+                    "patch",
+                    f"For {len(smaller)} of {len(pairs)} problems, all nines would be cut into other tokens than a is. "
+                    f"Their donors have the largest digits that are not, as in {smaller[0]}.",
+                )
+            if not self.settings.site:  # Only the residual stream holds the whole digit.
+                shown_site = min(sites, key=lambda site: abs(site.layer - work.model.n_layers // 4))
+                result |= compare_with_place_value(answered, rows_by_cell, shown_site)
+        return result
 
     def costs(self, prices: Prices) -> Iterator[Cost]:
         data = prices.data
-        machine, prompts, names = prices.machine, prices.sample.prompts, self.positions(data)
-        rows, layers = min(len(data), self.settings.test_rows or len(data)), len(self.layers(machine.n_layers))
-        spots = [(prompt, prompt.find(name)) for prompt in prompts for name in names]
-        tails = [2 * (len(p) - at) + prices.answer for p, at in spots if at is not None and at >= p.first_input]
-        grid = layers * (sum(tails) * machine.token / 2 + len(tails) * prices.answer * machine.head) / len(prompts)
-        cells = layers * len(names)
-        yield Cost("patch", rows, cells, rows * (4 * prices.clean_answer + grid), rows * cells * 8 * machine.width)
+        machine = prices.machine
+        prompts = prices.sample.prompts
+        positions = self.positions(data)
+        rows = min(len(data), self.settings.test_rows or len(data))
+        layers = len(self.layers(machine.n_layers))
+
+        # A patch runs the tokens from its position on, through half of the layers on average.
+        tokens_by_patch = []
+        for prompt in prompts:
+            for position in positions:
+                token = prompt.find(position)
+                if token is not None and token >= prompt.first_input:
+                    tokens_by_patch.append(2 * (len(prompt) - token) + prices.answer)
+        block_seconds = sum(tokens_by_patch) * machine.token / 2
+        unembedding_seconds = len(tokens_by_patch) * prices.answer * machine.head
+        grid_seconds = layers * (block_seconds + unembedding_seconds) / len(prompts)
+        cells = layers * len(positions)
+        seconds = rows * (4 * prices.clean_answer + grid_seconds)
+        yield Cost("patch", rows, cells, seconds, rows * cells * 8 * machine.width)
 
 
-def _blocks(
-    work: Work, data: Dataset, pairs: Sequence[PatchPair], sites: list[Site], at: list[str]
-) -> Iterator[tuple[Sequence[PatchPair], list[Prompt], list[Prompt], Patches]]:
-    for block in (pairs[first : first + ROWS_AT_ONCE] for first in range(0, len(pairs), ROWS_AT_ONCE)):
-        prompts, donors = [data.prompts[pair.row] for pair in block], data.of([pair.donor for pair in block]).prompts
-        yield block, prompts, donors, Patches.of(work, prompts, donors, sites, at)
+def _patched_answers(
+    work: Work, answered: AnsweredPairs, sites: list[Site], positions: list[str]
+) -> dict[Cell, list[TableRow]]:
+    """Returns each cell's rows of the table `patch_answers`, one for each pair that has the cell's position."""
+    rows_by_cell = defaultdict(list)
+    for block in answered.pairs.blocks(ROWS_AT_ONCE):
+        patches = Patches.of(work, block.prompts, block.donor_prompts, sites, positions)
+        # The clean answers come from the same batch as the patched ones, so that 16-bit rounding is alike in both.
+        clean, patched_by_cell = patches.answers(work, block.prompts)
+        for ((site, position), patched), is_possible in zip(patched_by_cell.items(), patches.is_possible, strict=True):
+            for index in np.flatnonzero(is_possible).tolist():
+                pair = block.items[index]
+                donor_answer = answered.donor_answers[pair.row]
+                row = {
+                    "row": pair.row,
+                    **pair.problem.inputs,
+                    **site.place,
+                    "position": position,
+                    "text": patched.texts[index],
+                    "predicted": patched.values[index],
+                    "plain": clean.values[index],
+                    "donor": donor_answer,
+                    "effect": patching_effect(patched.values[index], clean.values[index], donor_answer),
+                }
+                rows_by_cell[site, position].append(row)
+    return rows_by_cell
 
 
-def _metrics(rows: list[TableRow]) -> dict[str, Estimate]:
+def _summarise(rows: list[TableRow]) -> dict[str, Estimate]:
+    """Returns one cell's figures, from its rows of the table `patch_answers`."""
     effects = [row["effect"] for row in rows if not math.isnan(row["effect"])]
     return {
         "mean_effect": rate(effects) if isinstance(rows[0]["donor"], str) else mean(effects),
@@ -199,26 +218,25 @@ def _metrics(rows: list[TableRow]) -> dict[str, Estimate]:
     }
 
 
-def _logit_scores(
-    work: Work, data: Dataset, name: str, pairs: list[PatchPair], sites: list[Site], at: list[str]
+def _effects_on_score(
+    work: Work, pairs: CounterfactualPairs, sites: list[Site], positions: list[str]
 ) -> ExperimentResult:
-    """Measures the share of the gap between the clean and the donor's run that each patch closes, in that score."""
+    """Measures how much each patch closes of the gap between the clean and the donor's run, in the pairs' score."""
     result = ExperimentResult()
     if not pairs:
         return result
+    name = "metric" if pairs.metric else "logit_difference"
     block_scores = []
-    for block, prompts, donors, patches in _blocks(work, data, pairs, sites, at):
-        steps, score = _SCORERS[name](data, block, prompts, donors)
-        cut_prompts = [prompt.before_step(step) for prompt, step in zip(prompts, steps, strict=True)]
-        cut_donors = [donor.before_step(step) for donor, step in zip(donors, steps, strict=True)]
-        donor_scores = scores_of(work, cut_donors, score, [()], np.ones((1, len(block)), dtype=bool))
-        block_scores.append(np.vstack([donor_scores, patches.scores(work, cut_prompts, score)]))
-    donor, plain, *patched = np.hstack(block_scores)
-    gaps = (donor - plain)[~np.isnan(donor - plain)]
-    if name == "metric" and len(gaps) < len(pairs):
+    for block in pairs.blocks(ROWS_AT_ONCE):
+        patches = Patches.of(work, block.prompts, block.donor_prompts, sites, positions)
+        block_scores.append(_score_block(work, block, patches))
+    donor, clean, *patched = np.hstack(block_scores)
+    gaps = (donor - clean)[~np.isnan(donor - clean)]
+    if pairs.metric and len(gaps) < len(pairs):
         left_out = f"{len(pairs) - len(gaps)} of {len(pairs)} problems"
         result.note("patch", f"The task's metric leaves out {left_out}, as it is NaN or infinite in either run.")
-    shares = {cell: gap_closed(scores, plain, donor) for cell, scores in zip(patches.cells, patched, strict=True)}
+
+    shares = {cell: gap_closed(scores, clean, donor) for cell, scores in zip(patches.cells, patched, strict=True)}
     shares = {cell: share for cell, share in shares.items() if share.value is not None}
     if not shares:
         result.put(PatchMetrics(**{name: UNMEASURED}))
@@ -233,39 +251,29 @@ def _logit_scores(
     return result
 
 
-def _logit_difference(
-    data: Dataset, pairs: Sequence[PatchPair], prompts: list[Prompt], donors: list[Prompt]
-) -> tuple[list[int], Score]:
-    """Scores the donor's answer less the problem's, at the first token where they differ. It is NaN if none does."""
-    answers = [(prompt.answer_ids, donor.answer_ids) for prompt, donor in zip(prompts, donors, strict=True)]
-    steps = [len(list(takewhile(bool, map(eq, *both)))) for both in answers]  # the tokens that both begin with
-    differ = np.array([step < min(map(len, both)) for both, step in zip(answers, steps, strict=True)])
-    tokens = torch.tensor([[(*ids, 0)[step] for ids in both] for both, step in zip(answers, steps, strict=True)])
+def _score_block(work: Work, pairs: CounterfactualPairs, patches: Patches) -> np.ndarray:
+    """Returns the scores (runs, pairs) of the donors' run, of the clean run, and then of each cell's patch.
 
-    def score(rows: np.ndarray, logits: torch.Tensor) -> torch.Tensor:
-        differences = logits.gather(1, tokens[rows].to(logits.device)).diff()[:, 0].cpu()
-        return differences.where(torch.from_numpy(differ[rows]), math.nan)
+    A metric scores the last token of the prompt, and a logit difference the first step at which the answers differ.
+    """
 
-    return steps, score
+    def score(indices: np.ndarray, logits: torch.Tensor) -> torch.Tensor:
+        # No gradient is needed here, so a task's metric may use numpy, which needs the logits on the processor.
+        return pairs.score(indices, logits.cpu() if pairs.metric else logits).cpu()
 
-
-def _task_metric(
-    data: Dataset, pairs: Sequence[PatchPair], prompts: list[Prompt], donors: list[Prompt]
-) -> tuple[list[int], Score]:
-    """Scores the last prompt token by the task's metric, which takes one row at a time and may use numpy."""
-    metric = data.task.mechanism("metric")
-    assert metric is not None
-    values = [data.values[pair.row] | {"tokenizer": data.tokenizer} for pair in pairs]
-
-    def score(rows: np.ndarray, logits: torch.Tensor) -> torch.Tensor:
-        scored_rows = zip(rows, logits.cpu(), strict=True)
-        return torch.stack([metric_score(metric, values[row], row_logits) for row, row_logits in scored_rows])
-
-    return [0] * len(pairs), score
+    steps = [0 if pairs.metric else pair.shared_steps for pair in pairs.items]
+    prompts = [prompt.before_step(step) for prompt, step in zip(pairs.prompts, steps, strict=True)]
+    donor_prompts = [prompt.before_step(step) for prompt, step in zip(pairs.donor_prompts, steps, strict=True)]
+    donor_scores = unpatched_scores(work, donor_prompts, score)
+    return np.vstack([donor_scores, patches.scores(work, prompts, score)])
 
 
-# Each gives the step of each row at which its score is taken, and the score.
-_SCORERS: dict[str, Callable[..., tuple[list[int], Score]]] = {
-    "logit_difference": _logit_difference,
-    "metric": _task_metric,
-}
+def _describe_skipped(pairs: CounterfactualPairs, figures: PatchMetrics) -> str:
+    """Returns the note that says why the answers of some problems were not patched."""
+    causes = "; ".join(f"{count} {cause}" for cause, count in Counter(pairs.dropped).most_common())
+    tried = pairs.problems_tried
+    if pairs:
+        return f"Patching skips the answers of {tried - len(pairs)} of {tried} problems: {causes}."
+    if figures.logit_difference or figures.metric:
+        return f"Only the logits are scored, as all {tried} answers are skipped: {causes}."
+    return f"Patching could not be measured: all {tried} problems are skipped, {causes}."

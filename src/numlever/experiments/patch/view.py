@@ -1,4 +1,4 @@
-"""The patching grid and the digit table."""
+"""What `numlever patch` shows in the terminal and in reports: the patching grid and the table of digits."""
 
 from collections.abc import Iterator, Sequence
 
@@ -18,6 +18,7 @@ from numlever.reporting.words import (
 )
 from numlever.runs import RunResults
 
+# Each of these gives a heat map's title and unit, by the metric that it draws.
 _CHANGED = {"changed": ("Answers that change", "share of problems")}
 _OF_WORDS = {"mean_effect": ("Answers that become the donor's", "share of problems")}
 _OF_NUMBERS = {
@@ -30,72 +31,84 @@ _GAPS = {
 }
 
 
-def answer(part: ReportedRun) -> Conclusion | None:
-    own = PatchMetrics.read(part.summary)
-    moved = {"answers turned": own.mean_effect} if part.has_words else {"answer moved": own.median_effect}
-    effects = moved | {"logit gap closed": own.logit_difference, "metric's gap closed": own.metric}
-    rows = [VerdictRow(what, figure, at=figure.setting["at"]) for what, figure in effects.items() if figure]
+def answer(run: ReportedRun) -> Conclusion | None:
+    """Returns the sentence that names the strongest patch, with a row for each of its effects."""
+    metrics = PatchMetrics.read(run.summary)
+    effects = {"answers turned": metrics.mean_effect} if run.has_words else {"answer moved": metrics.median_effect}
+    effects |= {"logit gap closed": metrics.logit_difference, "metric's gap closed": metrics.metric}
+    rows = [VerdictRow(label, figure, at=figure.setting["at"]) for label, figure in effects.items() if figure]
     if not rows:
         return None
     if value_of(rows[0].figure) <= 0:
-        return Conclusion("None of the patched states moves a typical answer.", rows)
-    return Conclusion(f"Of the states that were patched, the answer depends most on {rows[0].place}.", rows)
+        return Conclusion("None of the patched activations moves a typical answer.", rows)
+    return Conclusion(f"Of the patched activations, the answer depends most on {rows[0].place}.", rows)
 
 
-def findings(part: ReportedRun) -> Iterator[str]:
-    own, lead = PatchMetrics.read(part.summary), "Of the layers and positions that were patched,"
-    if part.has_words:
-        if mean := own.mean_effect:
-            yield (
-                f"{lead} {where(mean)} turns the answer into the donor's most often: for {share(mean)} of {mean.n:,} "
-                "problems."
-            )
-    elif median := own.median_effect:
+def findings(run: ReportedRun) -> Iterator[str]:
+    """Yields a sentence on the strongest patch by each measure."""
+    metrics = PatchMetrics.read(run.summary)
+    mean = metrics.mean_effect
+    median = metrics.median_effect
+    opening = "Of the layers and positions that were patched,"
+    if run.has_words and mean:
         yield (
-            f"{lead} {where(median)} moves the answer most: by a median of {number(median, 2)} times the distance to "
-            f"the donor's answer, over {median.n:,} problems."
-        ) + (f" The mean there is {number(own.mean_effect, 2)}." if own.mean_effect else "")
-    for measure, closed in (("logit difference", own.logit_difference), ("the task's own metric", own.metric)):
+            f"{opening} {where(mean)} turns the answer into the donor's most often: for {share(mean)} of {mean.n:,} "
+            "problems."
+        )
+    if not run.has_words and median:
+        text = (
+            f"{opening} {where(median)} moves the answer most: by a median of {number(median, 2)} times the distance "
+            f"to the donor's answer, over {median.n:,} problems."
+        )
+        if mean:
+            text += f" The mean there is {number(mean, 2)}."
+        yield text
+    for measure, closed in (("logit difference", metrics.logit_difference), ("the task's own metric", metrics.metric)):
         if closed:
             yield (
                 f"By {measure}, the patch at {where(closed)} does most: it closes {share(closed)} of the gap between "
-                f"the problem's run and its donor's, over {closed.n:,} problems."
+                f"the clean run and the donor's, over {closed.n:,} problems."
             )
 
 
-def figures(part: ReportedRun) -> Iterator[Chart]:
-    if "patch" not in part.tables:
+def figures(run: ReportedRun) -> Iterator[Chart]:
+    """Yields the heat maps of the grid, and for arithmetic the comparison with place value."""
+    if "patch" not in run.tables:
         return
-    grid = part.tables["patch"]
-    if part.has_words:
-        titles, how = _OF_WORDS, "Patched answers that cannot be parsed count as changed."
+    grid = run.tables["patch"]
+    if run.has_words:
+        titles = _OF_WORDS
+        how_to_read = "Patched answers that cannot be parsed count as changed."
     else:
         titles = _OF_NUMBERS
-        how = (
+        how_to_read = (
             "0 leaves the answer as it was; 1 moves it as far as the donor's answer is, in either direction; more is "
             "drawn as 1. Patched answers that cannot be parsed count as changed and have no effect size."
         )
-    site = part.record["settings"].get("site")
-    patch = f"One block's {f'site {site}' if site else 'output'} at one token is taken from {_donor(part)}."
+    site = run.record["settings"].get("site")
+    activation = f"site {site}" if site else "output"
+    intervention = f"One block's {activation} at one token is taken from {_describe_donor(run)}."
     if panels := _heat_maps(grid, titles | _CHANGED):
-        rows = counted(grid[grid["metric"] == "changed"])
-        yield Chart("The effect of one patched state", f"{patch} {how} {rows} problems.", "patch", panels)
+        problems = counted(grid[grid["metric"] == "changed"])
+        caption = f"{intervention} {how_to_read} {problems} problems."
+        yield Chart("The effect of one patched activation", caption, "patch", panels)
     if panels := _heat_maps(grid, _GAPS):
+        problems = counted(grid[grid["metric"].isin(list(_GAPS))])
         yield Chart(
-            "How much of the gap one patched state closes",
-            f"{patch} The logit difference is the logit of the donor's answer less that of the problem's, at the first "
-            "token where they differ. 0 is the problem's plain run and 1 is the donor's; less is drawn as 0 and more "
-            f"as 1. {counted(grid[grid['metric'].isin(list(_GAPS))])} problems.",
+            "How much of the gap one patched activation closes",
+            f"{intervention} The logit difference is the logit of the donor's answer less that of the problem's, at "
+            "the first token where they differ. 0 is the clean run and 1 is the donor's; less is drawn as 0 and more "
+            f"as 1. {problems} problems.",
             "patch",
             panels,
         )
-    if "patch_digits" in part.tables:
-        yield from _by_digit(grid, part.tables["patch_digits"])
+    if "patch_digits" in run.tables:
+        yield from _by_digit(grid, run.tables["patch_digits"])
 
 
-def _donor(part: ReportedRun) -> str:
-    donor = part.record["settings"].get("donor")
-    if donor is None and part.is_arithmetic:
+def _describe_donor(run: ReportedRun) -> str:
+    donor = run.record["settings"].get("donor")
+    if donor is None and run.is_arithmetic:
         return "the same problem with all nines for a"
     if donor is None:
         return "the problem's donor: the task's own, or if it has none, a near problem with another answer"
@@ -103,14 +116,17 @@ def _donor(part: ReportedRun) -> str:
 
 
 def _heat_maps(grid: pd.DataFrame, titles: dict[str, tuple[str, str]]) -> list[Spec]:
-    return [
-        heat(own, title, "position", unit, domain=[0, 1])
-        for metric, (title, unit) in titles.items()
-        if (own := grid[grid["metric"] == metric])["value"].notna().any()
-    ]
+    """Returns a heat map for each metric in `titles` that has a value."""
+    panels = []
+    for metric, (title, unit) in titles.items():
+        rows = grid[grid["metric"] == metric]
+        if rows["value"].notna().any():
+            panels.append(heat(rows, title, "position", unit, domain=[0, 1]))
+    return panels
 
 
 def _by_digit(grid: pd.DataFrame, digits: pd.DataFrame) -> Iterator[Chart]:
+    """Yields the measured effects at one layer beside those of place value, and the table of one problem's patches."""
     layer = digits["layer"].iloc[0]
     grid = grid[grid["layer"] == layer]
     expected = grid[grid["metric"] == "place_value"]
@@ -141,7 +157,7 @@ def _by_digit(grid: pd.DataFrame, digits: pd.DataFrame) -> Iterator[Chart]:
     )
 
 
-TOPIC = Topic("patch", "Patching", "Which states does the answer depend on?", answer, findings, figures, order=60)
+TOPIC = Topic("patch", "Patching", "Which activations does the answer depend on?", answer, findings, figures, order=60)
 
 
 def compare_effects(runs: Sequence[RunResults]) -> Iterator[ComparisonChart]:

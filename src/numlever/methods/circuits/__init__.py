@@ -1,1 +1,1 @@
-"""Which heads, MLPs and neurons carry a variable."""
+"""Finds the heads, MLPs and neurons that carry a variable, by attribution patching and activation patching."""

@@ -2,12 +2,13 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from enum import Enum
+from dataclasses import dataclass, replace
+from enum import StrEnum
 from functools import cached_property
 from itertools import combinations, islice
-from typing import Any, NamedTuple
+from typing import Any
 
+from numlever.methods.counterfactual_pairs import CounterfactualPair
 from numlever.methods.dataset import Dataset
 from numlever.tasks import Prompt, Slot, Task
 from numlever.tasks.builtin.arithmetic import all_nines
@@ -15,11 +16,14 @@ from numlever.tasks.donors import POOL, changes_of, distance, donors_for, with_i
 from numlever.tasks.mechanisms import Values
 from numlever.tasks.task import COLUMNS
 
-MOST_CHANGES = 1000  # of two inputs at once, which are tried where no single change will do
+MOST_DOUBLE_CHANGES = 1000  # Changes of two inputs at once are tried where no single change will do.
 
 
-class Dropped(Enum):
-    """Why a problem gives no pair, in the order in which the checks are made. Each value follows a count."""
+class Dropped(StrEnum):
+    """The reasons why a problem gives no pair, in the order in which they are checked.
+
+    Each value is written to follow a count of problems.
+    """
 
     NO_VALUE = "where the problem has no value for it"
     NO_COLUMN = "with no column through which a carry could be chained"
@@ -34,25 +38,13 @@ class Dropped(Enum):
     NO_SCORE = "where the task's metric is NaN or infinite for the problem or its donor"
 
 
-class CounterfactualPair(NamedTuple):
-    """Both prompts include the answer's tokens so far, and have the next one as their `answer_ids`."""
-
-    row: int
-    slot: Slot
-    problem: Any
-    donor: Any
-    prompt: Prompt
-    donor_prompt: Prompt
-    values: Values  # the problem's
-
-    @property
-    def contrast(self) -> frozenset[tuple[str, Any]]:
-        """The values of the inputs in which the two differ, whichever of them is the donor."""
-        return frozenset(self.problem.inputs.items() ^ self.donor.inputs.items())
+def last_failure(failures: set[Dropped]) -> Dropped:
+    """Returns the failure of the donor that passed most checks."""
+    return max(failures, key=list(Dropped).index)
 
 
 def is_family(task: Task, name: str) -> bool:
-    """Whether a variable has a value for each column of the answer."""
+    """Returns whether a variable has a value for each column of the answer."""
     return name in task.variables and task.variables[name].at == COLUMNS
 
 
@@ -62,14 +54,17 @@ def position_of(task: Task, name: str) -> str:
     return "last" if at == COLUMNS or at.startswith("answer") else at
 
 
-def cut(prompt: Prompt, step: int) -> Prompt:
-    """Returns the prompt with its answer teacher-forced up to that step."""
+def teacher_forced(prompt: Prompt, step: int) -> Prompt:
+    """Returns the prompt extended by its answer's tokens before that step, with the next token as its whole answer."""
     return Prompt(prompt.ids + prompt.answer_ids[:step], prompt.answer_ids[step : step + 1], prompt.spans)
 
 
 @dataclass(frozen=True)
 class DonorSearch:
-    """Pairs the problems of a dataset with donors. A task that has a donor of its own never gets another."""
+    """Pairs the problems of a dataset with donors. A task that defines its donor never gets another.
+
+    The prompts of each pair are teacher-forced up to the step that is scored.
+    """
 
     data: Dataset
     seed: int
@@ -90,10 +85,10 @@ class DonorSearch:
                 if isinstance(outcome, CounterfactualPair):
                     return outcome
                 failures.add(outcome)
-        return max(failures, key=list(Dropped).index)
+        return last_failure(failures)
 
     def attempts(self, row: int, slot: Slot) -> Iterator[CounterfactualPair | Dropped]:
-        """Yields what becomes of each donor that could be taken, the nearest first."""
+        """Yields a pair, or the reason why there is none, for each possible donor from the nearest on."""
         # Arithmetic's all nines is a donor for the whole answer, and none for a single column.
         task_donor = self.data.task.donor
         if task_donor and not (task_donor is all_nines and slot.column is not None):
@@ -107,10 +102,11 @@ class DonorSearch:
 
     @cached_property
     def _test_inputs(self) -> set[frozenset[tuple[str, Any]]]:
-        """A test problem is no donor in training, or the ranking could see a test pair in reverse."""
+        """The test problems' inputs. As donors in training, they could show the ranking a test pair in reverse."""
         return {frozenset(problem.inputs.items()) for problem in self.data.problems if problem.split == "test"}
 
     def _with_task_donor(self, row: int, slot: Slot) -> CounterfactualPair | Dropped:
+        """Returns the pair with the donor that the task defines, or the reason why that donor will not do."""
         task = self.data.task
         ask = self.data.ask if task.donor is all_nines else None
         donor = donors_for(task, self.data.problems, None, self.seed, ask)(row)
@@ -125,7 +121,7 @@ class DonorSearch:
         return self._aligned(row, slot, donor)
 
     def _aligned(self, row: int, slot: Slot, donor: Any) -> CounterfactualPair | Dropped:
-        """Cuts both prompts at the step that is scored, if their tokens line up."""
+        """Returns the pair, teacher-forced up to the step that is scored, or the reason why it cannot be patched."""
         data = self.data
         prompt = data.prompts[row]
         donor_prompt = data.ask(donor)
@@ -136,27 +132,24 @@ class DonorSearch:
             return Dropped.OTHER_TOKENS
         if slot.column is not None and not _same_digit_tokens(data.values[row], prompt, donor_prompt):
             return Dropped.OTHER_TOKENS
+        pair = CounterfactualPair(row, slot, data.problems[row], donor, prompt, donor_prompt, data.values[row])
         step = 0
         if not data.task.metric:
-            tokens = zip(prompt.answer_ids, donor_prompt.answer_ids, strict=False)
-            differing = [index for index, (token, donor_token) in enumerate(tokens) if token != donor_token]
-            if not differing:
+            if pair.differing_tokens is None:
                 return Dropped.SAME_ANSWER
-            step = differing[0]
+            step = pair.shared_steps
             if slot.column is not None and step != prompt.columns[slot.column]:
                 return Dropped.OTHER_STEP
-        return CounterfactualPair(
-            row, slot, data.problems[row], donor, cut(prompt, step), cut(donor_prompt, step), data.values[row]
-        )
+        return replace(pair, prompt=teacher_forced(prompt, step), donor_prompt=teacher_forced(donor_prompt, step))
 
     def _nearest_donors(self, row: int, slot: Slot) -> Iterator[Any]:
-        """Yields the donors that `_explains` accepts. In the first, the fewest other variables differ."""
+        """Yields the donors whose answer differs through this variable alone, those that change least else first."""
         task = self.data.task
         problem = self.data.problems[row]
-        base_values = self.data.values[row]
+        clean_values = self.data.values[row]
 
         def variables_changed(values: Values) -> int:
-            return sum(distance(values[name], base_values[name]) for name in task.variables)
+            return sum(distance(values[name], clean_values[name]) for name in task.variables)
 
         for changes in self._changes(row, slot):
             candidates = (problem.inputs | change for change in changes)
@@ -166,7 +159,7 @@ class DonorSearch:
                 yield with_inputs(task, problem, {name: values[name] for name in problem.inputs})
 
     def _changes(self, row: int, slot: Slot) -> Iterator[list[Values]]:
-        """Yields the changes of one input, and then larger ones for the cases that no single change can serve."""
+        """Yields a list of the changes of one input, and then a list of larger changes to fall back on."""
         problem = self.data.problems[row]
         pool = self.data.problems[:POOL] if slot.column is None else []
         rng = random.Random(f"{self.seed} {problem}")
@@ -180,18 +173,18 @@ class DonorSearch:
         elif columns.count(columns[slot.column]) > 1:
             # In a token of several digits, only two changes can alter the carry and leave the digit below.
             doubles = (first | second for first, second in combinations(singles, 2) if first.keys() != second.keys())
-            yield list(islice(doubles, MOST_CHANGES))
+            yield list(islice(doubles, MOST_DOUBLE_CHANGES))
 
     def _explains(self, row: int, slot: Slot, donor_values: Values) -> bool:
-        """Whether the donor has another value of the variable, from which alone its next token follows."""
+        """Returns whether the donor has another value of the variable, from which alone its next token follows."""
         task = self.data.task
-        base_values = self.data.values[row]
+        clean_values = self.data.values[row]
         new_value = task.value(donor_values, slot)
-        if new_value is None or new_value == task.value(base_values, slot):
+        if new_value is None or new_value == task.value(clean_values, slot):
             return False
         if slot.name == "answer" or task.metric:
             return True
-        expected = str(task.answer_if(base_values, slot, new_value))
+        expected = str(task.answer_if(clean_values, slot, new_value))
         donor_answer = str(task.answer_if(donor_values, slot, new_value))
         if slot.column is None:
             return expected == donor_answer
@@ -203,5 +196,5 @@ class DonorSearch:
 
 
 def _same_digit_tokens(values: Values, prompt: Prompt, donor_prompt: Prompt) -> bool:
-    """Whether every digit of an integer stands in the same token of both prompts."""
+    """Returns whether every digit of an integer stands in the same token of both prompts."""
     return all(tokens == donor_prompt.tokens(name) for name, tokens in prompt.spans if type(values[name]) is int)

@@ -1,4 +1,4 @@
-"""The circuits of several runs side by side."""
+"""Compares the circuits of several runs."""
 
 from collections.abc import Iterator, Sequence
 

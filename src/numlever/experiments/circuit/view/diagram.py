@@ -1,6 +1,7 @@
-"""Circuits as one drawing: inputs, the heads that look at them, MLPs, and the residual stream that all write to.
+"""Draws circuits: the inputs, the heads that attend to them, the MLPs, and the residual stream that they all write to.
 
-It has no line from one component to another, as patching one at a time cannot show which reads which."""
+No line joins one component to another, since patching one at a time cannot show which of them reads which.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,88 +9,119 @@ from typing import Any
 
 import pandas as pd
 
-from numlever.experiments.circuit.view.carriers import KINDS, Carriers, column_of
+from numlever.experiments.circuit.view.reported_circuit import KIND_NAMES, ReportedCircuit, offset_name
 from numlever.reporting.charts import COLOURS, GREYS, Spec, keyed, panel
 
-LEAST_LOOK = 0.1
-MOST_VARIABLES = 3  # in a panel, each with a column of shares
-# Across, in shares of the width. All text fits where the width is 29 times the type size, as in a paper's column.
-INPUTS, BOXES, SHARES, SHARE, STREAM = 0.23, 0.37, 0.57, 0.095, 0.94
-LINE, MARGIN, GAP = 12, 4, 6  # upward, in points
-Shape = dict[str, Any]
+LEAST_ATTENTION_DRAWN = 0.1
+VARIABLES_IN_A_PANEL = 3  # Each has a column of shares in the components' boxes.
+
+# Horizontal measures are shares of the width. All text fits at 29 times the type size, as in a paper's column.
+INPUTS_RIGHT = 0.23
+BOXES_LEFT = 0.37
+SHARES_LEFT = 0.57
+SHARE_WIDTH = 0.095
+STREAM_X = 0.94
+# Vertical measures are points, from the bottom up.
+LINE_HEIGHT = 12
+BOX_MARGIN = 4
+BOX_GAP = 6
+
+DiagramShape = dict[str, Any]  # a row of the diagram's data, whose `shape` names the mark that draws it
+# For each input and column, the height of each head that attends to it, with that head's attention.
+AttentionLines = dict[tuple[str, str], list[tuple[float, float]]]
 
 
-def diagrams(circuits: Sequence[Carriers]) -> Iterator[Spec]:
-    """One for the variables of each position."""
-    by_place = defaultdict(list)
-    for own in circuits:
-        by_place[own.gap.setting["at"]].append(own)
-    for at, each in by_place.items():
-        for some in (each[first : first + MOST_VARIABLES] for first in range(0, len(each), MOST_VARIABLES)):
-            if shapes := list(_shapes(some, "next token" if at == "last" else "")):
-                title = "At the step that writes the token" if at == "last" else f"At the position {at}"
-                yield _drawn(pd.DataFrame(shapes), title, [own.title for own in some])
+def diagrams(circuits: Sequence[ReportedCircuit]) -> Iterator[Spec]:
+    """Yields a panel for each position, or several where many variables share one."""
+    by_position = defaultdict(list)
+    for circuit in circuits:
+        by_position[circuit.gap.setting["at"]].append(circuit)
+    for at, position_circuits in by_position.items():
+        title = "At the step that writes the token" if at == "last" else f"At the position {at}"
+        output_label = "next token" if at == "last" else ""
+        for first in range(0, len(position_circuits), VARIABLES_IN_A_PANEL):
+            panel_circuits = position_circuits[first : first + VARIABLES_IN_A_PANEL]
+            if shapes := list(_shapes(panel_circuits, output_label)):
+                yield _panel_of(pd.DataFrame(shapes), title, [circuit.title for circuit in panel_circuits])
 
 
-def _shapes(circuits: Sequence[Carriers], output: str) -> Iterator[Shape]:
-    most = {"head": 8, "mlp": 4} if len(circuits) == 1 else {"head": 4, "mlp": 2}
-    shown = pd.concat(own.leaders(kind, count) for own in circuits for kind, count in most.items())
-    right, top, lines = SHARES + SHARE * len(circuits), 0.0, defaultdict(list)
-    for row in shown.drop_duplicates("site").sort_values(["layer", "kind", "unit"]).itertuples():
-        texts = {f"{KINDS[row.kind]} {row.name}": [_share(own, row.site) for own in circuits]}
-        counts = [own.members("neuron")["layer"].eq(row.layer).sum() for own in circuits]
-        if row.kind == "mlp" and any(counts):
-            texts["neurons"] = [str(count or "") for count in counts]
-        bottom, top = top + GAP, top + GAP + LINE * len(texts) + 2 * MARGIN
+def _shapes(circuits: Sequence[ReportedCircuit], output_label: str) -> Iterator[DiagramShape]:
+    """Yields one panel's shapes: the components' boxes from the lowest layer up, the inputs, and the stream."""
+    most_by_kind = {"head": 8, "mlp": 4} if len(circuits) == 1 else {"head": 4, "mlp": 2}
+    leaders = pd.concat(circuit.leaders(kind, most) for circuit in circuits for kind, most in most_by_kind.items())
+    if leaders.empty:
+        return
+    boxes_right = SHARES_LEFT + SHARE_WIDTH * len(circuits)
+    attention_lines: AttentionLines = defaultdict(list)
+    top = 0.0
+    for component in leaders.drop_duplicates("site").sort_values(["layer", "kind", "unit"]).itertuples():
+        texts = _box_texts(circuits, component)
+        bottom = top + BOX_GAP
+        top = bottom + LINE_HEIGHT * len(texts) + 2 * BOX_MARGIN
         middle = (bottom + top) / 2
-        yield {"shape": row.kind, "x": BOXES, "x2": right, "y": bottom, "y2": top}
-        yield {"shape": "writes", "x": right, "x2": STREAM, "y": middle, "y2": middle}
+        yield {"shape": component.kind, "x": BOXES_LEFT, "x2": boxes_right, "y": bottom, "y2": top}
+        yield {"shape": "writes", "x": boxes_right, "x2": STREAM_X, "y": middle, "y2": middle}
         for line, (name, cells) in enumerate(texts.items()):
-            y = top - MARGIN - LINE * (line + 0.5)
-            yield {"shape": "name", "x": BOXES, "y": y, "text": name}
-            for k, (own, cell) in enumerate(zip(circuits, cells, strict=True), start=1):
-                yield {"shape": "share", "x": SHARES + SHARE * k, "y": y, "text": cell, "variable": own.title}
-        looks = pd.concat(own.looks(row.site, LEAST_LOOK) for own in circuits).drop_duplicates(["input", "offset"])
-        for look in looks.itertuples():
-            lines[look.input, column_of(look.offset)].append((middle, look.value))
-    if top:
-        inputs = list(_inputs(lines))
-        top = max([top, *(shape["y2"] for shape in inputs)]) + LINE
-        yield from inputs
-        yield {"shape": "stream", "x": STREAM, "x2": STREAM, "y": 0, "y2": top}
-        yield {"shape": "arrow", "x": STREAM, "y": top}
-        yield {"shape": "along", "x": STREAM, "y": top / 2, "text": "residual stream"}
-        yield {"shape": "output", "x": 1, "y": top + LINE, "text": output}
+            y = top - BOX_MARGIN - LINE_HEIGHT * (line + 0.5)
+            yield {"shape": "name", "x": BOXES_LEFT, "y": y, "text": name}
+            for column, (circuit, cell) in enumerate(zip(circuits, cells, strict=True), start=1):
+                x = SHARES_LEFT + SHARE_WIDTH * column
+                yield {"shape": "share", "x": x, "y": y, "text": cell, "variable": circuit.title}
+        attended = pd.concat(circuit.attended_inputs(component.site, LEAST_ATTENTION_DRAWN) for circuit in circuits)
+        for target in attended.drop_duplicates(["input", "offset"]).itertuples():
+            attention_lines[target.input, offset_name(target.offset)].append((middle, target.value))
+
+    inputs = list(_input_shapes(attention_lines))
+    yield from inputs
+    top = max([top, *(shape["y2"] for shape in inputs)]) + LINE_HEIGHT
+    yield {"shape": "stream", "x": STREAM_X, "x2": STREAM_X, "y": 0, "y2": top}
+    yield {"shape": "arrow", "x": STREAM_X, "y": top}
+    yield {"shape": "along", "x": STREAM_X, "y": top / 2, "text": "residual stream"}
+    yield {"shape": "output", "x": 1, "y": top + LINE_HEIGHT, "text": output_label}
 
 
-def _share(circuit: Carriers, site: str) -> str:
+def _box_texts(circuits: Sequence[ReportedCircuit], component: Any) -> dict[str, list[str]]:
+    """Returns the lines of a component's box: each one's name, and a cell for each circuit."""
+    name = f"{KIND_NAMES[component.kind]} {component.name}"
+    texts = {name: [_effect_text(circuit, component.site) for circuit in circuits]}
+    neuron_counts = [circuit.members("neuron")["layer"].eq(component.layer).sum() for circuit in circuits]
+    if component.kind == "mlp" and any(neuron_counts):
+        texts["neurons"] = [str(count or "") for count in neuron_counts]
+    return texts
+
+
+def _effect_text(circuit: ReportedCircuit, site: str) -> str:
     """Returns a component's effect as text, which is empty if it was not patched alone."""
     effects = circuit.components.loc[circuit.components["site"].eq(site), "effect"].dropna()
-    return "".join(f"{effect:z.0%}" for effect in effects)
+    return f"{effects.iloc[0]:z.0%}" if len(effects) else ""
 
 
-def _inputs(lines: dict[tuple[str, str], list[tuple[float, float]]]) -> Iterator[Shape]:
-    """Each stands level with the heads that look at it, or as near as those below it allow."""
+def _input_shapes(attention_lines: AttentionLines) -> Iterator[DiagramShape]:
+    """Yields each input's box and its lines. It stands level with its heads, as far as the boxes below it allow."""
     levels = {
-        key: sum(y * weight for y, weight in own) / sum(weight for _, weight in own) for key, own in lines.items()
+        target: sum(y * weight for y, weight in heads) / sum(weight for _, weight in heads)
+        for target, heads in attention_lines.items()
     }
     top = 0.0
-    for key in sorted(levels, key=lambda key: (round(levels[key]), key)):
-        texts = list(filter(None, key))
-        height = LINE * len(texts) + MARGIN
-        bottom = max(levels[key] - height / 2, top + GAP)
-        top, middle = bottom + height, bottom + height / 2
-        yield {"shape": "input", "x": 0, "x2": INPUTS, "y": bottom, "y2": top}
+    for target in sorted(levels, key=lambda target: (round(levels[target]), target)):
+        texts = [text for text in target if text]
+        height = LINE_HEIGHT * len(texts) + BOX_MARGIN
+        bottom = max(levels[target] - height / 2, top + BOX_GAP)
+        middle = bottom + height / 2
+        top = bottom + height
+        yield {"shape": "input", "x": 0, "x2": INPUTS_RIGHT, "y": bottom, "y2": top}
         for line, text in enumerate(texts):
-            y = top - MARGIN / 2 - LINE * (line + 0.5)
-            yield {"shape": "label", "x": INPUTS / 2, "y": y, "y2": y, "text": text}
-        for y, weight in lines[key]:
-            yield {"shape": "looks", "x": INPUTS, "x2": BOXES, "y": middle, "y2": y, "value": weight}
+            y = top - BOX_MARGIN / 2 - LINE_HEIGHT * (line + 0.5)
+            yield {"shape": "label", "x": INPUTS_RIGHT / 2, "y": y, "y2": y, "text": text}
+        for y, weight in attention_lines[target]:
+            yield {"shape": "looks", "x": INPUTS_RIGHT, "x2": BOXES_LEFT, "y": middle, "y2": y, "value": weight}
 
 
-def _drawn(shapes: pd.DataFrame, title: str, variables: Sequence[str]) -> Spec:
-    height = int(shapes["y"].max() + LINE / 2)
-    ends, words = {name: {"field": name} for name in ("x2", "y2")}, {"text": {"field": "text"}}
+def _panel_of(shapes: pd.DataFrame, title: str, variables: Sequence[str]) -> Spec:
+    """Returns the Vega-Lite panel that draws each kind of shape in a layer of its own."""
+    height = int(shapes["y"].max() + LINE_HEIGHT / 2)
+    ends = {"x2": {"field": "x2"}, "y2": {"field": "y2"}}
+    words = {"text": {"field": "text"}}
     box = {"type": "rect", "stroke": GREYS[0], "strokeWidth": 0.8, "cornerRadius": 3}
     width = {"field": "value", "type": "quantitative", "scale": {"domain": [0, 1], "range": [0, 8]}, "legend": None}
     marks: dict[str, tuple[Spec, Spec]] = {
@@ -100,7 +132,7 @@ def _drawn(shapes: pd.DataFrame, title: str, variables: Sequence[str]) -> Spec:
         "input": (box | {"fill": "white", "stroke": GREYS[1], "cornerRadius": 8}, ends),
         "head": (box | {"fill": "white"}, ends),
         "mlp": (box | {"fill": "#f0f0f0"}, ends),
-        "label": ({"type": "text", "limit": {"expr": f"width * {INPUTS}"}}, words),
+        "label": ({"type": "text", "limit": {"expr": f"width * {INPUTS_RIGHT}"}}, words),
         "name": ({"type": "text", "align": "left", "dx": 4}, words),
         "along": ({"type": "text", "angle": 270, "dy": 9, "color": GREYS[0]}, words),
         "output": ({"type": "text", "align": "right"}, words),
@@ -114,8 +146,8 @@ def _drawn(shapes: pd.DataFrame, title: str, variables: Sequence[str]) -> Spec:
         for name, (mark, encoding) in marks.items()
         if name in set(shapes["shape"])
     ]
-    places = {
+    axes = {
         name: {"field": name, "type": "quantitative", "axis": None, "scale": {"domain": [0, end], "nice": False}}
         for name, end in (("x", 1), ("y", height))
     }
-    return panel(shapes, list(shapes), title, layers, places, height)
+    return panel(shapes, list(shapes), title, layers, axes, height)

@@ -1,0 +1,142 @@
+"""Activation patching of sets of heads, MLPs or neurons, from each pair's donor into its clean run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import torch
+
+from numlever.engine import Replace, StopRule
+from numlever.engine.sites import Site
+from numlever.methods.counterfactual_pairs import CounterfactualPairs
+from numlever.methods.patching import gap_closed
+from numlever.methods.stats import mean
+from numlever.methods.work import Work
+from numlever.metrics import Estimate
+from numlever.model import Model
+from numlever.runs import Arrays, digest
+from numlever.tasks import Prompt
+
+UNIT_VERSION = 2  # Raise it whenever a change to patching or attribution could change a stored unit.
+COMPONENT_KINDS = ("head", "mlp", "neuron")
+PAIRS_IN_A_UNIT = 48
+
+Patch = tuple[Site, ...]  # components that are taken from the donor together
+
+
+@dataclass(frozen=True)
+class PatchScores:
+    """The scores (pairs,) of the clean and the donors' runs, and the outcomes (patches, pairs) of the patched runs."""
+
+    clean: np.ndarray
+    donor: np.ndarray
+    scores: np.ndarray
+    flips: np.ndarray  # whether the donor's token wins
+    stays: np.ndarray  # whether the problem's token still wins
+
+    def take(self, patches: slice) -> "PatchScores":
+        """Returns the outcomes of some of the patches."""
+        return replace(self, scores=self.scores[patches], flips=self.flips[patches], stays=self.stays[patches])
+
+    def restored(self, index: int) -> Estimate:
+        """Returns the share of the gap that one patch restores."""
+        return gap_closed(self.scores[index], self.clean, self.donor)
+
+    @property
+    def gap(self) -> Estimate:
+        """The donors' mean score less that of the clean runs."""
+        return mean(self.donor - self.clean)
+
+
+def patch_each(work: Work, pairs: CounterfactualPairs, patches: Sequence[Patch], shuffled: bool = False) -> PatchScores:
+    """Runs each patch on each pair. If `shuffled`, a pair gets the activations of another pair's donor."""
+    blocks = pairs.blocks(PAIRS_IN_A_UNIT)
+    source_of_pair = _random_cycle(len(pairs)) if shuffled else np.arange(len(pairs))
+    block_results = []
+    with work.track("Patching components", len(pairs)) as advance:
+        donor_runs = [work.get(_ReadDonors(block.donor_prompts, pairs.at)) for block in blocks]
+        site_names = {str(site.whole) for patch in patches for site in patch}
+        activations = {name: np.concatenate([run[name] for run in donor_runs]) for name in site_names}
+        for first, block, donor_run in zip(range(0, len(pairs), PAIRS_IN_A_UNIT), blocks, donor_runs, strict=True):
+            sources = source_of_pair[first : first + len(block)]
+            donor_activations = {name: values[sources] for name, values in activations.items()}
+            donor_activations["output"] = donor_run["output"]
+            block_hash = digest(block.key(), [pairs.items[source].donor_prompt.ids for source in sources])
+            block_results.append(work.get(_PatchBlock(block, donor_activations, block_hash, patches)))
+            advance(len(block))
+    scores = np.hstack([result["scores"] for result in block_results])
+    patched_tokens = np.hstack([result["tokens"] for result in block_results])[2:]
+    return PatchScores(
+        clean=scores[1],
+        donor=scores[0],
+        scores=scores[2:],
+        flips=patched_tokens == [prompt.answer_ids[0] for prompt in pairs.donor_prompts],
+        stays=patched_tokens == [prompt.answer_ids[0] for prompt in pairs.prompts],
+    )
+
+
+def select_units(site: Site, whole: torch.Tensor) -> torch.Tensor:
+    """Returns the activations of a site's heads or neurons, from those (rows, ...) of all in its layer."""
+    if site.units is None:
+        return whole
+    rows = torch.arange(len(whole))
+    return whole[:, None][site.among(rows, torch.zeros_like(rows))]
+
+
+def _random_cycle(count: int) -> np.ndarray:
+    """Returns a fixed random permutation that is one cycle, so that no index stays in its place."""
+    order = np.random.default_rng(0).permutation(count)
+    return np.roll(order, 1)[np.argsort(order)]
+
+
+@dataclass(frozen=True)
+class _ReadDonors:
+    """A unit of work that reads all the donors' components at `at`, and their last block's `output` at the last token.
+
+    One such unit serves every round of patching.
+    """
+
+    donors: Sequence[Prompt]
+    at: str
+
+    def key(self, context: str) -> str:
+        return digest("donors", context, [(donor.ids, donor.index(self.at)) for donor in self.donors])
+
+    def compute(self, model: Model, stop: StopRule) -> Arrays:
+        last_block = Site(model.n_layers - 1)
+        sites = [site for kind in COMPONENT_KINDS for site in model.parts.having(kind)]
+        reader = model.reading(self.donors, list(dict.fromkeys([self.at, "last"])), [last_block, *sites])
+        activations = {str(site): reader.shaped(site)[0, 0].numpy() for site in sites}
+        return activations | {"output": reader.shaped(last_block)[0, -1].numpy()}
+
+
+@dataclass(frozen=True)
+class _PatchBlock:
+    """A unit of work that gives the scores and winning tokens of the donors' run, the clean run, and each patch."""
+
+    pairs: CounterfactualPairs
+    donor_activations: Arrays  # as `_ReadDonors` gives them
+    block_hash: str  # identifies the pairs, and the donors that those activations come from
+    patches: Sequence[Patch]
+
+    def key(self, context: str) -> str:
+        site_names = [list(map(str, patch)) for patch in self.patches]
+        return digest("components", UNIT_VERSION, context, self.block_hash, site_names)
+
+    def compute(self, model: Model, stop: StopRule) -> Arrays:
+        pairs = self.pairs
+        donor_activations = {name: torch.tensor(values) for name, values in self.donor_activations.items()}
+
+        @cache
+        def edit_of(site: Site) -> Replace:
+            return Replace(site, select_units(site, donor_activations[str(site.whole)]), at=pairs.at)
+
+        def score_and_token(runs: np.ndarray, logits: torch.Tensor) -> torch.Tensor:
+            return torch.stack([pairs.score(runs % len(pairs), logits).float(), logits.argmax(dim=1).float()], 1)
+
+        arms = [(), *(tuple(map(edit_of, patch)) for patch in self.patches)]
+        arm_outputs = model.read(pairs.prompts, ["last"], [Site(model.n_layers - 1)], arms)[:, 0, 0]
+        outputs = torch.cat([donor_activations["output"][None], arm_outputs])
+        results = model.unembed(outputs.flatten(0, 1), score_and_token).view(len(outputs), -1, 2).numpy()
+        return {"scores": results[..., 0], "tokens": results[..., 1].astype(int)}
