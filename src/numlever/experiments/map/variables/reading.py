@@ -31,10 +31,6 @@ class VariableProbes:
     _means: dict[tuple[Slot, int], dict[Any, np.ndarray]] = field(default_factory=dict)
 
     @property
-    def plain(self) -> CleanRun:
-        return self.clean_run
-
-    @property
     def data(self) -> Dataset:
         return self.clean_run.data
 
