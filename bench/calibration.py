@@ -66,7 +66,7 @@ class SimulatedStudy(NamedTuple):
 
     verdict: str | None
     passes_old_rule: bool
-    own: float
+    effect: float
     controls: np.ndarray
 
 
@@ -221,7 +221,7 @@ def main(arguments: list[str] | None = None) -> None:
                 f"{kind}, {'lever' if planted else 'null'}",
                 *(counts[verdict] for verdict in verdicts),
                 sum(study.passes_old_rule for study in studies),
-                f"{np.mean([study.own for study in studies]):.0%}",
+                f"{np.mean([study.effect for study in studies]):.0%}",
                 " to ".join(dict.fromkeys((f"{least:.0%}", f"{most:.0%}"))),
             ]
             print(f"| {' | '.join(map(str, cells))} |")

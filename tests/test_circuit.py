@@ -146,8 +146,10 @@ def test_an_mlp_has_no_random_control_as_its_layer_holds_no_other(found):
 
 def test_random_components_share_the_circuits_layers_in_several_draws(planted, monkeypatch, undrawn):
     ablated = []
-    knock_out = ComponentRanking.knock_out
-    monkeypatch.setattr(ComponentRanking, "knock_out", lambda *given: ablated.append(given[1]) or knock_out(*given))
+    mean_ablation = ComponentRanking.mean_ablation
+    monkeypatch.setattr(
+        ComponentRanking, "mean_ablation", lambda *given: ablated.append(given[1]) or mean_ablation(*given)
+    )
     task = replace(FIRST, stop=lambda text: len(text) > 0)
     numlever.circuit(planted, **SMALL | {"task": task, "search_rows": 16, "test_rows": 10})
     for part, layer in (("head", 1), ("neuron", 2)):

@@ -13,7 +13,7 @@ from numlever import Lever, Model, NumleverError
 from numlever.engine.gradients import frozen
 from numlever.engine.sites import Site
 from numlever.experiments.map import interchange_accuracy as interchanging
-from numlever.experiments.map.variables.subspaces import ActivationCache, Learning, Spot, Swap, span_of
+from numlever.experiments.map.variables.subspaces import ActivationCache, Learning, RowToken, Swap, span_of
 from numlever.experiments.map.view import levers as mapping
 from numlever.reporting.reported_run import ReportedRun
 from numlever.runs import RunResults
@@ -79,7 +79,7 @@ def test_the_control_has_the_learnt_subspaces_site_rank_and_steps(swapped):
     jobs = [job for job, *_ in swapped.calls["compute"]]
     assert [(len(job.batches), job.first.shape[2]) for job in jobs] == [(30, 16)] * 3
     assert {job.site for job in jobs} == {Site(2), Site(2, "head")}
-    assert {swapped.data.splits[row] for row in jobs[0].tape.prompts} == {"train"}
+    assert {swapped.data.splits[row] for row in jobs[0].activation_cache.prompts} == {"train"}
 
 
 def test_a_control_that_does_as_well_keeps_the_subspace_from_being_saved_or_praised(on_adder, monkeypatch):
@@ -143,9 +143,12 @@ def test_the_report_draws_the_three_figures_and_the_map_has_only_what_was_asked_
 def test_the_loss_of_a_batch_and_its_gradient_are_those_of_a_plain_loop(family, site, words):
     model, rng = Model(tiny.random_model(family), words), np.random.default_rng(0)
     prompts = {row: Prompt(tuple(rng.integers(2, 30, 5).tolist()), (3 + row, 4, 5)) for row in range(3)}
-    tape = ActivationCache(prompts, (site,), dict.fromkeys(prompts, 3))
+    activation_cache = ActivationCache(prompts, (site,), dict.fromkeys(prompts, 3))
     for token in (3, 5):  # in the prompt, and in the answer
-        batch = [Swap(0, Spot(2, token), Spot(0, token), (7,)), Swap(1, Spot(1, token), Spot(2, 4), (4, 9))]
+        batch = [
+            Swap(0, RowToken(2, token), RowToken(0, token), (7,)),
+            Swap(1, RowToken(1, token), RowToken(2, 4), (4, 9)),
+        ]
         bases, losses = torch.linalg.qr(torch.randn(2, 32, 3)).Q.requires_grad_(), []
         for own in batch:
             base, donor = (prompts[spot.row].ids + prompts[spot.row].answer_ids for spot in (own.base, own.donor))
@@ -153,7 +156,10 @@ def test_the_loss_of_a_batch_and_its_gradient_are_those_of_a_plain_loop(family, 
             logits = activation(model.hf, site, base, token, bases[own.subspace] @ bases[own.subspace].T @ gap)[1]
             losses += [-logits[max(token, 4) + k].log_softmax(0)[each] for k, each in enumerate(own.wanted)]
         with frozen(model):
-            found, expected = Learning(tape, site, None, []).loss(model, bases, batch), torch.stack(losses).mean()
+            found, expected = (
+                Learning(activation_cache, site, None, []).loss(model, bases, batch),
+                torch.stack(losses).mean(),
+            )
             gradients = [torch.autograd.grad(loss, bases)[0] for loss in (found, expected)]
         torch.testing.assert_close((found, gradients[0]), (expected, gradients[1]), atol=1e-4, rtol=1e-3)
 

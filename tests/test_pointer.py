@@ -29,7 +29,7 @@ from numlever.experiments.repair.pointing.operands import with_operands
 from numlever.experiments.repair.pointing.random_mlps import with_random_mlps
 from numlever.experiments.repair.repair import method_named
 from numlever.methods.dataset import Dataset
-from numlever.methods.teacher_forcing import Watch
+from numlever.methods.teacher_forcing import TeacherForcedReading
 from numlever.methods.work import Work
 from numlever.runs import UnitStore
 from numlever.tasks import ARITHMETIC, Prompt, Wording
@@ -191,7 +191,7 @@ def test_the_blind_design_centres_what_the_heads_fetch(planted, words, tmp_path)
     aims = design.aims(prompts, planted)
     tensors = design.tensors({name: torch.tensor(array) for name, array in first.items()})
     tensors["offset1"] *= 0
-    outputs = Watch(prompts, [Site(1, "head")], [], arm=pointing(design.heads, tensors, aims))
+    outputs = TeacherForcedReading(prompts, [Site(1, "head")], [], arm=pointing(design.heads, tensors, aims))
     outputs = outputs.compute(work.model, work.stop)["1.head"]
     at_digits = outputs[(aims.columns[:, : outputs.shape[1]] >= 0).numpy() & np.isfinite(outputs).all(axis=(2, 3))]
     assert np.abs(at_digits.mean(axis=0)).max() < 0.02 * np.abs(at_digits).max()
@@ -208,7 +208,7 @@ def test_random_mlps_are_as_loud_as_the_residual_stream_and_leave_the_model_alon
     changed = {name for name, weight in copy.model.hf.state_dict().items() if not torch.equal(weight, before[name])}
     assert changed == {name for name in before if ".2.mlp." in name or ".3.mlp." in name}
     assert copy.context != work.context
-    seen = copy.get(Watch(prompts, [Site(1), Site(2, "mlp")], []))
+    seen = copy.get(TeacherForcedReading(prompts, [Site(1), Site(2, "mlp")], []))
     assert np.nanmean(seen["2.mlp"] ** 2) == pytest.approx(np.nanmean(seen["1"] ** 2), rel=1e-3)
 
 

@@ -52,7 +52,7 @@ def test_few_planted_nulls_are_levers_and_most_planted_levers_are(kind):
     nulls, levers = calibration.simulate(kind, False, 200), calibration.simulate(kind, True, 200)
     assert sum(study.verdict == "lever" for study in nulls) <= 16
     assert sum(study.verdict == "lever" for study in levers) >= 180
-    assert 0.6 < np.mean([study.own for study in levers]) < 0.72
+    assert 0.6 < np.mean([study.effect for study in levers]) < 0.72
 
 
 def test_the_simulated_directions_differ_enough_to_fool_one_control(capsys):

@@ -21,7 +21,7 @@ from numlever.framework.replies import begins_with_answer, why_more_tokens_fail
 from numlever.methods.clean_run import step_positions
 from numlever.methods.dataset import Dataset
 from numlever.methods.lever import Lever
-from numlever.methods.teacher_forcing import Watch, looks, pointed
+from numlever.methods.teacher_forcing import TeacherForcedReading, looks, pointed
 from numlever.model import Model
 from numlever.reporting.bars import look_lines, step_lines
 from numlever.tasks import ARITHMETIC, AnswerRule, Problem, Prompt
@@ -205,7 +205,7 @@ def _attention_table(model: Model, prompt: Prompt, arm: Arm, stop: StopRule) -> 
     heads = pointed(arm)
     rows = []
     for name, edits in (("plain", ()), ("edited", arm)):
-        attention = Watch([prompt], heads, [], arm=edits).compute(model, stop)
+        attention = TeacherForcedReading([prompt], heads, [], arm=edits).compute(model, stop)
         rows += [{"method": name} | look for look in looks(attention, heads, 0)]
     return pd.DataFrame(rows)
 

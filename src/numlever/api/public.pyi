@@ -60,21 +60,21 @@ def ask(
         scale: A multiple of the lever's saved strength.
         strength: The oracle's strength. By default it is just over what flips the answer.
         dry_run: Whether to return an estimate of the cost, and load no weights.
-        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
-            is not. Default: question, or the task's own.
-        shots: Worked examples before each problem. Limit: 1,000.
+        template: The prompt: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line
+            break and \\n is not. Default: question, or the task's own.
+        shots: The number of few-shot examples before each problem. Limit: 1,000.
         chat: Wrap each problem in the chat template.
-        chat_options: For the chat template, as enable_thinking=false.
-        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        chat_options: Options for the chat template, as enable_thinking=false.
+        prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
-        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
-            it thinks. Limit: 131,072.
-        stop: A text at which an answer ends, in place of the rule's own ending.
-        parse: Your own function from a text to its answer, as FILE.py:NAME.
-        device: cpu, cuda, cuda:1 and so on.
+        max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
+            --answer final, 512, or 4,096 for a model that thinks. Limit: 131,072.
+        stop: A stop sequence for generation, in place of the one that --answer implies.
+        parse: Your own function that reads the answer from a reply, as FILE.py:NAME.
+        device: The device to run on, such as cpu, cuda or cuda:1.
         dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
-        revision: A branch, tag or commit of the model.
+        revision: The branch, tag or commit of the model to load.
         trust_remote_code: Run code that comes with the model.
 
     Returns:
@@ -107,15 +107,16 @@ def data(
         task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
             Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
-        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
-        op: The operation: add, sub, mul. Needed where a template or a file names none.
-        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
-        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
-        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
-            Limit: 1,000,000.
-        split_by: What is hashed for the split: the problem, or one input, such as a.
-        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
-        size: quick, or full for the paper's sizes.
+        encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. It is required where a template or a file names none.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
+            sums and 2-10 with --size full. Limit: 100.
+        operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
+        n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
+            for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
+        split_by: What is hashed to assign a split: problem, or one input such as a, to hold out its values.
+        seed: The random seed for the problems, the controls and the fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the sample sizes of Zhu et al.
 
     Returns:
         The problems, each with its split.
@@ -188,30 +189,31 @@ def inspect(
         task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
             Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
-        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
-        op: The operation: add, sub, mul. Needed where a template or a file names none.
-        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
-        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
-        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
-            Limit: 1,000,000.
-        split_by: What is hashed for the split: the problem, or one input, such as a.
-        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
-        size: quick, or full for the paper's sizes.
-        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
-            is not. Default: question, or the task's own.
-        shots: Worked examples before each problem. Limit: 1,000.
+        encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. It is required where a template or a file names none.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
+            sums and 2-10 with --size full. Limit: 100.
+        operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
+        n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
+            for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
+        split_by: What is hashed to assign a split: problem, or one input such as a, to hold out its values.
+        seed: The random seed for the problems, the controls and the fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the sample sizes of Zhu et al.
+        template: The prompt: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line
+            break and \\n is not. Default: question, or the task's own.
+        shots: The number of few-shot examples before each problem. Limit: 1,000.
         chat: Wrap each problem in the chat template.
-        chat_options: For the chat template, as enable_thinking=false.
-        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        chat_options: Options for the chat template, as enable_thinking=false.
+        prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
-        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
-            it thinks. Limit: 131,072.
-        stop: A text at which an answer ends, in place of the rule's own ending.
-        parse: Your own function from a text to its answer, as FILE.py:NAME.
-        device: cpu, cuda, cuda:1 and so on.
+        max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
+            --answer final, 512, or 4,096 for a model that thinks. Limit: 131,072.
+        stop: A stop sequence for generation, in place of the one that --answer implies.
+        parse: Your own function that reads the answer from a reply, as FILE.py:NAME.
+        device: The device to run on, such as cpu, cuda or cuda:1.
         dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
-        revision: A branch, tag or commit of the model.
+        revision: The branch, tag or commit of the model to load.
         trust_remote_code: Run code that comes with the model.
 
     Returns:
@@ -251,21 +253,21 @@ def read(
         probe: A `Probe`, or its file.
         problems: A list of one task's problems, or a file of them.
         tokenizer: The tokenizer of a transformers model that is already loaded.
-        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
-            is not. Default: question, or the task's own.
-        shots: Worked examples before each problem. Limit: 1,000.
+        template: The prompt: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line
+            break and \\n is not. Default: question, or the task's own.
+        shots: The number of few-shot examples before each problem. Limit: 1,000.
         chat: Wrap each problem in the chat template.
-        chat_options: For the chat template, as enable_thinking=false.
-        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        chat_options: Options for the chat template, as enable_thinking=false.
+        prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
-        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
-            it thinks. Limit: 131,072.
-        stop: A text at which an answer ends, in place of the rule's own ending.
-        parse: Your own function from a text to its answer, as FILE.py:NAME.
-        device: cpu, cuda, cuda:1 and so on.
+        max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
+            --answer final, 512, or 4,096 for a model that thinks. Limit: 131,072.
+        stop: A stop sequence for generation, in place of the one that --answer implies.
+        parse: Your own function that reads the answer from a reply, as FILE.py:NAME.
+        device: The device to run on, such as cpu, cuda or cuda:1.
         dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
-        revision: A branch, tag or commit of the model.
+        revision: The branch, tag or commit of the model to load.
         trust_remote_code: Run code that comes with the model.
 
     Returns:
@@ -352,33 +354,35 @@ def tour(
         task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
             Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
-        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
-        op: The operation: add, sub, mul. Needed where a template or a file names none.
-        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
-        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
-        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
-            Limit: 1,000,000.
-        split_by: What is hashed for the split: the problem, or one input, such as a.
-        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
-        size: quick, or full for the paper's sizes.
-        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
-            is not. Default: question, or the task's own.
-        shots: Worked examples before each problem. Limit: 1,000.
+        encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. It is required where a template or a file names none.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
+            sums and 2-10 with --size full. Limit: 100.
+        operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
+        n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
+            for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
+        split_by: What is hashed to assign a split: problem, or one input such as a, to hold out its values.
+        seed: The random seed for the problems, the controls and the fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the sample sizes of Zhu et al.
+        template: The prompt: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line
+            break and \\n is not. Default: question, or the task's own.
+        shots: The number of few-shot examples before each problem. Limit: 1,000.
         chat: Wrap each problem in the chat template.
-        chat_options: For the chat template, as enable_thinking=false.
-        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        chat_options: Options for the chat template, as enable_thinking=false.
+        prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
-        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
-            it thinks. Limit: 131,072.
-        stop: A text at which an answer ends, in place of the rule's own ending.
-        parse: Your own function from a text to its answer, as FILE.py:NAME.
-        device: cpu, cuda, cuda:1 and so on.
+        max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
+            --answer final, 512, or 4,096 for a model that thinks. Limit: 131,072.
+        stop: A stop sequence for generation, in place of the one that --answer implies.
+        parse: Your own function that reads the answer from a reply, as FILE.py:NAME.
+        device: The device to run on, such as cpu, cuda or cuda:1.
         dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
-        revision: A branch, tag or commit of the model.
+        revision: The branch, tag or commit of the model to load.
         trust_remote_code: Run code that comes with the model.
         ray: Spread the work over Ray: a cluster's address, or local.
-        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        workers: The number of Ray actors, each with a copy of the model. Default: one per GPU or node. Limit:
+            1,024.
         fit_steps: Steps of fitting the pointer. Limit: 1,000,000.
 
     Returns:
@@ -471,38 +475,40 @@ def study(
         task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
             Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
-        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
-        op: The operation: add, sub, mul. Needed where a template or a file names none.
-        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
-        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
-        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
-            Limit: 1,000,000.
-        split_by: What is hashed for the split: the problem, or one input, such as a.
-        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
-        size: quick, or full for the paper's sizes.
-        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
-            is not. Default: question, or the task's own.
-        shots: Worked examples before each problem. Limit: 1,000.
+        encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. It is required where a template or a file names none.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
+            sums and 2-10 with --size full. Limit: 100.
+        operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
+        n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
+            for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
+        split_by: What is hashed to assign a split: problem, or one input such as a, to hold out its values.
+        seed: The random seed for the problems, the controls and the fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the sample sizes of Zhu et al.
+        template: The prompt: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line
+            break and \\n is not. Default: question, or the task's own.
+        shots: The number of few-shot examples before each problem. Limit: 1,000.
         chat: Wrap each problem in the chat template.
-        chat_options: For the chat template, as enable_thinking=false.
-        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        chat_options: Options for the chat template, as enable_thinking=false.
+        prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
-        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
-            it thinks. Limit: 131,072.
-        stop: A text at which an answer ends, in place of the rule's own ending.
-        parse: Your own function from a text to its answer, as FILE.py:NAME.
-        device: cpu, cuda, cuda:1 and so on.
+        max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
+            --answer final, 512, or 4,096 for a model that thinks. Limit: 131,072.
+        stop: A stop sequence for generation, in place of the one that --answer implies.
+        parse: Your own function that reads the answer from a reply, as FILE.py:NAME.
+        device: The device to run on, such as cpu, cuda or cuda:1.
         dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
-        revision: A branch, tag or commit of the model.
+        revision: The branch, tag or commit of the model to load.
         trust_remote_code: Run code that comes with the model.
         ray: Spread the work over Ray: a cluster's address, or local.
-        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        workers: The number of Ray actors, each with a copy of the model. Default: one per GPU or node. Limit:
+            1,024.
         layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
-        test_rows: The most rows that a sweep scores. Limit: 1,000,000.
-        search_rows: The most validation rows in a search. Default: by size. Limit: 1,000,000.
-        controls: Random directions that each get a direction's search. A verdict needs 19. Default: 1; full: 19.
-            Limit: 1,000.
+        test_rows: The most test problems on which an intervention is scored. Limit: 1,000,000.
+        search_rows: The most validation problems that a search uses. Default: set by --size. Limit: 1,000,000.
+        controls: The number of random control directions, each tuned by the same search as the real one. A verdict
+            needs 19. Default: 1, or 19 with --size full. Limit: 1,000.
         penalty: The ridge penalty. Default: 0.1; small runs choose it on validation.
         target: What to read: an input such as a, a variable, output, correct or error. Default: all but error.
         analysis: More to measure, from exact,positions,mlp,partial,transfer; or all, or none. Default: exact.
@@ -520,16 +526,17 @@ def study(
         window: Layers in a window of magnitude steering. Default: 6; full: 6,5. Limit: 9,999.
         method: From vector,constant,lowrank,pointer_blind,pointer,calculator. Default: all; quick study: vector.
         fit_steps: Steps of gradient descent. Default: by method. Limit: 1,000,000.
-        fit_digits: The longest operands that the pointer is fitted on. Limit: 100.
-        random_heads: Fit the pointer on as many random heads too, as a control.
-        random_mlps: Fit the pointer again with the MLPs above its heads re-initialised.
-        lengths: Other lengths to score, or none. Default: the next two; pointer: 2,10,20,30 too. Limit: 100.
+        fit_digits: The longest operands that either pointer is fitted on. Limit: 100.
+        random_heads: Fit the guided pointer on as many random heads too, as a control.
+        random_mlps: Refit the guided pointer with the MLPs above it re-initialised.
+        lengths: Other lengths to score, or none. Default: the two neighbours; with either pointer, 2,10,20,30 too.
+            Limit: 100.
         rank: The rank of lowrank. Default: what 0.2% of the model's size allows. Limit: 65,536, and the model's
             width.
-        hardness: The share of a fresh problem's columns put at the brink of a carry, after 300 steps. Default: by
-            method.
+        hardness: The share of a fresh problem's columns put at the brink of a carry: from the start for either
+            pointer, and otherwise after 300 steps. Default: by method.
         wordings: Fit on the same template that is tested, or on many others and never on it.
-        start_from: A saved repair, to go on fitting.
+        start_from: A saved vector, constant or lowrank repair, to go on fitting.
         experiments: From eval,probe,patch,steer,map,circuit,encoding,repair. Default: all.
 
     Returns:
@@ -594,33 +601,35 @@ def eval(
         task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
             Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
-        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
-        op: The operation: add, sub, mul. Needed where a template or a file names none.
-        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
-        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
-        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
-            Limit: 1,000,000.
-        split_by: What is hashed for the split: the problem, or one input, such as a.
-        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
-        size: quick, or full for the paper's sizes.
-        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
-            is not. Default: question, or the task's own.
-        shots: Worked examples before each problem. Limit: 1,000.
+        encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. It is required where a template or a file names none.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
+            sums and 2-10 with --size full. Limit: 100.
+        operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
+        n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
+            for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
+        split_by: What is hashed to assign a split: problem, or one input such as a, to hold out its values.
+        seed: The random seed for the problems, the controls and the fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the sample sizes of Zhu et al.
+        template: The prompt: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line
+            break and \\n is not. Default: question, or the task's own.
+        shots: The number of few-shot examples before each problem. Limit: 1,000.
         chat: Wrap each problem in the chat template.
-        chat_options: For the chat template, as enable_thinking=false.
-        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        chat_options: Options for the chat template, as enable_thinking=false.
+        prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
-        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
-            it thinks. Limit: 131,072.
-        stop: A text at which an answer ends, in place of the rule's own ending.
-        parse: Your own function from a text to its answer, as FILE.py:NAME.
-        device: cpu, cuda, cuda:1 and so on.
+        max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
+            --answer final, 512, or 4,096 for a model that thinks. Limit: 131,072.
+        stop: A stop sequence for generation, in place of the one that --answer implies.
+        parse: Your own function that reads the answer from a reply, as FILE.py:NAME.
+        device: The device to run on, such as cpu, cuda or cuda:1.
         dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
-        revision: A branch, tag or commit of the model.
+        revision: The branch, tag or commit of the model to load.
         trust_remote_code: Run code that comes with the model.
         ray: Spread the work over Ray: a cluster's address, or local.
-        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        workers: The number of Ray actors, each with a copy of the model. Default: one per GPU or node. Limit:
+            1,024.
 
     Returns:
         A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.
@@ -695,37 +704,39 @@ def probe(
         task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
             Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
-        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
-        op: The operation: add, sub, mul. Needed where a template or a file names none.
-        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
-        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
-        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
-            Limit: 1,000,000.
-        split_by: What is hashed for the split: the problem, or one input, such as a.
-        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
-        size: quick, or full for the paper's sizes.
-        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
-            is not. Default: question, or the task's own.
-        shots: Worked examples before each problem. Limit: 1,000.
+        encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. It is required where a template or a file names none.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
+            sums and 2-10 with --size full. Limit: 100.
+        operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
+        n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
+            for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
+        split_by: What is hashed to assign a split: problem, or one input such as a, to hold out its values.
+        seed: The random seed for the problems, the controls and the fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the sample sizes of Zhu et al.
+        template: The prompt: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line
+            break and \\n is not. Default: question, or the task's own.
+        shots: The number of few-shot examples before each problem. Limit: 1,000.
         chat: Wrap each problem in the chat template.
-        chat_options: For the chat template, as enable_thinking=false.
-        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        chat_options: Options for the chat template, as enable_thinking=false.
+        prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
-        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
-            it thinks. Limit: 131,072.
-        stop: A text at which an answer ends, in place of the rule's own ending.
-        parse: Your own function from a text to its answer, as FILE.py:NAME.
-        device: cpu, cuda, cuda:1 and so on.
+        max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
+            --answer final, 512, or 4,096 for a model that thinks. Limit: 131,072.
+        stop: A stop sequence for generation, in place of the one that --answer implies.
+        parse: Your own function that reads the answer from a reply, as FILE.py:NAME.
+        device: The device to run on, such as cpu, cuda or cuda:1.
         dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
-        revision: A branch, tag or commit of the model.
+        revision: The branch, tag or commit of the model to load.
         trust_remote_code: Run code that comes with the model.
         ray: Spread the work over Ray: a cluster's address, or local.
-        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        workers: The number of Ray actors, each with a copy of the model. Default: one per GPU or node. Limit:
+            1,024.
         layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
-        at: Named positions, as a.last,last; or all.
-        site: A part of each block: attention, mlp, head, neuron or pattern; or as 24.head[0,2]. Default: its
-            output.
+        at: Token positions by name, as a.last,last; or all.
+        site: The site (hook point) in each block: attention, mlp, head, neuron or pattern; or one such as
+            24.head[0,2]. Default: the residual stream after the block.
         penalty: The ridge penalty. Default: 0.1; small runs choose it on validation.
         target: What to read: an input such as a, a variable, output, correct or error. Default: all but error.
         analysis: More to measure, from exact,positions,mlp,partial,transfer; or all, or none. Default: exact.
@@ -783,7 +794,7 @@ def patch(
     test_rows: int | None = None,
     donor: Any = None,
 ) -> Result:
-    r"""Which states does the answer depend on?
+    r"""Which activations does the answer depend on?
 
     Each activation in turn is taken from a donor, which is a counterfactual prompt. `donor` may also be a function
     that returns the changed inputs, or a list with one donor for each problem.
@@ -802,38 +813,40 @@ def patch(
         task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
             Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
-        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
-        op: The operation: add, sub, mul. Needed where a template or a file names none.
-        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
-        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
-        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
-            Limit: 1,000,000.
-        split_by: What is hashed for the split: the problem, or one input, such as a.
-        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
-        size: quick, or full for the paper's sizes.
-        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
-            is not. Default: question, or the task's own.
-        shots: Worked examples before each problem. Limit: 1,000.
+        encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. It is required where a template or a file names none.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
+            sums and 2-10 with --size full. Limit: 100.
+        operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
+        n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
+            for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
+        split_by: What is hashed to assign a split: problem, or one input such as a, to hold out its values.
+        seed: The random seed for the problems, the controls and the fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the sample sizes of Zhu et al.
+        template: The prompt: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line
+            break and \\n is not. Default: question, or the task's own.
+        shots: The number of few-shot examples before each problem. Limit: 1,000.
         chat: Wrap each problem in the chat template.
-        chat_options: For the chat template, as enable_thinking=false.
-        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        chat_options: Options for the chat template, as enable_thinking=false.
+        prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
-        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
-            it thinks. Limit: 131,072.
-        stop: A text at which an answer ends, in place of the rule's own ending.
-        parse: Your own function from a text to its answer, as FILE.py:NAME.
-        device: cpu, cuda, cuda:1 and so on.
+        max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
+            --answer final, 512, or 4,096 for a model that thinks. Limit: 131,072.
+        stop: A stop sequence for generation, in place of the one that --answer implies.
+        parse: Your own function that reads the answer from a reply, as FILE.py:NAME.
+        device: The device to run on, such as cpu, cuda or cuda:1.
         dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
-        revision: A branch, tag or commit of the model.
+        revision: The branch, tag or commit of the model to load.
         trust_remote_code: Run code that comes with the model.
         ray: Spread the work over Ray: a cluster's address, or local.
-        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        workers: The number of Ray actors, each with a copy of the model. Default: one per GPU or node. Limit:
+            1,024.
         layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
-        at: Named positions, as a.last,last; or all.
-        site: A part of each block: attention, mlp, head, neuron or pattern; or as 24.head[0,2]. Default: its
-            output.
-        test_rows: The most rows that a sweep scores. Limit: 1,000,000.
+        at: Token positions by name, as a.last,last; or all.
+        site: The site (hook point) in each block: attention, mlp, head, neuron or pattern; or one such as
+            24.head[0,2]. Default: the residual stream after the block.
+        test_rows: The most test problems on which an intervention is scored. Limit: 1,000,000.
         donor: A variable or an input in which donors differ. Default: the task's own donor.
 
     Returns:
@@ -909,38 +922,40 @@ def steer(
         task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
             Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
-        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
-        op: The operation: add, sub, mul. Needed where a template or a file names none.
-        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
-        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
-        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
-            Limit: 1,000,000.
-        split_by: What is hashed for the split: the problem, or one input, such as a.
-        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
-        size: quick, or full for the paper's sizes.
-        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
-            is not. Default: question, or the task's own.
-        shots: Worked examples before each problem. Limit: 1,000.
+        encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. It is required where a template or a file names none.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
+            sums and 2-10 with --size full. Limit: 100.
+        operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
+        n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
+            for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
+        split_by: What is hashed to assign a split: problem, or one input such as a, to hold out its values.
+        seed: The random seed for the problems, the controls and the fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the sample sizes of Zhu et al.
+        template: The prompt: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line
+            break and \\n is not. Default: question, or the task's own.
+        shots: The number of few-shot examples before each problem. Limit: 1,000.
         chat: Wrap each problem in the chat template.
-        chat_options: For the chat template, as enable_thinking=false.
-        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        chat_options: Options for the chat template, as enable_thinking=false.
+        prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
-        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
-            it thinks. Limit: 131,072.
-        stop: A text at which an answer ends, in place of the rule's own ending.
-        parse: Your own function from a text to its answer, as FILE.py:NAME.
-        device: cpu, cuda, cuda:1 and so on.
+        max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
+            --answer final, 512, or 4,096 for a model that thinks. Limit: 131,072.
+        stop: A stop sequence for generation, in place of the one that --answer implies.
+        parse: Your own function that reads the answer from a reply, as FILE.py:NAME.
+        device: The device to run on, such as cpu, cuda or cuda:1.
         dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
-        revision: A branch, tag or commit of the model.
+        revision: The branch, tag or commit of the model to load.
         trust_remote_code: Run code that comes with the model.
         ray: Spread the work over Ray: a cluster's address, or local.
-        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        workers: The number of Ray actors, each with a copy of the model. Default: one per GPU or node. Limit:
+            1,024.
         layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
-        test_rows: The most rows that a sweep scores. Limit: 1,000,000.
-        search_rows: The most validation rows in a search. Default: by size. Limit: 1,000,000.
-        controls: Random directions that each get a direction's search. A verdict needs 19. Default: 1; full: 19.
-            Limit: 1,000.
+        test_rows: The most test problems on which an intervention is scored. Limit: 1,000,000.
+        search_rows: The most validation problems that a search uses. Default: set by --size. Limit: 1,000,000.
+        controls: The number of random control directions, each tuned by the same search as the real one. A verdict
+            needs 19. Default: 1, or 19 with --size full. Limit: 1,000.
         penalty: The ridge penalty. Default: 0.1; small runs choose it on validation.
         direction: From magnitude,null,meandiff,pca,oracle,random; or a saved probe, lever or .npy vector. Default:
             meandiff,oracle,random; full: all.
@@ -1022,38 +1037,40 @@ def map(
         task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
             Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
-        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
-        op: The operation: add, sub, mul. Needed where a template or a file names none.
-        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
-        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
-        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
-            Limit: 1,000,000.
-        split_by: What is hashed for the split: the problem, or one input, such as a.
-        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
-        size: quick, or full for the paper's sizes.
-        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
-            is not. Default: question, or the task's own.
-        shots: Worked examples before each problem. Limit: 1,000.
+        encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. It is required where a template or a file names none.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
+            sums and 2-10 with --size full. Limit: 100.
+        operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
+        n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
+            for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
+        split_by: What is hashed to assign a split: problem, or one input such as a, to hold out its values.
+        seed: The random seed for the problems, the controls and the fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the sample sizes of Zhu et al.
+        template: The prompt: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line
+            break and \\n is not. Default: question, or the task's own.
+        shots: The number of few-shot examples before each problem. Limit: 1,000.
         chat: Wrap each problem in the chat template.
-        chat_options: For the chat template, as enable_thinking=false.
-        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        chat_options: Options for the chat template, as enable_thinking=false.
+        prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
-        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
-            it thinks. Limit: 131,072.
-        stop: A text at which an answer ends, in place of the rule's own ending.
-        parse: Your own function from a text to its answer, as FILE.py:NAME.
-        device: cpu, cuda, cuda:1 and so on.
+        max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
+            --answer final, 512, or 4,096 for a model that thinks. Limit: 131,072.
+        stop: A stop sequence for generation, in place of the one that --answer implies.
+        parse: Your own function that reads the answer from a reply, as FILE.py:NAME.
+        device: The device to run on, such as cpu, cuda or cuda:1.
         dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
-        revision: A branch, tag or commit of the model.
+        revision: The branch, tag or commit of the model to load.
         trust_remote_code: Run code that comes with the model.
         ray: Spread the work over Ray: a cluster's address, or local.
-        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        workers: The number of Ray actors, each with a copy of the model. Default: one per GPU or node. Limit:
+            1,024.
         layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
-        test_rows: The most rows that a sweep scores. Limit: 1,000,000.
-        search_rows: The most validation rows in a search. Default: by size. Limit: 1,000,000.
-        controls: Random directions that each get a direction's search. A verdict needs 19. Default: 1; full: 19.
-            Limit: 1,000.
+        test_rows: The most test problems on which an intervention is scored. Limit: 1,000,000.
+        search_rows: The most validation problems that a search uses. Default: set by --size. Limit: 1,000,000.
+        controls: The number of random control directions, each tuned by the same search as the real one. A verdict
+            needs 19. Default: 1, or 19 with --size full. Limit: 1,000.
         penalty: The ridge penalty. Default: 0.1; small runs choose it on validation.
         subspace_sites: Sites at which a subspace is learnt; 0 for no interchange. Default: 2; quick study: 1; full:
             4. Limit: 1,000.
@@ -1133,40 +1150,42 @@ def circuit(
         task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
             Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
-        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
-        op: The operation: add, sub, mul. Needed where a template or a file names none.
-        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
-        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
-        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
-            Limit: 1,000,000.
-        split_by: What is hashed for the split: the problem, or one input, such as a.
-        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
-        size: quick, or full for the paper's sizes.
-        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
-            is not. Default: question, or the task's own.
-        shots: Worked examples before each problem. Limit: 1,000.
+        encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. It is required where a template or a file names none.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
+            sums and 2-10 with --size full. Limit: 100.
+        operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
+        n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
+            for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
+        split_by: What is hashed to assign a split: problem, or one input such as a, to hold out its values.
+        seed: The random seed for the problems, the controls and the fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the sample sizes of Zhu et al.
+        template: The prompt: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line
+            break and \\n is not. Default: question, or the task's own.
+        shots: The number of few-shot examples before each problem. Limit: 1,000.
         chat: Wrap each problem in the chat template.
-        chat_options: For the chat template, as enable_thinking=false.
-        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        chat_options: Options for the chat template, as enable_thinking=false.
+        prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
-        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
-            it thinks. Limit: 131,072.
-        stop: A text at which an answer ends, in place of the rule's own ending.
-        parse: Your own function from a text to its answer, as FILE.py:NAME.
-        device: cpu, cuda, cuda:1 and so on.
+        max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
+            --answer final, 512, or 4,096 for a model that thinks. Limit: 131,072.
+        stop: A stop sequence for generation, in place of the one that --answer implies.
+        parse: Your own function that reads the answer from a reply, as FILE.py:NAME.
+        device: The device to run on, such as cpu, cuda or cuda:1.
         dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
-        revision: A branch, tag or commit of the model.
+        revision: The branch, tag or commit of the model to load.
         trust_remote_code: Run code that comes with the model.
         ray: Spread the work over Ray: a cluster's address, or local.
-        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        workers: The number of Ray actors, each with a copy of the model. Default: one per GPU or node. Limit:
+            1,024.
         layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
-        test_rows: The most rows that a sweep scores. Limit: 1,000,000.
-        search_rows: The most validation rows in a search. Default: by size. Limit: 1,000,000.
+        test_rows: The most test problems on which an intervention is scored. Limit: 1,000,000.
+        search_rows: The most validation problems that a search uses. Default: set by --size. Limit: 1,000,000.
         variable: Variables of the task, or answer. Default: all.
         exact: Patch every head, and not only those that attribution ranks first.
-        gradients: Gradients that an attribution averages, on the way to the donor: integrated gradients. Limit:
-            256.
+        gradients: Steps of integrated gradients, from the clean embeddings to the donor's, in an attribution.
+            Limit: 256.
 
     Returns:
         A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.
@@ -1236,36 +1255,38 @@ def encoding(
         task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
             Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
-        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
-        op: The operation: add, sub, mul. Needed where a template or a file names none.
-        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
-        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
-        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
-            Limit: 1,000,000.
-        split_by: What is hashed for the split: the problem, or one input, such as a.
-        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
-        size: quick, or full for the paper's sizes.
-        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
-            is not. Default: question, or the task's own.
-        shots: Worked examples before each problem. Limit: 1,000.
+        encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. It is required where a template or a file names none.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
+            sums and 2-10 with --size full. Limit: 100.
+        operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
+        n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
+            for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
+        split_by: What is hashed to assign a split: problem, or one input such as a, to hold out its values.
+        seed: The random seed for the problems, the controls and the fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the sample sizes of Zhu et al.
+        template: The prompt: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line
+            break and \\n is not. Default: question, or the task's own.
+        shots: The number of few-shot examples before each problem. Limit: 1,000.
         chat: Wrap each problem in the chat template.
-        chat_options: For the chat template, as enable_thinking=false.
-        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        chat_options: Options for the chat template, as enable_thinking=false.
+        prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
-        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
-            it thinks. Limit: 131,072.
-        stop: A text at which an answer ends, in place of the rule's own ending.
-        parse: Your own function from a text to its answer, as FILE.py:NAME.
-        device: cpu, cuda, cuda:1 and so on.
+        max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
+            --answer final, 512, or 4,096 for a model that thinks. Limit: 131,072.
+        stop: A stop sequence for generation, in place of the one that --answer implies.
+        parse: Your own function that reads the answer from a reply, as FILE.py:NAME.
+        device: The device to run on, such as cpu, cuda or cuda:1.
         dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
-        revision: A branch, tag or commit of the model.
+        revision: The branch, tag or commit of the model to load.
         trust_remote_code: Run code that comes with the model.
         ray: Spread the work over Ray: a cluster's address, or local.
-        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        workers: The number of Ray actors, each with a copy of the model. Default: one per GPU or node. Limit:
+            1,024.
         layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
-        test_rows: The most rows that a sweep scores. Limit: 1,000,000.
-        search_rows: The most validation rows in a search. Default: by size. Limit: 1,000,000.
+        test_rows: The most test problems on which an intervention is scored. Limit: 1,000,000.
+        search_rows: The most validation problems that a search uses. Default: set by --size. Limit: 1,000,000.
 
     Returns:
         A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.
@@ -1344,48 +1365,51 @@ def repair(
         task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
             Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
-        encoding: That file's encoding, such as cp1251. Default: Unicode, or Windows-1252.
-        op: The operation: add, sub, mul. Needed where a template or a file names none.
-        digits: Operand lengths, as 5 or 2-10. Default: 5; patch: 4; encoding: 2; sums: 3; full: 2-10. Limit: 100.
-        operands: Sums of so many numbers, from 3 up. It picks the task sums. Limit: 5.
-        n: Problems in all, split 80/10/10. Default: 700, of which 200 test; patch scores 32, and repair 1,000.
-            Limit: 1,000,000.
-        split_by: What is hashed for the split: the problem, or one input, such as a.
-        seed: Draws the problems, and seeds the controls and fits. Limit: 18,446,744,073,709,551,615.
-        size: quick, or full for the paper's sizes.
-        template: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line break and \\n
-            is not. Default: question, or the task's own.
-        shots: Worked examples before each problem. Limit: 1,000.
+        encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. It is required where a template or a file names none.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
+            sums and 2-10 with --size full. Limit: 100.
+        operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
+        n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
+            for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
+        split_by: What is hashed to assign a split: problem, or one input such as a, to hold out its values.
+        seed: The random seed for the problems, the controls and the fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the sample sizes of Zhu et al.
+        template: The prompt: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line
+            break and \\n is not. Default: question, or the task's own.
+        shots: The number of few-shot examples before each problem. Limit: 1,000.
         chat: Wrap each problem in the chat template.
-        chat_options: For the chat template, as enable_thinking=false.
-        prefill: Begins each reply, with the template's fields, as in '{a} {op} {b} = '.
+        chat_options: Options for the chat template, as enable_thinking=false.
+        prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
-        max_tokens: The most tokens in an answer. Default: 30, or more for longer answers; final: 512, or 4,096 if
-            it thinks. Limit: 131,072.
-        stop: A text at which an answer ends, in place of the rule's own ending.
-        parse: Your own function from a text to its answer, as FILE.py:NAME.
-        device: cpu, cuda, cuda:1 and so on.
+        max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
+            --answer final, 512, or 4,096 for a model that thinks. Limit: 131,072.
+        stop: A stop sequence for generation, in place of the one that --answer implies.
+        parse: Your own function that reads the answer from a reply, as FILE.py:NAME.
+        device: The device to run on, such as cpu, cuda or cuda:1.
         dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
-        revision: A branch, tag or commit of the model.
+        revision: The branch, tag or commit of the model to load.
         trust_remote_code: Run code that comes with the model.
         ray: Spread the work over Ray: a cluster's address, or local.
-        workers: Ray actors, each with its own copy of the model. Default: one a GPU or node. Limit: 1,024.
+        workers: The number of Ray actors, each with a copy of the model. Default: one per GPU or node. Limit:
+            1,024.
         layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
-        test_rows: The most rows that a sweep scores. Limit: 1,000,000.
-        search_rows: The most validation rows in a search. Default: by size. Limit: 1,000,000.
+        test_rows: The most test problems on which an intervention is scored. Limit: 1,000,000.
+        search_rows: The most validation problems that a search uses. Default: set by --size. Limit: 1,000,000.
         method: From vector,constant,lowrank,pointer_blind,pointer,calculator. Default: all; quick study: vector.
         fit_steps: Steps of gradient descent. Default: by method. Limit: 1,000,000.
-        fit_digits: The longest operands that the pointer is fitted on. Limit: 100.
-        random_heads: Fit the pointer on as many random heads too, as a control.
-        random_mlps: Fit the pointer again with the MLPs above its heads re-initialised.
-        lengths: Other lengths to score, or none. Default: the next two; pointer: 2,10,20,30 too. Limit: 100.
+        fit_digits: The longest operands that either pointer is fitted on. Limit: 100.
+        random_heads: Fit the guided pointer on as many random heads too, as a control.
+        random_mlps: Refit the guided pointer with the MLPs above it re-initialised.
+        lengths: Other lengths to score, or none. Default: the two neighbours; with either pointer, 2,10,20,30 too.
+            Limit: 100.
         rank: The rank of lowrank. Default: what 0.2% of the model's size allows. Limit: 65,536, and the model's
             width.
-        hardness: The share of a fresh problem's columns put at the brink of a carry, after 300 steps. Default: by
-            method.
+        hardness: The share of a fresh problem's columns put at the brink of a carry: from the start for either
+            pointer, and otherwise after 300 steps. Default: by method.
         wordings: Fit on the same template that is tested, or on many others and never on it.
-        start_from: A saved repair, to go on fitting.
+        start_from: A saved vector, constant or lowrank repair, to go on fitting.
 
     Returns:
         A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.

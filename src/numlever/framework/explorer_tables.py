@@ -10,7 +10,7 @@ from numlever.engine.token_text import token_texts
 from numlever.framework.result import ExperimentResult, TableRow
 from numlever.methods.clean_run import CleanRun, final_outputs
 from numlever.methods.dataset import Dataset
-from numlever.methods.teacher_forcing import Watch, looks, pointed
+from numlever.methods.teacher_forcing import TeacherForcedReading, looks, pointed
 from numlever.methods.work import Work
 
 EXPLORED = 32  # The number of test problems that the explorer shows.
@@ -62,8 +62,8 @@ def _attention_rows(
     """Yields where the heads that an arm edits attend, in the clean run and under the arm."""
     heads = pointed(arm)
     prompts = [data.prompts[row] for row in rows]
-    clean_attention = work.get(Watch(prompts, heads, [], arm=()))
-    edited_attention = work.get(Watch(prompts, heads, [], arm=arm))
+    clean_attention = work.get(TeacherForcedReading(prompts, heads, [], arm=()))
+    edited_attention = work.get(TeacherForcedReading(prompts, heads, [], arm=arm))
     for index, row in enumerate(rows):
         method_attention = edited_attention if is_edited[index] else clean_attention
         for name, attention in (("plain", clean_attention), (method, method_attention)):

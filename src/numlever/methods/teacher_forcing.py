@@ -21,7 +21,7 @@ LEAST_WEIGHT_SHOWN = 0.02
 
 
 @dataclass(frozen=True)
-class Watch:
+class TeacherForcedReading:
     """A unit of work that reads sites and the logit lens at each step of the teacher-forced right answers.
 
     Its result has each site's activations (rows, steps, width) under the site's name, and two arrays of the logit lens
@@ -120,7 +120,7 @@ def pointed(arm: Arm) -> list[Site]:
 
 
 def looks(watched: Arrays, heads: Sequence[Site], row: int) -> Iterator[dict[str, Any]]:
-    """Yields a table row for each attention weight that is large enough to show, from one row of a `Watch` result."""
+    """Yields a table row for each attention weight that is large enough to show, from one row of a `TeacherForcedReading` result."""
     for site in heads:
         weights = np.nan_to_num(watched[str(site)][row])
         for step, index in np.argwhere(np.abs(weights) >= LEAST_WEIGHT_SHOWN).tolist():

@@ -120,18 +120,18 @@ def skill_check(leads: Sequence[Estimate]) -> Check:
 class RankAmongControls:
     """Ranks a direction among random directions that had the same search, by their effects on the same test rows."""
 
-    own: np.ndarray  # The direction's effects have the shape (rows,).
+    effects: np.ndarray  # The direction's effects have the shape (rows,).
     controls: np.ndarray  # The random directions' effects have the shape (controls, rows).
 
     @property
     def gain(self) -> Estimate:
         """The direction's paired gain over the mean of the controls."""
-        return paired_difference(self.own, self.controls.mean(axis=0))
+        return paired_difference(self.effects, self.controls.mean(axis=0))
 
     @property
     def as_good(self) -> int:
         """The number of controls that do at least as well as the direction."""
-        return int((self.controls.sum(axis=1) >= self.own.sum()).sum())
+        return int((self.controls.sum(axis=1) >= self.effects.sum()).sum())
 
     @property
     def p_value(self) -> Estimate:
@@ -146,7 +146,7 @@ class RankAmongControls:
             tried = "1 random direction was" if count == 1 else f"{count} random directions were"
             return [Check(None, f"{tried} tried, and a verdict needs --controls {FEWEST_CONTROLS}")]
         ranks_high = (1 + self.as_good) / (1 + count) <= LEVEL
-        if not ranks_high and len(self.own) < FEWEST_CASES:
+        if not ranks_high and len(self.effects) < FEWEST_CASES:
             return [gain_check(self.gain), Check(None, "there are too few cases to rank it among random directions")]
         return [
             Check(ranks_high, f"it is matched by {self.as_good} of {count} random directions"),

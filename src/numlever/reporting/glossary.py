@@ -48,7 +48,6 @@ TERMS = {
     "validation": "The problems on which layers and strengths are chosen. The figures come from test problems.",
     "Zhu et al.": "Zhu, Dai and Sui, Language Models Encode the Value of Numbers Linearly (arXiv 2401.03735).",
     "Zhang's post": "Hongchao Zhang, Vanilla Steering for LLM Arithmetic.",
-    "the post": "Hongchao Zhang, Vanilla Steering for LLM Arithmetic.",  # A stored note calls it this.
 }
 _NOT_PROSE = re.compile(r"<script.*?</script>|<code>.*?</code>|<[^>]*>", flags=re.DOTALL)
 

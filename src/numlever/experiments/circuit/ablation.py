@@ -71,7 +71,7 @@ def _ablation_arms(
         if kind in faithfulness.kinds and (size := faithfulness.least_size(kind)):
             at = "answer" if positions[variable] == "last" else positions[variable]
             patches = faithfulness.patches(kind, "top", size) + faithfulness.patches(kind, "random", size)
-            arms[variable, kind] = [rankings[variable].knock_out(patch, at) for patch in patches]
+            arms[variable, kind] = [rankings[variable].mean_ablation(patch, at) for patch in patches]
     return arms
 
 

@@ -16,7 +16,7 @@ from numlever.methods.circuits.counterfactuals import is_family, position_of
 from numlever.methods.counterfactual_pairs import CounterfactualPairs
 from numlever.methods.dataset import Dataset
 from numlever.methods.stats import mean
-from numlever.methods.teacher_forcing import Watch, mean_by_row, sink_marks, targets, weight_on
+from numlever.methods.teacher_forcing import TeacherForcedReading, mean_by_row, sink_marks, targets, weight_on
 from numlever.methods.work import Work
 from numlever.runs import Arrays
 from numlever.tasks import Slot
@@ -38,7 +38,7 @@ def watch_leaders(
             if positions[variable] == at
         }
         all_sites = list(dict.fromkeys(site for sites in sites_by_variable.values() for site in sites))
-        watched = work.get(Watch(test.prompts, all_sites, [work.model.n_layers - 1], at))
+        watched = work.get(TeacherForcedReading(test.prompts, all_sites, [work.model.n_layers - 1], at))
         for variable, sites in sites_by_variable.items():
             names = subjects[variable]
             has_columns = is_family(test.task, names[0])
@@ -70,7 +70,7 @@ def logit_lens_rows(work: Work, test: Dataset, pairs: CounterfactualPairs) -> It
             scores = work.model.unembed(torch.from_numpy(stored.gather(layer, "last")), pairs.score)
             yield from estimate_rows({"metric": mean(scores[scores.isfinite()].numpy())}, layer=layer)
         return
-    lens = work.get(Watch(test.prompts[:LENS_ROWS], [], layers))
+    lens = work.get(TeacherForcedReading(test.prompts[:LENS_ROWS], [], layers))
     for layer, leads, probabilities in zip(layers, lens["top"], lens["chance"], strict=True):
         has_step = ~np.isnan(leads)
         figures = {"top": mean_by_row(leads, has_step), "probability": mean_by_row(probabilities, has_step)}

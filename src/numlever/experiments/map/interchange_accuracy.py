@@ -17,11 +17,11 @@ from numlever.experiments.map.variables.cases import right_cases
 from numlever.experiments.map.variables.interchange import (
     BATCH,
     Cases,
+    InterchangeDesign,
     InterchangePair,
     Subspaces,
-    Swapping,
+    activation_cache_of,
     interchanged,
-    tape_of,
 )
 from numlever.experiments.map.variables.reading import VariableProbes
 from numlever.experiments.map.variables.subspaces import ActivationCache
@@ -85,7 +85,7 @@ class Interchange:
         swappings = {}
         for group in lever_layers:
             slots = [slot for slot in probes.slots(group) if len({case.old for case in train[slot]}) > 1]
-            swapping = Swapping(probes, slots, seed)
+            swapping = InterchangeDesign(probes, slots, seed)
             if fault := self._why_no_pairs(swapping, val, test):
                 text = f"Interchange of {group} could not be measured: {fault}."
                 result.unmeasured("map", text, MapMetrics, INTERCHANGE_ARMS, group)
@@ -95,7 +95,9 @@ class Interchange:
             return result
 
         sites = {group: self._sites(work, probes, group, lever_layers[group]) for group in swappings}
-        cache = tape_of(data, train, sorted({site for group_sites in sites.values() for site in group_sites}))
+        cache = activation_cache_of(
+            data, train, sorted({site for group_sites in sites.values() for site in group_sites})
+        )
         val_pairs = {group: swapping.pairs(val, self.test_pairs) for group, swapping in swappings.items()}
         means = {}
         with work.track("Averaging the classes", len(swappings)) as advance:
@@ -129,7 +131,7 @@ class Interchange:
             trials[group, CONTROL] = (controls[group][0], control_swappings[group].pairs(test, self.test_pairs))
         return result | _tested(work, data, trials, skill)
 
-    def _why_no_pairs(self, swapping: Swapping, val: Cases, test: Cases) -> str | None:
+    def _why_no_pairs(self, swapping: InterchangeDesign, val: Cases, test: Cases) -> str | None:
         """Returns the reason why a group cannot be interchanged, or None if it can."""
         if not swapping.slots:
             return "it does not vary among the training answers that the model has right"
@@ -152,7 +154,7 @@ class Interchange:
         label: str,
         cache: ActivationCache,
         train: Cases,
-        swappings: dict[str, Swapping],
+        swappings: dict[str, InterchangeDesign],
         starts: CandidateSubspaces,
     ) -> CandidateSubspaces:
         """Returns the subspaces that are learnt from each of these starting points."""

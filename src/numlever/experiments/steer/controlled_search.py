@@ -107,11 +107,11 @@ class ControlledSearch:
         if not skill.passed:  # The intervention itself may be what makes the model do the task.
             steered = self.outcome(test).edited
             skill = skill_check(leads_over_guessing(clean_run.data, test.rows, steered.values))
-        return judged(mean_effect(ranking.own).at(**self.chosen.setting), [*checks, skill])
+        return judged(mean_effect(ranking.effects).at(**self.chosen.setting), [*checks, skill])
 
     def table_rows(self, ranking: RankAmongControls, metric: str, **keys: str) -> list[TableRow]:
         """Returns the rows of the table `controls`, in which control 0 is the direction itself."""
-        all_effects = [ranking.own, *ranking.controls]
+        all_effects = [ranking.effects, *ranking.controls]
         rows = []
         for number, (trial, effects) in enumerate(zip(self.trials, all_effects, strict=True)):
             rows += estimate_rows({metric: mean_effect(effects)}, **keys, control=number, **trial.setting)

@@ -198,7 +198,7 @@ class FixStep(SteerStep):
     def _caveats(self, data: Dataset, outcome: Outcome | None) -> Iterator[str]:
         """Yields the notes that a reader needs, given any one outcome on the test rows."""
         if "meandiff" in self.names and self.settings.prompt.template != "bare" and isinstance(data.task, Arithmetic):
-            yield "These figures do not judge the post's claims on its own prompt, which is --template bare."
+            yield "These figures do not judge Zhang's post on its own prompt, which is --template bare."
         if outcome is None:
             return
         if outcome.before.all():

@@ -86,7 +86,7 @@ class ComponentRanking:
     means: Arrays  # each whole site's mean activation over the donors, by the site's name
     gap: Estimate  # the donors' mean score less that of the clean runs
 
-    def knock_out(self, patch: Patch, at: str) -> tuple[Replace, ...]:
+    def mean_ablation(self, patch: Patch, at: str) -> tuple[Replace, ...]:
         """Returns the arm that mean-ablates the patch's components at a position."""
         edits = []
         for site in patch:

@@ -15,7 +15,15 @@ import numpy as np
 from numlever.engine.sites import Site
 from numlever.experiments.map.variables.cases import Case, come_true, seed_of, spread
 from numlever.experiments.map.variables.reading import VariableProbes
-from numlever.experiments.map.variables.subspaces import ActivationCache, Learning, Means, Spot, Swap, span_of, widened
+from numlever.experiments.map.variables.subspaces import (
+    ActivationCache,
+    Learning,
+    Means,
+    RowToken,
+    Swap,
+    span_of,
+    widened,
+)
 from numlever.methods.counterfactual_pairs import CounterfactualPair
 from numlever.methods.dataset import Dataset
 from numlever.methods.rng import stream
@@ -53,7 +61,7 @@ class Subspaces(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Swapping:
+class InterchangeDesign:
     """Draws the pairs and finds the subspaces for the interchange of one group of variables.
 
     In the control, a donor gives a value on which the answer does not depend there: that of the variable's farthest
@@ -130,7 +138,7 @@ class Swapping:
         self, work: Work, activations: ActivationCache, train: Cases, sites: Sequence[Site]
     ) -> list[Subspaces]:
         """Returns, for each site, the subspaces that the mean training activations of the variable's values span."""
-        spots_by_class: dict[tuple[Slot, Any], list[Spot]] = defaultdict(list)
+        spots_by_class: dict[tuple[Slot, Any], list[RowToken]] = defaultdict(list)
         for case in self._all_cases(train):
             value = self.donor_values[case.slot][case.row]
             if value is not None:
@@ -194,7 +202,7 @@ class Swapping:
         return {slot: basis for slots, basis in zip(self.slots_by_subspace, bases, strict=True) for slot in slots}
 
 
-def tape_of(data: Dataset, train: Cases, sites: Sequence[Site]) -> ActivationCache:
+def activation_cache_of(data: Dataset, train: Cases, sites: Sequence[Site]) -> ActivationCache:
     """Returns the cache of the training rows, each of which is replayed from its first interchanged token."""
     spots = [_spot_of(data, case.row, case.slot) for cases in train.values() for case in cases]
     first_tokens: dict[int, int] = {}
@@ -234,9 +242,9 @@ def _draw_with_replacement(options: Sequence[T], count: int, rng: np.random.Gene
     return [options[index] for index in rng.integers(len(options), size=count)]
 
 
-def _spot_of(data: Dataset, row: int, slot: Slot) -> Spot:
+def _spot_of(data: Dataset, row: int, slot: Slot) -> RowToken:
     """Returns the row and the token at which a slot is interchanged."""
-    return Spot(row, data.prompts[row].index(data.position(slot)))
+    return RowToken(row, data.prompts[row].index(data.position(slot)))
 
 
 def _target_tokens(data: Dataset, case: Case) -> tuple[int, ...]:

@@ -28,7 +28,7 @@ RATE = 0.3  # Adam's first learning rate is this share of a typical entry of a u
 UNSCORED = -100
 
 
-class Spot(NamedTuple):
+class RowToken(NamedTuple):
     """One token of one training prompt."""
 
     row: int
@@ -42,8 +42,8 @@ class Swap(NamedTuple):
     """
 
     subspace: int
-    base: Spot
-    donor: Spot
+    base: RowToken
+    donor: RowToken
     wanted: tuple[int, ...]
 
 
@@ -88,7 +88,7 @@ class ActivationCache:
             self._recorded.update({member: (recording, index) for index, member in enumerate(chunk)})
         return self._recorded[row]
 
-    def activations(self, model: Model, site: Site, spots: Sequence[Spot]) -> Tensor:
+    def activations(self, model: Model, site: Site, spots: Sequence[RowToken]) -> Tensor:
         """Returns the clean run's activations (spots, width) at a site."""
         activations = []
         for row, token in spots:
@@ -101,16 +101,18 @@ class ActivationCache:
 class Means:
     """A job that gives, for each site, the mean activation of each class (classes, width)."""
 
-    tape: ActivationCache
+    activation_cache: ActivationCache
     sites: Sequence[Site]
-    classes: list[list[Spot]]
+    classes: list[list[RowToken]]
 
     def key(self, context: str) -> str:
-        return digest("class means", context, self.tape.digest, list(map(str, self.sites)), self.classes)
+        return digest("class means", context, self.activation_cache.digest, list(map(str, self.sites)), self.classes)
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:
         means = {
-            str(site): torch.stack([self.tape.activations(model, site, spots).mean(0) for spots in self.classes])
+            str(site): torch.stack(
+                [self.activation_cache.activations(model, site, spots).mean(0) for spots in self.classes]
+            )
             for site in self.sites
         }
         return {site: class_means.cpu().numpy() for site, class_means in means.items()}
@@ -124,13 +126,13 @@ class Learning:
     The base prompts of one batch must lie in one chunk of the cache, and be edited at the same token.
     """
 
-    tape: ActivationCache
+    activation_cache: ActivationCache
     site: Site
     first: np.ndarray
     batches: list[list[Swap]]
 
     def key(self, context: str) -> str:
-        return digest("subspace", context, self.tape.digest, str(self.site), self.first, self.batches)
+        return digest("subspace", context, self.activation_cache.digest, str(self.site), self.first, self.batches)
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:
         weight = torch.tensor(self.first, device=model.network.device, requires_grad=True)
@@ -161,18 +163,18 @@ class Learning:
         edit = Add(self.site, self._shifts(model, bases, batch), at=f"token[{token}]")
         wanted = [torch.tensor(swap.wanted) for swap in batch]
         targets = pad_sequence(wanted, batch_first=True, padding_value=UNSCORED)
-        first_scored = max(token, len(self.tape.prompts[row]) - 1)
+        first_scored = max(token, len(self.activation_cache.prompts[row]) - 1)
         scored_tokens = range(first_scored, first_scored + targets.shape[1])
-        recording, _ = self.tape.recorded(model, row)
-        indices = [self.tape.recorded(model, swap.base.row)[1] for swap in batch]
+        recording, _ = self.activation_cache.recorded(model, row)
+        indices = [self.activation_cache.recorded(model, swap.base.row)[1] for swap in batch]
         replay = recording.replay(indices, self.site, token, scored_tokens)
         logits = replay.logits((edit,)).float()
         return cross_entropy(logits.flatten(0, 1), targets.flatten().to(logits.device), ignore_index=UNSCORED)
 
     def _shifts(self, model: Model, bases: Tensor, batch: list[Swap]) -> Tensor:
         """Returns, for each swap, the donor's activation less the base's, projected onto the swap's subspace."""
-        donor_activations = self.tape.activations(model, self.site, [swap.donor for swap in batch])
-        base_activations = self.tape.activations(model, self.site, [swap.base for swap in batch])
+        donor_activations = self.activation_cache.activations(model, self.site, [swap.donor for swap in batch])
+        base_activations = self.activation_cache.activations(model, self.site, [swap.base for swap in batch])
         differences = (donor_activations - base_activations).to(bases)
         subspaces = bases[[swap.subspace for swap in batch]]
         projected = subspaces @ (differences[:, None] @ subspaces).mT

@@ -14,7 +14,7 @@ from numlever.experiments.repair.pointing.edits import HeadsByLayer
 from numlever.experiments.repair.pointing.guide import guided
 from numlever.experiments.repair.pointing.heads import Heads
 from numlever.methods.rng import stream
-from numlever.methods.teacher_forcing import Watch
+from numlever.methods.teacher_forcing import TeacherForcedReading
 from numlever.methods.work import Work
 from numlever.model import Model
 from numlever.runs import Arrays
@@ -42,7 +42,9 @@ class GuidedDesign:
         """Returns the design with learning rates that suit the size of the activations on these prompts."""
         layers = heads.numbers
         attention = Site(min(layers), "attention")
-        activations = work.get(Watch(prompts, [attention, *(Site(layer, "head") for layer in layers)], []))
+        activations = work.get(
+            TeacherForcedReading(prompts, [attention, *(Site(layer, "head") for layer in layers)], [])
+        )
 
         def size(site: Site) -> float:
             return float(np.sqrt(np.nanmean(activations[str(site)] ** 2)))

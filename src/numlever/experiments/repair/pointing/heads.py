@@ -15,7 +15,7 @@ from numlever.methods.circuits.pairs import draw_pairs, subjects_of
 from numlever.methods.dataset import Dataset
 from numlever.methods.matching import layer_matched
 from numlever.methods.rng import stream
-from numlever.methods.teacher_forcing import Watch, targets, weight_on
+from numlever.methods.teacher_forcing import TeacherForcedReading, targets, weight_on
 from numlever.methods.work import Work
 from numlever.model import Model
 from numlever.tasks.builtin.arithmetic import OPERANDS
@@ -57,7 +57,7 @@ class Heads:
         patterns = [site._replace(part="pattern") for site in leaders]
         patterns = [site for site in patterns if site.layer >= LOWEST and site.whole in work.model.parts.shapes]
         prompts = data.take(data.rows("train", WATCHED)).prompts
-        seen = work.get(Watch(prompts, patterns, [work.model.n_layers - 1]))
+        seen = work.get(TeacherForcedReading(prompts, patterns, [work.model.n_layers - 1]))
         right = seen["top"][0] == 1
         marks = {(name, offset): tokens for name, offset, tokens in targets(prompts, right.shape[1], by_column=True)}
         slots = [marks[name, offset] for offset in (0, -1) for name in OPERANDS]
@@ -105,5 +105,5 @@ class Heads:
                 is_leading |= (neurons.layers == site.layer) & (neurons.units == site.units)
         rngs = (stream("random knocked-out neurons", seed, draw) for draw in range(NEURON_DRAWS))
         masks = [is_leading, *(layer_matched(neurons.layers, is_leading, rng) for rng in rngs)]
-        leading, *random = (self.rankings[-1].knock_out(neurons.patch(mask), "answer") for mask in masks)
+        leading, *random = (self.rankings[-1].mean_ablation(neurons.patch(mask), "answer") for mask in masks)
         return leading, list(random)

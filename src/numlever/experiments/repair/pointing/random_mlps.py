@@ -14,7 +14,7 @@ from numlever.engine.layouts import module_of
 from numlever.engine.sites import Site
 from numlever.errors import Unavailable
 from numlever.methods.rng import stream
-from numlever.methods.teacher_forcing import Watch
+from numlever.methods.teacher_forcing import TeacherForcedReading
 from numlever.methods.work import Work
 from numlever.model import Model
 from numlever.runs import digest
@@ -38,8 +38,8 @@ def with_random_mlps(work: Work, first_layer: int, prompts: Sequence[Prompt], se
         _reinitialise(_mlp(hf, model, layer), rng)
     copy = replace(work, model=Model(hf, model.tokenizer))
 
-    residual = work.get(Watch(prompts, [Site(layer - 1) for layer in layers], []))
-    outputs = Watch(prompts, [Site(layer, "mlp") for layer in layers], []).compute(copy.model, copy.stop)
+    residual = work.get(TeacherForcedReading(prompts, [Site(layer - 1) for layer in layers], []))
+    outputs = TeacherForcedReading(prompts, [Site(layer, "mlp") for layer in layers], []).compute(copy.model, copy.stop)
     for layer in layers:
         scale = _size(residual[str(Site(layer - 1))]) / _size(outputs[str(Site(layer, "mlp"))])
         module_of(copy.model.network.blocks[layer], "neuron").get_parameter("weight").data *= scale
