@@ -120,7 +120,7 @@ def pointed(arm: Arm) -> list[Site]:
 
 
 def looks(watched: Arrays, heads: Sequence[Site], row: int) -> Iterator[dict[str, Any]]:
-    """Yields a table row for each attention weight that is large enough to show, from one row of a `TeacherForcedReading` result."""
+    """Yields a table row for each attention weight of one problem's reading that is large enough to show."""
     for site in heads:
         weights = np.nan_to_num(watched[str(site)][row])
         for step, index in np.argwhere(np.abs(weights) >= LEAST_WEIGHT_SHOWN).tolist():

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 Digits = tuple[int, ...]
 
 
-# Returns the digits of a non-negative integer, with the units first. Runs of the task `sums` store a hash of this
-# function, which a docstring would change.
 def digits_of(number: int) -> Digits:
+    """Returns the digits of a non-negative integer, with the units first."""
     return tuple(map(int, reversed(str(number))))
 
 

@@ -110,7 +110,6 @@ def carry_kind(problem: Problem, column: int) -> str:
     return "chained" if passes_on(a) == b else "direct"
 
 
-# Returns the donor of Zhu et al., in which every digit of a is 9. Its docstring is part of every run's stored hashes.
 def all_nines(a: int) -> dict[str, int]:
     """Returns Zhu et al.'s donor, whose first operand is all nines."""
     return {"a": (10 ** digit_count(a) - 1) * (-1 if a < 0 else 1)}

@@ -5,14 +5,16 @@ from numlever.tasks.task import Task
 NUMBERS = [*range(10, 100), *range(100, 1000, 7)]  # These are thinned so that about half of the pairs differ in length.
 
 
-# Returns whether a has more digits than b, or None if they have the same number.
 def a_longer(a: float, b: float) -> bool | None:
+    """Returns whether a has more digits than b, or None if they have the same number."""
     return None if len(str(a)) == len(str(b)) else len(str(a)) > len(str(b))
 
 
-# Labels a problem by whether the longer number is the larger one.
 def kind(a_wins: bool, a_longer: bool | None) -> str:
-    return "same_length" if a_longer is None else "longer_wins" if a_longer == a_wins else "shorter_wins"
+    """Labels a problem by whether the longer number is the larger one."""
+    if a_longer is None:
+        return "same_length"
+    return "longer_wins" if a_longer == a_wins else "shorter_wins"
 
 
 TASK = Task(

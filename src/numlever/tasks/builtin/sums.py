@@ -23,8 +23,8 @@ def potential(operands: Sequence[int], column: int) -> float:
     return sum(operand % 10**column for operand in operands) / 10**column
 
 
-# Returns the carry into each column, and into one more.
 def _carry(*operands: Digits) -> Digits:
+    """Returns the carry into each column, and into one more."""
     carries = [0]
     for column in zip(*operands, strict=True):
         carries.append((sum(column) + carries[-1]) // 10)
