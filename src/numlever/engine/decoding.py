@@ -1,4 +1,8 @@
-"""Greedy decoding of several batches, whose few long answers are finished together."""
+"""Greedy decoding of several batches, whose few long answers are finished together.
+
+A lane is one prompt under one set of activation edits, and a batch is an array of indices into `Lanes`. An engine runs
+a batch through the model: `SharingEngine` with a key-value cache, and `PlainEngine` without one.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +21,7 @@ MOST_WAITING = 1 / 2  # The waiting lanes are finished once they exceed this sha
 
 @dataclass
 class _DecodingBatch:
-    """The `live` lanes that an engine is still decoding, each of which has `length` tokens so far."""
+    """The `live` lanes that an engine is still decoding. Each has `length` tokens so far, its prompt included."""
 
     engine: SharingEngine | PlainEngine
     live: np.ndarray
@@ -26,7 +30,16 @@ class _DecodingBatch:
 
 @dataclass(frozen=True)
 class GreedyDecoder:
-    """Feeds each lane its `forced_tokens` of the right answer, and then lets it write up to its token limit."""
+    """Teacher-forces the start of each lane's right answer, and then lets the lane write, into `lanes.tokens`.
+
+    Attributes:
+        lanes: The lanes. Their `tokens` already hold the right answer, from position `starts`, after the prompt.
+        forced_tokens: For each lane, how many tokens of the right answer are fed before it writes.
+        token_limits: For each lane, the most tokens that it may write after those.
+        stop: Says whether an answer is complete.
+        reader: Collects the activations that it was asked for, if any, during the passes.
+        argmax: Picks a token for each row of logits.
+    """
 
     lanes: Lanes
     forced_tokens: np.ndarray
@@ -38,10 +51,11 @@ class GreedyDecoder:
     def run(
         self, new_engine: Callable[[], SharingEngine | PlainEngine], batches: Sequence[np.ndarray], batch_size: int
     ) -> None:
-        """Decodes every batch of lanes to its end.
+        """Decodes every batch of lanes to its end. Within a batch, all prompts must have one length.
 
         A pass costs much the same for two lanes as for twenty. So a batch that is nearly empty waits, with its part of
-        the cache, and joins the others that reach its length. No token is padded or computed twice.
+        the cache, and joins the others that reach its length. No token is padded or computed twice. A batch whose
+        engine has no cache that can be merged (`can_join`) never waits.
         """
         waiting: list[_DecodingBatch] = []
         for number, live in enumerate(batches, start=1):
@@ -51,6 +65,7 @@ class GreedyDecoder:
                 self._step(batch)
             is_last = number == len(batches)
             if len(batch.live):
+                # Joining a batch with no other trims its cache to the live lanes while it waits.
                 waiting.append(batch if is_last else _joined([batch]))
             del batch  # This frees the cache of its finished lanes.
             if is_last or sum(len(paused.live) for paused in waiting) > MOST_WAITING * batch_size:
@@ -72,13 +87,15 @@ class GreedyDecoder:
         live = batch.live
         length = batch.length
         with self.reader.watching(lanes, live) as watch:
-            logits, stream = batch.engine.advance(live, length, None, watch)
+            # Lanes with the same history may share a row of logits. `None` lets the pass run through every layer.
+            logits, logit_row_of_lane = batch.engine.advance(live, length, None, watch)
             assert logits is not None
-            chosen = self.argmax(logits)[stream]
+            chosen = self.argmax(logits)[logit_row_of_lane]
         starts = lanes.starts[live]
         written = length - starts - self.forced_tokens[live]  # It is below 0 while the right answer is fed.
         is_writing = written >= 0
         lanes.tokens[live[is_writing], length] = chosen[is_writing]
+        # Joined lanes may differ in prompt length, so `tail[offset:]` is one lane's answer so far, without its prompt.
         tails = lanes.tokens[live, starts.min() : length + 1].tolist()
         offsets = starts - starts.min()
         is_done = np.array([self.stop.done(tail[offset:]) for tail, offset in zip(tails, offsets, strict=True)])

@@ -1,4 +1,13 @@
-"""The metrics of steering."""
+"""The metrics of steering, which adds a direction to the residual stream.
+
+Each field is an entry of `summary.json`, whose name begins with the class's `topic`. A variant is a prefix under which
+the same fields are stored for another condition, as in `steer.pca.random_fixed`. `declare` gives a field's range, and
+whether it is a headline, which the table that compares seeds or templates shows.
+
+A direction's controls are random directions that had the same search over layers and strengths. Its verdict says
+whether it beats them. The sources are Zhu et al. (arXiv 2401.03735) and Zhang's post, "Vanilla Steering for LLM
+Arithmetic".
+"""
 
 from dataclasses import dataclass
 
@@ -17,7 +26,7 @@ from numlever.metrics import (
 class FixMetrics(Metrics):
     """What a direction does to right and wrong answers.
 
-    The variant `random_` is that of its first control, and `zero_` that of the direction at strength 0.
+    The variant `random_` is for the first of its random controls, and `zero_` for the direction at strength 0.
 
     Attributes:
         fixed: The share of the wrong answers that it makes right.
@@ -26,7 +35,8 @@ class FixMetrics(Metrics):
         fixed_over_random: The lead of `fixed` over the mean of the random controls.
         fixed_p: The rank of `fixed` among the controls, as a p-value.
         fixed_random_best: What the strongest control fixes.
-        fixed_same_form: The share that is fixed with no change of format. It carries the verdict.
+        fixed_same_form: `fixed`, counting only the fixes that leave the text before the answer as it was, numbers
+            aside. The verdict rests on this estimate, and is stored in it.
         restated: The share of the fixed answers that first restate the problem.
     """
 
@@ -44,18 +54,21 @@ class FixMetrics(Metrics):
 
 @dataclass(frozen=True)
 class MagnitudeMetrics(Metrics):
-    """Which way a direction moves answers. The first four metrics are shares of the answers.
+    """Which way a direction moves answers, compared with the model's own unsteered ones.
 
-    The variant `paper_` has the strength of Zhu et al., and `set_` the one that should double the answer (Eq. 10-12).
+    `larger`, `smaller`, `unchanged` and `unparsed` are shares of the answers, at the strength that was best on
+    validation. The variant `paper_` has the absolute strength 2 of Zhu et al. instead. `set_` has the strength that
+    should double the answer, as it adds 1 to the log2 that a probe for the answer's size reads (their Eq. 10-12).
 
     Attributes:
         net: The share that is larger minus the share that is smaller.
-        on_target: The share that about doubles, under `set_`.
+        on_target: The share that about doubles (its log2 grows by 0.9 to 1.1), under `set_`.
         log2_change: The median change in the answer's log2, under `set_`.
         reversed_larger: The share that is larger under the opposite sign.
         reversed_smaller: The share that is smaller under the opposite sign.
         net_over_random: The lead of `net` over the mean of the random controls.
-        net_same_length: `net`, with an answer of another length counted as unmoved. It carries the verdict.
+        net_same_length: `net`, with an answer that changes its sign or its number of digits counted as unmoved. The
+            verdict rests on this estimate, and is stored in it.
         length_changed: The share that changes its sign or its number of digits.
         zero_unchanged: The share that is unchanged at strength 0.
     """
@@ -81,8 +94,11 @@ class MagnitudeMetrics(Metrics):
 class OracleMetrics(Metrics):
     """The least strength at which the oracle flips a wrong token, and the geometry of the digits' unembedding rows.
 
+    The oracle is told the answer, and adds strength × the right token's unembedding row after the last block.
+
     Attributes:
-        alpha_min_formula: The median of that strength by the formula in Zhang's post.
+        alpha_min_formula: The median of that strength by Zhang's formula: the winning token's lead in logits, over
+            what a strength of 1 would close if there were no final norm.
         alpha_min_exact: Its median on the model's real logits.
         alpha_min_flippable: The share of the wrong tokens that some strength flips.
         neighbour_cosine: The mean cosine between the rows of neighbouring digits.

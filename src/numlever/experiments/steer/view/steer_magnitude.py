@@ -1,4 +1,8 @@
-"""Shows magnitude steering: the chosen settings, the curves over windows, and sample outputs."""
+"""The report's section on magnitude steering: the chosen settings, the curves over windows, and sample outputs.
+
+A window is the `width` consecutive layers, from `layer` on, at which a direction is added. The direction "magnitude"
+is the weights of a probe for the size of the model's answer. `experiments/steer/steer_magnitude.py` writes the data.
+"""
 
 from collections.abc import Iterator
 
@@ -14,30 +18,39 @@ from numlever.reporting.topic import Conclusion, Topic, standing
 from numlever.reporting.words import at_best, bare, one_draw, percent, share, strength_label, where
 
 _OUTCOMES = ["larger", "smaller", "unchanged", "unparsed"]
-_CONTROLS = ("null", "random")
+_CONTROLS = ("null", "random")  # "null" stretches each activation along its own direction.
 
 
 def answer(run: ReportedRun) -> Conclusion | None:
-    """Returns the verdicts, which count only answers of unchanged length. The random direction has none."""
-    by_name = MagnitudeMetrics.by_subject(run.summary)
-    effects = {name: metrics.net_same_length or metrics.net for name, metrics in by_name}
+    """Returns the answer to the topic's question: which directions beat their random controls, with a row for each.
+
+    The verdicts count only answers with unchanged sign and number of digits. The random direction has no verdict.
+    """
+    by_direction = MagnitudeMetrics.by_subject(run.summary)
+    # A metric that was not measured is None, so `or` does not skip a value of 0.
+    effects = {name: metrics.net_same_length or metrics.net for name, metrics in by_direction}
     rows = direction_rows(run, "resize", "net_same_length", effects, "enlarges (net)")
     return Conclusion(standing(rows), [row for _, row in rows]) if rows else None
 
 
 def findings(run: ReportedRun) -> Iterator[str]:
-    by_name = dict(MagnitudeMetrics.by_subject(run.summary))
-    for name, title in direction_titles(by_name).items():
-        yield from _finding(title, by_name[name])
+    """Yields a paragraph for each direction, and for "magnitude" at the published and the doubling strength too."""
+    by_direction = dict(MagnitudeMetrics.by_subject(run.summary))
+    for name, title in direction_titles(by_direction).items():
+        yield from _finding(title, by_direction[name])
         if name == "magnitude":
             published = MagnitudeMetrics.read(run.summary, name, "paper_")
-            if not _is_same(published.larger, by_name[name].larger):
+            if not _is_same(published.larger, by_direction[name].larger):
                 yield from _finding("With the strength of Zhu et al., it", published)
             yield from _finding("Set to read double, it", MagnitudeMetrics.read(run.summary, name, "set_"))
 
 
 def _finding(subject: str, metrics: MagnitudeMetrics) -> Iterator[str]:
-    """Yields the paragraph on one direction at one setting, if it was measured."""
+    """Yields the paragraph on one direction at one setting, if it was measured. `subject` begins its first sentence.
+
+    `bare` prints a value alone, `share` adds its interval, and `percent` its count too. `where` and `at_best` name its
+    layers and strength. `one_draw` gives the lead over a single random direction, which is too few for a verdict.
+    """
     if not metrics.larger:
         return
     text = (
@@ -47,19 +60,25 @@ def _finding(subject: str, metrics: MagnitudeMetrics) -> Iterator[str]:
     )
     if metrics.on_target:
         text += f" {bare(metrics.on_target)} of answers about double."
-    if strict := metrics.net_same_length:
+    if same_length := metrics.net_same_length:
         text += (
-            f" Larger minus smaller is {bare(metrics.net)}, and {share(strict)} in answers of unchanged length"
-            f"{at_best(strict)}; {bare(metrics.length_changed)} change length."
+            f" Larger minus smaller is {bare(metrics.net)}, and {share(same_length)} in answers of unchanged length"
+            f"{at_best(same_length)}; {bare(metrics.length_changed)} change length."
         )
-    yield text + (verdict_sentence(strict) if strict else one_draw(metrics.net_over_random))
+    yield text + (verdict_sentence(same_length) if same_length else one_draw(metrics.net_over_random))
 
 
 def _is_same(one: Estimate | None, other: Estimate | None) -> bool:
+    """Returns whether both were measured, with one result at one setting. `==` on estimates ignores the setting."""
     return bool(one and other and one == other and one.setting == other.setting)
 
 
 def figures(run: ReportedRun) -> Iterator[Chart]:
+    """Yields the charts, most of them from the table "resizing", which has a row for each trial and metric.
+
+    Its column `sweep` is "chosen" for the trials on the test problems, and "windows" or "growing" for those on
+    validation, where the window slides or widens. `scale` names the unit of `strength`.
+    """
     tables = run.tables
     if "resizing" not in tables:
         return
@@ -109,6 +128,7 @@ def figures(run: ReportedRun) -> Iterator[Chart]:
 
 
 def _samples(answers: pd.DataFrame) -> Chart:
+    """Returns a table of the steered outputs for the first three problems. `row` is a problem's index in the data."""
     first = answers[answers["row"].isin(answers["row"].unique()[:3])].sort_values(["row", "layer"])
     return Chart(
         "Sample outputs",
