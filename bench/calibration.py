@@ -60,7 +60,7 @@ class SimulatedStudy(NamedTuple):
     Attributes:
         verdict: The verdict that numlever gives.
         passes_old_rule: Whether the paired gain over a single random control is above the margin.
-        own: The mean effect of the edit that is judged.
+        effect: The mean effect of the edit that is judged.
         controls: The mean effect of each control.
     """
 

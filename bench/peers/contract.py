@@ -1,7 +1,7 @@
 """What every peer computes, and the parts of that which do not depend on a library.
 
 All rows have one length, with no padding, and are used as tokenised. Layer k is the output of block k,
-before the final norm. A position may be negative, counting from the prompt's end. GenerationTracker is a plain
+before the final norm. A position may be negative, counting from the prompt's end. Decoding is a plain
 argmax, and a batch stops as soon as all its rows are done.
 """
 

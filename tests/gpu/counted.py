@@ -19,7 +19,7 @@ from numlever.api.hosting import release_memory
 from numlever.engine import Boost, LowRank, attached, loading
 from numlever.engine.attribution import attributions
 from numlever.engine.sites import Site
-from numlever.experiments.map.variables.subspaces import ActivationCache, Learning, Spot, Swap
+from numlever.experiments.map.variables.subspaces import ActivationCache, Learning, RowToken, Swap
 from numlever.experiments.repair.descent import TrainingChunk
 from numlever.tasks import Wording
 
@@ -96,7 +96,7 @@ def batches_are_halved_when_memory_runs_out(devices):
     assert np.abs(whole["shift"]).max() > 0.01
     torch.testing.assert_close(whole, halved, atol=1e-5, rtol=1e-4)
     tape = ActivationCache(dict(enumerate(SUMS)), (Site(1),), dict.fromkeys(range(len(SUMS)), 5))
-    swaps = [Swap(0, Spot(row, 5), Spot(7 - row, 5), (3, 4)[: 1 + row % 2]) for row in range(len(SUMS))]
+    swaps = [Swap(0, RowToken(row, 5), RowToken(7 - row, 5), (3, 4)[: 1 + row % 2]) for row in range(len(SUMS))]
     learning = Learning(tape, Site(1), VECTORS.T.numpy()[None], [swaps, swaps[::-1]])
     torch.testing.assert_close(*_with_little_memory(model, partial(learning.compute, model, None)), atol=1e-3, rtol=0)
 
