@@ -19,8 +19,7 @@ from numlever.api.record import hash_of_code, make_record
 from numlever.api.reports import why_undrawn, write_report
 from numlever.api.result import Result
 from numlever.engine import load_outline
-from numlever.experiments.eval.metrics import EvalMetrics
-from numlever.experiments.registry import experiment_named
+from numlever.experiments.registry import all_experiments, experiment_named
 from numlever.framework.costs import Machine
 from numlever.framework.replies import answered_elsewhere, cut_off
 from numlever.framework.result import ExperimentResult
@@ -183,6 +182,7 @@ class Command:
             elif part.problems != first_part.problems:
                 keep(cut_off(work, data, f" for {part.steps[0].command}"), part.prefix)
 
-        disagreement = work.clean_answers.disagreement
-        if disagreement.n:
-            keep(ExperimentResult(EvalMetrics(disagreement=disagreement).entries()))
+        for experiment in all_experiments():
+            closing_result = experiment.closing_result(work)
+            if closing_result is not None:
+                keep(closing_result)

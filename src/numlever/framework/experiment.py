@@ -11,6 +11,8 @@ from numlever.settings import RunSettings, Settings
 if TYPE_CHECKING:
     from numlever.framework.part import Part
     from numlever.framework.problems import ProblemSource
+    from numlever.framework.result import ExperimentResult
+    from numlever.methods.work import Work
     from numlever.reporting.view import View
 
 
@@ -29,6 +31,8 @@ class Experiment:
         example: The flags of an example, as on the command line.
         takes_donor_for_each_problem: Whether two equal problems count twice if the user lists other donors for them.
         rewords_problems: Whether it asks problems in other wordings, so that a user's wording cannot tell two apart.
+        after_every_run: Where a function from the `Work` to an `ExperimentResult` or None is, in the form of `plan`.
+            It is called at the end of the run of any experiment, for figures that need all of that run's work.
     """
 
     name: str
@@ -41,6 +45,7 @@ class Experiment:
     example: str = "--digits 3"
     takes_donor_for_each_problem: bool = False
     rewords_problems: bool = False
+    after_every_run: str | None = None
 
     def parts(self, settings: RunSettings, source: "ProblemSource") -> "list[Part]":
         """Returns the parts of a run with these settings. A dry run prices the same parts."""
@@ -49,6 +54,10 @@ class Experiment:
     def load_view(self) -> "View":
         """Returns what the experiment adds to the terminal's output, to reports and to comparisons."""
         return self._imported(self.view)
+
+    def closing_result(self, work: "Work") -> "ExperimentResult | None":
+        """Returns what the experiment adds at the end of any run, if it adds anything."""
+        return self._imported(self.after_every_run)(work) if self.after_every_run else None
 
     def _imported(self, reference: str) -> Any:
         module, _, name = reference.partition(":")

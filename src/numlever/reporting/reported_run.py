@@ -11,8 +11,6 @@ from numlever.runs import RunResults
 
 # For each prefix that results are stored under, these are the words that begin their titles and sentences.
 _LEADS = {"": "", "sub.": "Subtraction: "}
-# For each table that holds true answers, this is the column that they stand in.
-_ANSWER_COLUMNS = {"answers": "answer", "patch_answers": "donor", "fixing_answers": "answer"}
 
 
 @dataclass(frozen=True)
@@ -68,11 +66,9 @@ class ReportedRun:
         """Whether an input is an integer, whose digits can be counted."""
         return any(self.record["problems"]["digits"])
 
-    @property
-    def has_words(self) -> bool:
-        """Whether the answers are words, which have no size."""
-        columns = (self.tables[name][column] for name, column in _ANSWER_COLUMNS.items() if name in self.tables)
-        return any(isinstance(answer, str) for column in columns for answer in column.head(1))
+    def holds_words(self, table: str, column: str) -> bool:
+        """Returns whether the run has the table, and the column holds words instead of numbers."""
+        return table in self.tables and any(isinstance(cell, str) for cell in self.tables[table][column].head(1))
 
     def notes(self, topic: str | None = None) -> list[str]:
         """Returns the run's notes on one topic, or all of them, without repeats."""

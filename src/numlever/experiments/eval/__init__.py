@@ -12,4 +12,5 @@ EXPERIMENT = Experiment(
     view=".view:VIEW",
     metrics=[EvalMetrics, CarryLawMetrics],
     example="--digits 2-6 --n 500",
+    after_every_run=".step:disagreement_between_passes",
 )

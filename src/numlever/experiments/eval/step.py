@@ -13,6 +13,7 @@ from numlever.methods.clean_run import CleanRun
 from numlever.methods.dataset import Dataset
 from numlever.methods.outcomes import INTEGER_OUTCOMES, OTHER_OUTCOMES, outcome_of
 from numlever.methods.stats import rate
+from numlever.methods.work import Work
 from numlever.tasks.builtin.sums import Sums
 
 
@@ -74,6 +75,14 @@ def evaluate(clean_run: CleanRun, stop: StopRule) -> ExperimentResult:
     if isinstance(data.task, Sums):
         result |= fit_law(data, clean_run.answers.values)
     return result
+
+
+def disagreement_between_passes(work: Work) -> ExperimentResult | None:
+    """Returns the share of clean answers that differed between two passes, or None if no prompt was run twice."""
+    disagreement = work.clean_answers.disagreement
+    if not disagreement.n:
+        return None
+    return ExperimentResult(EvalMetrics(disagreement=disagreement).entries())
 
 
 def _answer_rows(clean_run: CleanRun, stop: StopRule) -> Iterator[TableRow]:

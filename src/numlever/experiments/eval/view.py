@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from numlever.experiments.eval.answer_differences import differences_in_answers
 from numlever.experiments.eval.metrics import EvalMetrics
 from numlever.metrics import Estimate
 from numlever.reporting.charts import Chart, counted, lines, ranges
@@ -42,6 +43,11 @@ def answer(part: ReportedRun) -> Conclusion | None:
     if len(kind_rows) > 1:
         text += ": " + listed(f"{row.value} of {row.what}" for row in kind_rows)
     return Conclusion(f"{text}.", rows + kind_rows)
+
+
+def answers_are_words(run: ReportedRun) -> bool:
+    """Returns whether the evaluated problems have words as their answers, which have no size."""
+    return run.holds_words("answers", "answer")
 
 
 def _kinds(part: ReportedRun) -> dict[str, Estimate]:
@@ -92,7 +98,7 @@ def _outcomes(part: ReportedRun) -> Chart:
     has_several_lengths = outcomes["digits"].nunique() > 1
     if "wrong digits" in set(outcomes["metric"]):
         legend = "“Wrong digits” has the right length and sign; “unparsed” gives no finished integer."
-    elif part.has_words:
+    elif answers_are_words(part):
         legend = "“Other case” differs only in upper and lower case; “unparsed” gives no finished answer."
     else:
         legend = "“Unparsed” gives no finished number."
@@ -154,4 +160,4 @@ def compare_accuracy(runs: Sequence[RunResults]) -> Iterator[ComparisonChart]:
     yield ComparisonChart("Accuracy", Chart(title, how_to_read, "outcomes", panels), order=10)
 
 
-VIEW = View([TOPIC], comparisons=[compare_accuracy])
+VIEW = View([TOPIC], comparisons=[compare_accuracy], differences=[differences_in_answers], routine_tables=["outcomes"])

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from numlever.experiments.eval.view import answers_are_words
 from numlever.experiments.patch.metrics import PatchMetrics
 from numlever.reporting.charts import Chart, Spec, counted, heat, lines, ranges
 from numlever.reporting.comparison import RELATIVE_DEPTH, joined
@@ -34,7 +35,7 @@ _GAPS = {
 def answer(run: ReportedRun) -> Conclusion | None:
     """Returns the sentence that names the strongest patch, with a row for each of its effects."""
     metrics = PatchMetrics.read(run.summary)
-    effects = {"answers turned": metrics.mean_effect} if run.has_words else {"answer moved": metrics.median_effect}
+    effects = {"answers turned": metrics.mean_effect} if _has_words(run) else {"answer moved": metrics.median_effect}
     effects |= {"logit gap closed": metrics.logit_difference, "metric's gap closed": metrics.metric}
     rows = [VerdictRow(label, figure, at=figure.setting["at"]) for label, figure in effects.items() if figure]
     if not rows:
@@ -50,12 +51,12 @@ def findings(run: ReportedRun) -> Iterator[str]:
     mean = metrics.mean_effect
     median = metrics.median_effect
     opening = "Of the layers and positions that were patched,"
-    if run.has_words and mean:
+    if _has_words(run) and mean:
         yield (
             f"{opening} {where(mean)} turns the answer into the donor's most often: for {share(mean)} of {mean.n:,} "
             "problems."
         )
-    if not run.has_words and median:
+    if not _has_words(run) and median:
         text = (
             f"{opening} {where(median)} moves the answer most: by a median of {number(median, 2)} times the distance "
             f"to the donor's answer, over {median.n:,} problems."
@@ -76,7 +77,7 @@ def figures(run: ReportedRun) -> Iterator[Chart]:
     if "patch" not in run.tables:
         return
     grid = run.tables["patch"]
-    if run.has_words:
+    if _has_words(run):
         titles = _OF_WORDS
         how_to_read = "Patched answers that cannot be parsed count as changed."
     else:
@@ -104,6 +105,11 @@ def figures(run: ReportedRun) -> Iterator[Chart]:
         )
     if "patch_digits" in run.tables:
         yield from _by_digit(grid, run.tables["patch_digits"])
+
+
+def _has_words(run: ReportedRun) -> bool:
+    """Returns whether the answers are words, so that a patch can change one but cannot move it by a distance."""
+    return run.holds_words("patch_answers", "donor") or answers_are_words(run)
 
 
 def _describe_donor(run: ReportedRun) -> str:

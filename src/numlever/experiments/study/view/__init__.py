@@ -1,7 +1,6 @@
 """What a report shows across experiments. Each experiment in a study shows its own topics."""
 
-from numlever.experiments.study.view.answer_differences import differences_in_answers
 from numlever.experiments.study.view.explorer import explorer_data
 from numlever.reporting.view import View
 
-VIEW = View(explorers=[explorer_data], differences=[differences_in_answers], routine_tables=["outcomes"])
+VIEW = View(explorers=[explorer_data])
