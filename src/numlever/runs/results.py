@@ -12,7 +12,7 @@ from numlever.runs import version1
 from numlever.runs.checksums import CHECKSUMS, Checksums
 from numlever.runs.files import REBUILD, as_json, check_format, read_json, write_json
 from numlever.runs.tables import frame, read_table, write_table
-from numlever.runs.upgrade import upgraded, upgraded_tables
+from numlever.runs.upgrade import early_circuit_procedures, upgraded, upgraded_tables
 
 FORMAT_VERSION = 2
 # What a report reads, with the type of each value. A list holds at least one value, of the type shown.
@@ -87,7 +87,7 @@ class RunResults:
         if fault := next(_faults(record, summary), None):
             raise NumleverError(f"The files of {folder} are not as numlever wrote them: {fault}. {REBUILD}")
         record, summary = upgraded(record, summary)
-        return cls(folder, record, summary, upgraded_tables(tables))
+        return cls(folder, record | early_circuit_procedures(tables), summary, upgraded_tables(tables))
 
 
 def _faults(record: dict[str, Any], summary: dict[str, Any]) -> Iterator[str]:

@@ -8,6 +8,14 @@ from numlever.runs import early_maps, version2
 from numlever.tasks import Problem
 
 _ARITHMETIC = {"name": "arithmetic", "inputs": ["a", "b"]}  # The only task of the runs that record none.
+_PROBE_TABLES = (
+    "probes",
+    "probe_by_length",
+    "probe_predictions",
+    "probe_transfer",
+    "probed_arithmetic",
+    "partial_numbers",
+)
 
 
 def upgraded(record: dict[str, Any], summary: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -36,12 +44,25 @@ def _early_repair_procedures(summary: dict[str, Any]) -> dict[str, Any]:
     return {"fewshot_draws": 1, "gate_interval": "ignores that they share patterns"}
 
 
+def early_circuit_procedures(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
+    """Returns an entry for the record, if attention was measured before the first token's share was set apart."""
+    attention = tables.get("attention")
+    if attention is None or attention["input"].eq("first token").any():
+        return {}
+    return {"sink_credited_to_inputs": True}
+
+
 def upgraded_tables(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     """Returns the tables with the columns that earlier releases did not store. No stored cell changes."""
-    return {
-        name: _with_later_columns(table) if name in ("answers", "sub.answers") else table
-        for name, table in tables.items()
-    }
+    return {name: _upgraded_table(name.removeprefix("sub."), table) for name, table in tables.items()}
+
+
+def _upgraded_table(name: str, table: pd.DataFrame) -> pd.DataFrame:
+    if name == "answers":
+        return _with_later_columns(table)
+    if name in _PROBE_TABLES and "seen_values" not in table:
+        return table.assign(seen_values=None)  # Whether the scored values occur in training is not known.
+    return table
 
 
 def _with_later_columns(answers: pd.DataFrame) -> pd.DataFrame:

@@ -150,7 +150,7 @@ def _attention(circuits: Sequence[ReportedCircuit]) -> Chart:
             panels.append(ranges(sink, _title(circuit, "First token, heads"), "name", "attention", series="digits"))
 
     how_to_read = "A head's mean attention on each input, teacher-forced."
-    if any(circuit.separates_sink for circuit in circuits):
+    if not any(circuit.credits_sink_to_inputs for circuit in circuits):
         how_to_read += " The first token is an attention sink: it is shown apart, and counts for no input."
     if drawn_heads:
         how_to_read += (

@@ -26,6 +26,7 @@ class ReportedCircuit:
     kinds: dict[str, CircuitMetrics]  # the figures of each kind of which some set restores 90% of the gap
     components: pd.DataFrame  # in the order of their rank, each with a short `name` such as 24.0
     attention: pd.DataFrame
+    credits_sink_to_inputs: bool  # whether attention to the first token counts for an input that stands there
 
     def size(self, kind: str) -> int:
         """Returns how many components of a kind restore 90% of the gap, or 0 if no set of them does."""
@@ -57,11 +58,6 @@ class ReportedCircuit:
         weights = self._weights(site)
         return float(weights.loc[weights["input"].eq(FIRST_TOKEN), "value"].sum())
 
-    @property
-    def separates_sink(self) -> bool:
-        """Whether attention to the first token is listed apart. If not, it may have been credited to an input."""
-        return bool(self.attention["input"].eq(FIRST_TOKEN).any())
-
     def _weights(self, site: str) -> pd.DataFrame:
         return self.attention[self.attention["site"].eq(site) & self.attention["digits"].eq("all")]
 
@@ -70,6 +66,7 @@ def circuits_of(run: ReportedRun) -> list[ReportedCircuit]:
     """Returns the circuit of each variable for which one was sought."""
     circuits = []
     titles = variable_titles(run) | {"answer": "the answer"}
+    credits_sink = run.record.get("sink_credited_to_inputs", False)
     no_attention = pd.DataFrame(columns=["variable", "site", "input", "offset", "digits", "value"])
     for variable, metrics in CircuitMetrics.by_subject(run.summary):
         if not (metrics.gap and "components" in run.tables):
@@ -83,7 +80,9 @@ def circuits_of(run: ReportedRun) -> list[ReportedCircuit]:
         attention = run.tables.get("attention", no_attention)
         attention = attention[attention["variable"] == variable]
         title = titles.get(variable, variable)
-        circuits.append(ReportedCircuit(variable, title, metrics.gap, metrics.contrasts, kinds, components, attention))
+        circuits.append(
+            ReportedCircuit(variable, title, metrics.gap, metrics.contrasts, kinds, components, attention, credits_sink)
+        )
     return circuits
 
 

@@ -213,7 +213,7 @@ def _carry_tests(circuit: ReportedCircuit) -> Iterator[str]:
 
 def _attention_phrase(circuit: ReportedCircuit) -> str:
     """Returns the end of a clause, which says what the named heads attend to. It is empty if that is not known."""
-    if not circuit.separates_sink:
+    if circuit.credits_sink_to_inputs:
         return ""
     is_one_head = circuit.size("head") == 1
     heads_by_target = defaultdict(list)

@@ -23,7 +23,7 @@ METRICS = {
 
 def seen_mark(table: pd.DataFrame) -> str:
     """Returns the words for a chart's title, if the table records that it scores values that occur in training."""
-    return " (seen values)" if "seen_values" in table and table["seen_values"].any() else ""
+    return " (seen values)" if table["seen_values"].any() else ""
 
 
 def scored_values(*tables: pd.DataFrame | None, by: str = "target") -> str:
