@@ -134,7 +134,7 @@ class ProblemSource:
 
     def _drawn(self, settings: ProblemSettings, length: int | None, quick: Mapping[str, int]) -> list[Any]:
         """Returns new random problems. For `length` and `quick`, see `choose`."""
-        if not self.is_arithmetic:
+        if not self.task.draws_by_length:
             split_sizes = _split_sizes(settings, quick, PAPER_ROWS_ALONE)
             return self.task.draw(split_sizes, settings.seed, settings.split_by)
         self.task.split_of(Problem(1, 1), settings.split_by)  # This refuses an unknown --split-by.

@@ -10,9 +10,7 @@ import numpy as np
 
 from numlever.errors import Unavailable
 from numlever.tasks import SPLITS, Answer, Prompt, Slot, Task, Wording, interleave
-from numlever.tasks.builtin.arithmetic import Arithmetic
 from numlever.tasks.mechanisms import Values
-from numlever.tasks.prompts import templates
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +50,7 @@ class Dataset:
     @cached_property
     def hidden(self) -> list[str]:
         """The operands that the template leaves out."""
-        is_templated = isinstance(self.task, Arithmetic) and not all(problem.question for problem in self.problems)
-        if not is_templated:
-            return []
-        return templates.hidden(self.wording.template or self.task.template)
+        return self.task.hidden_inputs(self.wording.template or self.task.template, self.problems)
 
     @property
     def is_numeric(self) -> bool:

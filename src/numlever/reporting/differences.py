@@ -56,7 +56,7 @@ def _conditions(results: RunResults, view: View) -> dict[str, Any]:
     conditions = {name: value for name, value in record["settings"].items() if name not in _NOT_COMPARED}
     conditions |= {"command": record["command"], "task": run.task, "dtype": record["dtype"]}
     conditions |= {"op": problems["ops"], "digits": problems["digits"]}
-    if not run.is_arithmetic:
+    if not run.draws_by_length:
         del conditions["op"], conditions["digits"]
     conditions["problems"] = "{train:,} train, {val:,} validation and {test:,} test".format(**problems)
     for conditions_of in view.conditions:

@@ -74,7 +74,7 @@ def _subtitle(run: ReportedRun, view: View) -> list[str]:
     record = run.record
     problems = record["problems"]
     phrases = [f"numlever {record['command']}"]
-    if run.is_arithmetic:
+    if run.draws_by_length:
         digits = problems["digits"]
         lengths = f"{digits[0]}" if len(digits) == 1 else f"{digits[0]} to {digits[-1]}"
         phrases.append(f"{', '.join(problems['ops'])}, {lengths} digits")
@@ -90,7 +90,7 @@ def _details(run: ReportedRun) -> dict[str, Any]:
     """Returns the settings, checks and versions that the report lists at its end."""
     record = run.record
     settings = {name: value for name, value in record["settings"].items() if value is not None}
-    if not run.is_arithmetic:
+    if not run.draws_by_length:
         settings.pop("op", None)
     checks = {f"check: {name}": text for name, text in record["checks"].items()}
     return {

@@ -47,7 +47,18 @@ class ReportedRun:
 
     @property
     def is_arithmetic(self) -> bool:
+        """Whether the problems are calculations with two operands."""
         return self.task == "arithmetic"
+
+    @property
+    def draws_by_length(self) -> bool:
+        """Whether the settings `op` and `digits` describe the problems. A run of any other task ignores `op`."""
+        return self.is_arithmetic
+
+    @property
+    def input_noun(self) -> str:
+        """What a sentence calls one of the task's inputs."""
+        return "operand" if self.is_arithmetic else "input"
 
     @property
     def inputs(self) -> list[str]:

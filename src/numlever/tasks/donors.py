@@ -7,7 +7,7 @@ from itertools import groupby, zip_longest
 from typing import Any
 
 from numlever.errors import NumleverError, unknown
-from numlever.tasks.builtin.arithmetic import Arithmetic, all_nines
+from numlever.tasks.builtin.arithmetic import all_nines
 from numlever.tasks.lookup import task_of
 from numlever.tasks.mechanisms import Mechanism, Values, parameters_of
 from numlever.tasks.problem import digit_count
@@ -152,9 +152,7 @@ def _digits_changed(old_value: Any, new_value: Any) -> int:
 
 def changes_of(task: Task, problem: Any, pool: Sequence[Any]) -> Iterator[Values]:
     """Yields changes of one input: to its value in a problem of the `pool`, or in one digit of an integer."""
-    # Arithmetic's donors keep their operation. Another task's input may show only through a variable.
-    names = task.shown if isinstance(task, Arithmetic) else dict.fromkeys([*task.shown, *task.inputs])
-    for name in (name for name in names if name in task.inputs):
+    for name in task.changed_by_donors:
         old_value = problem.inputs[name]
         options = [other.inputs[name] for other in pool]
         if type(old_value) is int:

@@ -19,7 +19,7 @@ def find_task(given: Any, **sizes: Any) -> Task:
     """
     task = _task_or_factory(given)
     if isinstance(task, Task):
-        accepted = ["data", "op", "digits"] if isinstance(task, arithmetic.Arithmetic) else []
+        accepted = ["data", "op", "digits"] if task.draws_by_length else []
     else:
         accepted = [parameter.name for parameter in parameters_of(given, task)]
         task = task(**{name: sizes[name] for name in accepted if name in sizes})

@@ -12,7 +12,7 @@ from fractions import Fraction
 from functools import cached_property
 from itertools import count as count_from
 from string import Formatter
-from typing import Any
+from typing import Any, ClassVar
 
 from numlever.errors import NumleverError, unknown
 from numlever.tasks.answers.rule import Answer, AnswerRule, Stop, bare
@@ -83,6 +83,10 @@ class Task:
     parse: Callable[..., Any] | None = field(default=None, repr=False, kw_only=True)
     stop: Stop = field(default=None, repr=False, kw_only=True)
     kind: Callable[..., Any] | None = field(default=None, repr=False, kw_only=True)
+
+    # Whether its problems are drawn by operation and length, so that --op and --digits apply, or read with --data.
+    draws_by_length: ClassVar[bool] = False
+    has_repairs: ClassVar[bool] = False  # Whether `repair` can fit and gate an intervention for it.
 
     def __post_init__(self) -> None:
         if not (isinstance(self.inputs, Mapping) and self.inputs and isinstance(self.variables, Mapping)):
@@ -276,6 +280,15 @@ class Task:
     def shown(self) -> list[str]:
         """The inputs and variables that its template writes out."""
         return list(dict.fromkeys(name for _, name, _ in self.resolve(self.template) if name))
+
+    @property
+    def changed_by_donors(self) -> list[str]:
+        """The inputs in which a donor may differ, with those first that the template writes out."""
+        return [name for name in dict.fromkeys([*self.shown, *self.inputs]) if name in self.inputs]
+
+    def hidden_inputs(self, template: str, problems: Sequence[Any]) -> list[str]:
+        """Returns the inputs that the problems' prompts leave out. Here `resolve` refuses such a template."""
+        return []
 
     def resolve(self, template: str) -> Any:
         """Returns the template as (literal text, field, format) pieces, and refuses one that hides an input."""

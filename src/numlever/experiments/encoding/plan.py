@@ -23,7 +23,7 @@ def encoding_part(settings: EncodingSettings, source: ProblemSource, pairs: tupl
     test_pairs = settings.test_rows or default_test_pairs
     search_pairs = settings.search_rows or min(default_search_pairs, test_pairs)
     step = EncodingStep(settings, (search_pairs, test_pairs), **sizes)
-    if not source.is_arithmetic:
+    if not source.task.draws_by_length:
         return Part(source.choose(settings), [step], settings.layers)
     problems = source.choose(settings.changed(size="quick"), OPERAND_DIGITS, SPLIT_SIZES)
     return Part(problems, [step], settings.layers)

@@ -17,7 +17,7 @@ ONLY_ARITHMETIC = "Repairs are fitted and gated for arithmetic alone"
 
 def plan_repair(settings: RepairSettings, source: ProblemSource) -> list[Part]:
     """Returns the run's one part, which has the same number of test problems at either size."""
-    if not source.is_arithmetic:
+    if not source.task.has_repairs:
         raise NumleverError(f"{ONLY_ARITHMETIC}. Leave --task out, or use steer or map.")
     problems = source.choose(settings.changed(size="quick"), POST_DIGITS, REPAIR_PROBLEMS)
     return [searching_part(settings, problems, [repair_step(settings, source)])]

@@ -35,7 +35,7 @@ def plan_study(settings: StudySettings, source: ProblemSource) -> list[Part]:
     """Returns the parts of a study. The first one has the problems that the report's heading describes."""
     wanted = set(settings.experiments or STUDIED)
     notes = []
-    if "repair" in wanted and not source.is_arithmetic:
+    if "repair" in wanted and not source.task.has_repairs:
         wanted.remove("repair")
         notes.append(("repair", f"{ONLY_ARITHMETIC}, so this study has none."))
     plan_main_parts = _full_study if settings.problems.size == "full" else _quick_study
@@ -139,8 +139,8 @@ def _circuit_parts(settings: StudySettings, source: ProblemSource, first: Part) 
 
 def _encoding_part(settings: StudySettings, source: ProblemSource) -> Part:
     """Returns the fits of number codes. Drawn problems have two digits here, so that a fit can see every value."""
-    draws_arithmetic = source.is_arithmetic and source.given is None
-    reset_to_defaults = {"digits": None, "n": None} if draws_arithmetic else {}
+    draws_by_length = source.task.draws_by_length and source.given is None
+    reset_to_defaults = {"digits": None, "n": None} if draws_by_length else {}
     encoding_settings = settings.narrowed(EncodingSettings, **reset_to_defaults)
     if settings.problems.size == "quick":
         return encoding_part(encoding_settings, source, QUICK_ENCODING_PAIRS, most_layers=2, most_values=100)

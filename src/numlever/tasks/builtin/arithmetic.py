@@ -20,9 +20,23 @@ OPERANDS = ("a", "b")
 class Arithmetic(Task):
     """Two-operand arithmetic. It has named templates, and `draw_problems` draws its problems by length."""
 
+    draws_by_length = True
+    has_repairs = True
+
     @property
     def shown(self) -> list[str]:
         return list(OPERANDS)
+
+    @property
+    def changed_by_donors(self) -> list[str]:
+        """The operands, since a donor keeps its problem's operation."""
+        return list(OPERANDS)
+
+    def hidden_inputs(self, template: str, problems: Sequence[Problem]) -> list[str]:
+        """Returns the operands that the template leaves out, or none if every problem has its own question."""
+        if all(problem.question for problem in problems):
+            return []
+        return templates.hidden(template)
 
     def problem(self, **inputs: Any) -> Problem:
         return Problem(**inputs)

@@ -67,12 +67,8 @@ def answer(part: ReportedRun) -> Conclusion | None:
     else:
         text = "No probe clearly beats its controls"
     if has_digit_tokens:
-        text += f"; reading {_an_input(part)} whose digits are tokens is no achievement of training"
+        text += f"; reading an {part.input_noun} whose digits are tokens is no achievement of training"
     return Conclusion(f"{text}.", list(rows.values()))
-
-
-def _an_input(part: ReportedRun) -> str:
-    return "an operand" if part.is_arithmetic else "an input"
 
 
 def _is_mostly_exact(exact: Estimate) -> bool:
@@ -199,7 +195,7 @@ def _digit_tokens(part: ReportedRun, figure: Estimate) -> str:
     if not figure.setting.get("digit_tokens"):
         return ""
     return (
-        f" Each digit is a token here, so {_an_input(part)} can be read from an untrained model too, and reading it is "
+        f" Each digit is a token here, so an {part.input_noun} can be read from an untrained model too, and reading it is "
         "no achievement of training."
     )
 

@@ -42,7 +42,7 @@ def explorer_data(run: ReportedRun) -> dict[str, Any] | None:
         "heads": _edited_heads(tables),
         "problems": problems,
         "absent": absent,
-        "inputs": "operands" if run.is_arithmetic else "inputs",
+        "inputs": f"{run.input_noun}s",
         "otherwise": "sign" if run.is_arithmetic else "no digit",  # It names a right token that is not a digit.
     }
 
