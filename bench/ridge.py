@@ -6,12 +6,12 @@ import numpy as np
 from sklearn.linear_model import Ridge
 
 from bench.timing import shown, spread, timed
-from numlever.methods.probes import PAPER_PENALTY, PENALTIES, fit_ridge
+from numlever.methods.probes import PENALTIES, ZHU_PENALTY, fit_ridge
 
 # A case gives the training rows, targets and penalties at one position. Three targets and their controls make six.
 CASES = {
     "quick study, 12 penalties": (400, 6, PENALTIES),
-    "Zhu et al.'s size, one penalty": (7200, 6, (PAPER_PENALTY,)),
+    "Zhu et al.'s size, one penalty": (7200, 6, (ZHU_PENALTY,)),
 }
 SHARD_ROWS = 256
 

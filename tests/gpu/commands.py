@@ -64,9 +64,9 @@ def result(command, *devices):
         patch.object(gate.Gating, "_count", lambda _, usual, __: 8 if usual is gate.CALCULATIONS else 1),
         patch.object(other_text, "ORDINARY_TEXT", other_text.ORDINARY_TEXT[:1]),
         patch.multiple(Heads, of=lambda *_: heads, neuron_ablations=lambda *_: None),
-        patch.multiple(pointer, GUIDE_BATCHES=2, BATCH=4),
+        patch.multiple(pointer, GUIDE_BATCHES=2, POINTER_BATCH=4),
         patch.object(method, "SHORT_PROBLEMS", 32),
-        patch.object(fitting, "BATCH", 4),
+        patch.object(fitting, "POINTER_BATCH", 4),
         patch.object(guide, "STEPS", 2),
         patch.object(tour, "draw_problems", _few_problems),
     ):

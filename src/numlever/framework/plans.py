@@ -8,7 +8,7 @@ from numlever.framework.step import Step
 from numlever.settings import RunSettings
 
 INTERVENTION_DIGITS = 4  # As in Zhu et al., whose model is mostly right at that length.
-POST_DIGITS = 5  # As in Zhang's post.
+ZHANG_DIGITS = 5  # As in Zhang's post.
 SEARCH_ROWS = {"quick": 40, "full": None}
 
 

@@ -13,9 +13,9 @@ from numlever.tasks.prompts import template_checks
 # A quick run spends its rows where the intervals need them: 80/10/10 would take 2,000 for 200 test rows.
 QUICK = {"train": 400, "val": 100, "test": 200}
 QUICK_LENGTHS = (5,)
-PAPER_LENGTHS = tuple(range(2, 11))
-PAPER_ROWS_EACH = 1000  # Zhu et al. have so many problems of each length in a set of several lengths,
-PAPER_ROWS_ALONE = 10_000  # and so many in a set of one length.
+FULL_LENGTHS = tuple(range(2, 11))  # These are the lengths of Zhu et al.
+FULL_ROWS_PER_LENGTH = 1000  # Zhu et al. have so many problems of each length in a set of several lengths,
+FULL_ROWS_OF_ONE_LENGTH = 10_000  # and so many in a set of one length.
 
 
 @dataclass(frozen=True)
@@ -135,11 +135,11 @@ class ProblemSource:
     def _drawn(self, settings: ProblemSettings, length: int | None, quick: Mapping[str, int]) -> list[Any]:
         """Returns new random problems. For `length` and `quick`, see `choose`."""
         if not self.task.draws_by_length:
-            split_sizes = _split_sizes(settings, quick, PAPER_ROWS_ALONE)
+            split_sizes = _split_sizes(settings, quick, FULL_ROWS_OF_ONE_LENGTH)
             return self.task.draw(split_sizes, settings.seed, settings.split_by)
         self.task.split_of(Problem(1, 1), settings.split_by)  # This refuses an unknown --split-by.
         lengths = _operand_lengths(settings, length)
-        full_rows = PAPER_ROWS_EACH * len(lengths) if len(lengths) > 1 else PAPER_ROWS_ALONE
+        full_rows = FULL_ROWS_PER_LENGTH * len(lengths) if len(lengths) > 1 else FULL_ROWS_OF_ONE_LENGTH
         split_sizes = _split_sizes(settings, quick, full_rows)
         return draw_problems(settings.op, lengths, split_sizes, settings.seed, settings.split_by)
 
@@ -150,7 +150,7 @@ def _operand_lengths(settings: ProblemSettings, default_length: int | None) -> t
         return settings.digits
     if default_length:
         return (default_length,)
-    return PAPER_LENGTHS if settings.size == "full" else QUICK_LENGTHS
+    return FULL_LENGTHS if settings.size == "full" else QUICK_LENGTHS
 
 
 def _split_sizes(settings: ProblemSettings, quick: Mapping[str, int], full_rows: int) -> Mapping[str, int]:

@@ -3,10 +3,10 @@
 from numlever.experiments.circuit.settings import CircuitSettings
 from numlever.experiments.circuit.step import CircuitStep
 from numlever.framework.part import Part
-from numlever.framework.plans import POST_DIGITS
+from numlever.framework.plans import ZHANG_DIGITS
 from numlever.framework.problems import ProblemSource
 
 
 def plan_circuit(settings: CircuitSettings, source: ProblemSource) -> list[Part]:
     """Returns the one part of `numlever circuit`."""
-    return [Part(source.choose(settings, POST_DIGITS), [CircuitStep(settings)], settings.layers)]
+    return [Part(source.choose(settings, ZHANG_DIGITS), [CircuitStep(settings)], settings.layers)]

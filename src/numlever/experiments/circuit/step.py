@@ -22,7 +22,14 @@ from numlever.framework.costs import Cost, Prices
 from numlever.framework.result import ExperimentResult, TableRow, estimate_rows
 from numlever.framework.step import Step, StepContext
 from numlever.methods.circuits.component_patching import COMPONENT_KINDS, patch_each
-from numlever.methods.circuits.components import LEADERS, PAIRS, ComponentRanking, rank, require_enough, require_gap
+from numlever.methods.circuits.components import (
+    CIRCUIT_PAIRS,
+    LEADERS,
+    ComponentRanking,
+    rank,
+    require_enough,
+    require_gap,
+)
 from numlever.methods.circuits.counterfactuals import Dropped, position_of
 from numlever.methods.circuits.pairs import describe_draw, draw_pairs, subjects_of
 from numlever.methods.counterfactual_pairs import CounterfactualPairs
@@ -99,14 +106,16 @@ class CircuitStep(Step):
     def _draw_pairs(self, work: Work, data: Dataset, names: Sequence[str], split: str) -> CounterfactualPairs:
         settings = self.settings
         asked_for = settings.search_rows if split == "train" else settings.test_rows
-        return draw_pairs(work, data, names, split, asked_for or PAIRS[settings.problems.size], settings.problems.seed)
+        return draw_pairs(
+            work, data, names, split, asked_for or CIRCUIT_PAIRS[settings.problems.size], settings.problems.seed
+        )
 
     def costs(self, prices: Prices) -> Iterator[Cost]:
         data = prices.data
         machine = prices.machine
         settings = self.settings
         variables = len(subjects_of(data.task, settings.variable))
-        pairs = settings.test_rows or PAIRS[settings.problems.size]
+        pairs = settings.test_rows or CIRCUIT_PAIRS[settings.problems.size]
 
         # The search for the least size depends on its results, so these numbers of arms are typical ones.
         arms = sum(LEADERS.values()) + 60 + 2 * RANDOM_DRAWS

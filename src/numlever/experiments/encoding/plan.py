@@ -1,7 +1,7 @@
 """Chooses the problems and the steps of `numlever encoding`."""
 
 from numlever.experiments.encoding.settings import EncodingSettings
-from numlever.experiments.encoding.step import PAIRS, EncodingStep
+from numlever.experiments.encoding.step import ENCODING_PAIRS, EncodingStep
 from numlever.framework.part import Part
 from numlever.framework.problems import ProblemSource
 
@@ -11,7 +11,7 @@ SPLIT_SIZES = {"train": 1000, "val": 200, "test": 600}  # The training problems 
 
 def plan_encoding(settings: EncodingSettings, source: ProblemSource) -> list[Part]:
     """Returns the one part of `numlever encoding`."""
-    return [encoding_part(settings, source, PAIRS[settings.problems.size])]
+    return [encoding_part(settings, source, ENCODING_PAIRS[settings.problems.size])]
 
 
 def encoding_part(settings: EncodingSettings, source: ProblemSource, pairs: tuple[int, int], **sizes: int) -> Part:

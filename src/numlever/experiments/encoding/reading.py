@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from numlever.experiments.encoding.codes import CODES, ValueSpan, features_of, weights_for
-from numlever.methods.probes.ridge import PAPER_PENALTY, fit_ridge
+from numlever.methods.probes.ridge import ZHU_PENALTY, fit_ridge
 from numlever.methods.rng import stream
 
 LONGEST_PERIOD = 900  # This ends the spectrum. Every period of a three-digit helix but the last divides it.
@@ -146,7 +146,7 @@ class OperandValues:
         targets = np.eye(10)[classes].reshape(len(classes), -1)
 
         def read(is_held_out: np.ndarray) -> np.ndarray:
-            (weights,), (bias,) = fit_ridge([(scaled[~is_held_out], targets[~is_held_out])], [PAPER_PENALTY])
+            (weights,), (bias,) = fit_ridge([(scaled[~is_held_out], targets[~is_held_out])], [ZHU_PENALTY])
             return (scaled[is_held_out] @ weights + bias).reshape(-1, classes.shape[1], 10).argmax(axis=2)
 
         hits = (self.held_out(read) == classes).T

@@ -26,7 +26,7 @@ from numlever.methods.work import Work
 from numlever.metrics import UNMEASURED
 from numlever.tasks import evenly_spread
 
-PAIRS = {"quick": (20, 100), "full": (50, 300)}  # how many pairs choose the layer, and how many test the codes
+ENCODING_PAIRS = {"quick": (20, 100), "full": (50, 300)}  # how many pairs choose the layer, and how many test the codes
 FEWEST_OPERAND_PAIRS = 5
 PROBLEMS_PER_PAIR = 6  # At most so many problems are tried for each pair that is wanted.
 

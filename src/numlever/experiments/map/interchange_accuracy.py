@@ -15,7 +15,7 @@ from numlever.experiments.map.metrics import MapMetrics
 from numlever.experiments.map.tables import column_rows
 from numlever.experiments.map.variables.cases import right_cases
 from numlever.experiments.map.variables.interchange import (
-    BATCH,
+    PAIRS_PER_STEP,
     Cases,
     InterchangeDesign,
     InterchangePair,
@@ -172,7 +172,7 @@ class Interchange:
         machine = prices.machine
         n_rows = min(self.train_rows, prices.train)
         n_sites = 2 * min(self.reach or prices.layers, prices.layers)
-        n_training_pairs = n_groups * (self.sites + 1) * self.steps * BATCH
+        n_training_pairs = n_groups * (self.sites + 1) * self.steps * PAIRS_PER_STEP
         n_pushes = n_groups * self.search_pairs * (n_sites + 2 * CLOSER_LOOK * self.sites)
         n_pushes += len(INTERCHANGE_ARMS) * n_slots * self.test_pairs
         n_clean_runs = n_rows + 4 * n_groups * self.search_pairs + 4 * self.test_pairs

@@ -20,7 +20,7 @@ from numlever.runs import Arrays, digest
 from numlever.tasks import OPERATIONS, Prompt
 
 VERSION = 8  # Raise it whenever a change here could change a stored unit.
-BATCH = 16
+PROBLEMS_PER_STEP = 16
 STEPS_IN_A_UNIT = 50
 STEPS_IN_A_POINT = 20  # One point of the loss curve is the mean over so many steps.
 EASY_STEPS = 300  # A fit begins with so many steps that have no hard problems.
@@ -68,7 +68,7 @@ class Descent(Method):
     def passes(self, options: FitOptions) -> float:
         share_of_tokens = 1 if self.at == "all" else 0.3
         backward_cost = (1 - min(self.depths)) * share_of_tokens
-        return 1.2 * BATCH * (options.steps or self.steps) * (1 + backward_cost)
+        return 1.2 * PROBLEMS_PER_STEP * (options.steps or self.steps) * (1 + backward_cost)
 
     def layers(self, training: TrainingData) -> tuple[int, ...]:
         """Returns the different layers that lie nearest to its depths."""
@@ -86,7 +86,9 @@ class Descent(Method):
         That token and the one before it are soon learnt, so after the easy steps only the first of a group of
         siblings has them.
         """
-        problems = training.batch(BATCH, f"{self.name} {step}", self.hardness_at(step, options), self.siblings)
+        problems = training.batch(
+            PROBLEMS_PER_STEP, f"{self.name} {step}", self.hardness_at(step, options), self.siblings
+        )
         prompts = []
         for row, prompt in enumerate(training.data.of(problems).prompts):
             is_later_sibling = row % self.siblings > 0
@@ -207,7 +209,7 @@ def _loss_curve(losses: list[float], earlier_steps: int) -> dict[int, float]:
     curve = {}
     for first_step in range(0, len(losses), STEPS_IN_A_POINT):
         stretch = losses[first_step : first_step + STEPS_IN_A_POINT]
-        problems_seen = BATCH * (earlier_steps + first_step + len(stretch))
+        problems_seen = PROBLEMS_PER_STEP * (earlier_steps + first_step + len(stretch))
         curve[problems_seen] = float(np.mean(stretch))
     return curve
 
@@ -215,7 +217,7 @@ def _loss_curve(losses: list[float], earlier_steps: int) -> dict[int, float]:
 def _rms_activations(training: TrainingData, layers: tuple[int, ...]) -> np.ndarray:
     """Returns each layer's median root-mean-square activation, at the operands and the last token of a few prompts."""
     positions = ["a.last", "b.last", "last"]
-    prompts = training.data.of(training.batch(BATCH, "units")).prompts
+    prompts = training.data.of(training.batch(PROBLEMS_PER_STEP, "units")).prompts
     stored = training.work.read("Reading activations", prompts, positions, layers)
     activations = np.array([[stored.gather(layer, position) for position in positions] for layer in layers])
     return np.median(np.sqrt((activations**2).mean(axis=-1)), axis=(1, 2))

@@ -8,7 +8,7 @@ from numlever.experiments.repair.repair import Repair
 from numlever.experiments.repair.settings import RepairSettings
 from numlever.experiments.repair.step import RepairStep
 from numlever.framework.part import Part
-from numlever.framework.plans import POST_DIGITS, searching_part
+from numlever.framework.plans import ZHANG_DIGITS, searching_part
 from numlever.framework.problems import ProblemSource
 
 REPAIR_PROBLEMS = {"train": 100, "val": 50, "test": 1000}  # A fit draws fresh problems like the training ones.
@@ -19,7 +19,7 @@ def plan_repair(settings: RepairSettings, source: ProblemSource) -> list[Part]:
     """Returns the run's one part, which has the same number of test problems at either size."""
     if not source.task.has_repairs:
         raise NumleverError(f"{ONLY_ARITHMETIC}. Leave --task out, or use steer or map.")
-    problems = source.choose(settings.changed(size="quick"), POST_DIGITS, REPAIR_PROBLEMS)
+    problems = source.choose(settings.changed(size="quick"), ZHANG_DIGITS, REPAIR_PROBLEMS)
     return [searching_part(settings, problems, [repair_step(settings, source)])]
 
 

@@ -7,7 +7,7 @@ from numlever.experiments.circuit.settings import CircuitSettings
 from numlever.experiments.circuit.step import CircuitStep
 from numlever.experiments.encoding.plan import encoding_part
 from numlever.experiments.encoding.settings import EncodingSettings
-from numlever.experiments.encoding.step import PAIRS
+from numlever.experiments.encoding.step import ENCODING_PAIRS
 from numlever.experiments.eval.step import EvalStep
 from numlever.experiments.map.settings import MapSettings
 from numlever.experiments.map.step import FEWEST_CONTROL_CASES, MapStep
@@ -24,7 +24,7 @@ from numlever.experiments.steer.steer_fix import FixStep
 from numlever.experiments.steer.steer_magnitude import MagnitudeStep
 from numlever.experiments.study.settings import STUDIED, StudySettings
 from numlever.framework.part import Part
-from numlever.framework.plans import INTERVENTION_DIGITS, POST_DIGITS, searching_part
+from numlever.framework.plans import INTERVENTION_DIGITS, ZHANG_DIGITS, searching_part
 from numlever.framework.problems import ProblemSource
 from numlever.framework.step import Step
 
@@ -103,7 +103,7 @@ def _full_study(settings: StudySettings, source: ProblemSource, wanted: set[str]
     if "map" in wanted:
         zhang_steps.append(MapStep.of(settings.narrowed(MapSettings)))
     if zhang_steps:
-        parts.append(searching_part(settings, source.choose(settings, POST_DIGITS), zhang_steps))
+        parts.append(searching_part(settings, source.choose(settings, ZHANG_DIGITS), zhang_steps))
     if "repair" in wanted:
         parts += plan_repair(settings.narrowed(RepairSettings), source)
     return parts
@@ -144,7 +144,7 @@ def _encoding_part(settings: StudySettings, source: ProblemSource) -> Part:
     encoding_settings = settings.narrowed(EncodingSettings, **reset_to_defaults)
     if settings.problems.size == "quick":
         return encoding_part(encoding_settings, source, QUICK_ENCODING_PAIRS, most_layers=2, most_values=100)
-    return encoding_part(encoding_settings, source, PAIRS["full"])
+    return encoding_part(encoding_settings, source, ENCODING_PAIRS["full"])
 
 
 def _noting_its_problems(part: Part, first: Part) -> Part:

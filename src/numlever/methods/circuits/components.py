@@ -32,7 +32,7 @@ from numlever.model import Model
 from numlever.runs import Arrays, digest
 
 LEADERS = {"head": 16, "mlp": 8, "neuron": 16}  # how many components of each kind are patched one by one
-PAIRS = {"quick": 48, "full": 200}  # how many pairs rank the components; as many again test them
+CIRCUIT_PAIRS = {"quick": 48, "full": 200}  # how many pairs rank the components; as many again test them
 FEWEST_PAIRS = 8
 
 

@@ -2,11 +2,11 @@
 
 from numlever.methods.probes.codes import Binary, Circular, Classes, Digits, Magnitude, Number, TargetCode
 from numlever.methods.probes.probe import Probe
-from numlever.methods.probes.ridge import PAPER_PENALTY, PENALTIES, fit_ridge
+from numlever.methods.probes.ridge import PENALTIES, ZHU_PENALTY, fit_ridge
 
 __all__ = [
-    "PAPER_PENALTY",
     "PENALTIES",
+    "ZHU_PENALTY",
     "Binary",
     "Circular",
     "Classes",

@@ -11,7 +11,7 @@ from numlever.methods.probes.codes import Digits
 from numlever.methods.probes.features import Features, Shown
 from numlever.methods.probes.fitting import ProbeFit, fit_targets, predict
 from numlever.methods.probes.mlp import fit_and_predict
-from numlever.methods.probes.ridge import PAPER_PENALTY, PENALTIES, fit_ridge
+from numlever.methods.probes.ridge import PENALTIES, ZHU_PENALTY, fit_ridge
 from numlever.methods.probes.targets import MOST_CLASSES, Target, classes_of
 from numlever.methods.stats import auc
 from numlever.methods.work import Activations
@@ -28,9 +28,9 @@ def in_sample(activations: Activations, fit: ProbeFit) -> Estimate:
     train = fit.target.mask("train")
     truth = fit.target.truth
     chunks = partial(activations.chunks, fit.layer, fit.position)
-    weights, biases = fit_ridge(((features, truth[rows]) for rows, features in chunks(train)), [PAPER_PENALTY])
+    weights, biases = fit_ridge(((features, truth[rows]) for rows, features in chunks(train)), [ZHU_PENALTY])
     outputs = predict(chunks, train, weights[0], biases[0])
-    return auc(outputs[:, 0], truth[train, 0]).at(**fit.place, penalty=PAPER_PENALTY)
+    return auc(outputs[:, 0], truth[train, 0]).at(**fit.place, penalty=ZHU_PENALTY)
 
 
 def read_from_problem(data: Dataset, targets: Mapping[Slot, Target]) -> dict[Slot, np.ndarray]:

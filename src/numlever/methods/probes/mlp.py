@@ -6,7 +6,7 @@ from torch.nn.functional import mse_loss
 
 HIDDEN_UNITS = 256
 LEARNING_RATE = 1e-3
-BATCH = 32
+ROWS_PER_STEP = 32
 EPOCHS = 4
 
 
@@ -33,7 +33,7 @@ def fit_and_predict(states: np.ndarray, targets: np.ndarray, unseen: np.ndarray,
             torch.nn.ReLU(),
             torch.nn.Linear(HIDDEN_UNITS, y.shape[1]),
         )
-        batches = [batch for _ in range(EPOCHS) for batch in torch.randperm(len(x)).split(BATCH)]
+        batches = [batch for _ in range(EPOCHS) for batch in torch.randperm(len(x)).split(ROWS_PER_STEP)]
         optimizer = torch.optim.AdamW(network.parameters(), LEARNING_RATE, fused=True)
         for step, batch in enumerate(batches):
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / len(batches))

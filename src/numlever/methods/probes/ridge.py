@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy.linalg import blas, lapack
 
-PAPER_PENALTY = 0.1  # Zhu et al. use this penalty.
+ZHU_PENALTY = 0.1  # Zhu et al. use this penalty.
 PENALTIES = tuple(10.0**power for power in range(-3, 9))
 HOST = torch.device("cpu")
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from numlever.methods.probes.codes import Magnitude
 from numlever.methods.probes.fitting import VERSION, ProbeFit, fit_targets
-from numlever.methods.probes.ridge import PAPER_PENALTY, PENALTIES
+from numlever.methods.probes.ridge import PENALTIES, ZHU_PENALTY
 from numlever.methods.probes.targets import Target
 from numlever.methods.work import Activations, Work
 from numlever.runs import digest
@@ -29,7 +29,7 @@ class Ridge:
         if self.penalty:
             return [self.penalty]
         is_ample = target.mask("train").sum() >= AMPLE_ROWS[self.size] * width
-        return [PAPER_PENALTY] if is_ample and isinstance(target.code, Magnitude) else PENALTIES
+        return [ZHU_PENALTY] if is_ample and isinstance(target.code, Magnitude) else PENALTIES
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,7 @@ from numlever.methods.work import Work
 from numlever.tasks import Answer, Slot
 
 DONORS_TRIED = 30
-BATCH = 32  # how many pairs one step of gradient descent takes
+PAIRS_PER_STEP = 32  # how many pairs one step of gradient descent takes
 DEFAULT_RANK = 16  # A learnt subspace is larger if the class means span more dimensions.
 
 Cases = Mapping[Slot, Sequence[Case]]  # the cases of one split that the model has right
@@ -179,7 +179,7 @@ class InterchangeDesign:
         rng = stream("interchange batches", self.seed)
         batches = []
         for group in _draw_with_replacement(weighted_groups, count, rng):
-            cases = _draw_with_replacement(group, BATCH, rng)
+            cases = _draw_with_replacement(group, PAIRS_PER_STEP, rng)
             if batch := list(self._swaps(cases, train, rng)):
                 batches.append(batch)
         return batches

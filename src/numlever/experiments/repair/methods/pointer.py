@@ -14,7 +14,7 @@ from numlever.engine import Arm
 from numlever.errors import Unavailable
 from numlever.experiments.repair.pointing import guide
 from numlever.experiments.repair.pointing.aims import Aims, digit_places
-from numlever.experiments.repair.pointing.fitting import BATCH, STEPS_IN_A_UNIT, fit
+from numlever.experiments.repair.pointing.fitting import POINTER_BATCH, STEPS_IN_A_UNIT, fit
 from numlever.experiments.repair.pointing.guided_design import GuidedDesign
 from numlever.experiments.repair.pointing.heads import HEAD_DRAWS, Heads
 from numlever.experiments.repair.pointing.method import SHORT_PROBLEMS, Pointing, find_heads, unfitted_control, up_to
@@ -35,7 +35,7 @@ class Pointer(Pointing):
     def fit(self, training: TrainingData, options: FitOptions) -> Fitted:
         heads, short = find_heads(training, options)
         training = up_to(training, options.digits)
-        refit = _Refit(self, options, _train_guide(training), short.prompts[:BATCH])
+        refit = _Refit(self, options, _train_guide(training), short.prompts[:POINTER_BATCH])
         fitted = refit(self.name, training, heads)
         model = training.work.model
 
@@ -73,14 +73,14 @@ class Pointer(Pointing):
             all_steps += HEAD_DRAWS * steps
         if options.random_mlps:
             all_steps += steps + len(RANDOM_MLP_RATES) * min(steps, STEPS_IN_A_UNIT)
-        return 2 * SHORT_PROBLEMS + 0.45 * BATCH * all_steps
+        return 2 * SHORT_PROBLEMS + 0.45 * POINTER_BATCH * all_steps
 
 
 def _train_guide(training: TrainingData) -> Arrays:
     problems = [
         problem
         for number in range(GUIDE_BATCHES)
-        for problem in training.batch(BATCH, f"guide {number}", GUIDE_HARDNESS[number % len(GUIDE_HARDNESS)])
+        for problem in training.batch(POINTER_BATCH, f"guide {number}", GUIDE_HARDNESS[number % len(GUIDE_HARDNESS)])
     ]
     return training.work.get(guide.TrainGuide(training.data.of(problems).prompts, training.seed))
 

@@ -11,7 +11,7 @@ import torch
 from numlever.errors import Unavailable
 from numlever.experiments.repair.pointing.aims import Aims, digit_places
 from numlever.experiments.repair.pointing.blind_design import blind_design
-from numlever.experiments.repair.pointing.fitting import BATCH, fit
+from numlever.experiments.repair.pointing.fitting import POINTER_BATCH, fit
 from numlever.experiments.repair.pointing.method import SHORT_PROBLEMS, Pointing, find_heads, unfitted_control, up_to
 from numlever.experiments.repair.repair import FitOptions, Fitted, Repair
 from numlever.experiments.repair.training_data import TrainingData
@@ -31,7 +31,7 @@ class BlindPointer(Pointing):
         one = short.digit_tokens[1]
         training = up_to(training, options.digits, EQUAL_WEIGHT)
         hardness = self.hardness_of(options)
-        measured = training.data.of(training.batch(MEASURED_BATCHES * BATCH, "blind pointer", hardness)).prompts
+        measured = training.data.of(training.batch(MEASURED_BATCHES * POINTER_BATCH, "blind pointer", hardness)).prompts
         design, first = blind_design(training.work, heads, measured, one)
         result = fit(f"Fitting {self.name}", training, design, first, options.steps or self.steps, hardness)
         repair = self.saved(training, options, design.heads, result.tensors, token_of_one=one)
@@ -45,7 +45,7 @@ class BlindPointer(Pointing):
         return Aims.blind(digit_places(prompts), torch.from_numpy(begins_with_one))
 
     def passes(self, options: FitOptions) -> float:
-        return 2 * SHORT_PROBLEMS + BATCH * (MEASURED_BATCHES + 0.45 * (options.steps or self.steps))
+        return 2 * SHORT_PROBLEMS + POINTER_BATCH * (MEASURED_BATCHES + 0.45 * (options.steps or self.steps))
 
 
 METHOD = BlindPointer(name="pointer_blind", steps=288, hardness=0.15, lengths=(2, 10, 20, 30), needs_first_tokens=True)

@@ -24,7 +24,7 @@ from numlever.runs import Arrays, digest
 from numlever.tasks import Prompt
 
 VERSION = 2  # Raise it whenever a change here, or in a design, could change a stored unit.
-BATCH = 32
+POINTER_BATCH = 32
 ROUNDS = 4  # Each batch serves so many steps, since most of its cost lies in the layers below the heads.
 STEPS_IN_A_UNIT = 12 * ROUNDS
 WARM_UP = 5
@@ -75,7 +75,7 @@ def fit(label: str, training: TrainingData, design: Design, first: Arrays, steps
             batches = [training_batch(training, step, hardness) for step in unit_steps[:n_batches]]
             paces = [warm_up_and_decay(step, steps, WARM_UP) for step in unit_steps]
             state = training.work.get(PointerChunk(design, state, batches, paces, first_step))
-            losses[BATCH * unit_steps.stop] = float(state.pop("losses").mean())
+            losses[POINTER_BATCH * unit_steps.stop] = float(state.pop("losses").mean())
             advance(len(unit_steps))
     tensors = design.tensors({name: torch.tensor(state[name]) for name in first})
     return PointerFit({name: tensor.numpy() for name, tensor in tensors.items()}, losses)
@@ -85,7 +85,7 @@ def training_batch(training: TrainingData, step: int, hardness: float) -> list[P
     """Returns prompts of one length, whose answers end with their closing token."""
     pattern = random.Random(f"{training.seed} pointer {step}").choice(training.train)
     alike = [problem for problem in training.train if len(str(problem)) == len(str(pattern))]
-    prompts = training.data.of(replace(training, like=alike).batch(BATCH, f"pointer {step}", hardness)).prompts
+    prompts = training.data.of(replace(training, like=alike).batch(POINTER_BATCH, f"pointer {step}", hardness)).prompts
     lengths = [len(prompt) for prompt in prompts]
     usual_length = max(lengths, key=lengths.count)  # Worked examples may differ in length.
     return [

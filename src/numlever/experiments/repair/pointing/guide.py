@@ -29,7 +29,7 @@ NAMES = ("guide_read", "guide_in", "guide_bias", "guide_out")
 WIDTH = 8  # A digit's embedding is projected to so many dimensions.
 HIDDEN = 64
 STEPS = 800
-BATCH = 512
+GUIDE_ROWS_PER_STEP = 512
 RATE = 2e-2
 FINAL_RATE_SHARE = 0.1
 PENALTY = 3e-3  # Without this penalty on the scores, "never passes" sets in before there is a state worth passing.
@@ -107,7 +107,7 @@ class TrainGuide:
             whitened = embeddings @ whitening
             rng = stream("guide", self.seed)
             weights = _initial_weights(whitening.shape[1], rng)
-            batches = torch.from_numpy(rng.integers(len(digit_indices), size=(STEPS, BATCH)))
+            batches = torch.from_numpy(rng.integers(len(digit_indices), size=(STEPS, GUIDE_ROWS_PER_STEP)))
 
             def backward(step: int) -> None:
                 rows = batches[step]

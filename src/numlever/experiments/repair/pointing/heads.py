@@ -10,7 +10,7 @@ import numpy as np
 from numlever.engine import Arm
 from numlever.engine.sites import Site
 from numlever.errors import Unavailable
-from numlever.methods.circuits.components import LEADERS, PAIRS, ComponentRanking, rank
+from numlever.methods.circuits.components import CIRCUIT_PAIRS, LEADERS, ComponentRanking, rank
 from numlever.methods.circuits.pairs import draw_pairs, subjects_of
 from numlever.methods.dataset import Dataset
 from numlever.methods.matching import layer_matched
@@ -47,7 +47,7 @@ class Heads:
         """Returns the heads that lead the circuits of short training problems and attend to the right digits."""
         rankings = []
         for names in subjects_of(data.task, VARIABLES).values():
-            pairs = draw_pairs(work, data, names, "train", PAIRS["quick"], seed)
+            pairs = draw_pairs(work, data, names, "train", CIRCUIT_PAIRS["quick"], seed)
             rankings.append(rank(work, pairs, LEADERS, layers if len(layers) < work.model.n_layers else None))
         ranked = [ranking.kinds["head"] for ranking in rankings if "head" in ranking.kinds]
         effects = [
