@@ -374,6 +374,15 @@ def test_a_model_that_it_cannot_serve_gets_the_reason(style, op, cause):
     assert not list(result.folder.glob("repairs/*"))
 
 
+@pytest.mark.parametrize("control", ["random_heads", "random_mlps"])
+@pytest.mark.parametrize(("command", "method"), [("repair", "vector,pointer_blind"), ("study", None)])
+def test_its_controls_are_refused_without_it(command, method, control):
+    words = tiny.tokenizer("digits")
+    model = tiny.random_model(vocabulary=len(words))
+    with pytest.raises(NumleverError, match=f"--{control.replace('_', '-')} is a control for the method pointer"):
+        getattr(numlever, command)(model, tokenizer=words, method=method, progress=False, **{control: True})
+
+
 def test_it_is_no_fixed_edit(repair):
     with pytest.raises(NumleverError, match="Use its attach"):
         _ = repair.edits

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from numlever.errors import NumleverError
+from numlever.experiments.repair.catalogue import REPAIRS
 from numlever.experiments.repair.continuing import check_start
 from numlever.experiments.repair.repair import Repair
 from numlever.experiments.repair.settings import RepairSettings
@@ -29,4 +30,16 @@ def repair_step(settings: RepairSettings, source: ProblemSource, usual: tuple[st
     if start:
         check_start(settings, start)
     method = (start.method,) if start else settings.method or usual
+    _check_pointer_controls(settings, method or tuple(REPAIRS))
     return RepairStep(settings.changed(method=method), generated=source.given is None, start=start)
+
+
+def _check_pointer_controls(settings: RepairSettings, methods: tuple[str, ...]) -> None:
+    """Refuses a control for the guided pointer in a run that does not fit that pointer."""
+    is_set_by_flag = {"--random-heads": settings.random_heads, "--random-mlps": settings.random_mlps}
+    for flag, is_set in is_set_by_flag.items():
+        if is_set and "pointer" not in methods:
+            raise NumleverError(
+                f"{flag} is a control for the method pointer, and this run has only {', '.join(methods)}. "
+                f"Leave {flag} out, or name pointer in --method."
+            )
