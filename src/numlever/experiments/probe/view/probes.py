@@ -195,8 +195,8 @@ def _digit_tokens(part: ReportedRun, figure: Estimate) -> str:
     if not figure.setting.get("digit_tokens"):
         return ""
     return (
-        f" Each digit is a token here, so an {part.input_noun} can be read from an untrained model too, and reading it is "
-        "no achievement of training."
+        f" Each digit is a token here, so an {part.input_noun} can be read from an untrained model too, and reading "
+        "it is no achievement of training."
     )
 
 
