@@ -42,7 +42,7 @@ def test_a_command_prints_its_tables_or_its_findings_and_names_the_report(adder_
 def test_report_prints_a_runs_tables_and_several_runs_side_by_side(study, repaired):
     assert study.steps[0] in run("report", study.folder, "--out", "one.html").stdout
     printed = run("report", study.folder, repaired.folder, "--out", "two.html").stdout
-    (row,) = (line for line in printed.splitlines() if "right with vector" in line)
+    (row,) = (line for line in printed.splitlines() if re.search("right with vector(?!,)", line))
     assert re.findall(r"\S+%", row) == [
         rough(each.summary["repair.vector.accuracy"]["value"]) for each in (study, repaired)
     ]

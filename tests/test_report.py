@@ -322,7 +322,7 @@ def test_what_was_written_is_drawn_apart_from_what_the_probes_read(study):
 
 def test_captions_say_what_a_row_and_an_interval_are(study):
     assert "“full” row is the donor's own answer" in drawn(patching, study, "patch_digits").how_to_read
-    assert "resample their patterns" in drawn(repairs, study, "repair_gate").how_to_read
+    assert "resamples their patterns" in drawn(repairs, study, "repair_gate").how_to_read
 
 
 def test_a_task_with_words_is_reported_without_arithmetic(browser):

@@ -148,6 +148,7 @@ def _fitted_arm(model: Model, edit: FittedEdit, data: Dataset, number: int | Non
     """Returns the arm that applies a lever, a repair or a code to the one problem in `data`, and its description."""
     require_same_model(model.hf, edit.model, type(edit).__name__.lower())
     if isinstance(edit, Code):
+        assert number is not None
         return edit.writing(number), f"the {edit.name} code, which writes {number} in place of {edit.operand}"
     if isinstance(edit, Lever):
         layers = f"layer {edit.layers[0]}" if len(edit.layers) == 1 else f"layers {edit.layers[0]}–{edit.layers[-1]}"

@@ -106,6 +106,8 @@ def ask(
         edit = repair if isinstance(repair, Repair) else Repair.load(repair)
     elif code is not None:
         edit = code if isinstance(code, Code) else Code.load(code)
+        if value is None:
+            raise NumleverError("--code writes a number in place of an operand. Give that number as --value.")
         edit.writing(value, problem)  # This refuses a value that the code cannot write, before the model is loaded.
     checked_settings = with_saved_prompt(edit.prompt if edit else {}, settings)
     if model is None:

@@ -66,7 +66,7 @@ class MagnitudeMetrics(Metrics):
         log2_change: The median change in the answer's log2, under `set_`.
         reversed_larger: The share that is larger under the opposite sign.
         reversed_smaller: The share that is smaller under the opposite sign.
-        net_over_random: The lead of `net` over the mean of the random controls.
+        net_over_random: The lead of `net` over the mean of the random controls; for `paper_` and `set_`, over one.
         net_same_length: `net`, with an answer that changes its sign or its number of digits counted as unmoved. The
             verdict rests on this estimate, and is stored in it.
         length_changed: The share that changes its sign or its number of digits.
