@@ -107,7 +107,7 @@ def ask(
     elif code is not None:
         edit = code if isinstance(code, Code) else Code.load(code)
         if value is None:
-            raise NumleverError("--code writes a number in place of an operand. Give that number as --value.")
+            raise NumleverError(f"--code needs a --value to write, from {edit.span.low} to {edit.span.high}.")
         edit.writing(value, problem)  # This refuses a value that the code cannot write, before the model is loaded.
     checked_settings = with_saved_prompt(edit.prompt if edit else {}, settings)
     if model is None:
