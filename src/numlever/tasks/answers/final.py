@@ -15,7 +15,7 @@ from numlever.tasks.answers.claims import (
     results_in,
 )
 from numlever.tasks.answers.numerals import Numeral, numerals, plain_text
-from numlever.tasks.number_words import with_digits
+from numlever.tasks.text.number_words import with_digits
 
 MOST_HEADINGS = 4  # This many headings may restate the problem before any answer. More are a loop.
 _HEADING = r"\n[ \t#*]*(?:Follow-up )?(?:Question|Q|Exercise|Problem|User|Human)[ 0-9]*:"

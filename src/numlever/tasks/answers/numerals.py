@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 
+from numlever.tasks.text.numbers import MINUS, SEPARATOR
+
 SENTENCE_END = re.compile(r"[.!?;](?=\s)|[\r\n]")
 CONTEXT = 200  # This many characters are kept on each side of a number.
 
@@ -34,8 +36,8 @@ _REPEATED = re.compile(
 _REWRITES = [
     (re.compile(pattern), plain)
     for pattern, plain in (
-        (r"[−–‒﹣－]", "-"),
-        (r"(?<=\d)(?:\{,\}|,\\!|\\[,;: ]|\\thinspace ?|[~'’_\u00a0\u2009\u202f]|，(?=\d{3}\D*$))(?=\d{3}(?!\d))", ","),
+        (MINUS, "-"),
+        (rf"(?<=\d)(?:{SEPARATOR}|~|，(?=\d{{3}}\D*$))(?=\d{{3}}(?!\d))", ","),
         (r"[×·⋅∗✕＊]|\\(?:times|cdot|ast)(?![a-z])", "*"),
         (r"÷|\\div(?![a-z])", "/"),
         (r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}", r"\1/\2"),

@@ -10,8 +10,8 @@ from itertools import pairwise, permutations
 from numlever.errors import NumleverError
 from numlever.tasks import limits
 from numlever.tasks.files.integers import MINUS, Unusable, to_integer
-from numlever.tasks.number_words import values_in, with_digits
 from numlever.tasks.operations import OPERATIONS
+from numlever.tasks.text.number_words import values_in, with_digits
 
 DIVISION = "div"
 _SIGNS = {

@@ -21,9 +21,9 @@ from numlever.tasks.files.calculations import (
 from numlever.tasks.files.fields import SPLIT_NAMES, FileRow, turns
 from numlever.tasks.files.integers import Unusable, check_length, to_integer
 from numlever.tasks.limits import PROMPT_CHARACTERS, SURROGATE
-from numlever.tasks.number_words import with_digits
 from numlever.tasks.operations import OPERATIONS
 from numlever.tasks.problem import SPLITS, Problem
+from numlever.tasks.text.number_words import with_digits
 
 _UNKNOWN = re.compile(r"^\s*[a-z]\s*=|=\s*[a-z]\s*$", re.IGNORECASE)
 _PREFIX = re.compile(r"^[\s(]*([-+*/]) +(-?[\d.]+) +(-?[\d.]+)[\s)]*$")

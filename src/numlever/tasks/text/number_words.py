@@ -1,4 +1,4 @@
-"""English number words, rewritten as digits."""
+"""English number words and their values."""
 
 import re
 
@@ -11,32 +11,36 @@ _IMPLIED = {"twice|doubl|hal[fv]|pair|couple": 2, "thrice|tripl|third": 3, "quar
 
 _UNIT = "(?:" + "|".join(list(_SMALL)[1:10]) + r")\b"
 _UNDER_100 = rf"(?:(?:{'|'.join(_TENS.split())})(?:[- ]{_UNIT})?|{'|'.join(list(_SMALL)[1:20])})\b"
-_UNDER_1000 = rf"(?:{_UNIT} hundred\b(?: (?:and )?{_UNDER_100})?|{_UNDER_100})"
+_A = rf"a(?= (?:hundred|{'|'.join(_SCALES)})\b)"
+_UNDER_1000 = rf"(?:(?:{_UNDER_100}|{_A}) hundred\b(?: (?:and )?(?>{_UNDER_100})(?! hundred\b))?|{_UNDER_100}|{_A})"
 _SCALED = "".join(rf"(?:{_UNDER_1000} {scale}\b(?:,? (?:and )?(?={_UNDER_100}))?)?" for scale in _SCALES)
-_NUMBER = re.compile(rf"\b(?:zero\b|(?={_UNDER_100}){_SCALED}{_UNDER_1000}?)", re.IGNORECASE | re.ASCII)
+IN_WORDS = rf"(?ai:\b(?:zero\b|(?={_UNDER_100}|{_A}){_SCALED}{_UNDER_1000}?))"  # This matches one whole number.
+_NUMBER = re.compile(IN_WORDS)
 
 
 def with_digits(text: str) -> str:
     """Returns the text with its English number words written as digits."""
-    return _NUMBER.sub(lambda match: str(_value(match[0].lower())), text)
+    return _NUMBER.sub(lambda match: str(value_of_words(match[0])), text)
 
 
 def values_in(text: str) -> set[int]:
     """Returns the numbers that a text gives in words, including those implied by words such as "twice"."""
     implied = {value for word, value in _IMPLIED.items() if re.search(rf"\b(?:{word})", text, re.IGNORECASE)}
-    return implied | {_value(match[0].lower()) for match in _NUMBER.finditer(text)}
+    return implied | {value_of_words(match[0]) for match in _NUMBER.finditer(text)}
 
 
-def _value(words: str) -> int:
-    """Returns the value of a number that is written in lower-case words."""
+def value_of_words(words: str) -> int:
+    """Returns the value of a whole number that is written in words."""
     total = 0
     group = 0  # This is the part under 1,000 that the next scale word multiplies.
-    for word in re.findall("[a-z]+", words):
+    for word in re.findall("[a-z]+", words.lower()):
         if word in _SCALES:
             total += group * _SCALES[word]
             group = 0
         elif word == "hundred":
             group *= 100
+        elif word == "a":
+            group += 1
         else:
             group += _SMALL.get(word, 0)
     return total + group
