@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from numlever.engine.batching import is_out_of_memory
-from numlever.engine.layouts import PARTS, module_of
+from numlever.engine.layouts import OUTPUT_SCALE, PARTS, THIRD_TERM, VECTORS, Layout, layout_of, module_of
 from numlever.engine.network import Network
+from numlever.engine.projections import projection_of
 from numlever.engine.sites import EMBED, Site, all_sites, check_layers
+from numlever.engine.vector_proof import VectorProof
 from numlever.errors import NumleverError
 
 GROUPS = 4  # The neurons are split into this many groups, whose projections must add up to the MLP's output.
@@ -65,22 +67,40 @@ class Parts:
 
         No failure here keeps a model from loading: the site is refused when it is asked for.
         """
-        inner = [Site(layer, part) for layer in range(len(self.network.blocks)) for part in PARTS]
+        inner = [Site(layer, part) for layer in range(len(self.network.blocks)) for part in Layout._fields]
         for site in inner:
             self._attempt([site], partial(module_of, self.network.blocks[site.layer], site.part))
         with self.network.running():
             proof = _SiteProof(self.network, torch.tensor([ids]))
             if not self._attempt([], partial(proof.record, self._not_refused(inner))):
-                for part in PARTS:
+                for part in Layout._fields:
                     sites = self._not_refused([site for site in inner if site.part == part])
                     self._attempt(sites, partial(proof.record, sites))
             for site in self._not_refused(inner):
                 self._attempt([site], partial(proof.check, site))
             patterns = self._not_refused([site for site in inner if site.part == "pattern"])
             self._attempt(patterns, partial(proof.check_patterns, patterns))
-        self.shapes |= {site: tuple(proof.activations[site].shape[2:]) for site in self._not_refused(inner)}
+            self.shapes |= {site: tuple(proof.activations[site].shape[2:]) for site in self._not_refused(inner)}
+            self._survey_vectors(VectorProof(self.network, proof.ids, proof.activations))
         proven_parts = [part for part in PARTS if self.having(part)]
         return f"{', '.join(proven_parts)}; each adds up to the next" if proven_parts else "none inside its blocks"
+
+    def _survey_vectors(self, proof: VectorProof) -> None:
+        """Proves the queries, keys and values of the blocks whose heads are proven. A block's stand or fall as one."""
+        blocks = self.network.blocks
+        sites = [Site(layer, part) for layer in range(len(blocks)) for part in VECTORS]
+        for site in sites:
+            if reason := self.refused.get(Site(site.layer, "head")):
+                self.refused[site] = reason
+            else:
+                self._attempt([site], partial(projection_of, blocks[site.layer], site.part))
+        sites = self._not_refused(sites)
+        if not sites or not self._attempt(sites, partial(proof.record, sites)):
+            return
+        for layer in {site.layer for site in sites}:
+            in_block = [site for site in sites if site.layer == layer]
+            self._attempt(in_block, partial(proof.check, in_block))
+        self.shapes |= {site: tuple(proof.vectors[site].shape[1:]) for site in self._not_refused(sites)}
 
     def _not_refused(self, sites: list[Site]) -> list[Site]:
         return [site for site in sites if site not in self.refused]
@@ -121,6 +141,9 @@ class _SiteProof:
         with ExitStack() as hooks:
             for site in (site for site in sites if site.part in ("head", "neuron")):
                 hooks.enter_context(self._owner(site).register_forward_hook(keep))
+            for block in self.network.blocks:
+                if hasattr(block, THIRD_TERM):
+                    hooks.enter_context(block.get_submodule(THIRD_TERM).register_forward_hook(keep))
             self.network.forward(self.ids, visit, inner=sites, use_cache=False)
 
     def check(self, site: Site) -> None:
@@ -131,9 +154,11 @@ class _SiteProof:
         if site.part in ("attention", "mlp"):
             entering = self.activations[Site(site.layer - 1) if site.layer else EMBED]
             terms = [entering, *(self.activations[Site(site.layer, part)] for part in ("attention", "mlp"))]
-            self._adds_up(
-                terms, self.activations[Site(site.layer)], "The block's input, attention and MLP", "its output"
-            )
+            block = self.network.blocks[site.layer]
+            if hasattr(block, THIRD_TERM):
+                terms.append(self.outputs[block.get_submodule(THIRD_TERM)])
+            unscaled = self.activations[Site(site.layer)].float() / float(getattr(block, OUTPUT_SCALE, 1))
+            self._adds_up(terms, unscaled, "The block's input, attention and MLP", "its output")
         elif site.part != "pattern":
             last = recorded[0, -1]
             groups = len(last) if site.part == "head" else GROUPS
@@ -168,9 +193,15 @@ class _SiteProof:
             self.network.forward(self.ids, visit, inner=[*sites, *heads], use_cache=False)
 
     def _owner(self, site: Site) -> nn.Module:
-        """Returns the attention or MLP module that holds the site's output projection."""
+        """Returns the attention or MLP module that holds the site's output projection.
+
+        Bloom's also add the residual stream, so there it is the projection, which the block's sum then proves.
+        """
         block = self.network.blocks[site.layer]
         projection = module_of(block, site.part)
+        layout = layout_of(block)
+        if getattr(layout, site.part) in (layout.attention, layout.mlp):
+            return projection
         return next(module for module in block.modules() if projection in module.children())
 
     def _adds_up(self, terms: list[Tensor], total: Tensor, subject: str, what: str) -> None:

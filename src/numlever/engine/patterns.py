@@ -73,12 +73,16 @@ def _catching(attention: nn.Module, heads: int, hooks: list[PatternHook]) -> Ite
 
 
 class _PatternCatcher(TorchFunctionMode):
-    """Shows a hook the attention weights of each softmax or SDPA call, and counts those calls."""
+    """Shows a hook the attention weights of each softmax or SDPA call, and counts those calls.
+
+    gpt-oss appends a column to its scores, for a learnt sink that is no token. The hook is not shown its weight.
+    """
 
     def __init__(self, hook: PatternHook) -> None:
         super().__init__()
         self.hook = hook
         self.caught = 0
+        self.shape_with_sink: torch.Size | None = None
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -89,7 +93,12 @@ class _PatternCatcher(TorchFunctionMode):
             return self._attend(result, *args, **(kwargs or {}))
         if func in (softmax, torch.softmax, Tensor.softmax) and result.ndim == 4:
             self.caught += 1
-            return self.hook(result.transpose(1, 2)).transpose(1, 2)
+            if result.shape != self.shape_with_sink:
+                return self.hook(result.transpose(1, 2)).transpose(1, 2)
+            on_tokens = self.hook(result[..., :-1].transpose(1, 2)).transpose(1, 2)
+            return torch.cat([on_tokens, result[..., -1:]], dim=-1)
+        if func is torch.cat and args and args[0][-1].shape[-1] == 1 < result.shape[-1]:
+            self.shape_with_sink = result.shape
         return result
 
     def _attend(

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from numlever.engine.layouts import PARTS, head_count, module_of
+from numlever.engine.layouts import PARTS, VECTORS, head_count, module_of
 from numlever.engine.patterns import showing_pattern
+from numlever.engine.projections import showing_vectors
 from numlever.engine.transfers import sent
 from numlever.errors import NumleverError
 
-_NAME = re.compile(r"(-?\d+)(?:\.(attention|mlp)|\.(head|neuron|pattern)(?:\[(\d+(?:, *\d+)*,?)\])?)?")
+_NAME = re.compile(r"(-?\d+)(?:\.(attention|mlp)|\.(query|key|value|pattern|head|neuron)(?:\[(\d+(?:, *\d+)*,?)\])?)?")
 
 
 class Site(NamedTuple):
@@ -23,6 +24,7 @@ class Site(NamedTuple):
     The units are heads or neurons. A block's input and output are the residual stream.
 
     Users write "24" for the block's output, "embed" for the input of block 0, and "24.head[0]" or "24.head[0,2]".
+    The units of keys and values are the query heads that use them, so an edit of one reaches no other head.
     """
 
     layer: int
@@ -39,7 +41,8 @@ class Site(NamedTuple):
         if not (match := _NAME.fullmatch(str(name))):
             raise NumleverError(
                 f"{name!r} is not a site. Use 'embed'; a block's number, such as '0', for its output; or '0.attention',"
-                " '0.mlp', '0.head', '0.neuron' or '0.pattern', the last three also with a number, as in '0.head[1]'."
+                " '0.mlp', '0.head', '0.neuron', '0.pattern', '0.query', '0.key' or '0.value', the last six also with a"
+                " number, as in '0.head[1]'."
             )
         layer = int(match[1])
         part = match[2] or match[3] or "output"
@@ -78,7 +81,7 @@ class Site(NamedTuple):
     @property
     def axes(self) -> int:
         """Returns the number of axes of the activation at one token. Several heads have an axis of their own."""
-        has_head_axis = self.part in ("head", "pattern") and not isinstance(self.units, int)
+        has_head_axis = self.part in ("head", "pattern", *VECTORS) and not isinstance(self.units, int)
         return 2 if has_head_axis else 1
 
     def among(self, streams: Tensor, tokens: Tensor) -> tuple[Any, ...]:
@@ -125,6 +128,9 @@ def visiting(blocks: Sequence[nn.Module], sites: Iterable[Site], visit: Visit) -
         for site in dict.fromkeys(site.whole for site in sites):
             block = blocks[site.layer]
             transform = partial(visit, site)
+            if site.part in VECTORS:
+                hooks.enter_context(showing_vectors(blocks, site.layer, site.part, transform))
+                continue
             module = module_of(block, site.part) if site.is_inner else block
             if site.part == "pattern":
                 hooks.enter_context(showing_pattern(module, head_count(block), transform))
@@ -134,6 +140,8 @@ def visiting(blocks: Sequence[nn.Module], sites: Iterable[Site], visit: Visit) -
                 hook = partial(_transform_input, transform)
                 hooks.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True, prepend=True))
             else:
+                if site.part == "mlp":
+                    transform = partial(_then_copy, transform)
                 hooks.enter_context(module.register_forward_hook(partial(_transform_output, transform)))
         yield
 
@@ -151,6 +159,11 @@ def with_input(hidden: Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 def _by_head(heads: int, transform: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
     """Applies `transform` to the heads' concatenated outputs, with the heads on an axis of their own."""
     return transform(hidden.unflatten(-1, (heads, -1))).flatten(-2)
+
+
+def _then_copy(transform: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
+    """Returns a copy of what `transform` gives, and may have kept. Falcon adds to its MLP's output in place."""
+    return transform(hidden).clone()
 
 
 def _transform_input(transform: Callable[[Tensor], Tensor], module: nn.Module, args: Any, kwargs: Any) -> Any:
