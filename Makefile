@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH_BIN := .venv-bench/bin
 
-.PHONY: install demo test lint stub bench gpu-check
+.PHONY: install demo test test-cluster lint stub bench gpu-check
 
 install: .venv/installed
 
@@ -12,6 +12,9 @@ demo: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+test-cluster: install
+	$(BIN)/pytest tests/slow $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -25,8 +25,9 @@ from numlever.version import __version__
 Job = Any  # One unit's work: an object with the method `compute(model, stop)`.
 Stopping = tuple[int, Ending]  # The arguments of `Model.stop_rule`.
 PATIENCE_SECONDS = 60  # After this long, the user is told that workers are still loading.
-RETRIES = 3  # A unit whose worker died is tried again so many times, before the run stops.
-RESTARTS = 10  # Each worker may be restarted so many times.
+RESTARTS = 10  # Each worker may be restarted so many times, before the run stops.
+# A unit is retried without limit, since a lost node uses up retries in the half minute before Ray takes it for dead.
+RETRIES = -1
 AHEAD = 2  # So many units are in flight for each worker, which bounds the driver's memory.
 
 

@@ -113,10 +113,16 @@ def _token_in_memory() -> Iterator[None]:
 
 def _connect(address: str) -> None:
     import ray
+    from ray.exceptions import AuthenticationError
 
     # Where Ray counts a TPU, which it takes any /dev/accel* for, it asks Google's metadata server about it.
     local: dict[str, Any] = {"include_dashboard": False, "resources": {"TPU": 0}} if address == "local" else {}
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
+    except AuthenticationError:
+        raise NumleverError(
+            f"The Ray cluster at {address} and this shell do not have the same token. Set RAY_AUTH_MODE=token, and "
+            "RAY_AUTH_TOKEN as it was when the cluster started."
+        ) from None
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise NumleverError(f"Cannot use Ray at {address}: {str(error).strip().splitlines()[0]}") from None
