@@ -23,8 +23,8 @@ def compare_ranking(workloads: Workloads, rounds: int) -> dict[str, Any]:
         return logits[:, digits[1]] - logits[:, digits[0]]
 
     def ranked(rows: int) -> torch.Tensor:
-        by_site, _ = attributions(model, clean.prompts[:rows], donors.prompts[:rows], "last", sites, score)
-        return torch.cat([scores.sum(dim=0) for scores in by_site.values()]).argsort()
+        by_site = attributions(model, clean.prompts[:rows], donors.prompts[:rows], "last", sites, score)
+        return torch.cat([scores.sum(dim=(0, 1)) for scores in by_site.values()]).argsort()
 
     @torch.inference_mode()
     def forward() -> None:

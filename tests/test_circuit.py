@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,13 @@ import numlever
 from numlever import Model, NumleverError, Task
 from numlever.engine.attribution import attributions
 from numlever.engine.sites import Site
-from numlever.experiments.circuit.controls import RANDOM_DRAWS, lost_lead, restored_lead
 from numlever.experiments.circuit.metrics import FIRST_TOKEN
 from numlever.experiments.circuit.view import section
 from numlever.methods.circuits import pairs as pairing
 from numlever.methods.circuits.component_patching import PatchScores
-from numlever.methods.circuits.components import ComponentRanking
+from numlever.methods.circuits.controls import RANDOM_DRAWS, lost_lead, restored_lead
 from numlever.methods.circuits.counterfactuals import DonorSearch
+from numlever.methods.circuits.means import Means
 from numlever.methods.counterfactual_pairs import CounterfactualPair
 from numlever.methods.dataset import Dataset
 from numlever.methods.teacher_forcing import targets
@@ -42,8 +43,8 @@ FIRST = Task(
 SMALL = {"task": FIRST, "n": 400, "max_tokens": 1, "progress": False, "search_rows": 48, "test_rows": 32}
 
 
-@pytest.fixture(scope="module")
-def planted():
+@cache
+def planted_model():
     """Head 2 of layer 1 fetches the digit, and neurons 8 to 15 of layer 2 write it. All else is faint noise."""
     hf, eye = tiny.random_model("llama", num_key_value_heads=4), torch.eye(8)
     attention, mlp = hf.model.layers[1].self_attn, hf.model.layers[2].mlp
@@ -59,6 +60,11 @@ def planted():
         mlp.down_proj.weight[16:24, 8:16] += 0.1 * eye
         hf.lm_head.weight[2:10, 16:24] += 3 * eye
     return Model(hf, tiny.tokenizer())
+
+
+@pytest.fixture(scope="module")
+def planted():
+    return planted_model()
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +87,15 @@ def test_a_planted_circuit_is_found_and_its_controls_restore_little(found):
         assert figure[f"{kind}_restored"] >= 0.9 > 0.7 > figure[f"{kind}_shuffled"]
         assert max(figure[f"{kind}_random"], figure[f"{kind}_all_but"]) < 0.3
         assert figure[f"{kind}_kept"] < 0.5 < 0.8 < figure[f"{kind}_kept_random"]
+
+
+def test_the_run_saves_the_circuit_that_it_reports(found, planted):
+    circuit = numlever.Circuit.load(found.folder / "circuits/digit.safetensors")
+    assert (circuit.name, circuit.heads, circuit.mlps) == ("digit", ("1.head[2]",), ("2.mlp",))
+    assert len(circuit.neurons) == found.summary["circuit.digit.neurons_for_90"]["value"]
+    answers = found.tables["knockout_answers"].query("kind == 'head' and draw == 0")
+    prompts = ["".join(re.findall(r"='?(\w)", problem)) + "=" for problem in answers["problem"]]
+    assert planted.generate(prompts, [circuit.ablation("heads")], max_tokens=1) == [list(answers["text"])]
 
 
 def test_the_views_show_where_the_digit_appears(found):
@@ -146,10 +161,8 @@ def test_an_mlp_has_no_random_control_as_its_layer_holds_no_other(found):
 
 def test_random_components_share_the_circuits_layers_in_several_draws(planted, monkeypatch, undrawn):
     ablated = []
-    mean_ablation = ComponentRanking.mean_ablation
-    monkeypatch.setattr(
-        ComponentRanking, "mean_ablation", lambda *given: ablated.append(given[1]) or mean_ablation(*given)
-    )
+    ablation = Means.ablation
+    monkeypatch.setattr(Means, "ablation", lambda *given: ablated.append(given[1]) or ablation(*given))
     task = replace(FIRST, stop=lambda text: len(text) > 0)
     numlever.circuit(planted, **SMALL | {"task": task, "search_rows": 16, "test_rows": 10})
     for part, layer in (("head", 1), ("neuron", 2)):
@@ -241,13 +254,13 @@ def test_a_tasks_own_metric_finds_the_same_head_and_must_keep_its_gradient(plant
         numlever.circuit(planted, **SMALL | {"task": replace(FIRST, metric=lambda a, logits: logits[2 + a].item())})
 
 
-@pytest.mark.parametrize(("at", "place", "gradients"), [("last", 4, 1), ("token[2]", 2, 3)])
+@pytest.mark.parametrize(("at", "place", "gradients"), [("last", 4, 1), ("token[2]", 2, 3), ("all", slice(5), 2)])
 def test_attribution_equals_a_plain_loop(at, place, gradients):
     model = Model(tiny.random_model(), tiny.tokenizer())
     prompts, donors = [Prompt((3, 4, 5, 6, 7)), Prompt((3, 9, 5, 6, 7))], [Prompt((3, 8, 5, 6, 7))] * 2
     block = model.hf.model.layers[1]
     modules = {Site(1, "head"): block.self_attn.o_proj, Site(1, "neuron"): block.mlp.down_proj}
-    found, _ = attributions(model, prompts, donors, at, list(modules), lambda _, x: x[:, 5] - x[:, 9], gradients)
+    found = attributions(model, prompts, donors, at, list(modules), lambda _, x: x[:, 5] - x[:, 9], gradients)
     for (site, module), row in ((each, row) for each in modules.items() for row in range(2)):
         ends, seen, slopes = model.hf.model.embed_tokens(torch.tensor([prompts[row].ids, donors[row].ids])), [], []
         with module.register_forward_pre_hook(lambda _, args, seen=seen: seen.append(args[0])):
@@ -255,7 +268,7 @@ def test_attribution_equals_a_plain_loop(at, place, gradients):
                 logits = model.hf(inputs_embeds=ends[:1].lerp(ends[1:], share)).logits[0, -1]
                 slopes.append(torch.autograd.grad(logits[5] - logits[9], seen[-1])[0][0, place])
             reference.forward(model.hf, donors[row].ids)
-        wanted = ((seen[-1] - seen[0])[0, place] * torch.stack(slopes).mean(0)).view(found[site].shape[1], -1).sum(1)
+        wanted = ((seen[-1] - seen[0])[0, place] * torch.stack(slopes).mean(0)).view(*found[site].shape[1:], -1).sum(2)
         torch.testing.assert_close(found[site][row], wanted.detach(), atol=1e-5, rtol=1e-3)
         assert wanted.abs().max() > 1e-3
 

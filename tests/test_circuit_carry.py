@@ -7,12 +7,12 @@ import pytest
 
 from numlever.experiments.circuit import carry as circuit_carry
 from numlever.experiments.circuit import carry_pairs
-from numlever.experiments.circuit.faithfulness import Faithfulness
 from numlever.experiments.circuit.metrics import CircuitMetrics
 from numlever.experiments.circuit.view import section
 from numlever.methods.circuits import pairs
 from numlever.methods.circuits.component_patching import PatchScores
 from numlever.methods.circuits.components import Ranked
+from numlever.methods.circuits.faithfulness import Faithfulness
 from numlever.methods.dataset import Dataset
 from numlever.metrics import BEATS_CONTROL, BELOW_CONTROL, NOT_CLEAR
 from numlever.tasks import ARITHMETIC, Wording, draw_problems

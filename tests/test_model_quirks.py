@@ -23,10 +23,8 @@ def attributed(model, size=1.0):
         [Prompt(tuple(model.tokenizer(text).input_ids)) for text in texts]
         for texts in (["12+34=", "56+11="], ["71+28=", "90+43="])
     )
-    shares, _ = attributions(
-        model, clean, corrupted, "last", SITES, lambda _, logits: size * logits[:, 3:5].diff()[:, 0]
-    )
-    return torch.cat(list(shares.values()), dim=1)
+    shares = attributions(model, clean, corrupted, "last", SITES, lambda _, logits: size * logits[:, 3:5].diff()[:, 0])
+    return torch.cat(list(shares.values()), dim=2)[:, 0]
 
 
 def test_processors_default_to_float32(monkeypatch):

@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from numlever.engine import Add, Replace
     from numlever.experiments.encoding.codes import Code
     from numlever.experiments.repair.repair import Repair
+    from numlever.methods.circuits.circuit import Circuit
     from numlever.methods.lever import Lever
     from numlever.methods.probes import Probe
     from numlever.model import Model
 
 __all__ = [
     "Add",
+    "Circuit",
     "Code",
     "Lever",
     "Model",
@@ -42,6 +44,7 @@ _MODULE_OF_CLASS = {
     "Add": "numlever.engine",
     "Model": "numlever.model",
     "Replace": "numlever.engine",
+    "Circuit": "numlever.methods.circuits.circuit",
     "Code": "numlever.experiments.encoding.codes",
     "Lever": "numlever.methods.lever",
     "Repair": "numlever.experiments.repair.repair",

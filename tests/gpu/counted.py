@@ -85,7 +85,7 @@ def batches_are_halved_when_memory_runs_out(devices):
 
     def ranked():
         sites = [Site(1, "head"), Site(2, "neuron")]
-        return attributions(model, SUMS, SUMS[::-1], "last", sites, lambda _, logits: logits[:, 5] - logits[:, 6], 2)[0]
+        return attributions(model, SUMS, SUMS[::-1], "last", sites, lambda _, logits: logits[:, 5] - logits[:, 6], 2)
 
     torch.testing.assert_close(*_with_little_memory(model, ranked), atol=1e-4, rtol=1e-4)
     first = {"shift": np.zeros((1, 32), dtype=np.float32)}

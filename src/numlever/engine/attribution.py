@@ -5,6 +5,7 @@ One backward pass serves all of them. The patch comes from a donor, which is the
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from numlever.engine.batching import split_evenly
 from numlever.engine.gradients import frozen
+from numlever.engine.reading import places_of
 from numlever.engine.replay import Replay
 from numlever.engine.runner import Runner, Score
 from numlever.engine.sites import EMBED, Site
@@ -30,57 +32,68 @@ def attributions(
     sites: Sequence[Site],
     score: Score,
     gradients: int = 1,
-) -> tuple[dict[Site, Tensor], dict[Site, Tensor]]:
-    """Returns each site's attributions (rows, units), and the donors' activations there.
+) -> dict[Site, Tensor]:
+    """Returns each site's attributions (rows, tokens, units), at the one position `at` or at "all" tokens.
 
-    An attribution is (donor's activation − prompt's activation) · gradient of the score. A unit is a head, a neuron or
-    a whole MLP. Each donor is as long as its prompt. Several `gradients` are taken at even steps along the way from the
-    prompt's embeddings to the donor's, and averaged: integrated gradients.
+    An attribution is (donor's activation − prompt's activation) · gradient of the score, and 0 past a row's end. A unit
+    is a head, a neuron or a whole MLP. Each donor is as long as its prompt. Several `gradients` are taken at even steps
+    along the way from the prompt's embeddings to the donor's, and averaged: integrated gradients.
     """
-    reader = model.reading(donors, [at], sites)
-    donor_activations = {site: reader.shaped(site)[0, 0] for site in sites}
+    lengths = np.array([len(prompt) for prompt in prompts])
     estimates = {}
-    for site, activations in donor_activations.items():
-        units = 1 if site.part == "mlp" else activations.shape[1]
-        estimates[site] = torch.zeros(len(prompts), units)
+    for site in sites:
+        units = 1 if site.part == "mlp" else model.parts.shape(site)[0]
+        estimates[site] = torch.zeros(len(prompts), int(lengths.max()) if at == "all" else 1, units)
 
     def run(rows: np.ndarray) -> None:
         batch_prompts = [prompts[row] for row in rows]
         batch_donors = [donors[row] for row in rows]
+        if at == "all":  # Before the first difference, the two runs are the same.
+            tokens = np.arange(_first_difference(batch_prompts, batch_donors), len(batch_prompts[0]))
+            places = donor_places = np.tile(tokens, (len(rows), 1))
+        else:
+            tokens = np.zeros(1, dtype=int)
+            places = places_of(batch_prompts, [at])
+            donor_places = places_of(batch_donors, [at])
+        donor_run = model.reading(batch_donors, donor_places, sites)
         base_activations, mean_gradients = _mean_gradient(
-            model, batch_prompts, batch_donors, at, sites, lambda logits: score(rows, logits), gradients
+            model, batch_prompts, batch_donors, places, sites, lambda logits: score(rows, logits), gradients
         )
         for site in sites:
             base = base_activations[site]
-            terms = (donor_activations[site][rows].to(base.device) - base) * mean_gradients[site]
-            estimates[site][rows] = terms.view(len(rows), estimates[site].shape[1], -1).sum(dim=-1).cpu()
+            terms = (donor_run.shaped(site)[0].transpose(0, 1).to(base.device) - base) * mean_gradients[site]
+            by_unit = terms.reshape(*places.shape, estimates[site].shape[2], -1).sum(dim=-1)
+            estimates[site][rows[:, None], tokens] = by_unit.cpu()
 
-    lengths = np.array([len(prompt) for prompt in prompts])
     max_rows = max(model.lanes(int(lengths.max())) // 4, 1)
     batches = []
     for length in np.unique(lengths):
         batches += split_evenly(np.flatnonzero(lengths == length), max_rows)
     model.halving(batches, run)
-    return estimates, donor_activations
+    return estimates
+
+
+def _first_difference(prompts: Sequence[Prompt], donors: Sequence[Prompt]) -> int:
+    """Returns the first index at which any of these prompts of one length has another token than its donor."""
+    differs = np.array([prompt.ids for prompt in prompts]) != [donor.ids for donor in donors]
+    return int(differs.any(axis=0).argmax())
 
 
 def _mean_gradient(
     model: Runner,
     prompts: list[Prompt],
     donors: list[Prompt],
-    at: str,
+    places: np.ndarray,
     sites: Sequence[Site],
     score: Callable[[Tensor], Tensor],
     gradients: int,
 ) -> tuple[dict[Site, Tensor], dict[Site, Tensor]]:
-    """Returns the prompts' unpatched activations at the position `at`, and the score's mean gradient there."""
-    positions = torch.tensor([prompt.index(at) for prompt in prompts])
-    start = int(positions.min())
+    """Returns the unpatched activations at the token indices `places` (rows, tokens), and the mean gradient there."""
+    start = int(places.min())
     if gradients > 1:
-        differs = np.array([prompt.ids for prompt in prompts]) != [donor.ids for donor in donors]
-        start = min(start, int(differs.any(axis=0).argmax()))
+        start = min(start, _first_difference(prompts, donors))
     replay = Replay(model, [Prompt(prompt.ids) for prompt in prompts], 0, start)
-    where = torch.arange(len(prompts)), positions - replay.start
+    where = torch.arange(len(prompts))[:, None], torch.from_numpy(places - replay.start)
     donor_embeddings = None
     if gradients > 1:
         tokens = np.tile(np.arange(replay.start, len(prompts[0])), (len(donors), 1))
@@ -100,17 +113,17 @@ def _mean_gradient(
     with frozen(model):
         for donor_share in np.arange(gradients) / gradients:
             logits = replay.logits(visit=partial(visit, donor_share), sites=sites)[:, 0]
-            step_gradients = _score_gradients(score, logits, [activations[site] for site in sites], where)
+            step_gradients = score_gradients(score, logits, [activations[site] for site in sites], where)
             for site, gradient in zip(sites, step_gradients, strict=True):
                 base_activations.setdefault(site, activations[site].detach()[where].float())
                 mean_gradients[site] = mean_gradients[site] + gradient / gradients
     return base_activations, mean_gradients
 
 
-def _score_gradients(
-    score: Callable[[Tensor], Tensor], logits: Tensor, activations: list[Tensor], where: tuple[Tensor, Tensor]
+def score_gradients(
+    score: Callable[[Tensor], Tensor], logits: Tensor, activations: list[Tensor], where: Any = ...
 ) -> list[Tensor]:
-    """Returns the float32 gradient of each row's score at the rows and tokens `where` of each of the `activations`.
+    """Returns the float32 gradient of each row's score at each of the `activations`, or at their index `where`.
 
     A small gradient would underflow in float16. So each row's is scaled up on its way through the model, by the
     largest factor that does not overflow, and scaled back afterwards.

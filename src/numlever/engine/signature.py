@@ -48,7 +48,11 @@ def has_signature(hf: Any, stored: dict[str, Any] | list[float]) -> bool:
     """Returns whether the model has the weights that `stored` was taken from, up to a change of dtype."""
     if isinstance(stored, list):
         return _are_close(_first_signature(hf), stored)
-    current = signature(hf)
+    return same_weights(signature(hf), stored)
+
+
+def same_weights(current: dict[str, Any], stored: dict[str, Any]) -> bool:
+    """Returns whether two signatures were taken from the same weights, up to a change of dtype."""
     if current["adapters"] != stored["adapters"]:
         return False
     if current["unrounded"] == stored["unrounded"]:  # Nothing was cast, so every weight must be the same.

@@ -39,6 +39,12 @@ class CounterfactualPair:
     prompt: Prompt
     donor_prompt: Prompt
     values: Values  # the problem's inputs and variables
+    forced_steps: int = 0  # how many tokens of its answer have been appended to each prompt
+
+    def unforced(self, prompt: Prompt) -> Prompt:
+        """Returns one of the two prompts as it was asked, with the tokens that were appended as its answer."""
+        length = len(prompt) - self.forced_steps
+        return Prompt(prompt.ids[:length], prompt.ids[length:], prompt.spans)
 
     @property
     def contrast(self) -> frozenset[tuple[str, Any]]:
@@ -69,7 +75,7 @@ class CounterfactualPairs:
     """Several pairs, with their score and a count of the problems that gave no pair."""
 
     items: Sequence[CounterfactualPair]
-    at: str = "last"  # the position at which a circuit's components are patched
+    at: str = "last"  # the position at which a circuit's components are patched, or "all"
     metric: Mechanism | None = None  # the task's metric, if that is the score
     tokenizer: Any = None  # which the metric may ask for
     dropped: Mapping[str, int] = field(default_factory=dict)  # how many problems gave no pair, by cause
@@ -136,7 +142,8 @@ class CounterfactualPairs:
         if self.metric:
             return secrets.token_hex(16)
         prompts = self.prompts + self.donor_prompts
-        return digest([(prompt.ids, prompt.answer_ids, prompt.index(self.at)) for prompt in prompts])
+        places = self.at if self.at == "all" else [prompt.index(self.at) for prompt in prompts]
+        return digest([(prompt.ids, prompt.answer_ids) for prompt in prompts], places)
 
     def _logit_difference(self, indices: np.ndarray, logits: Tensor) -> Tensor:
         tokens = torch.from_numpy(self._differing_tokens[indices]).to(logits.device)

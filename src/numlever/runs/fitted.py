@@ -1,4 +1,4 @@
-"""The one file format of probes, levers, repairs and codes: safetensors, with a JSON description in its header."""
+"""The one file format of probes, levers, repairs, codes and circuits: safetensors, with a JSON header."""
 
 import json
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from numlever.runs.version2 import with_line_breaks
 from numlever.tasks import OPERATIONS
 
 FORMAT_VERSION = 2
-FOLDERS = {"probe": "probes", "lever": "directions", "repair": "repairs", "code": "codes"}
+FOLDERS = {"probe": "probes", "lever": "directions", "repair": "repairs", "code": "codes", "circuit": "circuits"}
 
 
 def save_fitted(path: Path, kind: str, about: dict[str, Any], arrays: Arrays) -> None:
@@ -28,7 +28,7 @@ def save_fitted(path: Path, kind: str, about: dict[str, Any], arrays: Arrays) ->
 
 
 def kind_of(path: Path) -> str | None:
-    """Returns whether a file holds a "probe", a "lever", a "repair" or a "code", or None if it holds none."""
+    """Returns what a file holds, as a key of `FOLDERS`, or None if it holds none of those."""
     try:
         with safe_open(path, "np") as file:
             header = file.metadata() or {}

@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 
 from numlever.engine import Arm
-from numlever.experiments.circuit.controls import lost_lead, mean_kept
-from numlever.experiments.circuit.faithfulness import Faithfulness
-from numlever.experiments.circuit.metrics import RANDOM, CircuitMetrics
+from numlever.experiments.circuit.metrics import CircuitMetrics
 from numlever.framework.result import ExperimentResult, TableRow
 from numlever.methods.circuits.components import ComponentRanking
+from numlever.methods.circuits.controls import kept_against_random
+from numlever.methods.circuits.faithfulness import Faithfulness
 from numlever.methods.dataset import Dataset
-from numlever.methods.stats import rate
-from numlever.methods.verdict import FEWEST_CASES, against_controls
+from numlever.methods.verdict import FEWEST_CASES
 from numlever.methods.work import Answers, Work
-from numlever.metrics import UNMEASURED
 
 MOST_BATCHES = 8  # So many batches of test problems are answered in search of enough right answers.
 
@@ -27,15 +25,14 @@ def ablate_circuits(
     rows: int,
     rankings: dict[str, ComponentRanking],
     curves: dict[str, Faithfulness],
-    positions: dict[str, str],
 ) -> ExperimentResult:
     """Measures the share of right answers that stay right without each variable's heads, and without its neurons.
 
-    `rankings`, `curves` and `positions` are keyed by variable, and `rows` is the number of test problems. With a metric
+    `rankings` and `curves` are keyed by variable, and `rows` is the number of test problems. With a metric
     no answer is the right one, so an answer that can be parsed counts as kept if it does not change.
     """
     result = ExperimentResult()
-    arms = _ablation_arms(rankings, curves, positions)
+    arms = _ablation_arms(rankings, curves)
     if not arms:
         return result
     test = data.take(data.rows("test", rows) if data.task.metric else _right_rows(work, data, rows))
@@ -55,32 +52,24 @@ def ablate_circuits(
     for (variable, kind), group in arms.items():
         answers_by_arm = list(islice(remaining, len(group)))
         is_kept = np.array([answers.right(expected)[is_counted] for answers in answers_by_arm])
-        result.put(_kept_figures(is_kept[0], is_kept[1:]), variable, f"{kind}s_")
+        kept, kept_random = kept_against_random(is_kept[0], is_kept[1:])
+        result.put(CircuitMetrics(kept=kept, kept_random=kept_random), variable, f"{kind}s_")
         keys = {"variable": variable, "kind": kind}
         result.add("knockout_answers", (keys | row for row in _answer_rows(test, clean, answers_by_arm)))
     return result
 
 
 def _ablation_arms(
-    rankings: dict[str, ComponentRanking], curves: dict[str, Faithfulness], positions: dict[str, str]
+    rankings: dict[str, ComponentRanking], curves: dict[str, Faithfulness]
 ) -> dict[tuple[str, str], list[Arm]]:
     """Returns, for each variable and kind, the arm that ablates the top components and then those of random draws."""
     arms: dict[tuple[str, str], list[Arm]] = {}
     for variable, kind in product(curves, ("head", "neuron")):
         faithfulness = curves[variable]
         if kind in faithfulness.kinds and (size := faithfulness.least_size(kind)):
-            at = "answer" if positions[variable] == "last" else positions[variable]
             patches = faithfulness.patches(kind, "top", size) + faithfulness.patches(kind, "random", size)
-            arms[variable, kind] = [rankings[variable].mean_ablation(patch, at) for patch in patches]
+            arms[variable, kind] = [rankings[variable].means.ablation(patch) for patch in patches]
     return arms
-
-
-def _kept_figures(kept_top: np.ndarray, kept_random: np.ndarray) -> CircuitMetrics:
-    """Returns the shares of answers that are kept, with a verdict if there are random draws to compare with."""
-    if not len(kept_random):
-        return CircuitMetrics(kept=rate(kept_top), kept_random=UNMEASURED)
-    kept = against_controls(rate(kept_top), {RANDOM: lost_lead(kept_top, kept_random)})
-    return CircuitMetrics(kept=kept, kept_random=mean_kept(kept_random))
 
 
 def _answer_rows(test: Dataset, clean: Answers, ablated: list[Answers]) -> Iterator[TableRow]:

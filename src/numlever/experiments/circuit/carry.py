@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from numlever.errors import Unavailable
 from numlever.experiments.circuit.carry_pairs import CARRY, chained_pairs, same_carry_pairs
-from numlever.experiments.circuit.controls import mean_restored, restored_lead
-from numlever.experiments.circuit.faithfulness import Faithfulness
 from numlever.experiments.circuit.metrics import OTHER_HEADS, RANDOM, SAME_CARRY, CircuitMetrics
 from numlever.framework.result import ExperimentResult, TableRow
 from numlever.methods.circuits.component_patching import patch_each
 from numlever.methods.circuits.components import require_enough, require_gap
+from numlever.methods.circuits.controls import mean_restored, restored_lead
+from numlever.methods.circuits.faithfulness import Faithfulness
 from numlever.methods.counterfactual_pairs import CounterfactualPairs
 from numlever.methods.dataset import Dataset
 from numlever.methods.stats import paired_difference, rate

@@ -14,8 +14,6 @@ from numlever.experiments.circuit.ablation import ablate_circuits
 from numlever.experiments.circuit.carry import carry_controls, pair_rows
 from numlever.experiments.circuit.carry_pairs import is_carry
 from numlever.experiments.circuit.component_tables import logit_lens_rows, watch_leaders
-from numlever.experiments.circuit.controls import RANDOM_DRAWS, restored_lead
-from numlever.experiments.circuit.faithfulness import Faithfulness
 from numlever.experiments.circuit.metrics import RANDOM, CircuitMetrics
 from numlever.experiments.circuit.settings import CircuitSettings
 from numlever.framework.costs import Cost, Prices
@@ -30,7 +28,10 @@ from numlever.methods.circuits.components import (
     require_enough,
     require_gap,
 )
-from numlever.methods.circuits.counterfactuals import Dropped, position_of
+from numlever.methods.circuits.controls import RANDOM_DRAWS, restored_lead
+from numlever.methods.circuits.counterfactuals import Dropped
+from numlever.methods.circuits.faithfulness import Faithfulness
+from numlever.methods.circuits.finding import top_components
 from numlever.methods.circuits.pairs import describe_draw, draw_pairs, subjects_of
 from numlever.methods.counterfactual_pairs import CounterfactualPairs
 from numlever.methods.dataset import Dataset
@@ -89,6 +90,8 @@ class CircuitStep(Step):
             curves[variable] = Faithfulness.measure(
                 work, test_pairs, ranking.kinds, settings.problems.seed, self.curves
             )
+            circuit = top_components(work.model, variable, ranking, curves[variable].least_sizes)
+            result.saved[f"circuits/{variable}"] = circuit
             result.add("components", _component_rows(variable, ranking))
             result |= _faithfulness_results(work, variable, test_pairs, curves[variable])
             if is_carry(data.task, variable):
@@ -97,8 +100,7 @@ class CircuitStep(Step):
             return result
 
         test = data.take(data.rows("test", settings.test_rows or TEST_PROBLEMS[settings.problems.size]))
-        positions = {variable: position_of(data.task, subjects[variable][0]) for variable in rankings}
-        result |= ablate_circuits(work, data, len(test), rankings, curves, positions)
+        result |= ablate_circuits(work, data, len(test), rankings, curves)
         result |= watch_leaders(work, test, rankings, subjects)
         result.add("logit_lens", logit_lens_rows(work, test, lens_pairs))
         return result

@@ -18,7 +18,7 @@ from numlever.model import Model
 from numlever.runs import Arrays, digest
 from numlever.tasks import Prompt
 
-UNIT_VERSION = 2  # Raise it whenever a change to patching or attribution could change a stored unit.
+UNIT_VERSION = 3  # Raise it whenever a change to patching or attribution could change a stored unit.
 COMPONENT_KINDS = ("head", "mlp", "neuron")
 PAIRS_IN_A_UNIT = 48
 
@@ -49,21 +49,30 @@ class PatchScores:
         return mean(self.donor - self.clean)
 
 
-def patch_each(work: Work, pairs: CounterfactualPairs, patches: Sequence[Patch], shuffled: bool = False) -> PatchScores:
-    """Runs each patch on each pair. If `shuffled`, a pair gets the activations of another pair's donor."""
+def patch_each(
+    work: Work,
+    pairs: CounterfactualPairs,
+    patches: Sequence[Patch],
+    shuffled: bool = False,
+    tokens: Sequence[int] | None = None,
+) -> PatchScores:
+    """Runs each patch on each pair. If `shuffled`, a pair gets the activations of another pair's donor.
+
+    Where the pairs are patched at all tokens, `tokens` may confine each patch to the token of that index.
+    """
     blocks = pairs.blocks(PAIRS_IN_A_UNIT)
-    source_of_pair = _random_cycle(len(pairs)) if shuffled else np.arange(len(pairs))
+    source_of_pair = _shuffled_sources(pairs) if shuffled else np.arange(len(pairs))
     block_results = []
     with work.track("Patching components", len(pairs)) as advance:
         donor_runs = [work.get(_ReadDonors(block.donor_prompts, pairs.at)) for block in blocks]
-        site_names = {str(site.whole) for patch in patches for site in patch}
+        site_names = {str(site.whole) for patch in patches for site in patch} & donor_runs[0].keys()
         activations = {name: np.concatenate([run[name] for run in donor_runs]) for name in site_names}
         for first, block, donor_run in zip(range(0, len(pairs), PAIRS_IN_A_UNIT), blocks, donor_runs, strict=True):
             sources = source_of_pair[first : first + len(block)]
             donor_activations = {name: values[sources] for name, values in activations.items()}
             donor_activations["output"] = donor_run["output"]
-            block_hash = digest(block.key(), [pairs.items[source].donor_prompt.ids for source in sources])
-            block_results.append(work.get(_PatchBlock(block, donor_activations, block_hash, patches)))
+            source_prompts = [pairs.items[source].donor_prompt for source in sources]
+            block_results.append(work.get(_PatchBlock(block, source_prompts, donor_activations, patches, tokens)))
             advance(len(block))
     scores = np.hstack([result["scores"] for result in block_results])
     patched_tokens = np.hstack([result["tokens"] for result in block_results])[2:]
@@ -84,6 +93,16 @@ def select_units(site: Site, whole: torch.Tensor) -> torch.Tensor:
     return whole[:, None][site.among(rows, torch.zeros_like(rows))]
 
 
+def _shuffled_sources(pairs: CounterfactualPairs) -> np.ndarray:
+    """Returns another pair for each pair. For a patch at all tokens it is one of the same length, if there is any."""
+    lengths = np.array([len(prompt) if pairs.at == "all" else 0 for prompt in pairs.prompts])
+    sources = np.arange(len(pairs))
+    for length in np.unique(lengths):
+        alike = np.flatnonzero(lengths == length)
+        sources[alike] = alike[_random_cycle(len(alike))]
+    return sources
+
+
 def _random_cycle(count: int) -> np.ndarray:
     """Returns a fixed random permutation that is one cycle, so that no index stays in its place."""
     order = np.random.default_rng(0).permutation(count)
@@ -94,17 +113,21 @@ def _random_cycle(count: int) -> np.ndarray:
 class _ReadDonors:
     """A unit of work that reads all the donors' components at `at`, and their last block's `output` at the last token.
 
-    One such unit serves every round of patching.
+    One such unit serves every round of patching. The components at all tokens are too large to store, so for "all" it
+    gives only the output.
     """
 
     donors: Sequence[Prompt]
     at: str
 
     def key(self, context: str) -> str:
-        return digest("donors", context, [(donor.ids, donor.index(self.at)) for donor in self.donors])
+        rows = [(donor.ids, None if self.at == "all" else donor.index(self.at)) for donor in self.donors]
+        return digest("donors", context, rows)
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:
         last_block = Site(model.n_layers - 1)
+        if self.at == "all":
+            return {"output": model.read(self.donors, ["last"], [last_block])[0, 0, 0].numpy()}
         sites = [site for kind in COMPONENT_KINDS for site in model.parts.having(kind)]
         reader = model.reading(self.donors, list(dict.fromkeys([self.at, "last"])), [last_block, *sites])
         activations = {str(site): reader.shaped(site)[0, 0].numpy() for site in sites}
@@ -116,27 +139,47 @@ class _PatchBlock:
     """A unit of work that gives the scores and winning tokens of the donors' run, the clean run, and each patch."""
 
     pairs: CounterfactualPairs
+    sources: Sequence[Prompt]  # the donors that the patched activations come from
     donor_activations: Arrays  # as `_ReadDonors` gives them
-    block_hash: str  # identifies the pairs, and the donors that those activations come from
     patches: Sequence[Patch]
+    tokens: Sequence[int] | None  # as `patch_each` takes them
 
     def key(self, context: str) -> str:
         site_names = [list(map(str, patch)) for patch in self.patches]
-        return digest("components", UNIT_VERSION, context, self.block_hash, site_names)
+        source_ids = [source.ids for source in self.sources]
+        return digest("components", UNIT_VERSION, context, self.pairs.key(), source_ids, site_names, self.tokens)
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:
         pairs = self.pairs
         donor_activations = {name: torch.tensor(values) for name, values in self.donor_activations.items()}
+        if pairs.at == "all":
+            donor_activations |= self._read_all_tokens(model)
 
         @cache
-        def edit_of(site: Site) -> Replace:
-            return Replace(site, select_units(site, donor_activations[str(site.whole)]), at=pairs.at)
+        def edit_of(site: Site, token: int | None) -> Replace:
+            whole = donor_activations[str(site.whole)]
+            if pairs.at != "all":
+                return Replace(site, select_units(site, whole), at=pairs.at)
+            values = select_units(site, whole.flatten(0, 1)).unflatten(0, whole.shape[:2])
+            is_left_alone = None if token is None else (torch.arange(whole.shape[1]) != token).expand(whole.shape[:2])
+            return Replace(site, values, at="all", padding=is_left_alone)
 
         def score_and_token(runs: np.ndarray, logits: torch.Tensor) -> torch.Tensor:
             return torch.stack([pairs.score(runs % len(pairs), logits).float(), logits.argmax(dim=1).float()], 1)
 
-        arms = [(), *(tuple(map(edit_of, patch)) for patch in self.patches)]
+        placed_patches = zip(self.patches, self.tokens or [None] * len(self.patches), strict=True)
+        arms = [(), *(tuple(edit_of(site, token) for site in patch) for patch, token in placed_patches)]
         arm_outputs = model.read(pairs.prompts, ["last"], [Site(model.n_layers - 1)], arms)[:, 0, 0]
         outputs = torch.cat([donor_activations["output"][None], arm_outputs])
         results = model.unembed(outputs.flatten(0, 1), score_and_token).view(len(outputs), -1, 2).numpy()
         return {"scores": results[..., 0], "tokens": results[..., 1].astype(int)}
+
+    def _read_all_tokens(self, model: Model) -> dict[str, torch.Tensor]:
+        """Returns the sources' activations (rows, tokens, ...) at each site that is patched."""
+        sites = list(dict.fromkeys(site.whole for patch in self.patches for site in patch))
+        if not sites:
+            return {}
+        lengths = np.array([[len(source)] for source in self.sources])
+        tokens = np.arange(lengths.max())
+        reader = model.reading(self.sources, np.where(tokens < lengths, tokens, -1), sites)
+        return {str(site): reader.shaped(site)[0].transpose(0, 1).nan_to_num().contiguous() for site in sites}

@@ -11,7 +11,7 @@ from math import ceil
 import numpy as np
 import torch
 
-from numlever.engine import Replace, StopRule
+from numlever.engine import StopRule
 from numlever.engine.attribution import attributions
 from numlever.engine.sites import Site
 from numlever.errors import Unavailable
@@ -21,8 +21,8 @@ from numlever.methods.circuits.component_patching import (
     Patch,
     PatchScores,
     patch_each,
-    select_units,
 )
+from numlever.methods.circuits.means import Means, measure_means
 from numlever.methods.circuits.pairs import describe_draw
 from numlever.methods.counterfactual_pairs import CounterfactualPairs
 from numlever.methods.patching import excludes_zero
@@ -30,6 +30,7 @@ from numlever.methods.work import Work
 from numlever.metrics import Estimate
 from numlever.model import Model
 from numlever.runs import Arrays, digest
+from numlever.tasks import Prompt
 
 LEADERS = {"head": 16, "mlp": 8, "neuron": 16}  # how many components of each kind are patched one by one
 CIRCUIT_PAIRS = {"quick": 48, "full": 200}  # how many pairs rank the components; as many again test them
@@ -83,16 +84,9 @@ class ComponentRanking:
     """The ranking of each kind of component for one variable, from the training pairs."""
 
     kinds: dict[str, Ranked]
-    means: Arrays  # each whole site's mean activation over the donors, by the site's name
+    means: Means  # over the donors
     gap: Estimate  # the donors' mean score less that of the clean runs
-
-    def mean_ablation(self, patch: Patch, at: str) -> tuple[Replace, ...]:
-        """Returns the arm that mean-ablates the patch's components at a position."""
-        edits = []
-        for site in patch:
-            whole_mean = torch.from_numpy(self.means[str(site.whole)])
-            edits.append(Replace(site, select_units(site, whole_mean[None])[0], at=at))
-        return tuple(edits)
+    by_token: dict[Site, np.ndarray]  # each whole site's attributions (tokens, units), as shares of the gap
 
 
 def rank(
@@ -113,11 +107,14 @@ def rank(
     require_enough(pairs, "training")
     gap = require_gap(patch_each(work, pairs, []), "training")
 
-    block_sums = [work.get(_AttributeBlock(block, sites, gradients)) for block in pairs.blocks(PAIRS_IN_A_UNIT)]
+    tokens = max(map(len, pairs.prompts)) if pairs.at == "all" else 1
+    blocks = pairs.blocks(PAIRS_IN_A_UNIT)
+    block_sums = [work.get(_AttributeBlock(block, sites, gradients, tokens)) for block in blocks]
     totals: Arrays = {name: np.sum([sums[name] for sums in block_sums], axis=0) for name in block_sums[0]}
     if not totals["attributed pairs"].item():
         raise Unavailable(f"the gradient of the score is NaN or infinite on all {len(pairs)} training pairs")
-    kinds = {kind: _by_attribution(kind, sites, totals, gap) for kind in dict.fromkeys(site.part for site in sites)}
+    by_token = {site: totals[str(site)] / totals["attributed pairs"].item() / (gap.value or 1) for site in sites}
+    kinds = {kind: _by_attribution(kind, by_token) for kind in dict.fromkeys(site.part for site in sites)}
 
     leading_sites = [
         ranked.site(index) for kind, ranked in kinds.items() for index in range(min(leaders[kind], len(ranked)))
@@ -126,15 +123,27 @@ def rank(
     for kind, ranked in kinds.items():
         effects = [patched.restored(index) for index, site in enumerate(leading_sites) if site.part == kind]
         kinds[kind] = ranked.with_effects(effects)
-    means = {str(site): totals[f"{site} mean"] / len(pairs) for site in sites}
-    return ComponentRanking(kinds, means, gap)
+    return ComponentRanking(kinds, _donor_means(work, pairs, list(kinds)), gap, by_token)
 
 
-def _by_attribution(kind: str, sites: Sequence[Site], totals: Arrays, gap: Estimate) -> Ranked:
-    """Returns the components of one kind in the order of their mean attribution."""
-    by_layer = {site.layer: totals[f"{site} attribution"] for site in sites if site.part == kind}
-    shares = np.concatenate(list(by_layer.values())) / totals["attributed pairs"].item() / (gap.value or 1)
-    counts = [len(layer_totals) for layer_totals in by_layer.values()]
+def _donor_means(work: Work, pairs: CounterfactualPairs, kinds: Sequence[str]) -> Means:
+    """Returns the components' means over the donors, at the tokens where the pairs are patched.
+
+    A circuit at the step that is scored is ablated at every step of an answer.
+    """
+    source = f"{len(pairs):,} training donors of the circuit's task"
+    if pairs.at == "all":
+        donors = [pair.unforced(pair.donor_prompt) for pair in pairs.items]
+        return measure_means(work, donors, "all", source, kinds, by_token=True)
+    donors = [Prompt(donor.ids, (), donor.spans) for donor in pairs.donor_prompts]
+    return measure_means(work, donors, "answer" if pairs.at == "last" else pairs.at, source, kinds)
+
+
+def _by_attribution(kind: str, by_token: dict[Site, np.ndarray]) -> Ranked:
+    """Returns the components of one kind in the order of their attribution, summed over the tokens."""
+    by_layer = {site.layer: shares.sum(axis=0) for site, shares in by_token.items() if site.part == kind}
+    shares = np.concatenate(list(by_layer.values()))
+    counts = [len(layer_shares) for layer_shares in by_layer.values()]
     layers = np.repeat(list(by_layer), counts)
     units = np.concatenate([np.arange(count) for count in counts])
     order = np.argsort(-shares, kind="stable")
@@ -161,22 +170,25 @@ def require_gap(patched: PatchScores, split: str) -> Estimate:
 
 @dataclass(frozen=True)
 class _AttributeBlock:
-    """A unit of work that sums the donors' activations, and the attributions of the pairs with a finite gradient."""
+    """A unit of work that sums each site's attributions (tokens, units) over the pairs with a finite gradient."""
 
     pairs: CounterfactualPairs
     sites: Sequence[Site]
     gradients: int
+    tokens: int  # the most that are patched in any pair, also in other blocks
 
     def key(self, context: str) -> str:
         site_names = list(map(str, self.sites))
-        return digest("attribution", UNIT_VERSION, context, self.pairs.key(), site_names, self.gradients)
+        return digest("attribution", UNIT_VERSION, context, self.pairs.key(), site_names, self.gradients, self.tokens)
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:
         pairs = self.pairs
-        by_site, donor_activations = attributions(
+        by_site = attributions(
             model, pairs.prompts, pairs.donor_prompts, pairs.at, self.sites, pairs.score, self.gradients
         )
-        is_finite = torch.stack([values.isfinite().all(dim=1) for values in by_site.values()]).all(dim=0)
-        totals = {f"{site} attribution": values[is_finite].sum(dim=0).numpy() for site, values in by_site.items()}
-        totals |= {f"{site} mean": values.sum(dim=0).numpy() for site, values in donor_activations.items()}
-        return totals | {"attributed pairs": np.array([int(is_finite.sum())])}
+        is_finite = torch.stack([values.flatten(1).isfinite().all(dim=1) for values in by_site.values()]).all(dim=0)
+        totals = {"attributed pairs": np.array([int(is_finite.sum())])}
+        for site, values in by_site.items():
+            total = values[is_finite].sum(dim=0).numpy()
+            totals[str(site)] = np.pad(total, [(0, self.tokens - len(total)), (0, 0)])
+        return totals

@@ -59,6 +59,12 @@ def teacher_forced(prompt: Prompt, step: int) -> Prompt:
     return Prompt(prompt.ids + prompt.answer_ids[:step], prompt.answer_ids[step : step + 1], prompt.spans)
 
 
+def forced_pair(pair: CounterfactualPair, step: int) -> CounterfactualPair:
+    """Returns the pair with both prompts teacher-forced up to the step that is scored."""
+    donor_prompt = teacher_forced(pair.donor_prompt, step)
+    return replace(pair, prompt=teacher_forced(pair.prompt, step), donor_prompt=donor_prompt, forced_steps=step)
+
+
 @dataclass(frozen=True)
 class DonorSearch:
     """Pairs the problems of a dataset with donors. A task that defines its donor never gets another.
@@ -140,7 +146,7 @@ class DonorSearch:
             step = pair.shared_steps
             if slot.column is not None and step != prompt.columns[slot.column]:
                 return Dropped.OTHER_STEP
-        return replace(pair, prompt=teacher_forced(prompt, step), donor_prompt=teacher_forced(donor_prompt, step))
+        return forced_pair(pair, step)
 
     def _nearest_donors(self, row: int, slot: Slot) -> Iterator[Any]:
         """Yields the donors whose answer differs through this variable alone, those that change least else first."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from numlever.errors import unknown
 from numlever.methods.circuits.counterfactuals import DonorSearch, Dropped, position_of
+from numlever.methods.circuits.layout import require_fixed_layout
 from numlever.methods.counterfactual_pairs import CounterfactualPair, CounterfactualPairs
 from numlever.methods.dataset import Dataset
 from numlever.methods.patching import unpatched_scores
@@ -37,16 +38,21 @@ def subjects_of(task: Task, given: Sequence[str] | None = None) -> dict[str, lis
 
 
 def draw_pairs(
-    work: Work, data: Dataset, names: Sequence[str], split: str, most: int, seed: int
+    work: Work, data: Dataset, names: Sequence[str], split: str, most: int, seed: int, at: str | None = None
 ) -> CounterfactualPairs:
     """Draws one pair for each problem of a split until `most` can be scored.
 
-    The problems take the variables in `names`, and their columns, in turn.
+    The problems take the variables in `names`, and their columns, in turn. The pairs are patched at the variables'
+    position, or if `at` is "all", at every token.
     """
     search = DonorSearch(data, seed)
     candidates = (search.pair(row, names, turn) for turn, row in enumerate(data.rows(split)))
     no_pairs = CounterfactualPairs([], position_of(data.task, names[0]), data.task.mechanism("metric"), data.tokenizer)
-    return first_usable(work, no_pairs, candidates, most)
+    pairs = first_usable(work, no_pairs, candidates, most)
+    if at != "all":
+        return pairs
+    require_fixed_layout(pair.unforced(prompt) for pair in pairs.items for prompt in (pair.prompt, pair.donor_prompt))
+    return replace(pairs, at=at)
 
 
 def first_usable(

@@ -105,5 +105,5 @@ class Heads:
                 is_leading |= (neurons.layers == site.layer) & (neurons.units == site.units)
         rngs = (stream("random knocked-out neurons", seed, draw) for draw in range(NEURON_DRAWS))
         masks = [is_leading, *(layer_matched(neurons.layers, is_leading, rng) for rng in rngs)]
-        leading, *random = (self.rankings[-1].mean_ablation(neurons.patch(mask), "answer") for mask in masks)
+        leading, *random = (self.rankings[-1].means.ablation(neurons.patch(mask)) for mask in masks)
         return leading, list(random)

@@ -1,13 +1,14 @@
-"""Measures how much of the gap the top components restore together, on pairs that the ranking never saw."""
+"""Measures how much of the gap the top components restore together, against their number."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
-from numlever.experiments.circuit.controls import RANDOM_DRAWS, mean_restored, random_sets
 from numlever.methods.circuits.component_patching import Patch, PatchScores, patch_each
 from numlever.methods.circuits.components import Ranked
+from numlever.methods.circuits.controls import RANDOM_DRAWS, mean_restored, random_sets
 from numlever.methods.counterfactual_pairs import CounterfactualPairs
 from numlever.methods.stats.intervals import bootstrap
 from numlever.methods.work import Work
@@ -29,6 +30,21 @@ class Faithfulness:
     kinds: dict[str, Ranked]
     seed: int
     points: dict[CurvePoint, PatchScores]  # each with one patch, or with one for each random draw
+    sized_by: str = "top"  # the curve that decides the least size: "top", or "all but top", which must restore little
+
+    @classmethod
+    def search(
+        cls, work: Work, pairs: CounterfactualPairs, kinds: dict[str, Ranked], seed: int, curve: str = "top"
+    ) -> "Faithfulness":
+        """Finds the least size that is enough on one curve, and measures no control."""
+        first_points: dict[CurvePoint, int] = {}
+        for kind, ranked in kinds.items():
+            sizes = {*range(1, EVERY_SIZE_BELOW[kind]), *CURVE_SIZES, len(ranked)}
+            first_points |= {(kind, curve, size): 1 for size in sorted(sizes) if size <= len(ranked)}
+        result = cls(kinds, seed, {}, curve)._with_points(work, pairs, first_points)
+        while untried := {(kind, curve, size): 1 for kind in kinds for size in result._next_sizes(kind)}:
+            result = result._with_points(work, pairs, untried)
+        return result
 
     @classmethod
     def measure(
@@ -38,20 +54,14 @@ class Faithfulness:
 
         With `control_curves`, the controls are also measured at all `CURVE_SIZES`, in one draw each.
         """
-        first_points: list[CurvePoint] = []
-        for kind, ranked in kinds.items():
-            sizes = [size for size in CURVE_SIZES if size < len(ranked)]
-            small_sizes = range(1, min(EVERY_SIZE_BELOW[kind], len(ranked)))
-            first_points += [(kind, "top", size) for size in (*small_sizes, *sizes, len(ranked))]
-            if control_curves:
-                first_points += [(kind, curve, size) for curve in CONTROL_CURVES for size in sizes]
-        result = cls(kinds, seed, {})._with_points(work, pairs, first_points)
-        while untried := [(kind, "top", size) for kind in kinds for size in result._next_sizes(kind)]:
-            result = result._with_points(work, pairs, untried)
-        controls = [
-            (kind, curve, size) for kind, size in result.least_sizes.items() for curve in ("random", "all but top")
-        ]
-        return result._with_points(work, pairs, controls, RANDOM_DRAWS)
+        result = cls.search(work, pairs, kinds, seed)
+        draws: dict[CurvePoint, int] = {}
+        if control_curves:
+            points = product(kinds, CONTROL_CURVES, CURVE_SIZES)
+            draws = {(kind, curve, size): 1 for kind, curve, size in points if size < len(kinds[kind])}
+        for kind, size in result.least_sizes.items():
+            draws |= {(kind, "random", size): RANDOM_DRAWS, (kind, "all but top", size): 1}
+        return result._with_points(work, pairs, draws)
 
     def patches(self, kind: str, curve: str, size: int, draws: int = RANDOM_DRAWS) -> list[Patch]:
         """Returns a point's one patch, or for a random curve, one for each draw that can be made."""
@@ -84,18 +94,20 @@ class Faithfulness:
             sizes, shares = self._top_curve(kind, weights)
             return np.where(shares >= ENOUGH_RESTORED, sizes, sizes[-1]).min(axis=1).astype(float)
 
-        size = bootstrap(least_sizes_under, len(self.points[kind, "top", least].clean))
+        size = bootstrap(least_sizes_under, len(self.points[kind, self.sized_by, least].clean))
         return replace(size, value=least, low=int(size.low or least), high=int(np.ceil(size.high or least)))
 
     def _top_curve(self, kind: str, weights: np.ndarray | None = None) -> tuple[list[int], np.ndarray]:
-        """Returns the sizes of the top curve, and the shares (weightings, sizes) that they restore.
+        """Returns the sizes that were tried, and the shares (weightings, sizes) of the gap that they account for.
 
         Each row of `weights` is one weighting of the pairs. By default there is one, in which all count alike.
         """
-        sizes = sorted(size for point_kind, curve, size in self.points if (point_kind, curve) == (kind, "top"))
-        runs = [self.points[kind, "top", size] for size in sizes]
+        sizes = sorted(size for point_kind, curve, size in self.points if (point_kind, curve) == (kind, self.sized_by))
+        runs = [self.points[kind, self.sized_by, size] for size in sizes]
         shifts = np.array([patched.scores[0] - patched.clean for patched in runs]).T
         gaps = np.array([patched.donor - patched.clean for patched in runs]).T
+        if self.sized_by == "all but top":
+            shifts = gaps - shifts
         is_scored = ~np.isnan(shifts + gaps)  # A patch can make a task's metric NaN.
         if weights is None:
             weights = np.ones((1, len(gaps)))
@@ -111,16 +123,13 @@ class Faithfulness:
         below = max((size for size in tried_sizes if size < least), default=0)
         return sorted({int(size) for size in np.linspace(below, least, SIZES_IN_A_ROUND + 2)} - {below, least})
 
-    def _with_points(
-        self, work: Work, pairs: CounterfactualPairs, points: Iterable[CurvePoint], draws: int = 1
-    ) -> "Faithfulness":
-        """Returns a copy that has these points too, all measured in one round of patching."""
+    def _with_points(self, work: Work, pairs: CounterfactualPairs, points: Mapping[CurvePoint, int]) -> "Faithfulness":
+        """Returns a copy that has these points too, each in so many draws, from one round of patching."""
         patches: list[Patch] = []
         slices: dict[CurvePoint, slice] = {}
-        for point in dict.fromkeys(points):
+        for point, draws in points.items():
             point_patches = self.patches(*point, draws)
-            already_measured = len(self.points[point].scores) if point in self.points else 0
-            if len(point_patches) > already_measured:
+            if point_patches:
                 slices[point] = slice(len(patches), len(patches) + len(point_patches))
                 patches += point_patches
         if not patches:

@@ -9,8 +9,9 @@ from numlever.methods.circuits.components import Ranked
 from numlever.methods.matching import layer_matched
 from numlever.methods.patching import gap_closed
 from numlever.methods.rng import stream
-from numlever.methods.stats import paired_difference
+from numlever.methods.stats import paired_difference, rate
 from numlever.methods.stats.intervals import clipped, clustered_rate, widened_to_draws
+from numlever.methods.verdict import against_controls
 from numlever.metrics import UNMEASURED, Estimate
 
 RANDOM_DRAWS = 5
@@ -54,3 +55,13 @@ def lost_lead(kept_top: np.ndarray, kept_random: np.ndarray) -> Estimate:
     """Returns how many more of the answers are lost without the circuit than without the random draws."""
     pooled = paired_difference(kept_random.mean(axis=0), kept_top)
     return widened_to_draws(pooled, kept_random.mean(axis=1).tolist())
+
+
+def kept_against_random(kept_top: np.ndarray, kept_random: np.ndarray) -> tuple[Estimate, Estimate]:
+    """Returns the share of answers that stay without the circuit, with its verdict, and the same for random draws.
+
+    `kept_top` (problems,) and `kept_random` (draws, problems) mark those answers. Without draws there is no verdict.
+    """
+    if not len(kept_random):
+        return rate(kept_top), UNMEASURED
+    return against_controls(rate(kept_top), {"random": lost_lead(kept_top, kept_random)}), mean_kept(kept_random)
