@@ -39,7 +39,7 @@ class CounterfactualPair:
     prompt: Prompt
     donor_prompt: Prompt
     values: Values  # the problem's inputs and variables
-    forced_steps: int = 0  # how many tokens of its answer have been appended to each prompt
+    forced_steps: int = field(default=0, kw_only=True)  # how many tokens of its answer each prompt ends in
 
     def unforced(self, prompt: Prompt) -> Prompt:
         """Returns one of the two prompts as it was asked, with the tokens that were appended as its answer."""
