@@ -23,6 +23,17 @@ def with_digits(text: str) -> str:
     return _NUMBER.sub(lambda match: str(value_of_words(match[0])), text)
 
 
+def in_words(number: int) -> str:
+    """Returns a number from 0 to 999 in English words, such as "forty-two" or "one hundred six"."""
+    word_of = {value: word for word, value in _SMALL.items()}
+    if number in word_of:
+        return word_of[number]
+    if number < 100:
+        return f"{word_of[number - number % 10]}-{word_of[number % 10]}"
+    hundreds = f"{word_of[number // 100]} hundred"
+    return f"{hundreds} {in_words(number % 100)}" if number % 100 else hundreds
+
+
 def values_in(text: str) -> set[int]:
     """Returns the numbers that a text gives in words, including those implied by words such as "twice"."""
     implied = {value for word, value in _IMPLIED.items() if re.search(rf"\b(?:{word})", text, re.IGNORECASE)}
