@@ -37,10 +37,10 @@ def make_record(
     request: Request, parts: list[Part], model: Model, about_model: dict[str, Any], device: str
 ) -> dict[str, Any]:
     """Returns run.json. Its `identity` holds all that makes two runs the same; `about_model` is the model's part."""
-    task = request.source.task
+    task = parts[0].task or request.source.task
     dtype = str(model.dtype).removeprefix("torch.")
     settings = _settings_as_json(request, parts)
-    functions = functions_of(request, _steps_of(parts))
+    functions = functions_of(request, parts)
     about = describe(model.hf) | {"architecture": type(model.hf).__name__, "fingerprint": about_model[WEIGHTS]}
     about |= {"d_model": model.d_model, "revision": model.revision, "by_name": model.by_name}
 
@@ -59,7 +59,7 @@ def make_record(
         "threads": torch.get_num_threads(),
         "checks": model.checks,
         "problems": _sizes(task, parts[0].problems),
-        "parts": [_part_as_json(task, part) for part in parts],
+        "parts": [_part_as_json(part.task or task, part) for part in parts],
         "settings": settings,
         "versions": {"numlever": __version__, "python": platform.python_version()}
         | {name: version(name) for name in LIBRARIES},
@@ -68,12 +68,13 @@ def make_record(
     }
 
 
-def hash_of_code(request: Request) -> str:
+def hash_of_code(request: Request, parts: list[Part]) -> str:
     """Returns a hash of all the code that a run's results depend on.
 
     A user's function may depend on anything, so a run that has one gets a random value, which never recurs.
     """
-    if request.source.task is not ARITHMETIC or any(map(callable, request.settings.flat().values())):
+    tasks = {part.task or request.source.task for part in parts}
+    if tasks != {ARITHMETIC} or any(map(callable, request.settings.flat().values())):
         return secrets.token_hex(16)
     package = Path(__file__).parents[1]
     sources = [path.read_text(encoding="utf-8") for path in sorted(package.rglob("*.py"))]
@@ -103,18 +104,23 @@ def _settings_as_json(request: Request, parts: list[Part]) -> dict[str, Any]:
 
 def _hashes_of_data(request: Request, parts: list[Part]) -> Iterator[tuple[str, str]]:
     """Yields a hash of each kind of data that the run was given or has drawn."""
-    task = request.source.task
     given = request.source.given
-    problems = parts[0].problems
+    parts_by_task = {part.task_name: part for part in parts if part.task} or {"": parts[0]}
+    problems = [problem for part in parts_by_task.values() for problem in part.problems]
     if given is not None:
         yield "hash of the given problems", _hash_of_problems(given)
     yield _PROBLEMS, _hash_of_problems(problems)
     yield _ANSWERS, digest([problem.written for problem in problems])
-    if task is not ARITHMETIC:
-        places = {name: (variable.at, variable.group) for name, variable in task.variables.items()}
-        yield "hash of the task's inputs and positions", digest(repr(dict(task.inputs)), places)
-    if not request.source.is_arithmetic:
-        yield _VARIABLES, digest([repr(problem.values) for problem in problems])
+    for task_name, part in parts_by_task.items():
+        task = part.task or request.source.task
+        if task is not ARITHMETIC:
+            places = {name: (variable.at, variable.group) for name, variable in task.variables.items()}
+            whose = f"{task_name}'s" if task_name else "the task's"
+            yield f"hash of {whose} inputs and positions", digest(repr(dict(task.inputs)), places)
+            if task_name:
+                yield f"template of {task_name}", task.template
+    if examples := [problem for problem in problems if not isinstance(problem, Problem)]:
+        yield _VARIABLES, digest([repr(example.values) for example in examples])
     for step in _steps_of(parts):
         yield from step.recorded_hashes().items()
 
@@ -129,7 +135,8 @@ def _hash_of_problems(problems: Sequence[Any]) -> str:
 
 def _part_as_json(task: Task, part: Part) -> dict[str, Any]:
     commands = list(dict.fromkeys(step.command for step in part.steps))
-    return {"steps": commands, "prefix": part.prefix, **_sizes(task, part.problems)}
+    named = {"task": part.task_name} if part.task_name else {}
+    return {"steps": commands, "prefix": part.prefix, **named, **_sizes(task, part.problems)}
 
 
 def _sizes(task: Task, problems: Sequence[Any]) -> dict[str, Any]:

@@ -21,12 +21,14 @@ from numlever.api.result import Result
 from numlever.engine import load_outline
 from numlever.experiments.registry import all_experiments, experiment_named
 from numlever.framework.costs import Machine
+from numlever.framework.part import Part
 from numlever.framework.replies import answered_elsewhere, cut_off
 from numlever.framework.result import ExperimentResult
 from numlever.methods.dataset import Dataset
 from numlever.methods.work import Work
 from numlever.runs import Run, RunResults, UnitStore, digest
 from numlever.runs.identity import model_identity
+from numlever.tasks import AnswerRule, Task, Wording
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,20 @@ class Command:
         self.request = replace(request, settings=self.settings)
         source = replace(request.source, remarks=[])  # Each run of a series collects its remarks apart.
         self.parts = experiment_named(request.command).parts(self.settings, source)
-        problems = [problem for part in self.parts for problem in part.problems]
-        self.rule = self.settings.prompt.rule(source.task, problems)
-        doubts = source.task.doubts(self.settings.prompt.template, self.settings.prompt.prefill or "", problems)
-        self.remarks = request.skipped + source.remarks + doubts
+        self.remarks = request.skipped + source.remarks
+        self.rules: dict[Task, AnswerRule] = {}
+        prompt = self.settings.prompt
+        for task in dict.fromkeys(map(self._task_of, self.parts)):
+            problems = [problem for part in self.parts if self._task_of(part) is task for problem in part.problems]
+            self.rules[task] = prompt.rule(task, problems)
+            self.remarks += task.doubts(self._template_of(task), prompt.prefill or "", problems)
+
+    def _task_of(self, part: Part) -> Task:
+        return part.task or self.request.source.task
+
+    def _template_of(self, task: Task) -> str:
+        """Returns the template in which a task is asked. The setting `template` is for the run's main task alone."""
+        return self.settings.prompt.template if task is self.request.source.task else task.template
 
     def estimate(self, source: Any, tokenizer: Any) -> Result:
         """Returns the result of a dry run, which loads no weights."""
@@ -102,7 +114,7 @@ class Command:
     def run_in(self, folder: Path, prepared: Prepared, progress: bool, narrator: Narrator) -> Result:
         """Runs in a folder, where it uses whatever work an earlier attempt stored, and draws the report."""
         record = prepared.record
-        code = hash_of_code(self.request)
+        code = hash_of_code(self.request, self.parts)
         with Run.open(folder, record) as run:
             if run.is_final(code):
                 results = RunResults.load(folder)
@@ -110,13 +122,14 @@ class Command:
             else:
                 results = run.results
                 batch = results.record["batch"]
-                work = self._work(prepared, batch, run.units, progress)
-                self._run_parts(results, work, prepared.datasets, narrator)
+                works = self._works(prepared, batch, run.units, progress)
+                self._run_parts(results, works, prepared.datasets, narrator)
                 results.record["functions"] = record["functions"]
                 if record["versions"] != results.record["versions"]:
                     results.record["resumed_with"] = record["versions"]
-                if work.batches - {batch}:
-                    results.record["smallest_batch"] = min(work.batches | {batch})
+                batches = {batch}.union(*(work.batches for work in works.values()))
+                if len(batches) > 1:
+                    results.record["smallest_batch"] = min(batches)
                 run.finish(code)
             write_report(results, folder / "report.html")
         result = Result.load(folder)
@@ -124,26 +137,34 @@ class Command:
             return replace(result, report=None, in_short=result.in_short + remarks)
         return result
 
-    def _work(self, prepared: Prepared, batch: int, units: UnitStore, progress: bool) -> Work:
-        """Returns the object through which the steps run the model, in this process or on Ray's workers."""
+    def _works(self, prepared: Prepared, batch: int, units: UnitStore, progress: bool) -> dict[Task, Work]:
+        """Returns, for each task, the object through which the steps run the model, here or on Ray's workers."""
         host = prepared.host
         model = copy(host.model)  # Other runs share the host's model, and may have other batch sizes.
         model.batch = batch
-        map_on_cluster = None
-        if host.cluster:
-            map_on_cluster = partial(host.cluster.map, batch=batch, stop=(prepared.max_tokens, self.rule.ending))
         model_hash = digest(prepared.about_model)
         is_quiet = not progress
-        return Work(model, self.rule, prepared.max_tokens, units, model_hash, is_quiet, map_on_cluster, host.device)
+
+        def work_under(rule: AnswerRule) -> Work:
+            map_on_cluster = None
+            if host.cluster:
+                map_on_cluster = partial(host.cluster.map, batch=batch, stop=(prepared.max_tokens, rule.ending))
+            return Work(model, rule, prepared.max_tokens, units, model_hash, is_quiet, map_on_cluster, host.device)
+
+        return {task: work_under(rule) for task, rule in self.rules.items()}
 
     def checked_datasets(self, hf: Any, tokenizer: Any) -> tuple[list[Dataset], int]:
         """Returns each part's dataset, and the token limit for answers. `hf` may be a model without weights."""
-        task = self.request.source.task
         wording = self.settings.prompt.wording(self.settings.problems.seed)
         check_sizes(hf, self.settings)
-        if any(part.teacher_forces(Dataset(task, part.problems[:1], wording, tokenizer)) for part in self.parts):
+
+        def dataset_of(part: Part, wording: Wording) -> Dataset:
+            task = self._task_of(part)
+            return Dataset(task, part.problems, replace(wording, template=self._template_of(task)), tokenizer)
+
+        if any(part.teacher_forces(dataset_of(part, wording).of(part.problems[:1])) for part in self.parts):
             wording = wording.for_teacher_forcing()
-        datasets = [Dataset(task, part.problems, wording, tokenizer) for part in self.parts]
+        datasets = [dataset_of(part, wording) for part in self.parts]
         prompts = (prompt for data in datasets for prompt in data.prompts)
         max_tokens = self.settings.prompt.token_limit(wording, tokenizer, hf, prompts)
         for part, data in zip(self.parts, datasets, strict=True):
@@ -151,8 +172,11 @@ class Command:
             part.check(hf, data)
         return datasets, max_tokens
 
-    def _run_parts(self, results: RunResults, work: Work, datasets: list[Dataset], narrator: Narrator) -> None:
+    def _run_parts(
+        self, results: RunResults, works: dict[Task, Work], datasets: list[Dataset], narrator: Narrator
+    ) -> None:
         """Runs the parts, adds what they find to `results`, and passes each finding on as soon as it is known."""
+        earlier = ExperimentResult()
 
         def keep(result: ExperimentResult, prefix: str = "") -> None:
             results.summary |= {prefix + name: figure for name, figure in result.summary.items()}
@@ -161,23 +185,30 @@ class Command:
             for path, fitted in result.saved.items():
                 folder, name = path.split("/")
                 results.add_fitted(f"{folder}/{prefix}{name}.safetensors", fitted)
+            earlier.summary |= result.summary
+            earlier.saved |= result.saved
             narrator.tell(results)
 
         first_part = self.parts[0]
+        work = works[datasets[0].task]
         users_wording = self.settings.prompt.wording(self.settings.problems.seed)
+        users_wording = replace(users_wording, template=datasets[0].wording.template)
         keep(caveats(work, datasets[0], users_wording, self.remarks))
         if first_part.teacher_forces(datasets[0]) and not first_part.needs_clean_run:
             keep(answered_elsewhere(work, datasets[0]))
 
         for part, data in zip(self.parts, datasets, strict=True):
+            work = works[data.task]
             notes = ExperimentResult()
             for topic, text in part.notes:
                 notes.note(topic, text)
             keep(notes, part.prefix)
             explores = f"{part.prefix}tokens" not in results.tables
-            for result in part.run(work, data, narrator.early, explores=explores):
+            for result in part.run(work, data, narrator.early, explores, earlier):
                 keep(result, part.prefix)
-            if part is first_part:
+            if part.task_name:
+                keep(cut_off(work, data, f" for {part.task_name}"), part.prefix)
+            elif part is first_part:
                 keep(cut_off(work, data), part.prefix)
             elif part.problems != first_part.problems:
                 keep(cut_off(work, data, f" for {part.steps[0].command}"), part.prefix)

@@ -61,8 +61,9 @@ def _read_toml(path: Path) -> tuple[dict[str, Any], bool]:
 
 def _check_keys(values: dict[str, Any], command: str) -> None:
     """Refuses a key that the command does not know, that a file may not set, or whose value is wrong."""
-    if ".py:" in str(values.get("task")):
-        raise NumleverError(f"task is {values['task']!r}, which runs code, so pass --task yourself.")
+    for key in ("task", "tasks"):
+        if ".py:" in str(values.get(key)):
+            raise NumleverError(f"{key} is {values[key]!r}, which runs code, so pass --{key} yourself.")
     known_keys = [*_STUDY_KEYS, "seeds", *settings_of(command)]
     for key in values:
         if key not in known_keys:

@@ -12,28 +12,36 @@ from types import CodeType
 from typing import Any
 
 from numlever.api.arguments import Request
-from numlever.framework.step import Step
+from numlever.framework.part import Part
 from numlever.runs import digest
-from numlever.tasks import ARITHMETIC
+from numlever.tasks import ARITHMETIC, Task
 from numlever.tasks.mechanisms import code_of
 
 _CONSTANTS = (bool, int, float, str, bytes, type(None))
 
 
-def functions_of(request: Request, steps: Sequence[Step]) -> dict[str, Any]:
+def functions_of(request: Request, parts: Sequence[Part]) -> dict[str, Any]:
     """Returns each function that the results depend on, or the value that stands for it, under its role."""
-    task = request.source.task
-    settings = request.settings
+    functions = _functions_of_task(request.source.task, request.settings)
+    functions["probe's target"] = None  # Every run has this entry, so that any two runs can be compared by it.
+    for part in parts:
+        if part.task:
+            task_functions = _functions_of_task(part.task, request.settings)
+            functions |= {f"{role} of {part.task_name}": function for role, function in task_functions.items()}
+        for step in part.steps:
+            functions |= step.user_functions()
+    return functions
+
+
+def _functions_of_task(task: Task, settings: Any) -> dict[str, Any]:
+    """Returns a task's functions by their roles, or those that the settings give in their place."""
     donor = getattr(settings, "donor", None)
     stop = settings.prompt.stop or task.stop
     functions: dict[str, Any] = {
         "parser": settings.prompt.parse or task.parse,
         "stop rule": tuple(stop) if isinstance(stop, list) else stop,
         "donor function": donor if callable(donor) else task.donor,
-        "probe's target": None,  # Every run has this entry, so that any two runs can be compared by it.
     }
-    for step in steps:
-        functions |= step.user_functions()
     if task is not ARITHMETIC:
         functions["answer function"] = task.answer
         functions["task's variables"] = tuple(variable.function for variable in task.variables.values())

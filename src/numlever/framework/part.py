@@ -14,6 +14,7 @@ from numlever.methods.clean_run import run_clean
 from numlever.methods.dataset import Dataset
 from numlever.methods.work import Work
 from numlever.metrics import Estimate
+from numlever.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class Part:
     test_rows: int | None = None
     prefix: str = ""  # This begins the names of its tables and figures, where a study repeats a step.
     notes: Sequence[tuple[str, str]] = ()  # Each is a topic and a text.
+    # In a run of several tasks, each part has its task and that task's name in the run. Otherwise they are unset.
+    task: Task | None = None
+    task_name: str = ""
 
     @property
     def needs_clean_run(self) -> bool:
@@ -66,16 +70,24 @@ class Part:
             step.check(hf, data, self.layers or range(n_layers))
 
     def run(
-        self, work: Work, data: Dataset, on_early_accuracy: Callable[[Estimate], None], explores: bool
+        self,
+        work: Work,
+        data: Dataset,
+        on_early_accuracy: Callable[[Estimate], None],
+        explores: bool,
+        earlier: ExperimentResult,
     ) -> Iterator[ExperimentResult]:
-        """Yields each step's results as soon as they are known. `explores` asks for the explorer's tables too."""
+        """Yields each step's results as soon as they are known.
+
+        `explores` asks for the explorer's tables too, and `earlier` has the figures and files of the parts before.
+        """
         layers = work.model.parts.across(self.site, self.layers)[:: self.stride]
         clean_run = None
         if self.needs_clean_run:
             positions = self.clean_positions(data)
             with_test = self._needs_clean_test_answers
             clean_run = run_clean(work, data, positions, layers, with_test=with_test, early=on_early_accuracy)
-        context = StepContext(work, data, layers, clean_run, self.search_rows, self.test_rows)
+        context = StepContext(work, data, layers, clean_run, self.search_rows, self.test_rows, earlier)
 
         yield from (step.run(context) for step in self.steps if step.is_evaluation)
         if clean_run and self.teacher_forces(data):

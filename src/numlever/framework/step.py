@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -26,6 +26,8 @@ class StepContext:
     clean_run_if_any: CleanRun | None
     search_rows: int | None
     test_rows: int | None
+    # The summary and the saved files of the run's earlier steps. It has none of their tables.
+    earlier: ExperimentResult = field(default_factory=ExperimentResult)
 
     @property
     def clean_run(self) -> CleanRun:

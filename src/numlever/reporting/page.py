@@ -74,7 +74,10 @@ def _subtitle(run: ReportedRun, view: View) -> list[str]:
     record = run.record
     problems = record["problems"]
     phrases = [f"numlever {record['command']}"]
-    if run.draws_by_length:
+    task_names = dict.fromkeys(part["task"] for part in record["parts"] if "task" in part)
+    if task_names:
+        phrases.append(f"tasks {', '.join(task_names)}")
+    elif run.draws_by_length:
         digits = problems["digits"]
         lengths = f"{digits[0]}" if len(digits) == 1 else f"{digits[0]} to {digits[-1]}"
         phrases.append(f"{', '.join(problems['ops'])}, {lengths} digits")
