@@ -14,9 +14,9 @@ from torch import Tensor
 from numlever.engine import loading
 from numlever.engine.attaching import detached
 from numlever.engine.checks import TEXTS, refusing, self_check
-from numlever.engine.edits import SPANS, Arm, Edit
+from numlever.engine.edits import Arm, Edit
 from numlever.engine.identity import name_of
-from numlever.engine.reading import places_of
+from numlever.engine.positions import Positions
 from numlever.engine.runner import Runner
 from numlever.engine.sites import Site
 from numlever.engine.stopping import StopRule
@@ -147,14 +147,13 @@ class Model(Runner):
         names = _as_list(sites)
         if not names:
             raise NumleverError("No site was given. Name 'embed' or a block's number.")
-        is_single = isinstance(at, str) and at not in SPANS
-        places = _places(tokenised, at)
+        positions = Positions(at if isinstance(at, str) else _nonempty_list(at))
         prepared_arms = self._arms([()] if arms is None else arms, tokenised)
-        reader = self.reading(tokenised, places, list(dict.fromkeys(map(Site.of, names))), prepared_arms)
+        reader = self.reading(tokenised, positions, list(dict.fromkeys(map(Site.of, names))), prepared_arms)
         by_name = {}
         for name in names:
             values = reader.shaped(Site.of(name)).nan_to_num_().transpose(1, 2)
-            if is_single:
+            if positions.is_single:
                 values = values[:, :, 0]
             by_name[name] = (values[0] if arms is None else values).contiguous()
         return by_name
@@ -303,20 +302,6 @@ def load_model(source: Any, tokenizer: Any, settings: LoadingSettings) -> Model:
     model.by_name = True
     model.revision = commit or settings.revision
     return model
-
-
-def _places(prompts: list[Prompt], at: str | Sequence[str]) -> np.ndarray:
-    """Returns the token indices (rows, positions) that `at` names, with -1 where a row lacks a position."""
-    if not isinstance(at, str):
-        return places_of(prompts, _nonempty_list(at))
-    if at == "all":
-        spans = np.array([(0, len(prompt)) for prompt in prompts])
-    elif at == "answer":
-        spans = np.array([(len(prompt) - 1, len(prompt) + len(prompt.answer_ids)) for prompt in prompts])
-    else:
-        return np.array([[prompt.index(at)] for prompt in prompts])
-    places = spans[:, :1] + np.arange(np.ptp(spans, axis=1).max())
-    return np.where(places < spans[:, 1:], places, -1)
 
 
 def _as_list(given: Any) -> list[Any]:

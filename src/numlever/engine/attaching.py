@@ -1,10 +1,9 @@
 """Keeps edits on a model while the user's code runs it, and hands them to numlever's passes as part of each arm."""
 
-import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakKeyDictionary
 
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 from numlever.engine.edits import Arm, Edit
 from numlever.engine.generation_tracking import PassTracker, PromptBatch, TrackedPass, prompts_from_generate
 from numlever.engine.network import find_blocks, unwrapped
+from numlever.engine.positions import OPEN_END
 from numlever.engine.sites import Site, visiting
 from numlever.engine.switches import eagerly
 from numlever.errors import NumleverError
@@ -69,7 +69,7 @@ class Attachment:
     def __init__(self, edits: Arm | Plan, gate: Gate | None, prompt_length: int | None) -> None:
         self.edits: Arm | Plan
         if isinstance(edits, Sequence):
-            self.edits = tuple(map(_for_plain_text, edits))
+            self.edits = tuple(edit.moved_to(edit.positions.in_plain_text()) for edit in edits)
             self.sites = {edit.site for edit in edits}
             is_everywhere = all(edit.at == "all" for edit in edits)
         else:
@@ -122,15 +122,20 @@ class Attachment:
         rows = rows[is_edited]
         if not len(rows):
             return hidden
+        positions = np.array(tokens) - batch.first[rows, None]
+        keys = None
+        if site.part == "pattern":  # A sliding window drops the first keys, and a static cache has room past the last.
+            dropped_keys = max(tokens.stop - hidden.shape[-1], 0)
+            keys = dropped_keys + np.arange(hidden.shape[-1]) - batch.first[rows, None]
         for edit in edits:
             if edit.site.whole != site:
                 continue
             by_device = self.edits_on_device.setdefault(edit, {})
             if hidden.device not in by_device:
                 by_device[hidden.device] = edit.to(hidden.device, hidden.dtype)
-            spans = _spans(edit, current_pass)[rows]
+            steps = _steps(edit, current_pass)
             hidden = hidden.clone()
-            by_device[hidden.device].apply(hidden, rows, rows, spans, np.array(tokens), batch.first[rows])
+            by_device[hidden.device].apply(hidden, rows, rows, steps, positions, keys)
         return hidden
 
 
@@ -203,14 +208,17 @@ def _attached_arms(model: "Runner", attachments: Sequence[Attachment], prompts: 
     def edits_of(row: int) -> list[tuple[int, Edit]]:
         return [(owner, edit) for owner, arm in enumerate(arms) if is_on[owner, row] for edit in arm]
 
+    in_prompt = {
+        edit: edit.positions.first_edited(prompts) < list(map(len, prompts)) for arm in arms for edit in arm if gates
+    }
     for index, gate in sorted(gates.items(), key=lambda pair: pair[1].layer):
         # A gate sees what the other attachments have done to the prompt by the time that it is reached.
         site = Site(gate.layer)
         earlier_edits = [
             tuple(
-                edit for owner, edit in edits_of(row) if edit.acts_on(prompt) and (owner < index or edit.site != site)
+                edit for owner, edit in edits_of(row) if in_prompt[edit][row] and (owner < index or edit.site != site)
             )
-            for row, prompt in enumerate(prompts)
+            for row in range(len(prompts))
         ]
         groups = _rows_by_arm(earlier_edits)
         activations = model.read(prompts, ["last"], [gate.layer], list(groups), np.array(list(groups.values())))
@@ -219,29 +227,14 @@ def _attached_arms(model: "Runner", attachments: Sequence[Attachment], prompts: 
     return [tuple(edit for _, edit in edits_of(row)) for row in range(len(prompts))]
 
 
-def _spans(edit: Edit, current_pass: TrackedPass) -> np.ndarray:
-    """Returns the edit's first position and the one after its last (rows, 2), counting each row's padding."""
+def _steps(edit: Edit, current_pass: TrackedPass) -> np.ndarray:
+    """Returns the table of the edit's tokens up to the end of a pass, or refuses an edit that would miss some."""
     batch = current_pass.batch
-    spans = [edit.span(prompt) for prompt in batch.prompts]
-    if None in spans:
-        raise NumleverError(f"A prompt has no position {edit.at}, so the attached edit would apply nowhere.")
-    padded_spans = np.array(spans) + batch.first[:, None]
-    if padded_spans[:, 0].min() < batch.unedited:
+    first_edited = edit.positions.first_edited(batch.prompts)
+    if (first_edited == OPEN_END).any() and not edit.positions.is_ragged:
+        raise NumleverError(f"A prompt has no position {edit.positions}, so the attached edit would apply nowhere.")
+    if (first_edited + batch.first).min() < batch.unedited:
         raise NumleverError(
             "The cache holds tokens that the attached edit should have changed. Run the whole prompt inside the block."
         )
-    return padded_spans
-
-
-def _for_plain_text(edit: Edit) -> Edit:
-    """Returns the edit as it applies to plain text, which has no right answer to count steps in, and
-    no named inputs.
-    """
-    if match := re.fullmatch(r"answer\.step\[(\d+)\]", edit.at):
-        return replace(edit, at=f"generated[{match[1]}]")
-    if not re.fullmatch(r"all|answer|last(-\d+)?|token\[-?\d+\]", edit.at):
-        raise NumleverError(
-            f"An edit at {edit.at} cannot be attached, as plain text has no named inputs. Use numlever.Model.generate "
-            "with problems, or an edit at last, answer, answer.step[k], token[i] or all."
-        )
-    return edit
+    return edit.positions.steps(batch.prompts, current_pass.tokens.stop)

@@ -1,7 +1,6 @@
 """Interventions as values: what changes at which site and tokens. `Edit.apply` is the one place where it happens."""
 
 import hashlib
-import re
 import secrets
 from collections.abc import Sequence
 from copy import copy
@@ -13,38 +12,42 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from numlever.engine.positions import Positions
 from numlever.engine.sites import Site
 from numlever.engine.transfers import sent
 from numlever.errors import NumleverError
 from numlever.tasks import Prompt
-
-OPEN_END = 2**31  # This position lies past every token.
-SPANS = ("all", "answer")  # These values of `at` reach several tokens.
 
 
 @dataclass(frozen=True, eq=False)
 class Edit:
     """An intervention: a change to the activations at `site`.
 
-    `at` is a named position, "answer" (the last prompt token and every generated one) or "all".
+    `at` is anything that `Positions` takes.
     """
 
     site: Any  # It may be given as a name or a layer's number, and is stored as a `Site`.
-    at: str = field(default="last", kw_only=True)
+    at: Any = field(default="last", kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "site", Site.of(self.site))
-        if not isinstance(self.at, str):
-            raise NumleverError(f"at is {self.at!r}. Give a name, such as 'token[0]', and one edit for each position.")
+        object.__setattr__(self, "at", Positions(self.at).at)
+        if self.at == ():
+            raise NumleverError("An edit's list of positions is empty, so it would apply nowhere.")
+
+    @cached_property
+    def positions(self) -> Positions:
+        """The tokens that the edit changes."""
+        return Positions(self.at)
 
     def apply(
         self,
         hidden: Tensor,
         streams: np.ndarray,
         rows: np.ndarray,
-        spans: np.ndarray,
+        steps: np.ndarray,
         positions: np.ndarray,
-        starts: np.ndarray | None = None,
+        keys: np.ndarray | None = None,
     ) -> Tensor | None:
         """Edits `hidden` in place, and returns the new activations, or None if the edit reaches none of its tokens.
 
@@ -52,35 +55,34 @@ class Edit:
             hidden: The whole site's activations (streams, tokens, ...).
             streams: The indices along the first axis of `hidden` that are edited.
             rows: The prompt that each of those streams belongs to.
-            spans: For each of those streams, the first edited position and the one after the last.
-            positions: The position of each token of `hidden`.
-            starts: Where rows are padded on the left, the position of each stream's first real token.
+            steps: The table that `Positions.steps` gives for all the prompts.
+            positions: For each of those streams, the position of each token in its text. Padding has a negative one.
+            keys: For attention weights, the same for each key. The default is that of `key_positions`.
         """
-        member, column = np.nonzero((positions >= spans[:, :1]) & (positions < spans[:, 1:]))
+        step_of_token = steps[rows[:, None], positions.clip(min=-1)]
+        member, column = np.nonzero(step_of_token >= 0)
         if not len(member):
             return None
         # The four indices go to the device in one transfer.
-        indices = np.stack([streams[member], column, rows[member], positions[column] - spans[member, 0]])
-        stream_index, token_index, row_index, steps = sent(indices, hidden.device).unbind()
+        indices = np.stack([streams[member], column, rows[member], step_of_token[member, column]])
+        stream_index, token_index, row_index, step_index = sent(indices, hidden.device).unbind()
         where = self.site.among(stream_index, token_index)
         old = hidden[where].to(torch.promote_types(hidden.dtype, torch.float32))
         is_on_device = all(tensor.device == old.device for tensor in self._tensors.values())
         edit = self if is_on_device else self.to(old.device, old.dtype)
         if self.site.part == "pattern":
-            dropped_keys = max(positions[-1] + 1 - old.shape[-1], 0)  # A sliding window drops the first keys.
-            key_positions = np.arange(old.shape[-1]) + dropped_keys
-            key_tokens = key_positions - (0 if starts is None else starts[member, None])
-            visible_tokens = np.where(key_positions <= positions[column, None], key_tokens, -1)
-            new = edit.weigh(old, row_index, steps, sent(visible_tokens, old.device))
+            key_tokens = (key_positions(positions, old.shape[-1]) if keys is None else keys)[member]
+            visible_tokens = np.where(key_tokens <= positions[member, column, None], key_tokens, -1)
+            new = edit.weigh(old, row_index, step_index, sent(visible_tokens, old.device))
         else:
-            new = edit.change(old, row_index, steps)
+            new = edit.change(old, row_index, step_index)
         hidden[where] = new.to(hidden.dtype)
         return new
 
     def change(self, old: Tensor, rows: Tensor, steps: Tensor) -> Tensor:
         """Returns new values for the activations `old` (n, ...), each of which has a row and a step.
 
-        Steps count from the first token that the edit reaches. All tensors are on one device, the edit's too.
+        `Positions.steps` says how steps count. All tensors are on one device, the edit's too.
         """
         raise TypeError("Edit only says where. Use one of its kinds.")
 
@@ -102,6 +104,10 @@ class Edit:
         """
         return self._with()
 
+    def moved_to(self, positions: Positions) -> Self:
+        """Returns the same edit at other positions."""
+        return self._with(at=positions.at, positions=positions)
+
     def _with(self, **changes: Any) -> Self:
         """Returns a changed copy. Unlike `dataclasses.replace`, it works whatever a subclass's constructor takes."""
         changed = copy(self)
@@ -110,8 +116,8 @@ class Edit:
         return changed
 
     def take(self, rows: Sequence[int]) -> Self:
-        """Returns the same edit for some of the rows. An edit with values for each row must override this."""
-        return self
+        """Returns the same edit for some of the rows. An edit with values for each row must extend this."""
+        return self.moved_to(self.positions.take(rows)) if self.positions.is_listed else self
 
     def to(self, device: torch.device, dtype: torch.dtype = torch.float32) -> Self:
         """Returns the edit with its tensors on `device`, in the precision in which it edits activations of `dtype`.
@@ -130,31 +136,15 @@ class Edit:
     def _tensors(self) -> dict[str, Tensor]:
         return {spec.name: value for spec in fields(self) if isinstance(value := getattr(self, spec.name), Tensor)}
 
-    def span(self, prompt: Prompt) -> tuple[int, int] | None:
-        """Returns the first position that is changed and the one after the last, or None if the prompt lacks them."""
-        if self.at == "all":
-            return 0, OPEN_END
-        if self.at == "answer":
-            return len(prompt) - 1, OPEN_END
-        if match := re.fullmatch(r"generated\[([0-9]+)\]", self.at):  # An attached answer.step[k] becomes this.
-            end = len(prompt) + int(match[1])
-            return end - 1, end
-        index = prompt.find(self.at)
-        return None if index is None else (index, index + 1)
-
-    def acts_on(self, prompt: Prompt, extra_tokens: int = 0) -> bool:
-        """Returns whether the edit changes a token of the prompt, or one of the `extra_tokens` after it."""
-        span = self.span(prompt)
-        return span is not None and span[0] < len(prompt) + extra_tokens
-
     @property
     def digest(self) -> str:
         """Returns a hash that is equal only for edits that do the same.
 
-        A user's own class may depend on anything, such as a closure or a global. Its digest never recurs, so no work
-        under it is shared or reused.
+        A user's own class or function may depend on anything, such as a closure or a global. Its digest never recurs,
+        so no work under it is shared or reused.
         """
-        if type(self).__module__.startswith("numlever."):
+        has_function = any(callable(getattr(self, spec.name)) for spec in fields(self))
+        if type(self).__module__.startswith("numlever.") and not has_function:
             return self._digest_of_fields
         return secrets.token_hex(32)
 
@@ -171,6 +161,16 @@ class Edit:
 
 
 Arm = tuple[Edit, ...]  # An arm holds the edits that act together in one run. The empty arm is the clean run.
+
+
+def key_positions(positions: np.ndarray, count: int) -> np.ndarray:
+    """Returns the position of each of `count` attention keys (lanes, keys), given those of the queries (lanes, tokens).
+
+    The keys are taken to run without a gap up to the last query. A sliding window may have dropped the first ones.
+    """
+    last_real = positions.argmax(axis=1)
+    last_key = positions.max(axis=1) + positions.shape[1] - 1 - last_real
+    return last_key[:, None] + np.arange(1 - count, 1)
 
 
 def name_of_arm(arm: Arm) -> tuple[str, ...]:
@@ -210,7 +210,8 @@ class LowRank(Edit):
         return old + change.view_as(old)
 
     def take(self, rows: Sequence[int]) -> Self:
-        return self if self.padding is None else self._with(padding=self.padding[list(rows)])
+        taken = super().take(rows)
+        return taken if self.padding is None else taken._with(padding=self.padding[list(rows)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,4 +232,4 @@ class Boost(Edit):
         return old + self.strength * (self.vectors[choice] * active[:, None]).to(old)
 
     def take(self, rows: Sequence[int]) -> Self:
-        return self._with(choices=self.choices[list(rows)])
+        return super().take(rows)._with(choices=self.choices[list(rows)])

@@ -31,15 +31,15 @@ class PlainEngine:
 
     def advance(self, live: np.ndarray, length: int, stop_after: int | None, watch: Watcher | None) -> PassResult:
         """Brings the `live` lanes up to `length` tokens."""
-        tokens = range(length)
+        positions = _positions(live, range(length))
         stream = np.arange(len(live))
 
         def visit(site: Site, hidden: Tensor) -> Tensor:
-            if self.lanes.edit_labels(site, live, tokens) is not None:
+            if self.lanes.edit_labels(site, live, positions) is not None:
                 hidden = hidden.clone()
-                self.lanes.edit(site, hidden, live, tokens)
+                self.lanes.edit(site, hidden, live, positions)
             if watch:
-                watch(site, hidden, stream, tokens)
+                watch(site, hidden, stream, positions)
             return hidden
 
         ids = torch.from_numpy(self.lanes.tokens[live, :length])
@@ -108,6 +108,7 @@ class SharingEngine:
         stream, as an index into `live`.
         """
         ids = self.lanes.tokens[live, tokens.start : tokens.stop]
+        positions = _positions(live, tokens)
         token_group = np.unique(ids, axis=0, return_inverse=True)[1].reshape(-1)
         input_leaders, input_stream = _joint_groups(self.cache_rows[0, live], token_group)
         input_rows = len(input_leaders)
@@ -118,13 +119,13 @@ class SharingEngine:
             if self.cache is None:
                 self.cache = cache_among(args, kwargs)
                 make_roomy(self.cache, int(self.lanes.starts[live[0]]), self.lanes.tokens.shape[1])
-            leaders, forked_stream = self._streams_in_block(layer, live, stream, tokens)
+            leaders, forked_stream = self._streams_in_block(layer, live, stream, tokens, positions)
             cache_layer = self.cache.layers[layer]
             parents = self.cache_rows[layer, live[leaders]]
             if tokens.start and not _is_identity(parents, self.rows_cached[layer]):
                 cache_layer.reorder_cache(torch.from_numpy(parents))
             if isinstance(cache_layer, RoomyLayer):
-                is_read = watch is not None and watch.wants(layer, tokens)
+                is_read = watch is not None and watch.wants(layer, positions)
                 cache_layer.ends_pass = layer == stop_after and not is_read
             hidden = _select(block_input(args, kwargs), stream[leaders])
             origins = input_stream[leaders]
@@ -143,14 +144,14 @@ class SharingEngine:
 
         def fork_and_edit(site: Site, hidden: Tensor) -> Tensor:
             nonlocal stream
-            labels = self.lanes.edit_labels(site, live, tokens)
+            labels = self.lanes.edit_labels(site, live, positions)
             if labels is not None:
                 leaders, forked_stream = _joint_groups(stream, labels)
                 hidden = rows_of(hidden, stream[leaders])
                 stream = forked_stream
-                self.lanes.edit(site, hidden, live[leaders], tokens)
+                self.lanes.edit(site, hidden, live[leaders], positions[leaders])
             if watch:
-                watch(site, hidden, stream, tokens)
+                watch(site, hidden, stream, positions)
             return hidden
 
         past = self.network.cache_arguments(self.cache if tokens.start else None)
@@ -162,19 +163,24 @@ class SharingEngine:
         return logits, stream
 
     def _streams_in_block(
-        self, layer: int, live: np.ndarray, stream: np.ndarray, tokens: range
+        self, layer: int, live: np.ndarray, stream: np.ndarray, tokens: range, positions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Returns the leaders of a block's streams and each live lane's stream, given the streams of its input."""
         # Lanes with the same input still differ here if their earlier tokens were edited differently.
         leaders, stream = _joint_groups(self.cache_rows[layer, live], stream)
         # A block holds on to its input, so lanes that are edited inside it must part before it.
         for site in self.lanes.inner:
-            if site.layer == layer and (labels := self.lanes.edit_labels(site, live, tokens)) is not None:
+            if site.layer == layer and (labels := self.lanes.edit_labels(site, live, positions)) is not None:
                 leaders, stream = _joint_groups(stream, labels)
         if not tokens.start:
             return leaders, stream
         new_rows = _rows_that_avoid_copies(self.cache_rows[layer, live[leaders]])
         return leaders[np.argsort(new_rows)], new_rows[stream]
+
+
+def _positions(live: np.ndarray, tokens: range) -> np.ndarray:
+    """Returns the position of each token of a pass (lanes, tokens)."""
+    return np.tile(np.arange(tokens.start, tokens.stop), (len(live), 1))
 
 
 def _hooked_sites(lanes: Lanes, watch: Watcher | None) -> list[Site]:

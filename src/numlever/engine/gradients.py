@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from numlever.engine.attaching import Gate, Plan, attached, taken_over
 from numlever.engine.cache import only_appends
 from numlever.engine.differentiable import require_gradients
-from numlever.engine.edits import SPANS, Arm, Edit
+from numlever.engine.edits import Arm, Edit
 from numlever.engine.engines import SharingEngine
 from numlever.engine.generation_tracking import CallerInfo, calling
 from numlever.engine.packing import Packed, can_pack
@@ -155,7 +155,7 @@ def _prefix_cuts(model: Runner, prompts: Sequence[Prompt], ids: Tensor, arm: Dif
     The tokens that all rows share run once. Those before the first edit get a pass that no gradient enters.
     """
     can_use_cache = model.engine is SharingEngine and only_appends(model.config)
-    if not can_use_cache or any(edit.at not in SPANS for edit in arm.edits):
+    if not can_use_cache or not all(edit.positions.is_span for edit in arm.edits):
         return [0]
     first_prediction = min(map(len, prompts)) - 1
     first_edited = min(arm.first_positions(), default=0)

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from numlever.engine.edits import OPEN_END, Arm, Edit
+from numlever.engine.edits import Arm, Edit
+from numlever.engine.positions import OPEN_END, Positions
 from numlever.engine.sites import Site
 from numlever.tasks import Prompt
 
@@ -17,14 +18,18 @@ from numlever.tasks import Prompt
 class _SiteEdits:
     """What the lanes do to one site. Lanes whose arms do the same there are in one group."""
 
-    groups: list[list[tuple[Edit, np.ndarray]]]  # Each edit comes with its span in every lane (lanes, 2).
+    groups: list[list[Edit]]
     group: np.ndarray  # This is each lane's group, or -1 if it has no edit here.
+    mask: np.ndarray  # This is the index of each lane's mask of edited tokens. The mask 0 is empty.
     begin: np.ndarray  # This is each lane's first edited position.
-    end: np.ndarray  # This is the position after each lane's last edited one.
 
 
 class Lanes:
-    """The tokens and edits of `pairs` of (row, arm). Lanes that go through the model together have one length."""
+    """The tokens and edits of `pairs` of (row, arm).
+
+    Where a method takes `positions`, that is an array (lanes, tokens) with the position of each token of a pass in its
+    lane's text. Padding has a negative position.
+    """
 
     def __init__(self, pairs: np.ndarray, prompts: Sequence[Prompt], arms: Sequence[Arm], room: int) -> None:
         self.row, self.arm = pairs.T
@@ -39,68 +44,84 @@ class Lanes:
         padded = [(prompt.ids + prompt.answer_ids + (0,) * width)[:width] for prompt in used_prompts]
         self.tokens = np.array(padded, dtype=np.int64)[self._row_of_lane]
         self._edits_on_device: dict[tuple[Edit, torch.device], Edit] = {}
-        self._edits = self._group_edits(used_prompts, arms)
+        self._steps: dict[Positions, np.ndarray] = {}  # Each table numbers the edited tokens of the used rows.
+        self._edits, self._masks = self._group_edits(used_prompts, arms)
         self.inner = [site for site in self._edits if site.is_inner]
 
-    def _group_edits(self, used_prompts: list[Prompt], arms: Sequence[Arm]) -> dict[Site, _SiteEdits]:
-        """Returns what the lanes do to each whole site that any of them edits."""
-        spans: dict[str, np.ndarray] = {}
+    def _group_edits(
+        self, used_prompts: list[Prompt], arms: Sequence[Arm]
+    ) -> tuple[dict[Site, _SiteEdits], np.ndarray]:
+        """Returns what the lanes do to each whole site that any of them edits, and the masks (masks, rows, tokens)."""
+        width = self.tokens.shape[1]
         # For each site, this maps the digests of some edits to those edits and to the arms that make them.
         groups_by_site: dict[Site, dict[tuple[str, ...], tuple[list[Edit], list[int]]]] = defaultdict(dict)
         for arm_index in np.unique(self.arm):
             edits_by_site = defaultdict(list)
             for edit in arms[arm_index]:
                 edits_by_site[edit.site.whole].append(edit)
-                if edit.at not in spans:
-                    prompt_spans = np.array([edit.span(prompt) or (-1, -1) for prompt in used_prompts])
-                    spans[edit.at] = prompt_spans[self._row_of_lane]
+                if edit.positions not in self._steps:
+                    self._steps[edit.positions] = edit.positions.take(self._rows).steps(used_prompts, width)
             for site, edits in edits_by_site.items():
                 digests = tuple(edit.digest for edit in edits)
                 _, arm_indices = groups_by_site[site].setdefault(digests, (edits, []))
                 arm_indices.append(arm_index)
 
+        mask_numbers: dict[frozenset[Positions], int] = {frozenset(): 0}
         result = {}
         for site, groups in groups_by_site.items():
-            site_edits = _SiteEdits([], np.full(len(self), -1), np.full(len(self), OPEN_END), np.zeros_like(self.row))
+            site_edits = _SiteEdits([], np.full(len(self), -1), np.zeros_like(self.row), np.zeros_like(self.row))
             for number, (edits, arm_indices) in enumerate(groups.values()):
                 lanes = np.isin(self.arm, arm_indices)
-                site_edits.groups.append([(edit, spans[edit.at]) for edit in edits])
+                edited = frozenset(edit.positions for edit in edits)
+                site_edits.groups.append(edits)
                 site_edits.group[lanes] = number
-                site_edits.begin[lanes] = np.min([spans[edit.at][lanes, 0] for edit in edits], axis=0)
-                site_edits.end[lanes] = np.max([spans[edit.at][lanes, 1] for edit in edits], axis=0)
+                site_edits.mask[lanes] = mask_numbers.setdefault(edited, len(mask_numbers))
             result[site] = site_edits
-        return result
+
+        masks = np.zeros((len(mask_numbers), len(used_prompts), width + 1), dtype=bool)
+        for edited, number in mask_numbers.items():
+            for positions in edited:
+                masks[number] |= self._steps[positions] >= 0
+        first_edited = np.where(masks.any(axis=2), masks.argmax(axis=2), OPEN_END)
+        for site_edits in result.values():
+            site_edits.begin[:] = first_edited[site_edits.mask, self._row_of_lane]
+        return result, masks
 
     def __len__(self) -> int:
         return len(self.row)
 
-    def edit_labels(self, site: Site, lanes: np.ndarray, tokens: range) -> np.ndarray | None:
-        """Returns a label for each of `lanes`, which is equal for lanes whose `tokens` are edited alike at this site.
+    def edit_labels(self, site: Site, lanes: np.ndarray, positions: np.ndarray) -> np.ndarray | None:
+        """Returns a label for each of `lanes`, which is equal for lanes whose tokens are edited alike at this site.
 
         A lane that is not edited there gets 0. If none is edited, the result is None.
         """
         site_edits = self._edits.get(site)
         if site_edits is None:
             return None
-        active = (site_edits.begin[lanes] < tokens.stop) & (site_edits.end[lanes] > tokens.start)
+        is_edited = self._masks[site_edits.mask[lanes, None], self._row_of_lane[lanes, None], positions.clip(min=-1)]
+        active = is_edited.any(axis=1)
         if not active.any():
             return None
         return np.where(active, 1 + site_edits.group[lanes] + len(site_edits.groups) * self.row[lanes], 0)
 
-    def edit(self, site: Site, hidden: Tensor, lanes: np.ndarray, tokens: range) -> None:
-        """Edits `hidden` (lanes, tokens, ...) in place. An edit's values for these rows go to the device once."""
+    def edit(
+        self, site: Site, hidden: Tensor, lanes: np.ndarray, positions: np.ndarray, keys: np.ndarray | None = None
+    ) -> None:
+        """Edits `hidden` (lanes, tokens, ...) in place. An edit's values for these rows go to the device once.
+
+        `keys` (lanes, keys) holds the position of each attention key, as for `Edit.apply`.
+        """
         site_edits = self._edits[site]
-        positions = np.arange(tokens.start, tokens.stop)
         group = site_edits.group[lanes]
         for number in np.unique(group[group >= 0]):
             members = np.flatnonzero(group == number)
-            member_lanes = lanes[members]
-            for edit, span in site_edits.groups[number]:
+            rows = self._row_of_lane[lanes[members]]
+            member_keys = None if keys is None else keys[members]
+            for edit in site_edits.groups[number]:
                 if (key := (edit, hidden.device)) not in self._edits_on_device:
                     self._edits_on_device[key] = edit.take(self._rows).to(hidden.device, hidden.dtype)
-                self._edits_on_device[key].apply(
-                    hidden, members, self._row_of_lane[member_lanes], span[member_lanes], positions
-                )
+                steps = self._steps[edit.positions]
+                self._edits_on_device[key].apply(hidden, members, rows, steps, positions[members], member_keys)
 
     def widths(self, lanes: np.ndarray, length: int, depth: int) -> np.ndarray:
         """Returns about how many different streams `lanes` form at each of the first `length` tokens.

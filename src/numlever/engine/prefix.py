@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from numlever.engine.cache import cache_among
-from numlever.engine.edits import OPEN_END, Arm, Edit
+from numlever.engine.edits import Arm, Edit
 from numlever.engine.network import Network
 from numlever.engine.sites import Site, Visit, unchanged
 from numlever.tasks import Prompt
@@ -86,21 +86,22 @@ class DifferentiableArm:
     def __init__(self, edits: Arm, prompts: Sequence[Prompt], observe: EditObserver | None = None) -> None:
         self.edits = edits
         self.observe = observe
-        nowhere = (OPEN_END, OPEN_END)
-        self.spans = [np.array([edit.span(prompt) or nowhere for prompt in prompts]) for edit in edits]
+        self.prompts = prompts
+        width = max(len(prompt) + len(prompt.answer_ids) for prompt in prompts)
+        self.steps = [edit.positions.steps(prompts, width) for edit in edits]
 
     def first_positions(self) -> list[int]:
         """Returns, for each edit, the earliest position that it changes in any row."""
-        return [int(spans[:, 0].min()) for spans in self.spans]
+        return [int(edit.positions.first_edited(self.prompts).min()) for edit in self.edits]
 
     def apply(self, site: Site, hidden: Tensor, positions: np.ndarray) -> Tensor:
         """Returns a site's activations after the edits. `hidden` holds the first rows, at these token positions."""
         rows = np.arange(len(hidden))
-        for edit, spans in zip(self.edits, self.spans, strict=True):
+        for edit, steps in zip(self.edits, self.steps, strict=True):
             if edit.site.whole != site:
                 continue
             hidden = hidden.clone()
-            written = edit.apply(hidden, rows, rows, spans[: len(rows)], positions)
+            written = edit.apply(hidden, rows, rows, steps, np.tile(positions, (len(rows), 1)))
             if self.observe and written is not None:
                 self.observe(edit, written)
         return hidden

@@ -26,7 +26,8 @@ from numlever.engine.engines import PlainEngine, SharingEngine
 from numlever.engine.lanes import Lanes
 from numlever.engine.network import Network, unwrapped, weight_of
 from numlever.engine.parts import Parts
-from numlever.engine.reading import Reader, places_of
+from numlever.engine.positions import Positions
+from numlever.engine.reading import Reader
 from numlever.engine.stopping import StopRule
 from numlever.engine.transfers import rows_of, sent
 from numlever.engine.value_edits import Replace
@@ -96,7 +97,7 @@ class Runner:
     def reading(
         self,
         prompts: Sequence[Prompt],
-        at: Sequence[str] | np.ndarray,
+        at: Sequence[str] | np.ndarray | Positions,
         sites: Sequence[Any],
         arms: Sequence[Arm] = ((),),
         wanted: np.ndarray | None = None,
@@ -108,8 +109,12 @@ class Runner:
         """
         wanted = np.ones((len(arms), len(prompts)), dtype=bool) if wanted is None else wanted
         longest_answer = max((len(prompt.answer_ids) for prompt in prompts), default=0)
-        places = at if isinstance(at, np.ndarray) else places_of(prompts, at)
-        reader = Reader(self.parts, prompts, places, sites, len(arms), stacked)
+        if isinstance(at, np.ndarray):
+            reader = Reader(self.parts, prompts, at, sites, len(arms), stacked)
+        else:
+            positions = at if isinstance(at, Positions) else Positions(at)
+            places = positions.places(prompts)
+            reader = Reader(self.parts, prompts, places, sites, len(arms), stacked, positions.is_ragged)
         self._check(prompts, arms, wanted, longest_answer)
 
         def run(arms: Sequence[Arm], pairs: np.ndarray) -> None:
@@ -142,7 +147,7 @@ class Runner:
         goes beside it.
         """
         wanted = np.ones((len(arms), len(prompts)), dtype=bool) if wanted is None else wanted
-        reader = Reader(self.parts, prompts, places_of(prompts, at), sites)
+        reader = Reader(self.parts, prompts, Positions(at).places(prompts), sites)
         token_limits = wanted * stop.max_tokens
         forced_tokens = np.zeros_like(token_limits)
         reads_answer = any(
@@ -162,7 +167,7 @@ class Runner:
         Prompts that differ only in how much of the answer they give share all their work.
         """
         forced_tokens = np.tile([len(prompt.answer_ids) for prompt in prompts], (len(arms), 1))
-        empty_reader = Reader(self.parts, prompts, places_of(prompts, ()), ())
+        empty_reader = Reader(self.parts, prompts, Positions(()).places(prompts), ())
         return self._decode(prompts, arms, stop, forced_tokens, limits, empty_reader)
 
     def _decode(
@@ -322,17 +327,13 @@ class Runner:
     def _check(self, prompts: Sequence[Prompt], arms: Sequence[Arm], wanted: np.ndarray, extra_tokens: int) -> None:
         """Refuses an edit that would apply nowhere, given that up to `extra_tokens` are fed after each prompt."""
         self.check_length(max(map(len, prompts), default=0) + extra_tokens)
-        rows_reached = {}
+        rows_by_positions: dict[Positions, np.ndarray] = {}
         for arm, rows in zip(arms, wanted, strict=True):
             for edit in arm:
                 edit.check(len(prompts), self.parts.shape(edit.site))
-                if edit.at not in rows_reached:
-                    rows_reached[edit.at] = np.array([edit.acts_on(prompt, extra_tokens) for prompt in prompts], bool)
-                if not rows_reached[edit.at][rows].all():
-                    raise NumleverError(
-                        f"An edit at {edit.at} would apply nowhere: a prompt has no such position, or it lies "
-                        "past --max-tokens. `numlever inspect` lists the positions."
-                    )
+                rows_by_positions[edit.positions] = rows | rows_by_positions.get(edit.positions, False)
+        for positions, rows in rows_by_positions.items():
+            positions.check_reach(prompts, extra_tokens, rows)
 
 
 def writing_tokens(model: Runner, tokens: Sequence[Sequence[int]], strength: float) -> Boost:

@@ -7,7 +7,11 @@ decodes. So everything here is encoded and decoded behind an anchor, which is th
 from collections.abc import Sequence
 from typing import Any
 
-ANCHORS = ("1", "=", "\n")  # A text may merge with one of these, but hardly with all.
+from numlever.errors import NumleverError
+from numlever.tasks.limits import require_unicode
+from numlever.tasks.prompts.thinking import is_mark
+
+ANCHORS = ("\n", "=", "1")  # A text may merge with one of these, but hardly with all.
 INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 MOST_BYTES = 4  # One character of UTF-8 has at most this many.
 
@@ -17,21 +21,56 @@ class Continuations:
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
-        self._anchor_ids = self._encode(ANCHORS[0])
+        self._anchor_ids = self._encode("1")
         self._anchor_length = len(self._decode(self._anchor_ids))
+        self._text_of_token: dict[int, str] = {}
 
     def text(self, ids: Sequence[int]) -> str:
         """Returns the text that these tokens add to a sequence, with its leading space."""
         return self._decode([*self._anchor_ids, *ids])[self._anchor_length :]
 
+    def texts(self, ids: Sequence[int]) -> list[str]:
+        """Returns the text of each token as it stands in its sequence.
+
+        A character whose bytes lie in several tokens belongs to the last of them, and the others get no part of it. The
+        space that a tokenizer adds before a whole text is shown too.
+        """
+        texts: list[str] = []
+        first_pending = 0  # The tokens from here on are decoded together, as they may share a character.
+        shown = 0  # This many of their characters have been given to a token.
+        for index, token in enumerate(ids):
+            if token not in self._text_of_token:
+                self._text_of_token[token] = self.text([token])
+            text = self._text_of_token[token] if first_pending == index else self.text(ids[first_pending : index + 1])
+            is_hopeless = index + 1 - first_pending >= MOST_BYTES and not any(texts[1 - MOST_BYTES :])
+            may_be_completed = text.endswith(INCOMPLETE) and not is_hopeless and index + 1 < len(ids)
+            texts.append((text.rstrip(INCOMPLETE) if may_be_completed else text)[shown:])
+            if may_be_completed:
+                shown += len(texts[-1])
+            else:
+                first_pending = index + 1
+                shown = 0
+        return texts
+
+    def opens_with_space(self, token: int) -> bool:
+        """Returns whether a whole text that begins with this token begins with a space."""
+        return self._decode([token]).startswith(" ")
+
+    def ids(self, text: str) -> tuple[int, ...]:
+        """Returns the tokens that add `text` to a sequence."""
+        require_unicode(text, "text")
+        for anchor in ANCHORS:
+            anchor_ids = self._encode(anchor)
+            ids = self._encode(anchor + text)
+            if ids[: len(anchor_ids)] == anchor_ids:
+                return tuple(ids[len(anchor_ids) :])
+        raise NumleverError(f"The tokenizer joins {text!r:.60} to whatever precedes it. Give token ids.")
+
     def token(self, text: str) -> int | None:
         """Returns the single token that adds `text` to a sequence, or None if there is none."""
-        for anchor in ANCHORS:
-            ids = self._encode(anchor + text)
-            if ids[:-1] == self._encode(anchor):
-                is_unknown = ids[-1] == self.tokenizer.unk_token_id and text != self.tokenizer.unk_token
-                return None if is_unknown else ids[-1]
-        return None
+        ids = self.ids(text)
+        is_unknown = self.tokenizer.unk_token_id in ids and text != self.tokenizer.unk_token
+        return ids[0] if len(ids) == 1 and not is_unknown else None
 
     def _encode(self, text: str) -> list[int]:
         return self.tokenizer(text, add_special_tokens=False)["input_ids"]
@@ -41,20 +80,11 @@ class Continuations:
 
 
 def token_texts(tokenizer: Any, ids: Sequence[int]) -> list[str]:
-    """Returns the text of each token as it stands in its sequence.
+    """Returns the text of each token as it stands in its sequence. `Continuations.texts` gives the rules."""
+    return Continuations(tokenizer).texts(ids)
 
-    A character whose bytes lie in several tokens belongs to the last of them, and the others get an empty text. The
-    space that a tokenizer adds before a whole text is shown too.
-    """
-    continuations = Continuations(tokenizer)
-    texts = []
-    pending: list[int] = []
-    for position, token in enumerate(ids, start=1):
-        pending.append(token)
-        text = continuations.text(pending)
-        if text.endswith(INCOMPLETE) and len(pending) < MOST_BYTES and position < len(ids):
-            texts.append("")
-        else:
-            texts.append(text)
-            pending = []
-    return texts
+
+def hidden_tokens(tokenizer: Any) -> frozenset[int]:
+    """Returns the tokens that the text of a reply leaves out: the special ones, but for the marks of a thought."""
+    added = tokenizer.added_tokens_decoder.items()
+    return frozenset(index for index, token in added if token.special and not is_mark(token.content))

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import pad
 
-from numlever.engine.edits import OPEN_END, SPANS, Edit
+from numlever.engine.edits import Edit
 from numlever.engine.padding import padding_of
+from numlever.engine.positions import OPEN_END, At
 from numlever.engine.sites import Site
 from numlever.errors import NumleverError
 from numlever.tasks import Prompt
@@ -29,7 +30,7 @@ class _ValuesEdit(Edit):
         site: str | int | Site,
         values: Tensor | ArrayLike,
         *,
-        at: str = "last",
+        at: At = "last",
         padding: Tensor | ArrayLike | None = None,
     ) -> None:
         vars(self).update(site=site, at=at, values=values, padding=padding)  # The class is frozen.
@@ -53,6 +54,9 @@ class _ValuesEdit(Edit):
         return self._combined(old, self._values_at(rows, steps), rows, steps)
 
     def weigh(self, old: Tensor, rows: Tensor, steps: Tensor, tokens: Tensor) -> Tensor:
+        if not self.values.ndim:  # One number is the weight of every token that the head can see.
+            is_visible = (tokens >= 0).view(len(old), *[1] * (old.ndim - 2), -1)
+            return self.combine(old, self.values.to(old) * is_visible)
         given = pad(self._values_at(rows, steps), (0, 1)).expand(*old.shape[:-1], -1)  # Other keys get the zero.
         tokens = tokens.where((tokens >= 0) & (tokens < given.shape[-1]), given.shape[-1] - 1)
         visible = given.gather(-1, tokens.view(len(old), *[1] * (old.ndim - 2), -1).expand_as(old))
@@ -66,8 +70,11 @@ class _ValuesEdit(Edit):
 
     @property
     def _leading_axes(self) -> int:
-        """Returns 0 if one value serves everywhere, 1 if the values have an axis of rows, and 2 if also of tokens."""
-        return self.values.ndim - self.site.axes
+        """Returns 0 if one value serves everywhere, 1 if the values have an axis of rows, and 2 if also of tokens.
+
+        At ragged positions, the one leading axis is that of the selected tokens.
+        """
+        return max(self.values.ndim - self.site.axes, 0)
 
     @property
     def _serves_every_row(self) -> bool:
@@ -76,8 +83,10 @@ class _ValuesEdit(Edit):
         return self._leading_axes == 0
 
     def _values_at(self, rows: Tensor, steps: Tensor) -> Tensor:
-        if self._leading_axes < 2:
-            return self.values if self._serves_every_row else self.values[rows]
+        if self._serves_every_row:
+            return self.values
+        if self._leading_axes == 1:
+            return self.values[steps if self.positions.is_ragged else rows]
         return self.values[rows, steps.clamp(max=self.values.shape[1] - 1)]
 
     def _is_active(self, rows: Tensor, steps: Tensor) -> Tensor:
@@ -100,16 +109,26 @@ class _ValuesEdit(Edit):
         if self.site.part == "pattern":
             shape = (*shape[:-1], *given[-1:])
         one_value = f"({sizes},)" if self.site.axes == 1 else f"({sizes})"
-        allowed = [shape, (1 if self._serves_every_row else rows, *shape), (rows, *given[1:2], *shape)]
-        if 0 in given[1:] or not given or given not in allowed:
+        allowed = [(), shape, *([(1, *shape)] if self.site.axes == 2 else [])]
+        if self.positions.is_ragged:
+            selected = self._selected_tokens
+            allowed += [(selected, *shape)]
+            other_shapes = f"({selected}, {sizes}) with one row for each selected token"
+        else:
+            allowed += [(rows, *shape), (rows, *given[1:2], *shape)]
+            other_shapes = f"({rows}, {sizes}) with one row for each prompt"
+        if 0 in given[1:] or given not in allowed:
             raise NumleverError(
-                f"{type(self).__name__} has values of shape {given}. Give {one_value}, or "
-                f"({rows}, {sizes}) with one row for each prompt."
+                f"{type(self).__name__} has values of shape {given}. Give {one_value}, or {other_shapes}."
             )
-        if self._leading_axes == 2 and given[1] > 1 and self.at not in SPANS:
+        if self._leading_axes == 2 and given[1] > 1 and self.positions.is_single:
             raise NumleverError(
                 f"{type(self).__name__} has values for {given[1]} tokens, but {self.at} is one position. "
                 f"Give ({rows}, {sizes}), or use at='all' or at='answer'."
+            )
+        if self._leading_axes == 2 and isinstance(self.at, tuple) and given[1] != len(self.at):
+            raise NumleverError(
+                f"{type(self).__name__} has values for {given[1]} tokens, but at names {len(self.at)} positions."
             )
         if self.padding is not None and (self._leading_axes != 2 or self.padding.shape != given[:2]):
             raise NumleverError(
@@ -117,9 +136,14 @@ class _ValuesEdit(Edit):
                 f"Give ({rows}, tokens) and ({rows}, tokens, {sizes})."
             )
 
+    @property
+    def _selected_tokens(self) -> int:
+        """Returns how many tokens the listed positions select in all rows."""
+        return sum(map(len, self.at))
+
     def prepared(self, hf: Any, prompts: Sequence[Prompt]) -> Self:
         self._refuse_ambiguous_heads(prompts)
-        if self._leading_axes < 2 or self.at not in SPANS or self.padding is not None:
+        if self._leading_axes < 2 or not self.positions.is_span or self.padding is not None:
             return self._with()
         # Adding zeros is harmless, and a few neurons may well be zero by themselves.
         is_sparse = self.site.part == "neuron" and self.site.units is not None
@@ -128,13 +152,14 @@ class _ValuesEdit(Edit):
 
     def _refuse_ambiguous_heads(self, prompts: Sequence[Prompt]) -> None:
         """Refuses values whose axis of heads could as well be an axis of prompts or tokens, as the counts agree."""
-        if self.site.axes == 1 or len(prompts) == 1:
+        count = self._selected_tokens if self.positions.is_ragged else len(prompts)
+        if self.site.axes == 1 or count == 1 or not self.values.ndim:
             return
         heads, width = self.values.shape[-2:]
         has_value_per_row = self._leading_axes == 1 and len(self.values) > 1
-        if self._leading_axes == 0 and heads == len(prompts):
-            axis = "prompt"
-            fix = f"(1, {heads}, {width}) for every prompt, or ({heads}, {heads}, {width})"
+        if self._leading_axes == 0 and heads == count:
+            axis = "selected token" if self.positions.is_ragged else "prompt"
+            fix = f"(1, {heads}, {width}) for every {axis}, or ({heads}, {heads}, {width})"
         elif has_value_per_row and self.at == "all" and heads == max(map(len, prompts)) > 1:
             axis = "token"
             fix = f"({len(prompts)}, {heads}, {heads}, {width})"
@@ -146,10 +171,13 @@ class _ValuesEdit(Edit):
         )
 
     def take(self, rows: Sequence[int]) -> Self:
+        taken = super().take(rows)
         if self._serves_every_row:
-            return self
+            return taken
+        if self.positions.is_listed:
+            return taken._with(values=self.values[self.positions.slots_of(rows)])
         padding = None if self.padding is None else self.padding[list(rows)]
-        return self._with(values=self.values[list(rows)], padding=padding)
+        return taken._with(values=self.values[list(rows)], padding=padding)
 
 
 class Add(_ValuesEdit):
@@ -158,11 +186,13 @@ class Add(_ValuesEdit):
     Args:
         site: Where to add it: "embed", a block's number for the residual stream after that block, or a part of a block,
             such as "8.mlp" or "9.head[1]".
-        values: One vector (width,), one for each prompt (rows, width), or one for each prompt and token (rows, tokens,
-            width), as `Model.activations` returns them. Tokens past the last of those are left alone. Several heads
+        values: One number or one vector (width,) for every token; or values as `Model.activations` returns them for
+            the same `at`: one for each prompt (rows, width), for each prompt and token (rows, tokens, width), or for
+            each selected token (selected tokens, width). Tokens past the last of those are left alone. Several heads
             have an axis before the width, and (1, heads, width) serves every prompt.
-        at: The tokens to edit: "last", "token[i]", a problem's named position, "all", or "answer", which is the last
-            prompt token and every one after it.
+        at: The tokens to edit: "last", "token[i]", "generated[k]", a problem's named position, or a list of those;
+            "all"; "answer", which is the last prompt token and every one after it; or selected tokens, which are
+            "numbers", a function from a `Trace` to token indices, or a list of indices for each row.
         padding: With values for each token, a mask (rows, tokens) that is true where a token is left alone. By default,
             those are the tokens past each row's end.
 
@@ -180,7 +210,7 @@ class Replace(_ValuesEdit):
     Args:
         site: Where to overwrite them: "embed", a block's number for the residual stream after that block, or a part of
             a block, such as "8.mlp" or "9.head[1]".
-        values: The new activations: (width,), (rows, width) or (rows, tokens, width), as for `Add`.
+        values: The new activations, in any shape that `Add` takes. The number 0 gives a zero ablation.
         at: The tokens to edit, as for `Add`.
         padding: With values for each token, a mask (rows, tokens) that is true where a token is left alone. Without it,
             zeros over a row's last tokens are refused, as they may be a shorter prompt's padding.

@@ -101,17 +101,17 @@ class WriteValue(Replace):
     fitted_on: dict[str, Any] = field(kw_only=True, repr=False)
     operand: str = field(kw_only=True)
     digits: int = field(kw_only=True)
-    positions: tuple[str, ...] = field(kw_only=True)  # the positions of all the edits that write the value together
+    arm_positions: tuple[str, ...] = field(kw_only=True)  # the positions of all the edits that write the value together
 
     def prepared(self, hf: Any, prompts: Sequence[Prompt]) -> Self:
-        if self.at == self.positions[-1]:  # Comparing the weights takes time, and once is enough for an arm.
+        if self.at == self.arm_positions[-1]:  # Comparing the weights takes time, and once is enough for an arm.
             require_same_model(hf, self.fitted_on, "code")
         for prompt in prompts:
             _require_operand(dict(prompt.inputs), self.operand, self.digits)
-            if set(prompt.tokens(self.operand)) != {prompt.find(at) for at in self.positions}:
+            if set(prompt.tokens(self.operand)) != {prompt.find(at) for at in self.arm_positions}:
                 raise NumleverError(
-                    f"The code writes {self.operand} at {', '.join(self.positions)}, and those are not all of its "
-                    "tokens in this prompt. Use the template that the code was fitted with."
+                    f"The code writes {self.operand} at {', '.join(self.arm_positions)}, and those are not all of "
+                    "its tokens in this prompt. Use the template that the code was fitted with."
                 )
         return super().prepared(hf, prompts)
 
@@ -189,7 +189,7 @@ class Code:
                 fitted_on=self.model,
                 operand=self.operand,
                 digits=self.span.length,
-                positions=tuple(self.at),
+                arm_positions=tuple(self.at),
             )
             for at, vector in zip(self.at, vectors, strict=True)
         )

@@ -26,6 +26,7 @@ class Prompt:
         columns: For an integer answer, the generation step that writes each digit, from the units up.
         inputs: The problem's inputs, for the answer's parser.
         thought: The opening mark of a thought that the prompt leaves open, such as "<think>".
+        reply_length: How many of the `ids`, at their end, are a reply that has already begun.
     """
 
     ids: tuple[int, ...]
@@ -34,9 +35,15 @@ class Prompt:
     columns: tuple[int, ...] = ()
     inputs: tuple[tuple[str, Any], ...] = field(default=(), compare=False)
     thought: str = ""
+    reply_length: int = 0
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def prompt_length(self) -> int:
+        """The number of tokens before the reply."""
+        return len(self.ids) - self.reply_length
 
     def tokens(self, name: str) -> tuple[int, ...]:
         """Returns the index of the token that holds each digit of an input, from the left.
@@ -91,12 +98,13 @@ class Prompt:
             ends = {"first": tokens[0], "last": tokens[-1], "before": tokens[0] - 1, "after": tokens[-1] + 1}
             index = ends.get(match["part"], tokens[digit])
         elif match["step"] or match["end"]:
-            step = int(match["step"] or len(self.answer_ids))
-            if step < -len(self.answer_ids):
+            steps = self.reply_length + len(self.answer_ids)
+            step = int(match["step"] or steps)
+            if step < -steps:
                 return None
             if step < 0:
-                step += len(self.answer_ids)
-            index += step
+                step += steps
+            index += step - self.reply_length
             limit += len(self.answer_ids)
         elif match["column"]:
             if int(match["column"]) >= len(self.columns):
