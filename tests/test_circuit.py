@@ -190,6 +190,19 @@ def test_the_leads_over_random_draws_are_silent_where_the_top_is_one_more_draw()
     assert positives(0).max() <= 5 and positives(0.2).min() >= 90
 
 
+def test_the_leads_are_silent_on_one_more_draw_where_components_differ_widely():
+    rng = np.random.default_rng(0)
+    positives = np.zeros(2)
+    for _ in range(100):
+        strengths = rng.normal(0.5, 0.15, size=(1 + RANDOM_DRAWS, 1))
+        scores = strengths + 0.05 * rng.normal(size=(1 + RANDOM_DRAWS, 200))
+        patched = PatchScores(np.zeros(200), np.ones(200), scores, scores > 0, scores < 0)
+        kept = rng.random(scores.shape) < strengths
+        leads = restored_lead(patched.take(slice(1)), patched.take(slice(1, None))), lost_lead(kept[0], kept[1:])
+        positives += [lead.low > 0 for lead in leads]
+    assert positives.max() <= 6
+
+
 def test_random_draws_that_often_do_as_well_make_the_lead_unclear():
     scores = np.array([[0.95], [0.95], [0.95], [0.0], [0.95], [0.0]]) * np.ones(48)
     patched = PatchScores(np.zeros(48), np.ones(48), scores, scores > 0, scores < 0)

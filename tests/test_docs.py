@@ -39,6 +39,8 @@ def test_the_page_on_circuits_runs(adder_folder, capsys):
     assert "heads for 90% of the carry" in run(*seek, adder_folder, *small).stdout
     assert run(*save).exit_code == 0 and Path("figures/01-the-circuit.pdf").is_file()
     exec(snippets("circuits.md", "python")[0].replace(DEFAULT_MODEL, adder_folder.as_posix()), {})
+    assert ".head[" in capsys.readouterr().out
+    exec(snippets("circuits.md", "python")[1].replace(DEFAULT_MODEL, adder_folder.as_posix()), {})
     assert capsys.readouterr().out.startswith("[[")
 
 

@@ -45,6 +45,7 @@ MEMBERS = {
     "Result": "findings in_short summary tables folder report record load steps",
     "Probe": "target layer site at direction save load",
     "Lever": "name layers at writing scaled attach save load edits",
+    "Circuit": "heads mlps neurons edges overlap ablation alone random with_means of save load",
     "Code": "name layer at writing save load",
     "Task": "name template inputs variables answer where split_key donor metric parse stop kind problem",
     "Variable": "at group kind",

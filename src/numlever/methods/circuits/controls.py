@@ -1,5 +1,7 @@
 """Draws random components from a circuit's layers as its control, and measures the circuit's paired lead over them."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -39,7 +41,8 @@ def restored_lead(top: PatchScores, control: PatchScores) -> Estimate:
     """Returns how much more of the gap the one patch of `top` restores than those of `control`, on the same pairs."""
     # A patch with these scores would shift the clean score by the difference between the two.
     lead_scores = top.clean + top.scores - control.scores
-    return mean_restored(replace(top, scores=lead_scores))
+    leads = replace(top, scores=lead_scores)
+    return _beyond_one_more_draw(mean_restored(leads), [leads.restored(draw).value for draw in range(len(lead_scores))])
 
 
 def mean_kept(kept: np.ndarray) -> Estimate:
@@ -54,14 +57,27 @@ def mean_kept(kept: np.ndarray) -> Estimate:
 def lost_lead(kept_top: np.ndarray, kept_random: np.ndarray) -> Estimate:
     """Returns how many more of the answers are lost without the circuit than without the random draws."""
     pooled = paired_difference(kept_random.mean(axis=0), kept_top)
-    return widened_to_draws(pooled, kept_random.mean(axis=1).tolist())
+    return _beyond_one_more_draw(pooled, kept_random.mean(axis=1).tolist())
 
 
-def kept_against_random(kept_top: np.ndarray, kept_random: np.ndarray) -> tuple[Estimate, Estimate]:
+def _beyond_one_more_draw(lead: Estimate, draw_values: Sequence[float | None]) -> Estimate:
+    """Widens a lead's interval to Student's prediction interval for one more draw of the control.
+
+    Components differ, so one random set often leads the mean of the others by more than that mean's own interval.
+    """
+    measured = [value for value in draw_values if value is not None]
+    return widened_to_draws(lead, [value * math.sqrt(len(measured) + 1) for value in measured])
+
+
+def kept_against_random(
+    kept_top: np.ndarray, kept_random: np.ndarray, stands_alone: bool = False
+) -> tuple[Estimate, Estimate]:
     """Returns the share of answers that stay without the circuit, with its verdict, and the same for random draws.
 
     `kept_top` (problems,) and `kept_random` (draws, problems) mark those answers. Without draws there is no verdict.
+    If the circuit `stands_alone`, all else was ablated, and it beats the draws by keeping more answers.
     """
     if not len(kept_random):
         return rate(kept_top), UNMEASURED
-    return against_controls(rate(kept_top), {"random": lost_lead(kept_top, kept_random)}), mean_kept(kept_random)
+    lead = lost_lead(~kept_top, ~kept_random) if stands_alone else lost_lead(kept_top, kept_random)
+    return against_controls(rate(kept_top), {"random": lead}), mean_kept(kept_random)
