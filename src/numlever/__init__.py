@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from numlever.errors import NumleverError
 from numlever.experiments.registry import EXPERIMENTS
-from numlever.tasks import Problem, Task, Variable, parse_answer
+from numlever.tasks import Problem, Task, Variable, find_steps, parse_answer
 from numlever.version import __version__
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ __all__ = [
     "Task",
     "Variable",
     "__version__",
+    "find_steps",
     "parse_answer",
 ]
 __all__ += ["ask", "data", "export", "inspect", "read", "report"]  # noqa: F405

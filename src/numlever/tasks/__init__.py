@@ -13,6 +13,7 @@ from numlever.tasks.prompts.templates import TEMPLATES
 from numlever.tasks.prompts.wording import Wording
 from numlever.tasks.sampling import draw_problems, evenly_spread, interleave, quotas, subsample
 from numlever.tasks.task import Task
+from numlever.tasks.text.steps import find_steps
 from numlever.tasks.variables import COLUMNS, Slot, Variable
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "digit_count",
     "draw_problems",
     "evenly_spread",
+    "find_steps",
     "find_task",
     "interleave",
     "other_operation",
