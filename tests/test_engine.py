@@ -291,27 +291,19 @@ def test_a_batch_is_halved_when_memory_runs_out():
     assert model.shrunk_to <= 4
 
 
-@pytest.mark.parametrize("rows", [1, 40, 700])
-def test_every_matrix_kernel_equals_the_plain_one(rows):
-    from numlever.engine.matmul import LinearKernels
-
-    weight, bias, states = vectors(512, 256), vectors(512), vectors(rows, 3, 256)[:, -1:]
-    for wide in (False, True):
-        with LinearKernels(wide):
-            found = torch.nn.functional.linear(states, weight, bias=bias)
-        torch.testing.assert_close(found, states @ weight.T + bias, atol=1e-3, rtol=1e-4)
-
-
 def test_the_head_on_a_basis_equals_the_plain_head():
-    from numlever.engine.matmul import LinearKernels, low_rank_factors
+    from numlever.engine.matmul import factored_unembedding, low_rank_factors
 
     head, states, pushes = vectors(30_000, 128), vectors(10, 1, 128, seed=2), vectors(10, 1, 128, seed=3)
     swept = torch.nn.functional.rms_norm(states + torch.arange(12)[:, None] * pushes, [128]).flatten(0, 1)
     assert len(low_rank_factors(swept)[1]) == 20
     assert low_rank_factors(swept + 1e-4 * vectors(120, 128, seed=4)) is None  # a small difference is no rounding
-    with LinearKernels(wide=False):
-        found = torch.nn.functional.linear(swept, head)
-    torch.testing.assert_close(found.double(), swept.double() @ head.double().T, atol=1e-4, rtol=0)
+    module = torch.nn.Linear(128, 30_000)
+    module.weight.data = head
+    with torch.no_grad(), factored_unembedding(module):
+        found = module(swept)
+    torch.testing.assert_close(found.double(), swept.double() @ head.double().T + module.bias, atol=1e-4, rtol=0)
+    assert not torch.equal(found, module(swept))  # so the short cut was taken, and is gone afterwards
 
 
 def test_a_model_whose_blocks_do_not_all_run_is_refused():

@@ -1,4 +1,4 @@
-"""Greedy decoding of several batches, whose few long answers are finished together.
+"""Decoding of several batches, whose few long answers are finished together.
 
 A lane is one prompt under one set of activation edits, and a batch is an array of indices into `Lanes`. An engine runs
 a batch through the model: `SharingEngine` with a key-value cache, and `PlainEngine` without one.
@@ -29,7 +29,7 @@ class _DecodingBatch:
 
 
 @dataclass(frozen=True)
-class GreedyDecoder:
+class Decoder:
     """Teacher-forces the start of each lane's right answer, and then lets the lane write, into `lanes.tokens`.
 
     Attributes:
@@ -38,7 +38,7 @@ class GreedyDecoder:
         token_limits: For each lane, the most tokens that it may write after those.
         stop: Says whether an answer is complete.
         reader: Collects the activations that it was asked for, if any, during the passes.
-        argmax: Picks a token for each row of logits.
+        choose: Picks the next token of some lanes, given the logits, and each lane's stream, row and length.
     """
 
     lanes: Lanes
@@ -46,7 +46,7 @@ class GreedyDecoder:
     token_limits: np.ndarray
     stop: StopRule
     reader: Reader
-    argmax: Callable[[Tensor], np.ndarray]
+    choose: Callable[[Tensor, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
     def run(
         self, new_engine: Callable[[], SharingEngine | PlainEngine], batches: Sequence[np.ndarray], batch_size: int
@@ -90,7 +90,7 @@ class GreedyDecoder:
             # Lanes with the same history may share a row of logits. `None` lets the pass run through every layer.
             logits, logit_row_of_lane = batch.engine.advance(live, length, None, watch)
             assert logits is not None
-            chosen = self.argmax(logits)[logit_row_of_lane]
+            chosen = self.choose(logits, logit_row_of_lane, lanes.row[live], np.full(len(live), length))
         starts = lanes.starts[live]
         written = length - starts - self.forced_tokens[live]  # It is below 0 while the right answer is fed.
         is_writing = written >= 0

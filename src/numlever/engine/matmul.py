@@ -1,78 +1,44 @@
-"""Sends float32 linear layers to the processor's fastest kernel, without touching the model."""
+"""Unembeds only a basis of the activations, where they have low rank, without touching the model."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.nn.functional import conv2d, linear
-from torch.overrides import TorchFunctionMode
+from torch import Tensor, nn
+from torch.nn.functional import linear
 
-SMALLEST_WEIGHT = 2**17  # Below this many entries, choosing a kernel costs more than it saves.
-FEW_ROWS = 20
-MANY_ROWS = 200  # With AVX2, torch's default kernel is the fastest from here on.
+from numlever.engine.patterns import with_forward
+
+FEW_ROWS = 20  # Up to here a product costs little more than reading the weight.
 VOCABULARY_SIZED = 30_000
 ROUNDING = 1e-6  # A float32 sum of a thousand products has this relative error anyway.
 SAMPLE_ROWS = 48  # This many rows are tested for low rank first, so that an ordinary batch pays next to nothing.
 WORTHWHILE = 0.7  # A factored product is used if it takes at most this share of the full product's work.
 
 
-def fastest_matmul(device: torch.device) -> AbstractContextManager[Any]:
-    """Returns a context in which linear layers use the fastest kernel for this device.
+def factored_unembedding(unembedding: nn.Module | None) -> AbstractContextManager[Any]:
+    """Returns a context in which a large float32 unembedding on the processor takes the short cut where it can.
 
-    The choice goes by shape and instruction set, never by timing, so that results repeat to the bit.
+    The choice goes by the activations, never by timing, so that results repeat to the bit.
     """
-    capability = torch.backends.cpu.get_cpu_capability()
-    if device.type != "cpu" or not torch.backends.mkldnn.is_available() or not capability.startswith("AVX"):
+    if type(unembedding) is not nn.Linear or "forward" in vars(unembedding):
         return nullcontext()
-    return LinearKernels(wide=capability == "AVX512")
+    weight = unembedding.weight
+    is_plain = type(weight) is nn.Parameter and weight.is_cpu and weight.dtype == torch.float32
+    if not is_plain or len(weight) < VOCABULARY_SIZED:
+        return nullcontext()
+    return with_forward(unembedding, partial(_unembed, unembedding))
 
 
-class LinearKernels(TorchFunctionMode):
-    """Chooses a kernel for each large float32 linear layer. `wide` says that the processor has AVX-512."""
-
-    def __init__(self, wide: bool) -> None:
-        super().__init__()
-        self.wide = wide
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if func is linear:
-            return self._linear(*args, **(kwargs or {}))
-        return func(*args, **(kwargs or {}))
-
-    def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        if not (
-            type(weight) in (Tensor, torch.nn.Parameter)
-            and input.dtype == weight.dtype == torch.float32
-            and input.is_cpu
-            and input.numel()
-            and weight.numel() >= SMALLEST_WEIGHT
-            and weight.is_contiguous()
-        ):
-            return linear(input, weight, bias)
-        rows = input.reshape(-1, input.shape[-1]).contiguous()
-        if len(weight) >= VOCABULARY_SIZED and (factors := low_rank_factors(rows)):
-            coefficients, basis = factors
-            product = coefficients @ self.product(basis, weight)
-        else:
-            product = self.product(rows, weight)
-        if bias is not None:
-            product += bias
-        return product.view(*input.shape[:-1], -1)
-
-    def product(self, rows: Tensor, weight: Tensor) -> Tensor:
-        """Returns `rows @ weight.T`, through oneDNN where that is faster.
-
-        For a few rows, the weight is passed as the image of a 1×1 convolution, which reads it without a copy.
-        """
-        if len(rows) <= FEW_ROWS:
-            return conv2d(weight[None, :, None].permute(0, 3, 1, 2), rows[:, :, None, None])[0, :, :, 0].contiguous()
-        if self.wide or len(rows) <= MANY_ROWS or len(weight) >= VOCABULARY_SIZED:
-            return linear(rows.to_mkldnn(), weight).to_dense()
-        return rows @ weight.T
+def _unembed(unembedding: nn.Linear, input: Tensor) -> Tensor:
+    rows = input.reshape(-1, input.shape[-1]).contiguous()
+    if factors := low_rank_factors(rows):
+        coefficients, basis = factors
+        logits = linear(coefficients, linear(basis, unembedding.weight).T, unembedding.bias)
+    else:
+        logits = linear(rows, unembedding.weight, unembedding.bias)
+    return logits.view(*input.shape[:-1], -1)
 
 
 def low_rank_factors(rows: Tensor) -> tuple[Tensor, Tensor] | None:

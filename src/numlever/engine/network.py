@@ -14,7 +14,7 @@ from accelerate.utils import align_module_device
 from torch import Tensor, nn
 
 from numlever.engine.attention_cap import capped_attention
-from numlever.engine.matmul import fastest_matmul
+from numlever.engine.matmul import factored_unembedding
 from numlever.engine.sites import Site, Visit, all_sites, visiting
 from numlever.engine.switches import eagerly, without_cudnn_attention
 from numlever.engine.transfers import sent
@@ -55,8 +55,8 @@ class Network:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Turns dropout and gradients off, and uses the fastest kernels. Afterwards the model is as it was."""
-        with self.evaluating(), torch.no_grad(), fastest_matmul(self.device):
+        """Turns dropout and gradients off. Afterwards the model is as it was."""
+        with self.evaluating(), torch.no_grad(), factored_unembedding(self.hf.get_output_embeddings()):
             yield
 
     @contextmanager

@@ -20,7 +20,7 @@ from numlever.engine.batching import (
     lanes_that_fit,
 )
 from numlever.engine.context_length import check_context_length
-from numlever.engine.decoding import GreedyDecoder
+from numlever.engine.decoding import Decoder
 from numlever.engine.edits import Arm, Boost
 from numlever.engine.engines import PlainEngine, SharingEngine
 from numlever.engine.lanes import Lanes
@@ -28,6 +28,7 @@ from numlever.engine.network import Network, unwrapped, weight_of
 from numlever.engine.parts import Parts
 from numlever.engine.positions import Positions
 from numlever.engine.reading import Reader
+from numlever.engine.sampling import GREEDY, Sampling, likeliest
 from numlever.engine.stopping import StopRule
 from numlever.engine.transfers import rows_of, sent
 from numlever.engine.value_edits import Replace
@@ -51,7 +52,7 @@ class Generation:
 
 
 class Runner:
-    """Reads activations, logits and greedy continuations from a model, which it never moves, casts or changes.
+    """Reads activations, logits and continuations from a model, which it never moves, casts or changes.
 
     Where a method takes `wanted`, that is a mask (arms, rows) of the lanes to run. By default all of them run.
     """
@@ -140,8 +141,9 @@ class Runner:
         wanted: np.ndarray | None = None,
         at: Sequence[str] = (),
         sites: Sequence[Any] = (),
+        sampling: Sampling = GREEDY,
     ) -> Generation:
-        """Returns the greedy continuation of each prompt under each arm.
+        """Returns the continuation of each prompt under each arm.
 
         The first arm's activations at the positions `at` are read on the way. For answer steps, a teacher-forced run
         goes beside it.
@@ -157,7 +159,7 @@ class Runner:
             arms = [arms[0], *arms]
             token_limits = np.vstack([wanted[0], token_limits])
             forced_tokens = np.vstack([[len(prompt.answer_ids) for prompt in prompts], forced_tokens])
-        tokens = self._decode(prompts, arms, stop, forced_tokens, token_limits, reader)
+        tokens = self._decode(prompts, arms, stop, forced_tokens, token_limits, reader, sampling)
         self._finish(reader)
         return Generation(tokens[1:] if reads_answer else tokens, reader.stack)
 
@@ -168,7 +170,7 @@ class Runner:
         """
         forced_tokens = np.tile([len(prompt.answer_ids) for prompt in prompts], (len(arms), 1))
         empty_reader = Reader(self.parts, prompts, Positions(()).places(prompts), ())
-        return self._decode(prompts, arms, stop, forced_tokens, limits, empty_reader)
+        return self._decode(prompts, arms, stop, forced_tokens, limits, empty_reader, GREEDY)
 
     def _decode(
         self,
@@ -178,19 +180,24 @@ class Runner:
         forced_tokens: np.ndarray,
         token_limits: np.ndarray,
         reader: Reader,
+        sampling: Sampling,
     ) -> np.ndarray:
         """Returns what each lane writes after `forced_tokens` of the right answer. Both counts are (arms, rows)."""
         steps = int((forced_tokens + token_limits).max(initial=1))
         self._check(prompts, arms, token_limits > 0, steps - 1)
         tokens = np.full((*token_limits.shape, int(token_limits.max(initial=1))), -1, dtype=np.int32)
         extra_tokens = steps // 2  # Answers that end early make room for those that run on.
+        seeds = sampling.row_seeds(prompts)
+
+        def choose(logits: Tensor, streams: np.ndarray, rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
+            return self._finite(sampling.choose(logits, streams, seeds[rows], positions))
 
         def run(arms: Sequence[Arm], pairs: np.ndarray) -> None:
             lanes = Lanes(pairs, prompts, arms, room=steps)
             where = (lanes.arm, lanes.row)
             batch_size = self.lanes(int(lanes.starts.max()) + extra_tokens)
             batches = self._batches(prompts, pairs, extra_tokens)
-            decoder = GreedyDecoder(lanes, forced_tokens[where], token_limits[where], stop, reader, self._argmax)
+            decoder = Decoder(lanes, forced_tokens[where], token_limits[where], stop, reader, choose)
             decoder.run(partial(self.engine, self.network, lanes), batches, batch_size)
             tokens[where] = decoder.written(tokens.shape[2])
 
@@ -214,7 +221,7 @@ class Runner:
             live = np.arange(len(lanes))
             logits, stream = self.engine(self.network, lanes).advance(live, int(lanes.starts[0]), None, None)
             assert logits is not None
-            self._argmax(logits)  # This refuses NaN.
+            self._finite(likeliest(logits))
             if callable(keep):
                 kept = keep(lanes.row, rows_of(logits, stream).float()).cpu()
             else:
@@ -301,10 +308,8 @@ class Runner:
                     self.shrunk_to = min(len(queue[0]), self.shrunk_to or self.batch)
         return done
 
-    def _argmax(self, logits: Tensor) -> np.ndarray:
-        """Returns each row's likeliest token, and refuses logits that are not finite."""
-        largest, token = logits.max(dim=-1)
-        chosen = torch.where(largest.isfinite(), token, -1).cpu().numpy()  # This is a step's one wait for the device.
+    def _finite(self, chosen: np.ndarray) -> np.ndarray:
+        """Returns the chosen tokens, or refuses them if any is -1, which stands for logits that are not finite."""
         if (chosen < 0).any():
             raise self._not_finite()
         return chosen

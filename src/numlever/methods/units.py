@@ -1,13 +1,14 @@
 """Units of work. Each is a pure function of the model, so it can be stored under a key or sent to another process."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Protocol, Self
 
 import numpy as np
 
 from numlever.engine import Arm, StopRule
 from numlever.engine.edits import name_of_arm
+from numlever.engine.sampling import GREEDY, Sampling
 from numlever.model import Model
 from numlever.runs import Arrays, digest
 from numlever.tasks import Prompt
@@ -33,6 +34,7 @@ class Unit:
         wanted: Which rows run under which arm, with the shape (arms, rows).
         at: The positions at which activations are read.
         layers: The layers or sites at which they are read.
+        sampling: How tokens are chosen. If they are sampled, it must be `numbered` for these prompts.
     """
 
     prompts: Sequence[Prompt]
@@ -40,16 +42,23 @@ class Unit:
     wanted: np.ndarray
     at: Sequence[str] = ()
     layers: Sequence[int] = ()
+    sampling: Sampling = GREEDY
 
     def take(self, rows: np.ndarray) -> Self:
         """Returns the same work on these rows alone."""
         arms = [tuple(edit.take(rows.tolist()) for edit in arm) for arm in self.arms]
-        return replace(self, prompts=[self.prompts[row] for row in rows], arms=arms, wanted=self.wanted[:, rows])
+        prompts = [self.prompts[row] for row in rows]
+        sampling = self.sampling.take(rows.tolist())
+        return replace(self, prompts=prompts, arms=arms, wanted=self.wanted[:, rows], sampling=sampling)
 
     def key(self, context: str) -> str:
-        rows = [(prompt.ids, prompt.answer_ids, prompt.spans, prompt.columns) for prompt in self.prompts]
+        rows = [
+            (prompt.ids, prompt.answer_ids, prompt.spans, prompt.columns, prompt.reply_length)
+            for prompt in self.prompts
+        ]
         arm_names = [name_of_arm(arm) for arm in self.arms]
-        return digest(context, type(self).__name__, rows, arm_names, self.wanted, list(self.at), list(self.layers))
+        reads = list(self.at), list(self.layers)
+        return digest(context, type(self).__name__, rows, arm_names, self.wanted, *reads, astuple(self.sampling))
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:
         """Returns the result, with the batch size that it ran at, which is smaller if memory ran out."""
@@ -57,7 +66,9 @@ class Unit:
         return self.run(model, stop) | {"batch": np.array([model.shrunk_to or model.batch])}
 
     def run(self, model: Model, stop: StopRule) -> Arrays:
-        decoded = model.decode(self.prompts, self.arms, stop, wanted=self.wanted, at=self.at, sites=self.layers)
+        decoded = model.decode(
+            self.prompts, self.arms, stop, wanted=self.wanted, at=self.at, sites=self.layers, sampling=self.sampling
+        )
         return {"tokens": decoded.tokens, "activations": decoded.activations.numpy()}
 
     def row_bytes(self, width: int) -> int:

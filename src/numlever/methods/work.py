@@ -13,6 +13,7 @@ import numpy as np
 
 from numlever.engine import Arm, StopRule
 from numlever.engine.batching import FEWEST_TOKENS, pack
+from numlever.engine.sampling import GREEDY, Sampling
 from numlever.engine.sites import Site
 from numlever.methods.clean_answers import CleanAnswers
 from numlever.methods.units import Job, Read, Resume, Unit
@@ -22,7 +23,7 @@ from numlever.runs import Arrays, UnitStore, digest
 from numlever.tasks import Answer, AnswerRule, Prompt
 from numlever.tasks.mechanisms import code_of
 
-VERSION = 4  # Raise it whenever a change to the engine could change a stored unit.
+VERSION = 5  # Raise it whenever a change to the engine could change a stored unit.
 NO_PROMPT = Prompt(())  # It serves for parsing a bare number, which reads the same after any prompt.
 UNIT_ROWS = 256  # A unit has up to so many short rows, or a quarter of a batch if that is more.
 UNIT_BYTES = 2e8  # A unit holds at most so many bytes of activations.
@@ -130,13 +131,20 @@ class Work:
         return track(label, total, quiet=self.quiet)
 
     def generate(
-        self, label: str, prompts: Sequence[Prompt], arms: Sequence[Arm], wanted: np.ndarray | None = None
+        self,
+        label: str,
+        prompts: Sequence[Prompt],
+        arms: Sequence[Arm],
+        wanted: np.ndarray | None = None,
+        sampling: Sampling = GREEDY,
     ) -> list[Answers]:
         """Returns the answers under each arm, for all rows or for those where `wanted` (arms, rows) is true.
 
         A unit holds all the arms for a few rows, so the arms share their work and 16-bit rounding treats them alike.
+        For several samples of a prompt, repeat it. They do not depend on how the rows are cut into units.
         """
-        whole = Unit(prompts, arms, _or_all(wanted, arms, prompts))
+        sampling = sampling.numbered(prompts) if sampling.temperature else GREEDY
+        whole = Unit(prompts, arms, _or_all(wanted, arms, prompts), sampling=sampling)
         return self.answers(whole, self.compute(label, whole))
 
     def resume(self, label: str, prompts: Sequence[Prompt], arms: Sequence[Arm], most: np.ndarray) -> list[Answers]:
@@ -170,7 +178,7 @@ class Work:
         """Returns the answers under each arm.
 
         In 16 bits an answer can change with its batch, so a clean arm that ran beside edits keeps what it wrote there.
-        A clean arm that ran alone gives the run's first answer to each prompt.
+        A greedy clean arm that ran alone gives the run's first answer to each prompt.
         """
         tokens: list[list[tuple[int, ...]]] = [[()] * len(whole.prompts) for _ in whole.arms]
         for key, rows in shards:
@@ -178,7 +186,7 @@ class Work:
                 for row, padded in zip(rows.tolist(), generated, strict=True):
                     tokens[index][row] = tuple(token for token in padded if token >= 0)
         for index, arm in enumerate(whole.arms):
-            if not arm and not isinstance(whole, Resume):
+            if not arm and not isinstance(whole, Resume) and not whole.sampling.temperature:
                 first_answers = self.clean_answers.settle(whole.prompts, tokens[index])
                 if not any(whole.arms):
                     tokens[index] = first_answers
