@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from numlever.tasks.text.steps.expressions import Expression, expressions_ending
 from numlever.tasks.text.steps.formulas import Formula
-from numlever.tasks.text.steps.judging import Equation, judge
+from numlever.tasks.text.steps.judging import Equation, has_unknown_letters, judge
 from numlever.tasks.text.steps.results import result_after
 from numlever.tasks.text.steps.senses import read_tokens
 from numlever.tasks.text.steps.tokens import Kind, Token
@@ -77,14 +77,14 @@ def _ends_with(side: list[Token], name: list[str]) -> bool:
 
 def _whole_expression(side: list[Token]) -> Expression | None:
     """Returns the expression that a side is, if it has nothing before it."""
-    return next((reading for reading in expressions_ending(side) if reading.terms[0] is side[0]), None)
+    return next((reading for reading in expressions_ending(side, True) if reading.terms[0] is side[0]), None)
 
 
 def _judge_link(chain: Chain, index: int, next_link: JudgedEquation | None, text: str) -> JudgedEquation | None:
     """Judges the expression before one equals sign of a chain, given the verdict on the expression after it."""
     sign = chain.signs[index]
     right = chain.sides[index + 1]
-    readings = expressions_ending(chain.sides[index])
+    readings = expressions_ending(chain.sides[index], follows_equals=index > 0)
     if not readings:
         return None
     if next_link and next_link.equation.expression.terms[0].start != right[0].start:
@@ -105,17 +105,11 @@ def _judge_link(chain: Chain, index: int, next_link: JudgedEquation | None, text
     if next_link:
         return _failed_link([c for c in candidates if c.equation.expression is readings[0]], next_link, sign)
     failed = candidates[0]
-    if failed.equation.result.goes_on or _adds_letters(failed.equation):
+    if failed.equation.result.goes_on or has_unknown_letters(failed.equation):
         return None
     if sign.text == "is" and not _is_plain(failed.equation):
         return None
     return replace(failed, correct=None) if sign.is_doubtful else failed
-
-
-def _adds_letters(equation: Equation) -> bool:
-    """Returns whether letters that could be units are unknowns, as in "2s + 16 = 32"."""
-    letters = {word for word in equation.first_unit_words if len(word) == 1}
-    return bool(letters - set(equation.result.unit[:1])) and bool(equation.expression.operators & {"add", "sub"})
 
 
 def _is_plain(equation: Equation) -> bool:

@@ -58,9 +58,12 @@ class Skip(Enum):
     ALL = auto()
 
 
-def expressions_ending(side: Sequence[Token]) -> list[Expression]:
-    """Returns the ways to read the expression with which some tokens end, the plainest first."""
-    plainest = _Reader(Skip.NONE).read(side)
+def expressions_ending(side: Sequence[Token], follows_equals: bool) -> list[Expression]:
+    """Returns the ways to read the expression with which some tokens end, the plainest first.
+
+    Where the tokens follow an equals sign, their first number is an earlier result, and describes no later number.
+    """
+    plainest = _Reader(Skip.NONE, side[0] if follows_equals and side else None).read(side)
     others = [_Reader(skip).read(side) for skip in (Skip.AFTER_AN_OPERATOR, Skip.ALL)]
     for index, token in enumerate(side[:-2]):
         if token.text in LABELS and side[index + 1].is_integer and side[index + 2].is_operator("-"):
@@ -78,6 +81,7 @@ class _Reader:
     """Reads tokens from the left, and starts again wherever those so far cannot be a part of one expression."""
 
     skip: Skip
+    earlier_result: Token | None = None
     terms: list[Token] = field(default_factory=list)
     units: list[list[str]] = field(default_factory=list)
     words: list[Token] = field(default_factory=list)  # These are the words since the last term.
@@ -91,7 +95,7 @@ class _Reader:
 
     def read(self, side: Sequence[Token]) -> Expression | None:
         """Returns the expression with which the tokens end, if there is one."""
-        for token in side:
+        for index, token in enumerate(side):
             if self.skipped_depth:
                 self.skipped_depth += (token.kind is Kind.OPEN) - (token.kind is Kind.CLOSE)
             elif token.kind is Kind.WORD:
@@ -106,13 +110,18 @@ class _Reader:
                 self.open_brackets.pop()
                 self._append(token)
             else:
-                self._restart(is_sure=token.kind is Kind.CLOSE and not self.has_operator)
-                self.last_unknown = token if token.kind is Kind.UNKNOWN else None
+                ends_list_marker = token.kind is Kind.CLOSE and index == 1
+                self._restart(is_sure=ends_list_marker)
+                self.last_unknown = None if ends_list_marker else token
         return self._finished(side[-1].end) if self._ends_with_value and not self.skipped_depth else None
 
     @property
     def _ends_with_value(self) -> bool:
         return bool(self.terms) and self.terms[-1].kind in (Kind.NUMBER, Kind.CLOSE, Kind.PERCENT)
+
+    @property
+    def _follows_operator(self) -> bool:
+        return self.last_unknown is not None and self.last_unknown.kind is Kind.OPERATOR
 
     def _append(self, term: Token) -> None:
         self.is_sure &= not term.is_doubtful and not self._unit_is_doubtful()
@@ -145,7 +154,7 @@ class _Reader:
         self.in_new_clause |= word.text in CLAUSE_WORDS
         if self._ends_with_value:
             self.units[-1].append(word.text)
-        elif not self.terms and len(word.text) > 1:
+        elif not self.terms and (self.in_new_clause or not self._follows_operator):
             self.last_unknown = None
             self.is_sure = True
 
@@ -193,7 +202,8 @@ class _Reader:
             return True
         last_words = [word.text for word in self.words[-3:] if word.text not in _ARTICLES]
         describes = len(self.words) <= 3 and (not last_words or last_words[-1] in PREPOSITIONS)
-        starts_afresh = self.in_new_clause or last_words[-2:] == ["total", "of"]
+        follows_result = previous is self.earlier_result and last_words[-1:] == ["and"]
+        starts_afresh = self.in_new_clause or follows_result or last_words[-2:] == ["total", "of"]
         is_apart = starts_afresh or not (self.has_operator or self.has_unknown or describes)
         self._restart(is_sure=is_apart and not _applies_function(self.words, token))
         return True
@@ -213,5 +223,5 @@ class _Reader:
 def _applies_function(words: Sequence[Token], first: Token) -> bool:
     """Returns whether the words before an expression may act on it, as "half of" and "sqrt" do."""
     last_words = [word.text for word in words[-3:] if word.text not in ("of", "as", *_ARTICLES)]
-    is_attached = bool(words) and words[-1].end == first.start
+    is_attached = bool(words) and words[-1].end == first.start and words[-1].text.isascii()
     return is_attached or (bool(last_words) and last_words[-1] in FUNCTION_WORDS)

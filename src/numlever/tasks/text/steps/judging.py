@@ -43,13 +43,9 @@ class Equation:
     @property
     def first_unit_words(self) -> list[str]:
         """The first word of each operand's unit, or an empty string. A currency mark counts as "dollars"."""
-        pairs = zip(self.expression.operands, self.expression.units, strict=True)
-        return [
-            unit[0]
-            if unit[:1] and not (operand.currency and unit[0] not in UNIT_OF)
-            else "dollars" * bool(operand.currency)
-            for operand, unit in pairs
-        ]
+        words = ["".join(unit[:1]) for unit in self.expression.units]
+        pairs = zip(self.expression.operands, words, strict=True)
+        return ["dollars" if operand.currency and word not in UNIT_OF else word for operand, word in pairs]
 
     def mentions(self, pattern: str) -> bool:
         """Returns whether the words around it match a pattern."""
@@ -69,9 +65,20 @@ def judge(equation: Equation) -> tuple[bool | None, Formula]:
         holds = rounds_to(values[nearest], result)
     if holds:
         return True, nearest
-    is_sure = equation.expression.is_sure and result.is_sure
+    is_sure = equation.expression.is_sure and result.is_sure and not has_unknown_letters(equation)
     is_explained = any(habit(equation, value) for habit in _HABITS for value in values.values())
     return (False if is_sure and not is_explained else None), nearest
+
+
+def has_unknown_letters(equation: Equation) -> bool:
+    """Returns whether letters that could be units are more likely unknowns, as in "2s + 16 = 32"."""
+    result_word = "".join(equation.result.unit[:1])
+    words = equation.first_unit_words
+    if not any(len(word) == 1 and word in UNIT_OF for word in [*words, result_word]):
+        return False
+    has_unit = [word in UNIT_OF for word in words]
+    is_additive = bool(equation.expression.operators & {"add", "sub"})
+    return result_word not in UNIT_OF or not (all(has_unit) if is_additive else any(has_unit))
 
 
 def rounds_to(value: Fraction, result: StatedResult) -> bool:
@@ -182,6 +189,8 @@ def _is_time_or_range(equation: Equation, value: Fraction) -> bool:
 
 def _has_dash_as_bullet(equation: Equation, value: Fraction) -> bool:
     """The dash before the first operand was read as a sign but is a bullet, or the other way round."""
+    if re.search(r"(?:\A|\n) *[$\d,.]+ *\n *- \Z", equation.before):
+        return True  # It may subtract from the line above.
     first, *others = equation.operands
     if not re.search(r"(?:\A|\n) *-? ?\Z", equation.before) or not (first < 0 or "-" in equation.before[-2:]):
         return False

@@ -61,7 +61,8 @@ def result_after(equals: Token, side: Sequence[Token], whole_fraction: bool = Tr
     rest = tokens[length + is_percentage :]
     words = list(takewhile(lambda token: token.kind is Kind.WORD and token.text not in CLAUSE_WORDS, rest))
     is_decimal = length == 1 and (value * 10**number.places).denominator == 1
-    is_sure = not (equals.is_doubtful or number.is_doubtful or _may_continue(words, rest[len(words) :]))
+    goes_on = _goes_on(end, words, rest[len(words) :])
+    may_continue = not goes_on and _may_continue(words, rest[len(words) :])
     return StatedResult(
         value=sign * value,
         span=(start, end),
@@ -69,8 +70,8 @@ def result_after(equals: Token, side: Sequence[Token], whole_fraction: bool = Tr
         unit=("dollars",) * bool(number.currency) + tuple(word.text for word in words),
         is_percentage=is_percentage,
         is_approximate=equals.text == "≈" or not APPROXIMATELY.isdisjoint(lead),
-        is_sure=is_sure,
-        goes_on=_goes_on(end, words, rest[len(words) :]),
+        is_sure=not (equals.is_doubtful or number.is_doubtful or may_continue),
+        goes_on=goes_on,
     )
 
 

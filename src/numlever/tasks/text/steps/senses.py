@@ -113,12 +113,11 @@ def _settle_word(word: Token, settled: list[Token], following: Token) -> Token:
         leads_to_value = following.kind in _STARTS_VALUE or following.text in APPROXIMATELY
         return replace(word, kind=Kind.EQUALS, text="is") if leads_to_value else word
     if word.text in UNIT_OF or not word.text.isalpha() or not word.text.isascii():
-        # A unit of one letter, as in "4s + 16", may be an unknown.
-        return replace(word, is_doubtful=len(word.text) == 1)
+        return word
     is_english = word.text in ("a", "i") and following.kind is Kind.WORD and not is_attached
     if len(word.text) == 1 and not is_english and (previous.kind is not Kind.WORD or word.text in "xy"):
         return replace(word, kind=Kind.UNKNOWN)
-    return replace(word, is_doubtful=is_attached and len(word.text) == 2)
+    return replace(word, is_doubtful=is_attached)  # It may be a product of unknowns, as in "3xy".
 
 
 def _settle_operator(operator: Token, previous: Token, following: Token, text: str) -> Token:
@@ -138,7 +137,7 @@ def _settle_operator(operator: Token, previous: Token, following: Token, text: s
 
 
 def _settle_number(number: Token, settled: list[Token], following: Token) -> list[Token]:
-    """Returns a number as a word if it only describes, or as a subtraction if its sign follows a unit."""
+    """Returns a number as a word if it only describes, and apart from its sign in "16 eggs -3" and "-3^2"."""
     previous = settled[-1]
     is_unit_exponent = previous.kind is Kind.WORD and previous.text == "^"
     is_calculated = Kind.OPERATOR in (previous.kind, following.kind) or Kind.EQUALS in (previous.kind, following.kind)
@@ -146,11 +145,8 @@ def _settle_number(number: Token, settled: list[Token], following: Token) -> lis
     if is_unit_exponent or (in_words and not is_calculated and following.text not in ("x", "times")):
         return [replace(number, kind=Kind.WORD, is_doubtful=in_words and number.value != 1)]
     follows_unit = previous.kind is Kind.WORD and previous.text not in CLAUSE_WORDS | PREPOSITIONS | APPROXIMATELY
-    if (
-        number.value < 0
-        and not in_words
-        and (previous.kind is Kind.UNKNOWN or (follows_unit and _follows_value(settled)))
-    ):
+    subtracts = previous.kind is Kind.UNKNOWN or (follows_unit and _follows_value(settled))
+    if number.value < 0 and not in_words and (subtracts or following.is_operator("^")):
         minus = Token(Kind.OPERATOR, "-", number.start, number.start + 1)
         return [minus, replace(number, text=number.text[1:], start=minus.end, value=-number.value)]
     return [number]

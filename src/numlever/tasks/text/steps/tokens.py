@@ -74,6 +74,7 @@ _MARKUP = "|".join(
         rf"|displaystyle|cancel|bm|boldsymbol){_END}",
         r"\\[][(),;:! ]|\*\*+|__+|[`&\"“”°]|\^\{?\\circ\}?",
         r"(?<=\d)(?:\.\.\.|…|\\[lc]?dots ?)(?=\\?%)",
+        r"(?<=\w)\*(?=[.,]?(?:\n|\Z)|[.,] )",  # This asterisk ends italics.
         r"(?<=[a-z])\.(?= [a-z]| ?[+*/=×÷]| [-−–] |[a-z]\.)",  # This full stop ends an abbreviation.
     ]
 )
@@ -123,7 +124,7 @@ _CURRENCY_BEFORE = re.compile(rf"{CURRENCY}\Z")
 def tokenize(text: str) -> Iterator[Token]:
     """Yields a text's tokens. A LaTeX fraction becomes a division in brackets."""
     numbers = {number.span[0]: number for number in find_numbers(text)}
-    braces: list[str] = []  # For each open brace, this says what it holds: a numerator, an exponent and so on.
+    braces: list[str] = []  # For each open brace, this says what it holds: a numerator, a group and so on.
     position = 0
     while position < len(text):
         if number := numbers.get(position):
@@ -157,9 +158,9 @@ def _special_tokens(match: re.Match[str], braces: list[str]) -> Iterator[Token]:
         braces[-1] = "denominator"
         yield from (closing, Token(Kind.OPERATOR, "/", start, end, is_bar=True), opening)
     elif match.lastgroup == "brace":
-        is_exponent = match.string[start - 1 : start] == "^"
-        braces.append("exponent" if is_exponent else "markup")
-        if is_exponent:
+        is_argument = match.string[max(start - 2, 0) : start].rstrip()[-1:].isalpha()  # as in \text{eggs}
+        braces.append("markup" if is_argument else "group")
+        if not is_argument:
             yield opening
     elif match.lastgroup in ("unbrace", "bar"):
         content = braces.pop() if braces else "markup"
