@@ -23,7 +23,8 @@ def model(words):
 
 
 @pytest.mark.parametrize(
-    ("site", "target"), [("attention", "a"), ("mlp", "a"), ("head", "a"), ("neuron", "a"), ("head[1]", "a,correct")]
+    ("site", "target"),
+    [("attention", "a"), ("mlp", "a"), ("head", "a"), ("neuron", "a"), ("head[1]", "a,correct"), ("key", "a")],
 )
 def test_a_probe_is_fitted_on_its_site_and_reads_it_when_it_is_saved(model, site, target):
     problems, options = numlever.data(digits=2, n=60), {"analysis": "none", "penalty": 0.1, "at": "last"}
@@ -38,12 +39,14 @@ def test_a_probe_is_fitted_on_its_site_and_reads_it_when_it_is_saved(model, site
     expected = Ridge(0.1).fit(flat[train], [np.log2(problems[row].a) for row in train]).predict(flat)
     np.testing.assert_allclose(probe.outputs(found)[:, 0], expected, atol=1e-3)
     np.testing.assert_allclose(numlever.read(model, path, problems)["read"].astype(float), 2**expected, rtol=1e-3)
-    if site == "head":  # as wide as a block's output, and in another space
+    if site in ("head", "key"):  # as wide as a block's output, and in another space
         with pytest.raises(NumleverError, match="steer adds to a block's output"):
             numlever.steer(model, direction=probe)
 
 
-@pytest.mark.parametrize("site", ["attention", "mlp", "head", "head[2,0]", "neuron[3]", "pattern", "pattern[1]"])
+@pytest.mark.parametrize(
+    "site", ["attention", "mlp", "head", "head[2,0]", "neuron[3]", "pattern", "pattern[1]", "value[1]"]
+)
 def test_a_patch_replaces_its_site_alone(model, site):
     donors, shifts, gaps = [Problem(71, 34), Problem(17, 21), Problem(805, 4)], [], []
     result = numlever.patch(model, PROBLEMS, site=f"1.{site}", at="last", donor=donors, **SMALL | {"max_tokens": 1})

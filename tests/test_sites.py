@@ -6,6 +6,7 @@ import pytest
 import reference
 import tiny
 import torch
+from transformers.models.gpt_oss.modeling_gpt_oss import eager_attention_forward
 
 from numlever import Add, Model, NumleverError, Replace
 from numlever.engine import Stretch
@@ -18,19 +19,29 @@ from numlever.tasks import Prompt
 LLAMA = ("self_attn", "self_attn.o_proj", "mlp", "mlp.down_proj")
 NORMED = ("post_attention_layernorm", "self_attn.o_proj", "post_feedforward_layernorm", "mlp.down_proj")
 MODULES = dict.fromkeys(["llama", "mistral", "qwen2", "qwen3", "phi3"], LLAMA) | {
-    **dict.fromkeys(["gemma2", "gemma3_text", "olmo2"], NORMED),
+    **dict.fromkeys(["gemma2", "gemma3_text", "gemma4_text", "olmo2"], NORMED),
     "phi": ("self_attn", "self_attn.dense", "mlp", "mlp.fc2"),
     "gpt2": ("attn", "attn.c_proj", "mlp", "mlp.c_proj"),
     "gptj": ("attn", "attn.out_proj", "mlp", "mlp.fc_out"),
     "gpt_neox": ("attention", "attention.dense", "mlp", "mlp.dense_4h_to_h"),
+    "falcon": ("self_attention", "self_attention.dense", "mlp", "mlp.dense_4h_to_h"),
 }
 PARTS = ("attention", "head", "mlp", "neuron")
 TEXTS = ["12+34=", "12+39=", "507+88="]
 V = torch.randn(4, 32, generator=torch.Generator().manual_seed(1))
 
 
+def build(family, **changes):
+    if family != "gemma4_text":
+        return tiny.random_model(family, **changes)
+    hf = tiny.random_model(family, global_head_dim=8, **changes)
+    for block in reference.blocks(hf):
+        block.layer_scalar.fill_(0.7)
+    return hf
+
+
 def load(family, **changes):
-    return Model(tiny.random_model(family, **changes), tiny.tokenizer())
+    return Model(build(family, **changes), tiny.tokenizer())
 
 
 @pytest.fixture(scope="module", params=MODULES)
@@ -70,11 +81,13 @@ def ids_of(model, text):
 def test_readings_equal_plain_hooks_and_the_models_own_attention(model):
     sites = [f"2.{part}" for part in (*PARTS, "pattern", "head[1]", "head[3,0]", "neuron[5]", "pattern[2]")]
     found = model.activations(TEXTS, sites)
-    eager = tiny.random_model(model.config.model_type)
+    eager = build(model.config.model_type)
     eager.set_attn_implementation("eager")
     for row, text in enumerate(TEXTS):
         seen = {}
-        with hooked(model, 2, {part: lambda x, part=part, seen=seen: seen.update({part: x[-1]}) for part in PARTS}):
+        with hooked(
+            model, 2, {part: lambda x, part=part, seen=seen: seen.update({part: x[-1].clone()}) for part in PARTS}
+        ):
             reference.forward(model.hf, ids_of(model, text))
         heads = seen["head"].view(4, 8)
         weights = eager(torch.tensor([ids_of(model, text)]), output_attentions=True).attentions[2][0, :, -1].detach()
@@ -117,6 +130,37 @@ def test_a_head_that_is_pointed_at_the_first_token_gives_what_it_gave_there(mode
     plain, pointed, replaced = model.logits(["12+3"], arms)
     torch.testing.assert_close(pointed, replaced, atol=2e-4, rtol=1e-4)
     assert (pointed - plain).abs().max() > 1e-3
+
+
+def test_a_pattern_with_a_sink_is_the_models_own_and_is_edited_as_in_its_attention_function(monkeypatch):
+    model = load("gpt_oss", num_key_value_heads=2, head_dim=8, num_local_experts=2, num_experts_per_tok=2)
+    read = model.activations(TEXTS, "1.pattern")["1.pattern"]
+    arms = [[], [Replace("1.pattern[2]", torch.tensor([0.5, 0, 0.25]), at="answer")]]
+    clean, edited = model.logits(TEXTS, arms)
+    written = model.generate(TEXTS[:1], arms, max_tokens=3)[1][0]
+    assert read.sum(dim=-1).max() < 0.99  # The sink has the rest.
+    assert (edited - clean).abs().max() > 1e-3
+    for row, text in enumerate(TEXTS):
+        weights = model.hf(torch.tensor([ids_of(model, text)]), output_attentions=True).attentions[1][0, :, -1]
+        torch.testing.assert_close(read[row, :, : len(text)], weights, atol=1e-5, rtol=1e-4)
+
+    def attend(module, query, key, value, *args, **kwargs):
+        output, weights = eager_attention_forward(module, query, key, value, *args, **kwargs)
+        if module.layer_idx == 1:
+            output[0, len(text) - 1 :, 2] = 0.5 * value[0, 1, 0] + 0.25 * value[0, 1, 2]
+        return output, weights
+
+    monkeypatch.setattr("transformers.models.gpt_oss.modeling_gpt_oss.eager_attention_forward", attend)
+    for row, text in reversed(list(enumerate(TEXTS))):
+        wanted = reference.forward(model.hf, ids_of(model, text))[0][-1]
+        torch.testing.assert_close(edited[row], wanted, atol=2e-4, rtol=1e-4)
+    new = reference.generate(model.hf, model.tokenizer, ids_of(model, text), None, 3, None)
+    assert written == model.tokenizer.decode(new, skip_special_tokens=True)
+
+
+def test_blooms_attention_and_mlp_are_without_the_residual_stream():
+    read = load("bloom").activations(TEXTS, ["0", "1.attention", "1.mlp", "1"])
+    torch.testing.assert_close(read["0"] + read["1.attention"] + read["1.mlp"], read["1"])
 
 
 def test_putting_back_what_was_read_changes_nothing_and_another_prompts_does(llama):

@@ -8,12 +8,14 @@ from accelerate import dispatch_model
 
 from numlever import Add, Model, Problem, Replace
 from numlever.engine.engines import SharingEngine
+from numlever.engine.sites import Site
 from numlever.methods.probes import fit_ridge
 from numlever.tasks import Wording
 
 WORDS = tiny.tokenizer()
 PROMPTS = Wording("bare").prompts([Problem(12, 34), Problem(12, 39), Problem(507, 88)], WORDS)
 VECTORS = 1.5 * torch.randn(4, 32, generator=torch.Generator().manual_seed(1))
+SINKS = {"num_key_value_heads": 2, "head_dim": 8, "num_local_experts": 2, "num_experts_per_tok": 2}
 
 
 def placed(hf, devices):
@@ -42,6 +44,22 @@ def edits_equal_the_plain_loop(devices):
             torch.testing.assert_close(done.activations[0, 0, 0, row], alone, atol=1e-3, rtol=1e-3)
 
 
+def sites_inside_attention_equal_the_processors(devices):
+    """Separate, fused and normalised projections, shared keys, and attention with a sink."""
+    texts, sites = ["12+34=", "507+88="], ["1.query", "1.key", "1.value[3]", "1.pattern", "1.mlp"]
+    for family in ("llama", "phi3", "gemma4_text", "gpt_oss") if len(devices) == 1 else ("llama",):
+        plain, model = (
+            Model(placed(tiny.random_model(family, **SINKS if family == "gpt_oss" else {}), where), WORDS)
+            for where in (["cpu"], devices)
+        )
+        vector = VECTORS[0, : plain.parts.shape(Site(1, "key", 0))[0]]
+        arms = [[Add(f"1.{part}[1]", vector, at="all")] for part in ("query", "key", "value")]
+        arms.append([Replace("1.pattern[0]", torch.eye(5)[4])])
+        assert model.generate(texts, arms[:3], max_tokens=3) == plain.generate(texts, arms[:3], max_tokens=3), family
+        read, expected = (each.activations(texts, sites, arms=arms) for each in (model, plain))
+        torch.testing.assert_close(read, expected, atol=1e-3, rtol=1e-3)
+
+
 def coarse_rounding_passes_the_check_on_load(devices):
     assert Model(placed(tiny.random_model().bfloat16(), devices), WORDS).engine is SharingEngine
     torch.set_float32_matmul_precision("high")  # TF32
@@ -62,5 +80,10 @@ def ridge_equals_the_processors(devices):
         np.testing.assert_allclose(found[1], wanted[1], atol=1e-2)  # it takes up a mean of 1,000 in 40 dimensions
 
 
-ON_ONE = edits_equal_the_plain_loop, coarse_rounding_passes_the_check_on_load, ridge_equals_the_processors
-ON_TWO = (edits_equal_the_plain_loop,)
+ON_ONE = (
+    edits_equal_the_plain_loop,
+    sites_inside_attention_equal_the_processors,
+    coarse_rounding_passes_the_check_on_load,
+    ridge_equals_the_processors,
+)
+ON_TWO = (edits_equal_the_plain_loop, sites_inside_attention_equal_the_processors)

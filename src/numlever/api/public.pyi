@@ -104,8 +104,8 @@ def data(
 
     Args:
         file: A CSV, JSON, Parquet or text file. By default the problems are drawn.
-        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
-            Default: arithmetic.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, next_numeral, next_word,
+            next_month, sum_in_words, or your own as FILE.py:NAME. Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
@@ -186,8 +186,8 @@ def inspect(
         problems: A list of the task's problems, or a file of them. By default one is drawn.
         tokenizer: The tokenizer of a transformers model that is already loaded.
         dry_run: Whether to fetch no weights, which leaves out the checks.
-        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
-            Default: arithmetic.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, next_numeral, next_word,
+            next_month, sum_in_words, or your own as FILE.py:NAME. Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
@@ -351,8 +351,8 @@ def tour(
         progress: Whether to show progress bars.
         on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
         on_step: A function that is called with each step's table, as text, as soon as it is known.
-        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
-            Default: arithmetic.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, next_numeral, next_word,
+            next_month, sum_in_words, or your own as FILE.py:NAME. Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
@@ -472,8 +472,8 @@ def study(
         progress: Whether to show progress bars.
         on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
         on_step: A function that is called with each step's table, as text, as soon as it is known.
-        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
-            Default: arithmetic.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, next_numeral, next_word,
+            next_month, sum_in_words, or your own as FILE.py:NAME. Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
@@ -598,8 +598,8 @@ def eval(
         progress: Whether to show progress bars.
         on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
         on_step: A function that is called with each step's table, as text, as soon as it is known.
-        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
-            Default: arithmetic.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, next_numeral, next_word,
+            next_month, sum_in_words, or your own as FILE.py:NAME. Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
@@ -701,8 +701,8 @@ def probe(
         progress: Whether to show progress bars.
         on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
         on_step: A function that is called with each step's table, as text, as soon as it is known.
-        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
-            Default: arithmetic.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, next_numeral, next_word,
+            next_month, sum_in_words, or your own as FILE.py:NAME. Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
@@ -735,8 +735,8 @@ def probe(
             1,024.
         layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
         at: Token positions by name, as a.last,last; or all.
-        site: The site (hook point) in each block: attention, mlp, head, neuron or pattern; or one such as
-            24.head[0,2]. Default: the residual stream after the block.
+        site: The site (hook point) in each block: attention, mlp, head, neuron, pattern, query, key or value; or
+            one such as 24.head[0,2]. Default: the residual stream after the block.
         penalty: The ridge penalty. Default: 0.1; small runs choose it on validation.
         target: What to read: an input such as a, a variable, output, correct or error. Default: all but error.
         analysis: More to measure, from exact,positions,mlp,partial,transfer; or all, or none. Default: exact.
@@ -810,8 +810,8 @@ def patch(
         progress: Whether to show progress bars.
         on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
         on_step: A function that is called with each step's table, as text, as soon as it is known.
-        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
-            Default: arithmetic.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, next_numeral, next_word,
+            next_month, sum_in_words, or your own as FILE.py:NAME. Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
@@ -844,8 +844,8 @@ def patch(
             1,024.
         layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
         at: Token positions by name, as a.last,last; or all.
-        site: The site (hook point) in each block: attention, mlp, head, neuron or pattern; or one such as
-            24.head[0,2]. Default: the residual stream after the block.
+        site: The site (hook point) in each block: attention, mlp, head, neuron, pattern, query, key or value; or
+            one such as 24.head[0,2]. Default: the residual stream after the block.
         test_rows: The most test problems on which an intervention is scored. Limit: 1,000,000.
         donor: A variable or an input in which donors differ. Default: the task's own donor.
 
@@ -919,8 +919,8 @@ def steer(
         progress: Whether to show progress bars.
         on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
         on_step: A function that is called with each step's table, as text, as soon as it is known.
-        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
-            Default: arithmetic.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, next_numeral, next_word,
+            next_month, sum_in_words, or your own as FILE.py:NAME. Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
@@ -1034,8 +1034,8 @@ def map(
         progress: Whether to show progress bars.
         on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
         on_step: A function that is called with each step's table, as text, as soon as it is known.
-        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
-            Default: arithmetic.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, next_numeral, next_word,
+            next_month, sum_in_words, or your own as FILE.py:NAME. Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
@@ -1147,8 +1147,8 @@ def circuit(
         progress: Whether to show progress bars.
         on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
         on_step: A function that is called with each step's table, as text, as soon as it is known.
-        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
-            Default: arithmetic.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, next_numeral, next_word,
+            next_month, sum_in_words, or your own as FILE.py:NAME. Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
@@ -1252,8 +1252,8 @@ def encoding(
         progress: Whether to show progress bars.
         on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
         on_step: A function that is called with each step's table, as text, as soon as it is known.
-        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
-            Default: arithmetic.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, next_numeral, next_word,
+            next_month, sum_in_words, or your own as FILE.py:NAME. Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
@@ -1362,8 +1362,8 @@ def repair(
         progress: Whether to show progress bars.
         on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
         on_step: A function that is called with each step's table, as text, as soon as it is known.
-        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, or your own as FILE.py:NAME.
-            Default: arithmetic.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, next_numeral, next_word,
+            next_month, sum_in_words, or your own as FILE.py:NAME. Default: arithmetic.
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.

@@ -117,10 +117,12 @@ ANYTHING = Kind(lambda flag, value: value, accepts="Any")
 
 def _site(flag: str, value: Any) -> str:
     text = str(value).replace(" ", "")
-    if not re.fullmatch(r"(\d+\.)?(attention|mlp|(head|neuron|pattern)(\[\d{1,9}(,\d{1,9})*\])?)", text):
+    if not re.fullmatch(
+        r"(\d+\.)?(attention|mlp|(head|neuron|pattern|query|key|value)(\[\d{1,9}(,\d{1,9})*\])?)", text
+    ):
         raise NumleverError(
-            f"{flag} is {value!r}. Give attention, mlp, head, neuron or pattern, the last three also with numbers, as "
-            "in head[0,2]; and for one layer, 24.mlp. Leave it out for a block's output."
+            f"{flag} is {value!r}. Give attention, mlp, head, neuron, pattern, query, key or value, the last six "
+            "also with numbers, as in head[0,2]; and for one layer, 24.mlp. Leave it out for a block's output."
         )
     return text
 

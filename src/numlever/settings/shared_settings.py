@@ -13,8 +13,8 @@ _SHARED = {
     "at": Setting(several(TEXT), "Token positions by name, as a.last,last; or all."),
     "site": Setting(
         SITE,
-        "The site (hook point) in each block: attention, mlp, head, neuron or pattern; or one such as 24.head[0,2]. "
-        "Default: the residual stream after the block.",
+        "The site (hook point) in each block: attention, mlp, head, neuron, pattern, query, key or value; or one such "
+        "as 24.head[0,2]. Default: the residual stream after the block.",
     ),
     "penalty": Setting(POSITIVE, "The ridge penalty. Default: 0.1; small runs choose it on validation."),
     "test_rows": Setting(whole(1), "The most test problems on which an intervention is scored."),

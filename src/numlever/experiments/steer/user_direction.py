@@ -32,7 +32,7 @@ class UserDirection:
             given = _loaded(Path(given).expanduser())
         if isinstance(given, Lever) and given.heads:
             raise NumleverError("This lever acts on attention heads, and steer adds to a block's output. Use ask.")
-        if isinstance(given, Probe) and given.site and Site.of(given.site).part in ("head", "neuron"):
+        if isinstance(given, Probe) and given.site and Site.of(given.site).part not in ("attention", "mlp"):
             raise NumleverError(f"This probe reads {given.site}, and steer adds to a block's output. Probe that.")
         if isinstance(given, Probe):
             return cls(given.direction, source=given)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from numlever.engine.sites import Site
 from numlever.errors import NumleverError
 from numlever.methods.probes.codes import CODES, TargetCode
 from numlever.runs import open_fitted, save_fitted
@@ -84,7 +85,7 @@ class Probe:
         if hasattr(states, "detach"):
             states = states.detach().cpu().double()
         activations = np.asarray(states)
-        if activations.ndim == 3 and ".head" in (self.site or ""):  # Several heads count as one vector.
+        if activations.ndim == 3 and self.site and Site.of(self.site).axes == 2:  # Several heads count as one vector.
             activations = activations.reshape(len(activations), -1)
         if activations.ndim != 2 or activations.shape[1] != len(self.weight):
             raise NumleverError(f"The states have shape {activations.shape}. Give (rows, {len(self.weight)}).")
