@@ -7,6 +7,7 @@ from typing import Any
 
 from numlever.api.command_settings import SETTINGS, AskSettings, InspectSettings
 from numlever.errors import NumleverError
+from numlever.experiments.registry import EXPERIMENTS, experiment_named
 from numlever.framework.problems import ProblemSource
 from numlever.tasks import ARITHMETIC, Task, Wording, find_task, read_problems, task_of
 
@@ -38,17 +39,20 @@ def settle(command: str, problems: Problems, values: dict[str, Any]) -> Request:
         raise NumleverError("The second argument is the problems. Pass a tokenizer as tokenizer=...")
     settings: Any = SETTINGS[command].of(values)
     given = _as_list(problems)
+    if settings.problems.data is not None and given is not None:
+        raise NumleverError("Both problems and a data file were given. Leave one out.")
+    if settings.problems.data is None and settings.problems.encoding:
+        raise NumleverError("--encoding describes a file of problems. Add --data FILE, or leave it out.")
+    if command in EXPERIMENTS and experiment_named(command).source:
+        return Request(command, settings, *experiment_named(command).own_source(settings, given))
+
     options = {name: getattr(settings.problems, name) for name in _TASK_OPTIONS if values.get(name) is not None}
     implied_task = _implied_task(given, options)
     task = find_task(implied_task if settings.problems.task is None else settings.problems.task, **options)
 
     skipped: list[str] = []
     if settings.problems.data is not None:
-        if given is not None:
-            raise NumleverError("Both problems and a data file were given. Leave one out.")
         given, skipped = read_problems(settings.problems.data, options.get("op"), settings.problems.encoding)
-    elif settings.problems.encoding:
-        raise NumleverError("--encoding describes a file of problems. Add --data FILE, or leave it out.")
     source = replace(ProblemSource.of(task, given), op_is_given="op" in options)
     if hasattr(settings, "prompt"):
         settings = settings.changed(template=settings.prompt.template or task.template)

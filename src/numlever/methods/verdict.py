@@ -30,18 +30,19 @@ FEWEST_PROBLEMS = 10  # One long problem has a case in every column, and those s
 PUSHES_ALONG = "it pushes the answer along whatever the variable's value"
 
 
-def against_controls(figure: Estimate, leads: Mapping[str, Estimate]) -> Estimate:
+def against_controls(figure: Estimate, leads: Mapping[str, Estimate], n_problems: int | None = None) -> Estimate:
     """Returns the figure with its verdict, and with the name of the control that decided it.
 
     `leads` holds, by each control's name, the paired difference by which the figure is better than that control on the
     same rows. The figure beats its controls only if the whole interval of every lead lies above zero. A figure that
-    could not be measured, or that has no control, gets no verdict.
+    could not be measured, or that has no control, gets no verdict. Where one problem may give several cases,
+    `n_problems` counts the problems.
     """
     if figure.value is None or not leads:
         return figure
     hardest = min(leads, key=lambda name: _rank_of_lead(leads[name]))
     lead = leads[hardest]
-    if figure.n < FEWEST_CASES:
+    if figure.n < FEWEST_CASES or (n_problems is not None and n_problems < FEWEST_PROBLEMS):
         verdict = TOO_FEW_CASES
     elif lead.low is not None and lead.low > 0:
         verdict = BEATS_CONTROL
@@ -103,6 +104,16 @@ def overshoot_check(lead: Estimate) -> Check:
     check = specificity_check(lead, PUSHES_ALONG)
     is_ruled_out = lead.value is not None and lead.high is not None and lead.value <= MARGIN and lead.high < RULED_OUT
     return Check(False, PUSHES_ALONG) if check.passed is None and is_ruled_out else check
+
+
+def side_effect_check(loss: Estimate, subject: str) -> Check:
+    """Passes if an ablation costs what it should leave alone no more than the margin.
+
+    `loss` is the paired fall in the rate of `subject`. An ablation that breaks everything says nothing of one skill.
+    """
+    if loss.value is not None and loss.value <= MARGIN:
+        return Check(True)
+    return Check(None, f"the ablation also harms {subject}")
 
 
 def skill_check(leads: Sequence[Estimate]) -> Check:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from numlever.metrics import LEVER, NO_LEVER, NOT_TESTED, Estimate
 from numlever.reporting.charts import Chart
+from numlever.reporting.passages import Passage
 from numlever.reporting.reported_run import ReportedRun
 from numlever.reporting.words import layers, listed, rough, value_of
 
@@ -121,6 +122,7 @@ class Topic:
         figures: Gives the charts. The report shows the first, and folds the others away.
         terms: Explanations of the terms that it uses, beside those of `glossary.py`.
         cover: Gives a chart for the report's first screen.
+        passages: Gives marked texts, which the report shows under the charts.
         order: Topics with a lower number come earlier in a report.
     """
 
@@ -132,6 +134,7 @@ class Topic:
     figures: Callable[[ReportedRun], Iterable[Chart]] = lambda run: ()
     terms: Mapping[str, str] = field(default_factory=dict)
     cover: Callable[[ReportedRun], Chart | None] = lambda run: None
+    passages: Callable[[ReportedRun], Iterable[Passage]] = lambda run: ()
     order: int = 1000
 
 
@@ -145,6 +148,7 @@ class Section:
     figures: Sequence[Chart]
     findings: Sequence[str] = ()
     notes: Sequence[str] = ()
+    passages: Sequence[Passage] = ()
 
     @property
     def rows(self) -> Sequence[VerdictRow]:

@@ -68,9 +68,10 @@ class View:
                 conclusion = topic.answer(run)
                 findings = list(topic.findings(run))
                 notes = run.notes(topic.name)
-                if conclusion or charts or findings or notes:
+                passages = list(topic.passages(run))
+                if conclusion or charts or findings or notes or passages:
                     title = run.lead + topic.title
-                    yield Section(title, run.lead + topic.question, conclusion, charts, findings, notes)
+                    yield Section(title, run.lead + topic.question, conclusion, charts, findings, notes, passages)
 
     def next_command(self, results: RunResults) -> str | None:
         """Returns a command to try after this run, if any experiment suggests one."""

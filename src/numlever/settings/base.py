@@ -50,6 +50,8 @@ class Settings:
     """The base of every class of settings. Making an instance parses and checks each value."""
 
     panel: ClassVar[str] = "Experiment"
+    # A variant of a shared group names here the settings that users do not get. Those keep their defaults.
+    omitted: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         for member in fields(self):
@@ -65,7 +67,7 @@ class Settings:
         for member in fields(cls):
             if "group" in member.metadata:
                 declarations |= member.metadata["group"].declared()
-            else:
+            elif member.name not in cls.omitted:
                 declarations[member.name] = replace(member.metadata["setting"], panel=cls.panel)
         return declarations
 
@@ -98,7 +100,7 @@ class Settings:
         for member in fields(self):
             value = getattr(self, member.name)
             values |= value.flat() if "group" in member.metadata else {member.name: value}
-        return values
+        return {name: value for name, value in values.items() if name not in self.omitted}
 
     def changed(self, **changes: Any) -> Self:
         """Returns a copy in which some settings have other values, whichever group they are in."""

@@ -96,6 +96,18 @@ def paired_difference(first: ArrayLike, second: ArrayLike) -> Estimate:
     return Estimate(value, float(min(low, value)), float(max(high, value)), n, bounds=bounds)
 
 
+def unpaired_difference(first: Estimate, second: Estimate) -> Estimate:
+    """Returns the difference between two rates on different rows, with Newcombe's interval from their own intervals."""
+    if first.value is None or first.low is None or first.high is None:
+        return UNMEASURED
+    if second.value is None or second.low is None or second.high is None:
+        return UNMEASURED
+    value = first.value - second.value
+    low = value - math.hypot(first.value - first.low, second.high - second.value)
+    high = value + math.hypot(first.high - first.value, second.value - second.low)
+    return Estimate(value, low, high, first.n + second.n, bounds=(-1, 1))
+
+
 def mean_rate(hits: ArrayLike, groups: Sequence[Hashable], rows: Sequence[int]) -> Estimate:
     """Returns the mean of each group's rate, where one row may have a case in several groups.
 

@@ -28,10 +28,7 @@ def read_problems(
     `default_op` is the operation of the rows that neither name one nor fix it by their answer.
     """
     name = Path(path).name
-    try:
-        rows, remarks = _rows(Path(path), encoding)
-    except NumleverError as error:
-        raise NumleverError(f"Cannot read {path}: {error}") from None
+    rows, remarks = read_rows(path, encoding)
     mark = decimal_mark(row.fields.get(field) for row in rows for field in NUMERIC)
     usable: list[RowReadings] = []
     skipped: dict[str, list[FileRow]] = defaultdict(list)
@@ -45,11 +42,7 @@ def read_problems(
     _check_third(path, [reading for reading in usable if reading.row.fields.keys() & {"third", "unnamed"}])
     problems = _settled(usable, default_op, skipped)
 
-    for cause, lost in sorted(skipped.items(), key=lambda item: -len(item[1])):
-        examples = ", ".join(row.shown for row in lost[:2])
-        if len(lost) > 2:
-            examples += f" and {len(lost) - 2:,} more"
-        remarks.append(f"Skipped {len(lost):,} of {len(rows):,} rows of {name} that {cause}: {examples}.")
+    remarks += remarks_on_skipped(skipped, len(rows), name)
     if unused := sum(reading.has_unused_text for reading in usable):
         remarks.append(
             f"{unused:,} rows of {name} have a text with both operands in a column of an unknown name. It is left "
@@ -62,6 +55,17 @@ def read_problems(
     else:
         fix = "Give columns named a and b, sums such as 12 + 30 =, or a column named question."
     raise NumleverError(" ".join([f"{path} holds no problems.", *remarks, fix]))
+
+
+def remarks_on_skipped(skipped: dict[str, list[FileRow]], n_rows: int, name: str) -> list[str]:
+    """Returns a sentence for each cause for which rows were skipped, with the commonest cause first."""
+    remarks = []
+    for cause, lost in sorted(skipped.items(), key=lambda item: -len(item[1])):
+        examples = ", ".join(row.shown for row in lost[:2])
+        if len(lost) > 2:
+            examples += f" and {len(lost) - 2:,} more"
+        remarks.append(f"Skipped {len(lost):,} of {n_rows:,} rows of {name} that {cause}: {examples}.")
+    return remarks
 
 
 def _settled(usable: list[RowReadings], default_op: str | None, skipped: dict[str, list[FileRow]]) -> list[Problem]:
@@ -100,8 +104,15 @@ def problem_in(text: str) -> Problem:
     return reading.problems[0]
 
 
-def _rows(path: Path, encoding: str | None) -> tuple[list[FileRow], list[str]]:
+def read_rows(path: str | Path, encoding: str | None) -> tuple[list[FileRow], list[str]]:
     """Returns a file's rows, and a remark if its encoding had to be assumed."""
+    try:
+        return _rows(Path(path), encoding)
+    except NumleverError as error:
+        raise NumleverError(f"Cannot read {path}: {error}") from None
+
+
+def _rows(path: Path, encoding: str | None) -> tuple[list[FileRow], list[str]]:
     content = unpacked(read_bytes(path, limits.FILE_BYTES))
     encoding_is_assumed = False
     row_stream = packed_rows(content)

@@ -56,8 +56,7 @@ def readings(row: FileRow, mark: str | None) -> RowReadings:
 
     It raises `Unusable` for a row that is not one operation on two integers.
     """
-    fields = _with_numbers(_without_hashes(_without_turns(row.fields)))
-    text = _text(fields)
+    text, fields = question_and_fields(row.fields)
     equation = _UNKNOWN.sub("", str(fields.get("equation", "")))
     equation = _PREFIX.sub(r"\2 \1 \3", equation)
     is_template = sorted(_MARK.findall(text)) == ["a", "b"]
@@ -120,6 +119,12 @@ def readings(row: FileRow, mark: str | None) -> RowReadings:
                     question = as_template(calculation.text, calculation.a, calculation.b)
                 problems.append(Problem(first, second, op, split, question))
     return RowReadings(row, problems, bool(answers), bool(ops), has_unused_text=bool(prose and not text))
+
+
+def question_and_fields(fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Returns a row's whole question, or "", and its fields with any conversation or marked answer taken apart."""
+    fields = _with_numbers(_without_hashes(_without_turns(fields)))
+    return _text(fields), fields
 
 
 def _prose_with(fields: dict[str, Any], a: int, b: int) -> str:
