@@ -15,7 +15,7 @@ from scripts import make_stub
 
 PROBLEMS = "task data encoding op digits operands n split-by seed size"
 PROMPT_AND_MODEL = (
-    "template shots chat chat-options prefill answer stop parse max-tokens device dtype revision trust-remote-code"
+    "template shots chat chat-options prefill bos answer stop parse max-tokens device dtype revision trust-remote-code"
 )
 RUN = f"{PROBLEMS} {PROMPT_AND_MODEL} config out seeds ray workers"
 SWEEP = f"{RUN} layers test-rows"

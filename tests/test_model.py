@@ -294,7 +294,7 @@ BAD_CALLS = {
     "Layer -1 is out of range": lambda m: m.activations(TEXTS, -1),
     "Layer 9 is out of range": lambda m: m.generate(TEXTS, [[Add("9", V)]]),
     "Cannot use the prompt ''": lambda m: m.generate(["Hi", ""]),
-    "Cannot use the prompt 7": lambda m: m.logits([7]),
+    "Cannot use the prompt 7": lambda m: m.logits(["Hi", 7]),
     "a problem with template=": lambda m: m.logits(["Hi"], template="bare"),
     "has no {a} and no {b}": lambda m: m.logits(PROBLEMS, template="7 = "),
     "Unknown argument": lambda m: m.logits(PROBLEMS, templet="bare"),

@@ -11,7 +11,7 @@ from numlever.version import __version__
 if TYPE_CHECKING:
     from numlever.api.public import *  # noqa: F403
     from numlever.api.result import Result
-    from numlever.engine import Add, Replace
+    from numlever.engine import Add, Apply, Replace, Trace
     from numlever.experiments.encoding.codes import Code
     from numlever.experiments.repair.repair import Repair
     from numlever.methods.circuits.circuit import Circuit
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Add",
+    "Apply",
     "Circuit",
     "Code",
     "Lever",
@@ -32,6 +33,7 @@ __all__ = [
     "Replace",
     "Result",
     "Task",
+    "Trace",
     "Variable",
     "__version__",
     "find_steps",
@@ -43,6 +45,8 @@ __all__ += EXPERIMENTS
 # The module that defines each public class. The functions are all in `numlever.api.public`.
 _MODULE_OF_CLASS = {
     "Add": "numlever.engine",
+    "Apply": "numlever.engine",
+    "Trace": "numlever.engine",
     "Model": "numlever.model",
     "Replace": "numlever.engine",
     "Circuit": "numlever.methods.circuits.circuit",

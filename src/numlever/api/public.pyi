@@ -34,6 +34,7 @@ def ask(
     chat: bool = False,
     chat_options: str | Mapping[str, Any] | None = None,
     prefill: str | None = None,
+    bos: bool = False,
     answer: str | None = None,
     max_tokens: int | None = None,
     stop: str | Sequence[str] | Callable[[str], bool] | None = None,
@@ -66,6 +67,7 @@ def ask(
         chat: Wrap each problem in the chat template.
         chat_options: Options for the chat template, as enable_thinking=false.
         prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
+        bos: Start each prompt with the start token, if the tokenizer does not add it.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
         max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
@@ -170,6 +172,7 @@ def inspect(
     chat: bool = False,
     chat_options: str | Mapping[str, Any] | None = None,
     prefill: str | None = None,
+    bos: bool = False,
     answer: str | None = None,
     max_tokens: int | None = None,
     stop: str | Sequence[str] | Callable[[str], bool] | None = None,
@@ -205,6 +208,7 @@ def inspect(
         chat: Wrap each problem in the chat template.
         chat_options: Options for the chat template, as enable_thinking=false.
         prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
+        bos: Start each prompt with the start token, if the tokenizer does not add it.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
         max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
@@ -234,6 +238,7 @@ def read(
     chat: bool = False,
     chat_options: str | Mapping[str, Any] | None = None,
     prefill: str | None = None,
+    bos: bool = False,
     answer: str | None = None,
     max_tokens: int | None = None,
     stop: str | Sequence[str] | Callable[[str], bool] | None = None,
@@ -259,6 +264,7 @@ def read(
         chat: Wrap each problem in the chat template.
         chat_options: Options for the chat template, as enable_thinking=false.
         prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
+        bos: Start each prompt with the start token, if the tokenizer does not add it.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
         max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
@@ -323,6 +329,7 @@ def tour(
     chat: bool = False,
     chat_options: str | Mapping[str, Any] | None = None,
     prefill: str | None = None,
+    bos: bool = False,
     answer: str | None = None,
     max_tokens: int | None = None,
     stop: str | Sequence[str] | Callable[[str], bool] | None = None,
@@ -370,6 +377,7 @@ def tour(
         chat: Wrap each problem in the chat template.
         chat_options: Options for the chat template, as enable_thinking=false.
         prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
+        bos: Start each prompt with the start token, if the tokenizer does not add it.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
         max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
@@ -420,6 +428,7 @@ def study(
     chat: bool = False,
     chat_options: str | Mapping[str, Any] | None = None,
     prefill: str | None = None,
+    bos: bool = False,
     answer: str | None = None,
     max_tokens: int | None = None,
     stop: str | Sequence[str] | Callable[[str], bool] | None = None,
@@ -491,6 +500,7 @@ def study(
         chat: Wrap each problem in the chat template.
         chat_options: Options for the chat template, as enable_thinking=false.
         prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
+        bos: Start each prompt with the start token, if the tokenizer does not add it.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
         max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
@@ -574,6 +584,7 @@ def eval(
     chat: bool = False,
     chat_options: str | Mapping[str, Any] | None = None,
     prefill: str | None = None,
+    bos: bool = False,
     answer: str | None = None,
     max_tokens: int | None = None,
     stop: str | Sequence[str] | Callable[[str], bool] | None = None,
@@ -617,6 +628,7 @@ def eval(
         chat: Wrap each problem in the chat template.
         chat_options: Options for the chat template, as enable_thinking=false.
         prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
+        bos: Start each prompt with the start token, if the tokenizer does not add it.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
         max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
@@ -666,6 +678,7 @@ def probe(
     chat: bool = False,
     chat_options: str | Mapping[str, Any] | None = None,
     prefill: str | None = None,
+    bos: bool = False,
     answer: str | None = None,
     max_tokens: int | None = None,
     stop: str | Sequence[str] | Callable[[str], bool] | None = None,
@@ -720,6 +733,7 @@ def probe(
         chat: Wrap each problem in the chat template.
         chat_options: Options for the chat template, as enable_thinking=false.
         prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
+        bos: Start each prompt with the start token, if the tokenizer does not add it.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
         max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
@@ -778,6 +792,7 @@ def patch(
     chat: bool = False,
     chat_options: str | Mapping[str, Any] | None = None,
     prefill: str | None = None,
+    bos: bool = False,
     answer: str | None = None,
     max_tokens: int | None = None,
     stop: str | Sequence[str] | Callable[[str], bool] | None = None,
@@ -829,6 +844,7 @@ def patch(
         chat: Wrap each problem in the chat template.
         chat_options: Options for the chat template, as enable_thinking=false.
         prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
+        bos: Start each prompt with the start token, if the tokenizer does not add it.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
         max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
@@ -884,6 +900,7 @@ def steer(
     chat: bool = False,
     chat_options: str | Mapping[str, Any] | None = None,
     prefill: str | None = None,
+    bos: bool = False,
     answer: str | None = None,
     max_tokens: int | None = None,
     stop: str | Sequence[str] | Callable[[str], bool] | None = None,
@@ -938,6 +955,7 @@ def steer(
         chat: Wrap each problem in the chat template.
         chat_options: Options for the chat template, as enable_thinking=false.
         prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
+        bos: Start each prompt with the start token, if the tokenizer does not add it.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
         max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
@@ -998,6 +1016,7 @@ def map(
     chat: bool = False,
     chat_options: str | Mapping[str, Any] | None = None,
     prefill: str | None = None,
+    bos: bool = False,
     answer: str | None = None,
     max_tokens: int | None = None,
     stop: str | Sequence[str] | Callable[[str], bool] | None = None,
@@ -1053,6 +1072,7 @@ def map(
         chat: Wrap each problem in the chat template.
         chat_options: Options for the chat template, as enable_thinking=false.
         prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
+        bos: Start each prompt with the start token, if the tokenizer does not add it.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
         max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
@@ -1115,6 +1135,7 @@ def circuit(
     chat: bool = False,
     chat_options: str | Mapping[str, Any] | None = None,
     prefill: str | None = None,
+    bos: bool = False,
     answer: str | None = None,
     max_tokens: int | None = None,
     stop: str | Sequence[str] | Callable[[str], bool] | None = None,
@@ -1166,6 +1187,7 @@ def circuit(
         chat: Wrap each problem in the chat template.
         chat_options: Options for the chat template, as enable_thinking=false.
         prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
+        bos: Start each prompt with the start token, if the tokenizer does not add it.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
         max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
@@ -1222,6 +1244,7 @@ def encoding(
     chat: bool = False,
     chat_options: str | Mapping[str, Any] | None = None,
     prefill: str | None = None,
+    bos: bool = False,
     answer: str | None = None,
     max_tokens: int | None = None,
     stop: str | Sequence[str] | Callable[[str], bool] | None = None,
@@ -1271,6 +1294,7 @@ def encoding(
         chat: Wrap each problem in the chat template.
         chat_options: Options for the chat template, as enable_thinking=false.
         prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
+        bos: Start each prompt with the start token, if the tokenizer does not add it.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
         max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
@@ -1323,6 +1347,7 @@ def repair(
     chat: bool = False,
     chat_options: str | Mapping[str, Any] | None = None,
     prefill: str | None = None,
+    bos: bool = False,
     answer: str | None = None,
     max_tokens: int | None = None,
     stop: str | Sequence[str] | Callable[[str], bool] | None = None,
@@ -1381,6 +1406,7 @@ def repair(
         chat: Wrap each problem in the chat template.
         chat_options: Options for the chat template, as enable_thinking=false.
         prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
+        bos: Start each prompt with the start token, if the tokenizer does not add it.
         answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
             --chat, final.
         max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with

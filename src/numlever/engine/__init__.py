@@ -12,13 +12,16 @@ Its modules share these words:
 
 from numlever.engine.attaching import Gate, attached
 from numlever.engine.edits import Arm, Boost, Edit, LowRank, Stretch
+from numlever.engine.function_edit import Apply
 from numlever.engine.loading import load_outline
 from numlever.engine.runner import writing_tokens
 from numlever.engine.stopping import StopRule
+from numlever.engine.trace import Trace
 from numlever.engine.value_edits import Add, Replace
 
 __all__ = [
     "Add",
+    "Apply",
     "Arm",
     "Boost",
     "Edit",
@@ -27,6 +30,7 @@ __all__ = [
     "Replace",
     "StopRule",
     "Stretch",
+    "Trace",
     "attached",
     "load_outline",
     "writing_tokens",

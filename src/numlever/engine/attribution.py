@@ -13,7 +13,7 @@ from torch import Tensor
 
 from numlever.engine.batching import split_evenly
 from numlever.engine.gradients import frozen
-from numlever.engine.reading import places_of
+from numlever.engine.positions import Positions
 from numlever.engine.replay import Replay
 from numlever.engine.runner import Runner, Score
 from numlever.engine.sites import EMBED, Site
@@ -53,8 +53,8 @@ def attributions(
             places = donor_places = np.tile(tokens, (len(rows), 1))
         else:
             tokens = np.zeros(1, dtype=int)
-            places = places_of(batch_prompts, [at])
-            donor_places = places_of(batch_donors, [at])
+            places = Positions([at]).places(batch_prompts)
+            donor_places = Positions([at]).places(batch_donors)
         donor_run = model.reading(batch_donors, donor_places, sites)
         base_activations, mean_gradients = _mean_gradient(
             model, batch_prompts, batch_donors, places, sites, lambda logits: score(rows, logits), gradients

@@ -104,6 +104,11 @@ class Edit:
         """
         return self._with()
 
+    @property
+    def depends_on_rows(self) -> bool:
+        """Whether the edit must be checked against, and prepared for, the very prompts that it acts on."""
+        return self.positions.is_ragged
+
     def moved_to(self, positions: Positions) -> Self:
         """Returns the same edit at other positions."""
         return self._with(at=positions.at, positions=positions)

@@ -78,7 +78,7 @@ class Positions:
     def _names(self) -> tuple[str, ...]:
         return (self.at,) if isinstance(self.at, str) else self.at
 
-    def located(self, traces: Sequence[Trace]) -> "Positions":
+    def located(self, traces: Iterable[Trace]) -> "Positions":
         """Returns "numbers" or a function as the token indices that it selects in each trace.
 
         That happens once, before anything is generated. Whether a token ends a number shows only in the token after

@@ -13,7 +13,7 @@ from numlever.tasks.prompts.thinking import is_mark
 
 ANCHORS = ("\n", "=", "1")  # A text may merge with one of these, but hardly with all.
 INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
-MOST_BYTES = 4  # One character of UTF-8 has at most this many.
+MOST_PENDING = 64  # A longer run of tokens that all end inside a character is cut, so that decoding stays quick.
 
 
 class Continuations:
@@ -42,8 +42,7 @@ class Continuations:
             if token not in self._text_of_token:
                 self._text_of_token[token] = self.text([token])
             text = self._text_of_token[token] if first_pending == index else self.text(ids[first_pending : index + 1])
-            is_hopeless = index + 1 - first_pending >= MOST_BYTES and not any(texts[1 - MOST_BYTES :])
-            may_be_completed = text.endswith(INCOMPLETE) and not is_hopeless and index + 1 < len(ids)
+            may_be_completed = text.endswith(INCOMPLETE) and index + 1 < min(len(ids), first_pending + MOST_PENDING)
             texts.append((text.rstrip(INCOMPLETE) if may_be_completed else text)[shown:])
             if may_be_completed:
                 shown += len(texts[-1])

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any, overload
+from typing import Any, Self, overload
 
 from numlever.engine.token_text import Continuations, hidden_tokens
 from numlever.errors import NumleverError
@@ -101,10 +101,14 @@ class Trace(Prompt):
         if not 0 <= start < end <= self._offsets[-1]:
             raise NumleverError(f"The trace has no characters from {start} to {end}: its text has {self._offsets[-1]}.")
         first = bisect_right(self._offsets, start) - 1
-        if start == self._offsets[first] and not self.token_texts[first][0].isascii():
-            while first and not self.token_texts[first - 1] and self.ids[first - 1] not in self.special_ids:
-                first -= 1  # That token holds the character's earlier bytes.
+        earlier_bytes = len(self.token_texts[first][0].encode()) - 1 if start == self._offsets[first] else 0
+        for _ in range(min(earlier_bytes, first)):  # A token without text may hold the character's first bytes.
+            if not self.token_texts[first - 1] and self.ids[first - 1] not in self.special_ids:
+                first -= 1
         return tuple(range(first, bisect_left(self._offsets, end)))
+
+    def after(self, start_token: int) -> Self:
+        return replace(super().after(start_token), token_texts=("", *self.token_texts))
 
     @overload
     def __getitem__(self, index: int) -> int: ...

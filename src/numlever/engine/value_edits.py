@@ -82,6 +82,10 @@ class _ValuesEdit(Edit):
             return self.site.axes == 2 and len(self.values) == 1  # The shape is (1, heads, width).
         return self._leading_axes == 0
 
+    @property
+    def depends_on_rows(self) -> bool:
+        return super().depends_on_rows or not self._serves_every_row
+
     def _values_at(self, rows: Tensor, steps: Tensor) -> Tensor:
         if self._serves_every_row:
             return self.values

@@ -84,6 +84,7 @@ class PromptSettings(Settings):
     prefill: str | None = setting(
         TEXT, "Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '."
     )
+    bos: bool = setting(SWITCH, "Start each prompt with the start token, if the tokenizer does not add it.", False)
     answer: str | None = setting(
         choice(*RULES, "word"),
         "Read the first answer, the final one of a whole reply, or only the first word. "
@@ -106,7 +107,7 @@ class PromptSettings(Settings):
 
     def wording(self, seed: int) -> Wording:
         """Returns what turns problems into prompts. `seed` draws the worked examples."""
-        return Wording(self.template, self.shots, self.chat, seed, self.prefill, self.chat_options)
+        return Wording(self.template, self.shots, self.chat, seed, self.prefill, self.chat_options, self.bos)
 
     def rule(self, task: Task, problems: Sequence[Any]) -> AnswerRule:
         """Returns the rule that ends and parses the model's answers to these problems."""

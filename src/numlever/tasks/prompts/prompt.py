@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 from numlever.errors import NumleverError
 
@@ -62,6 +62,11 @@ class Prompt:
         """Whether every digit of the inputs has a token of its own."""
         tokens = [token for _, span in self.spans for token in span]
         return len(set(tokens)) == len(tokens)
+
+    def after(self, start_token: int) -> Self:
+        """Returns the prompt with the start token before it. The named positions move with their tokens."""
+        spans = tuple((name, tuple(token + 1 for token in tokens)) for name, tokens in self.spans)
+        return replace(self, ids=(start_token, *self.ids), spans=spans)
 
     def before_step(self, step: int) -> "Prompt":
         """Returns the prompt with only the answer's tokens before `step`, so that `answer.last` is that step."""

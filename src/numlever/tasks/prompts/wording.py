@@ -28,6 +28,7 @@ class Wording:
 
     Without a template, each problem has its task's. Without a `prefill`, a chat model begins its reply as it likes.
     With one, even an empty one, the prompt goes on through all that the chat template writes before a reply.
+    With `bos`, every prompt begins with the start token.
     """
 
     template: str | None = None
@@ -36,6 +37,7 @@ class Wording:
     seed: int = 0
     prefill: str | None = None
     chat_options: Mapping[str, Any] | None = None
+    bos: bool = False
 
     def for_teacher_forcing(self) -> "Wording":
         """Returns a wording whose answer does not fall inside a thought or before the space that opens a reply."""
@@ -62,7 +64,15 @@ class Wording:
         text = chat.text([text.strip()]) if chat else text
         text = chat.begun(text, begun) if chat and self.prefill is not None else text + begun
         require_unicode(text, "prompt")
-        return Prompt(tuple(tokenizer(text, add_special_tokens=not self.chat)["input_ids"]))
+        return self.started(Prompt(tuple(tokenizer(text, add_special_tokens=not self.chat)["input_ids"])), tokenizer)
+
+    def started(self, prompt: Prompt, tokenizer: Any) -> Prompt:
+        """Returns the prompt after the start token, if this wording asks for one and the prompt does not have it."""
+        if not self.bos:
+            return prompt
+        if tokenizer.bos_token_id is None:
+            raise NumleverError("This tokenizer has no start token. Drop --bos, or set the tokenizer's bos_token.")
+        return prompt if prompt.ids[:1] == (tokenizer.bos_token_id,) else prompt.after(tokenizer.bos_token_id)
 
     def final_tokens(self, tokenizer: Any, config: Any) -> int:
         """Returns the default token limit for a whole reply. It leaves half of the context to the prompt."""
@@ -124,4 +134,5 @@ class Wording:
         step_at = answer_tokens.index_by_character()
         digits = [len(text) + place for place, char in enumerate(answer) if char.isdigit()]
         columns = tuple(step_at[char] for char in reversed(digits)) if type(problem.answer) is int else ()
-        return Prompt(fed.ids, answer_tokens.ids, spans, columns, inputs=tuple(problem.inputs.items()), thought=thought)
+        inputs = tuple(problem.inputs.items())
+        return self.started(Prompt(fed.ids, answer_tokens.ids, spans, columns, inputs, thought), tokenizer)

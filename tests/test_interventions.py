@@ -1,0 +1,258 @@
+"""Functions, positions that differ by row, log-probabilities, gradients and `editing` equal plain hooks."""
+
+import pickle
+import re
+
+import numpy as np
+import pytest
+import reference
+import tiny
+import torch
+
+from numlever import Add, Apply, Model, NumleverError, Replace
+from numlever.engine import scoring
+from numlever.methods.units import Read
+
+WORDS = tiny.tokenizer()
+TEXTS = ["7+12=", "no number", "a 345 b 6", "7+12=19, 8"]
+NUMBER_ENDS = [[0, 3], [], [4, 8], [0, 3, 6, 9]]
+REPLIES = ["19", "s", " 70", "ab"]
+VALUES = 2 * torch.randn(8, 32, generator=torch.Generator().manual_seed(1))
+
+
+def at_numbers(trace):
+    return [number.tokens[-1] for number in trace.numbers]
+
+
+def squash(hidden):
+    return 2 * hidden.flip(-1).tanh()
+
+
+ARM = [Replace(0, VALUES, at=at_numbers), Apply(1, squash, at="answer"), Add(2, VALUES[0], at="generated[0]")]
+
+
+def plain_change(row):
+    """What `ARM` does to one row."""
+    first = sum(map(len, NUMBER_ENDS[:row]))
+    values = dict(zip(NUMBER_ENDS[row], VALUES[first:], strict=False))
+
+    def change(layer, token, state):
+        if layer == 0:
+            return values.get(token, state)
+        if layer == 1 and token >= len(TEXTS[row]) - 1:
+            return squash(state)
+        return state + VALUES[0] if (layer, token) == (2, len(TEXTS[row])) else state
+
+    return change
+
+
+def ids_of(text):
+    return WORDS(text).input_ids
+
+
+def close(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=2e-3, rtol=2e-3)
+
+
+def plain_gradient(hf, text, layer, change):
+    """The gradient (tokens, width) of the last logit of token 5 at a block's output."""
+    shift = torch.zeros(len(text), 32, requires_grad=True)
+
+    def shifted(here, token, state):
+        state = change(here, token, state) if change else state
+        return state + shift[token] if here == layer else state
+
+    return torch.autograd.grad(reference.forward(hf, ids_of(text), shifted, gradients=True)[0][-1, 5], shift)[0]
+
+
+def equals_the_plain_loop(model, plain):
+    """Checks a model, on any device, against its copy on the processor."""
+    written = model.generate(TEXTS, [[], ARM], max_tokens=3)
+    logprobs = model.logprobs(TEXTS, REPLIES, [[], ARM])
+    activations = model.activations(TEXTS, 3, "numbers", arms=[ARM[:2]])[3][0].split(list(map(len, NUMBER_ENDS)))
+    gradients = model.gradients(TEXTS, 0, lambda logits: logits[..., 5], at="all", arms=[ARM[:2]])[0][0]
+    assert written[0] != written[1]
+    for row, (text, reply) in enumerate(zip(TEXTS, REPLIES, strict=True)):
+        change = plain_change(row)
+        logits, states = reference.forward(plain, ids_of(text + reply), change)
+        close(logprobs[1, row], logits[len(text) - 1 : -1].log_softmax(-1)[range(len(reply)), ids_of(reply)].sum())
+        close(activations[row], states[3, NUMBER_ENDS[row]])
+        if row in (0, 3):
+            tokens = reference.generate(plain, WORDS, ids_of(text), change, 3, None)
+            assert written[1][row] == WORDS.decode(tokens, skip_special_tokens=True)
+            close(gradients[row, : len(text)], plain_gradient(plain, text, 0, change))
+    assert not gradients[0, len(TEXTS[0]) :].any()
+
+    padding = [[0] * (10 - len(text)) for text in TEXTS]
+    ids = torch.tensor([pad + ids_of(text) for pad, text in zip(padding, TEXTS, strict=True)]).to(model.hf.device)
+    with model.editing(ARM):
+        output = model.hf.generate(ids, attention_mask=(ids > 0).long(), max_new_tokens=3, pad_token_id=0)
+        close(model.logprobs(TEXTS, REPLIES)[0], logprobs[1])
+    assert WORDS.batch_decode(output[:, 10:].tolist(), skip_special_tokens=True) == written[1]
+
+
+@pytest.mark.parametrize("family", tiny.ARCHITECTURES)
+def test_every_family_equals_the_plain_loop_on_mixed_lengths(family):
+    hf = tiny.random_model(family)
+    equals_the_plain_loop(Model(hf, WORDS), hf)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return Model(tiny.random_model(), WORDS)
+
+
+@pytest.mark.parametrize("site", ["embed", "1.mlp", "1.head", "1.head[2]", "1.neuron[3,5]", "1.key[1]", "1.pattern[0]"])
+def test_a_gradient_is_the_slope_of_adding_at_that_site(model, site):
+    gradient = model.gradients(TEXTS, site, lambda logits, rows: logits[range(len(rows)), rows], "numbers")[site]
+    assert gradient.shape == model.activations(TEXTS, site, "numbers")[site].shape
+    step = 0.01 * gradient / gradient.norm()
+    up, down = model.logits(TEXTS, [Add(site, sign * step, at="numbers") for sign in (1, -1)])
+    torch.testing.assert_close((up - down).diagonal().sum() / 2, (gradient * step).sum(), rtol=0.02, atol=1e-5)
+    assert all(weight.grad is None and weight.requires_grad for weight in model.hf.parameters())
+
+
+@pytest.mark.parametrize("site", ["1", "1.head", "1.head[2]", "1.neuron[3]", "1.pattern"])
+def test_a_number_a_function_and_a_tensor_ablate_alike(model, site):
+    zeros = torch.zeros_like(model.activations(TEXTS, site)[site])
+    arms = [[], Replace(site, 0), Apply(site, torch.zeros_like), Replace(site, zeros), Apply(site, lambda h: h)]
+    clean, *ablated, unchanged = model.logits(TEXTS, arms)
+    close(unchanged, clean)
+    for logits in ablated:
+        close(logits, ablated[-1])
+        assert not torch.allclose(logits, clean, atol=1e-3)
+
+
+def test_a_function_finds_each_attention_weight_under_its_token_while_generating():
+    hf = tiny.random_model("mistral")  # Its window drops the first keys.
+    model = Model(hf, WORDS)
+
+    def without_token_4(weights):
+        weights[..., 4] = 0
+        return weights
+
+    arm = [Apply("1.pattern", without_token_4, at="all")]
+    traces = model.rollouts(TEXTS, arm=arm, max_tokens=4)
+    assert traces != model.rollouts(TEXTS, max_tokens=4)
+    clean, edited = model.activations(traces, "1.pattern", "all", arms=[[], arm])["1.pattern"]
+    assert clean[..., 4].any()
+    close(edited, without_token_4(clean))
+    for trace in traces:
+        assert model.logits(trace[:-1], [arm]).argmax() == trace.ids[-1]
+
+
+def test_a_reply_is_read_and_edited_where_it_was_written(model):
+    arm = [Replace(1, VALUES[:4], at="generated[1]"), Add(0, VALUES[:1].repeat(4, 1)[:, None], at="answer")]
+    traces = model.rollouts(TEXTS, n=2, arm=arm, max_tokens=4)[1::2]
+    close(model.activations(traces, 1, "generated[1]", arms=[arm])[1][0], VALUES[:4])
+    by_function = Replace(1, VALUES[:4], at=lambda trace: [trace.prompt_length + 1])
+    assert model.rollouts(TEXTS, n=2, arm=[by_function, arm[1]], max_tokens=4)[1::2] == traces
+    for trace, state in zip(traces, model.activations(traces, 2, "generated[0]")[2], strict=True):
+        close(state, reference.forward(model.hf, trace.ids)[1][2, trace.prompt_length])
+
+
+def test_selected_tokens_keep_their_order_and_may_count_from_the_end(model):
+    every = model.activations(TEXTS, 1, "all")[1]
+    for at in (lambda trace: np.array([-1, 0]), [[len(text) - 1, 0] for text in TEXTS]):
+        selected = model.activations(TEXTS, 1, at)[1]
+        close(selected, torch.cat([every[row, [len(text) - 1, 0]] for row, text in enumerate(TEXTS)]))
+        close(model.activations(TEXTS, 1, at, arms=[Replace(1, VALUES, at=at)])[1][0], VALUES)
+    by_names = Replace(1, VALUES.view(4, 2, 32), at=["last", "token[0]"])
+    close(*model.logits(TEXTS, [by_names, Replace(1, VALUES, at=at)]))
+    assert model.activations("no number", 1, "numbers")[1].shape == (0, 32)
+
+
+def test_an_edit_at_listed_tokens_is_plain_data_for_stored_units(model):
+    traces = [model.tokenize(text) for text in TEXTS]
+    (arm,) = model.prepare([ARM[:1]], traces)
+    whole = Read(traces, [arm], np.ones((1, 4), dtype=bool), ["last"], [3])
+    unit = pickle.loads(pickle.dumps(whole.take(np.array([3, 1, 0]))))
+    assert unit.key("") == whole.take(np.array([3, 1, 0])).key("")
+    assert arm[0].digest == Replace(0, VALUES, at=NUMBER_ENDS).digest != Replace(0, VALUES, at=NUMBER_ENDS[::-1]).digest
+    wanted = model.activations(TEXTS, 3, arms=[ARM[:1]])[3][0, [3, 1, 0]]
+    close(torch.from_numpy(unit.run(model, None)["activations"][0, 0, 0]), wanted)
+    assert all(edit.digest != edit.digest for edit in ARM[:2])  # A function may depend on anything.
+
+
+def test_scores_do_not_depend_on_how_the_rows_are_grouped(model, monkeypatch):
+    together = model.logprobs(TEXTS, REPLIES, [[], ARM])
+    monkeypatch.setattr(scoring, "MOST_BYTES", 1)
+    close(model.logprobs(TEXTS, [ids_of(reply) for reply in REPLIES], [[], ARM]), together)
+    close(model.logprobs(TEXTS, "7"), model.logits(TEXTS).log_softmax(-1)[..., ids_of("7")[0]])
+
+
+def test_a_function_gets_float32_from_a_model_in_16_bits():
+    model, weight = Model(tiny.random_model().half(), WORDS), torch.eye(32)
+    clean, edited = model.gradients(TEXTS, 0, lambda logits: logits[:, 5], arms=[[], Apply(1, lambda h: h @ weight)])[0]
+    close(edited, clean)
+    torch.testing.assert_close(
+        clean[0], plain_gradient(tiny.random_model(), TEXTS[0], 0, None)[-1], atol=0.02, rtol=0.1
+    )
+
+
+def edited_forward(model, edit):
+    with model.editing(edit):
+        model.hf(torch.tensor([ids_of(TEXTS[0])]))
+
+
+BAD_EDITS = {
+    "raised ZeroDivisionError on a float32 tensor": Apply(1, lambda h: 1 / 0),
+    ", 31). Return the same shape": Apply(1, lambda h: h[:, 1:]),
+    "returned NoneType": Apply(1, lambda h: None),
+    "<lambda> raised IndexError on row 0": Add(1, 1, at=lambda trace: trace.numbers[5].tokens),
+    "returned [0.5] for row 0": Add(1, 1, at=lambda trace: [0.5]),
+    "returned [True] for row 0": Add(1, 1, at=lambda trace: [True]),
+    "token 40, which is outside row 0": Add(1, 1, at=lambda trace: [40]),
+    "token -6, which is outside row 0": Add(1, 1, at=lambda trace: [-6]),
+    "names a token of row 0 twice": Add(1, 1, at=lambda trace: [4, -1]),
+    "selects no token in any row": Add(1, 1, at=lambda trace: []),
+    "tokens for 2 rows, but there are 1": Add(1, 1, at=[[0], [1]]),
+    "(2, 32) with one row for each selected token": Add(1, VALUES, at="numbers"),
+}
+CALLS = {
+    "generate": lambda model, edit: model.generate(TEXTS[0], [edit], max_tokens=2),
+    "logprobs": lambda model, edit: model.logprobs(TEXTS[0], "19", [edit]),
+    "gradients": lambda model, edit: model.gradients(TEXTS[0], 0, lambda logits: logits[:, 5], arms=[edit]),
+    "editing": edited_forward,
+}
+BAD_CALLS = {
+    "token 5, which is outside row 0": lambda m: m.activations(TEXTS, 1, lambda trace: [len(trace.ids)]),
+    "reply of 0 tokens has no position 'generated[0]'": lambda m: m.activations(TEXTS, 1, "generated[0]"),
+    "at generated[2] would apply nowhere": lambda m: m.generate(TEXTS, [Add(1, 1, at="generated[2]")], max_tokens=3),
+    "take 2049 tokens, but the model holds 2048": lambda m: m.logprobs("x" * 2047, "xx"),
+    "but the model holds": lambda m: m.gradients(m.tokenize("x" * 2049), 0, lambda logits: logits[:, 5]),
+    "the model holds": lambda m: m.rollouts("x" * 2040, max_tokens=20),
+    "2 continuations for 4 prompts": lambda m: m.logprobs(TEXTS, ["1", "2"]),
+    "Continuation 0 has no tokens": lambda m: m.logprobs(TEXTS, ""),
+    "Return one number for each row": lambda m: m.gradients(TEXTS, 0, lambda logits: logits.mean()),
+    "The score has no gradient": lambda m: m.gradients(TEXTS, 0, lambda logits: logits.argmax(-1)),
+    "The score raised IndexError": lambda m: m.gradients(TEXTS, 0, lambda logits: logits[..., 262]),
+    "Apply needs a function": lambda m: Apply(1, VALUES),
+    "98 is not one token": lambda m: m.logits([[3, 98]]),
+    "as tokens": lambda m: m.logits([[3.5]]),
+    "without tokens": lambda m: m.generate(m.tokenize("7")[:0]),
+    "never worded again": lambda m: m.generate(m.tokenize("7"), prefill="8"),
+    "takes one prompt": lambda m: m.tokenize(TEXTS),
+    "n is 0": lambda m: m.rollouts(TEXTS, n=0),
+    "temperature is -1": lambda m: m.generate(TEXTS, temperature=-1),
+}
+
+
+def is_as_it_was(hf):
+    has_hooks = any(module._forward_hooks or module._forward_pre_hooks for module in hf.modules())
+    return not has_hooks and "generate" not in vars(hf) and all(weight.requires_grad for weight in hf.parameters())
+
+
+@pytest.mark.parametrize("cause", BAD_EDITS)
+def test_a_bad_edit_is_refused_everywhere_and_leaves_the_model_as_it_was(model, cause):
+    for name, call in CALLS.items():
+        with pytest.raises(NumleverError, match=re.escape(cause)):
+            call(model, BAD_EDITS[cause])
+        assert is_as_it_was(model.hf), name
+
+
+@pytest.mark.parametrize("cause", BAD_CALLS)
+def test_a_bad_call_is_refused_and_leaves_the_model_as_it_was(model, cause):
+    with pytest.raises(NumleverError, match=re.escape(cause)):
+        BAD_CALLS[cause](model)
+    assert is_as_it_was(model.hf)
