@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
+import reference
+import torch
 from test_cli import run
 
 import numlever
@@ -106,6 +108,38 @@ def test_the_recipes_and_the_page_on_tasks_run(adder_folder, capsys):
     printed = capsys.readouterr().out
     assert "'2.head': (100, 4, 16), '2.neuron': (100, 128)" in printed
     assert printed.count("{'value': ") == 4
+
+
+def test_the_recipes_for_interventions_equal_plain_hooks(adder, words):
+    model = numlever.Model(adder, words)
+    names = {"numlever": numlever, "model": model}
+    exec("\n".join(code for code in snippets("recipes.md", "python") if re.search("Apply|last_number", code)), names)
+    mlp, sae, unit = adder.model.layers[2].mlp, names["sae"], names["direction"]
+    ids = [words(text).input_ids for text in names["texts"]]
+    outputs = []
+    with mlp.register_forward_hook(lambda module, inputs, output: outputs.append(output[0, 1:])):
+        for row in ids:
+            reference.forward(adder, row)
+    hooks = {
+        "clean": lambda h: h,
+        "zero ablation": torch.zeros_like,
+        "mean ablation": lambda h: torch.cat(outputs).mean(dim=0).expand_as(h),
+        "halved": lambda h: h / 2,
+        "projected out": lambda h: h @ (torch.eye(len(unit)) - torch.outer(unit, unit)),
+        "round_trip": lambda h: sae.decode(sae.encode(h)),
+        "one_feature": lambda h: h - sae.encode(h)[..., 7:8] * sae.decode.weight[:, 7],
+    }
+    logprobs = names["logprobs"] | {name: model.logprobs(ids[1], " 48", [names[name]])[0] for name in list(hooks)[-2:]}
+    answer = words(" 48").input_ids
+    for name, hook in hooks.items():
+        with mlp.register_forward_hook(lambda module, inputs, output, hook=hook: hook(output)):
+            logits = reference.forward(adder, ids[1] + answer)[0][-4:-1]
+        torch.testing.assert_close(
+            logprobs[name][-1], logits.log_softmax(-1)[range(3), answer].sum(), atol=1e-3, rtol=0
+        )
+    with_donors_text = model.logprobs(names["donor"], " 5 * 2 = 10")[0]
+    torch.testing.assert_close(names["follows_donor"][1], with_donors_text, atol=1e-3, rtol=0)
+    assert not torch.allclose(names["follows_donor"][0], with_donors_text, atol=1e-3, rtol=0)
 
 
 def test_the_recipes_commands_run(adder_folder):

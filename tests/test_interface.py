@@ -52,7 +52,9 @@ MEMBERS = {
     "Add": "site values at",
     "Replace": "site values at",
     "Repair": "method layers size attach save load",
-    "Model": "load activations generate logits",
+    "Model": "load activations gradients generate rollouts logits logprobs tokenize editing",
+    "Apply": "site function at",
+    "Trace": "ids text reply prompt_length numbers token_texts tokens_of",
 }
 ROOT = Path(__file__).parent.parent
 FOR_CONTRIBUTORS = ("architecture.md", "contributing.md")

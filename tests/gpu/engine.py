@@ -1,5 +1,6 @@
 """The engine and the probes on a device, against the plain loop on the processor."""
 
+import interventions
 import numpy as np
 import reference
 import tiny
@@ -60,6 +61,13 @@ def sites_inside_attention_equal_the_processors(devices):
         torch.testing.assert_close(read, expected, atol=1e-3, rtol=1e-3)
 
 
+def any_intervention_equals_the_plain_loop(devices):
+    """Functions, positions that differ by row, log-probabilities, gradients and `editing`."""
+    model = Model(placed(tiny.random_model(), devices), WORDS)
+    interventions.equals_the_plain_loop(model, tiny.random_model())
+    interventions.equals_on_attention_weights(model, Model(tiny.random_model(), WORDS))
+
+
 def coarse_rounding_passes_the_check_on_load(devices):
     assert Model(placed(tiny.random_model().bfloat16(), devices), WORDS).engine is SharingEngine
     torch.set_float32_matmul_precision("high")  # TF32
@@ -82,8 +90,13 @@ def ridge_equals_the_processors(devices):
 
 ON_ONE = (
     edits_equal_the_plain_loop,
+    any_intervention_equals_the_plain_loop,
     sites_inside_attention_equal_the_processors,
     coarse_rounding_passes_the_check_on_load,
     ridge_equals_the_processors,
 )
-ON_TWO = (edits_equal_the_plain_loop, sites_inside_attention_equal_the_processors)
+ON_TWO = (
+    edits_equal_the_plain_loop,
+    any_intervention_equals_the_plain_loop,
+    sites_inside_attention_equal_the_processors,
+)
