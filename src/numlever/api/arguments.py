@@ -41,10 +41,10 @@ def settle(command: str, problems: Problems, values: dict[str, Any]) -> Request:
     given = _as_list(problems)
     if settings.problems.data is not None and given is not None:
         raise NumleverError("Both problems and a data file were given. Leave one out.")
-    if settings.problems.data is None and settings.problems.encoding:
+    if settings.problems.encoding and not (settings.problems.data or values.get("pairs")):
         raise NumleverError("--encoding describes a file of problems. Add --data FILE, or leave it out.")
-    if command in EXPERIMENTS and experiment_named(command).source:
-        return Request(command, settings, *experiment_named(command).own_source(settings, given))
+    if command in EXPERIMENTS and (special_source := experiment_named(command).own_source(settings, given)):
+        return Request(command, settings, *special_source)
 
     options = {name: getattr(settings.problems, name) for name in _TASK_OPTIONS if values.get(name) is not None}
     implied_task = _implied_task(given, options)

@@ -1150,6 +1150,8 @@ def circuit(
     test_rows: int | None = None,
     search_rows: int | None = None,
     variable: str | Iterable[str] | None = None,
+    pairs: str | Path | None = None,
+    at: str | None = None,
     exact: bool = False,
     gradients: int = 1,
 ) -> Result:
@@ -1205,6 +1207,10 @@ def circuit(
         test_rows: The most test problems on which an intervention is scored. Limit: 1,000,000.
         search_rows: The most validation problems that a search uses. Default: set by --size. Limit: 1,000,000.
         variable: Variables of the task, or answer. Default: all.
+        pairs: A file of your own pairs, with the columns clean, corrupted, answer and wrong_answer. With --task,
+            its metric scores them.
+        at: Where components are patched: a named position, or all, which needs a fixed layout. Default: at the
+            variable.
         exact: Patch every head, and not only those that attribution ranks first.
         gradients: Steps of integrated gradients, from the clean embeddings to the donor's, in an attribution.
             Limit: 256.

@@ -24,7 +24,10 @@ USER_SUPPLIED = "your own"  # This stands in run.json for a function or a direct
 LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy")
 # These settings say where the inputs come from and where the work is done. They are no part of a run's identity,
 # which holds what they lead to: the problems, the weights, the dtype and the kind of device.
-_ROUTES = ("data", "encoding", "start_from", "device", "dtype", "revision", "trust_remote_code", "ray", "workers")
+_ROUTES = (
+    *("data", "pairs", "encoding", "start_from"),
+    *("device", "dtype", "revision", "trust_remote_code", "ray", "workers"),
+)
 _PROBLEMS = "hash of the problems"
 _ANSWERS = "hash of the true answers"
 _VARIABLES = "hash of the variables' values"

@@ -33,6 +33,7 @@ class Experiment:
         rewords_problems: Whether it asks problems in other wordings, so that a user's wording cannot tell two apart.
         source: Where a function from its settings and the user's list of problems, or None, to a `ProblemSource` and
             remarks on it is, in the form of `plan`. Only an experiment with its own kind of problem has one.
+            The function may return None, for the problems of a task.
         after_every_run: Where a function from the `Work` to an `ExperimentResult` or None is, in the form of `plan`.
             It is called at the end of the run of any experiment, for figures that need all of that run's work.
     """
@@ -50,10 +51,9 @@ class Experiment:
     source: str | None = None
     after_every_run: str | None = None
 
-    def own_source(self, settings: RunSettings, given: list[Any] | None) -> "tuple[ProblemSource, list[str]]":
+    def own_source(self, settings: RunSettings, given: list[Any] | None) -> "tuple[ProblemSource, list[str]] | None":
         """Returns the problems of an experiment that has a `source`, and a sentence for each kind that is left out."""
-        assert self.source
-        return self._imported(self.source)(settings, given)
+        return self._imported(self.source)(settings, given) if self.source else None
 
     def parts(self, settings: RunSettings, source: "ProblemSource") -> "list[Part]":
         """Returns the parts of a run with these settings. A dry run prices the same parts."""

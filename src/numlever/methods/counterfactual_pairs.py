@@ -79,6 +79,7 @@ class CounterfactualPairs:
     metric: Mechanism | None = None  # the task's metric, if that is the score
     tokenizer: Any = None  # which the metric may ask for
     dropped: Mapping[str, int] = field(default_factory=dict)  # how many problems gave no pair, by cause
+    from_file: bool = False  # whether they are the user's own, which count whatever the model answers
 
     @classmethod
     def of(cls, data: Dataset, rows: Sequence[int], donors: Sequence[Any], slot: Slot = WHOLE_ANSWER) -> Self:
@@ -126,6 +127,7 @@ class CounterfactualPairs:
 
         The score is the task's metric if the pairs have one. Otherwise it is the logit difference: the logit of the
         donor's token less that of the problem's, at the first step where they differ, and NaN if they never do.
+        For pairs from a file it is the reverse: the logit of the answer less that of the wrong answer.
         """
         if self.metric is None:
             return self._logit_difference(indices, logits)
@@ -143,7 +145,7 @@ class CounterfactualPairs:
             return secrets.token_hex(16)
         prompts = self.prompts + self.donor_prompts
         places = self.at if self.at == "all" else [prompt.index(self.at) for prompt in prompts]
-        return digest([(prompt.ids, prompt.answer_ids) for prompt in prompts], places)
+        return digest([(prompt.ids, prompt.answer_ids) for prompt in prompts], places, self.from_file)
 
     def _logit_difference(self, indices: np.ndarray, logits: Tensor) -> Tensor:
         tokens = torch.from_numpy(self._differing_tokens[indices]).to(logits.device)
@@ -152,5 +154,6 @@ class CounterfactualPairs:
 
     @cached_property
     def _differing_tokens(self) -> np.ndarray:
-        """The tokens (pairs, 2) that the logit difference compares. A pair that has none gets token 0 twice."""
-        return np.array([pair.differing_tokens or (0, 0) for pair in self.items], dtype=np.int64)
+        """The tokens (pairs, 2) of which the first one's logit is taken from the second's, or token 0 twice."""
+        tokens = np.array([pair.differing_tokens or (0, 0) for pair in self.items], dtype=np.int64)
+        return tokens[:, ::-1].copy() if self.from_file else tokens

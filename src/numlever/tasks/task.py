@@ -19,7 +19,7 @@ from numlever.tasks.answers.rule import Answer, AnswerRule, Stop, bare
 from numlever.tasks.drawing import draw_task_problems, random_inputs
 from numlever.tasks.example import Example
 from numlever.tasks.limits import require_unicode
-from numlever.tasks.mechanisms import Mechanism, Values, in_order, options_of
+from numlever.tasks.mechanisms import Mechanism, Values, in_order, options_of, parameters_of
 from numlever.tasks.problem import hashed_split
 from numlever.tasks.rounding import without_float_error
 from numlever.tasks.variables import COLUMNS, Slot, Variable
@@ -52,7 +52,7 @@ class Task:
             prompt if the template leaves one out.
         donor: Returns the inputs that change in a problem's donor (its counterfactual), as a dict.
         metric: Returns one number from the `logits` at the last prompt token, for `patch` and `circuit`. It may
-            also name the `tokenizer`.
+            also name the `tokenizer`, and any column of a file of pairs.
         parse: Returns the answer in a generated text, or None.
         stop: Ends generation. It is a string, a list of strings, or a function of the text so far.
         kind: Returns a label for a problem. `eval` reports the accuracy for each label.
@@ -117,8 +117,10 @@ class Task:
     @cached_property
     def mechanisms(self) -> dict[str, Mechanism]:
         """The mechanisms of the variables and the answer, each after all that it depends on."""
-        for role in ("where", "split_key", "donor", "metric", "kind"):
+        for role in ("where", "split_key", "donor", "kind"):
             self.mechanism(role)  # This checks the function's parameters.
+        if self.metric is not None:  # It may name the columns of a file of pairs, so its names are checked on use.
+            parameters_of("metric", self.metric)
         functions = {name: variable.function for name, variable in self.variables.items()}
         functions["answer"] = self.answer
         return in_order({name: Mechanism.of(name, function, self.names) for name, function in functions.items()})

@@ -9,6 +9,7 @@ EXPERIMENT = Experiment(
     question="Which heads, MLPs and neurons carry each variable?",
     settings=CircuitSettings,
     plan=".plan:plan_circuit",
+    source=".source:pairs_source",
     view=".view:VIEW",
     metrics=[CircuitMetrics],
     details="It also shows what the heads attend to, and tests by ablation whether the model needs them.",

@@ -12,7 +12,7 @@ from numlever.engine.sites import Site
 from numlever.experiments.circuit.metrics import FIRST_TOKEN
 from numlever.framework.result import ExperimentResult, TableRow, estimate_rows
 from numlever.methods.circuits.components import ComponentRanking
-from numlever.methods.circuits.counterfactuals import is_family, position_of
+from numlever.methods.circuits.counterfactuals import is_family
 from numlever.methods.counterfactual_pairs import CounterfactualPairs
 from numlever.methods.dataset import Dataset
 from numlever.methods.stats import mean
@@ -26,11 +26,14 @@ LENS_ROWS = 40
 
 
 def watch_leaders(
-    work: Work, test: Dataset, rankings: dict[str, ComponentRanking], subjects: dict[str, list[str]]
+    work: Work,
+    test: Dataset,
+    rankings: dict[str, ComponentRanking],
+    subjects: dict[str, list[str]],
+    positions: dict[str, str],
 ) -> ExperimentResult:
     """Returns the tables `attention` and `neuron_responses`, for each variable's leaders on the test problems."""
     result = ExperimentResult()
-    positions = {variable: position_of(test.task, subjects[variable][0]) for variable in rankings}
     for at in dict.fromkeys(positions.values()):
         sites_by_variable = {
             variable: _watched_sites(work, ranking)
@@ -61,10 +64,10 @@ def watch_leaders(
 def logit_lens_rows(work: Work, test: Dataset, pairs: CounterfactualPairs) -> Iterator[TableRow]:
     """Yields how well each layer's residual stream predicts the right tokens when it is unembedded.
 
-    A task with a metric has no right tokens, so there the rows have the metric's score on the problems of `pairs`.
+    With a metric or a file of pairs, the rows have the score on the clean prompts of `pairs` instead.
     """
     layers = range(work.model.n_layers)
-    if pairs.metric:
+    if pairs.metric or pairs.from_file:
         stored = work.read("Reading the logit lens", pairs.prompts[:LENS_ROWS], ["last"], layers)
         for layer in layers:
             scores = work.model.unembed(torch.from_numpy(stored.gather(layer, "last")), pairs.score)

@@ -31,6 +31,9 @@ class CircuitMetrics(Metrics):
 
     # The donors' mean score less that of the clean runs.
     gap: Estimate | None = declare(ANY_NUMBER)
+    # With a file of pairs, the mean score of all its clean prompts, and of all its corrupted ones.
+    clean_score: Estimate | None = declare(ANY_NUMBER)
+    corrupted_score: Estimate | None = declare(ANY_NUMBER)
     # The number of different changes of the inputs among the pairs.
     contrasts: Estimate | None = declare(NOT_NEGATIVE)
     # The fewest top components that restore 90% of the gap. It repeats the verdict of `restored`.

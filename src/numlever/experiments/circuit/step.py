@@ -9,17 +9,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from numlever.engine.sites import Site
 from numlever.errors import Unavailable
 from numlever.experiments.circuit.ablation import ablate_circuits
 from numlever.experiments.circuit.carry import carry_controls, pair_rows
 from numlever.experiments.circuit.carry_pairs import is_carry
 from numlever.experiments.circuit.component_tables import logit_lens_rows, watch_leaders
 from numlever.experiments.circuit.metrics import RANDOM, CircuitMetrics
+from numlever.experiments.circuit.positions import main_positions, position_rows
 from numlever.experiments.circuit.settings import CircuitSettings
 from numlever.framework.costs import Cost, Prices
 from numlever.framework.result import ExperimentResult, TableRow, estimate_rows
 from numlever.framework.step import Step, StepContext
-from numlever.methods.circuits.component_patching import COMPONENT_KINDS, patch_each
+from numlever.methods.circuits.component_patching import patch_each
 from numlever.methods.circuits.components import (
     CIRCUIT_PAIRS,
     LEADERS,
@@ -32,6 +34,7 @@ from numlever.methods.circuits.controls import RANDOM_DRAWS, restored_lead
 from numlever.methods.circuits.counterfactuals import Dropped
 from numlever.methods.circuits.faithfulness import Faithfulness
 from numlever.methods.circuits.finding import top_components
+from numlever.methods.circuits.layout import require_fixed_layout
 from numlever.methods.circuits.pairs import describe_draw, draw_pairs, subjects_of
 from numlever.methods.counterfactual_pairs import CounterfactualPairs
 from numlever.methods.dataset import Dataset
@@ -46,6 +49,15 @@ EVERY_HEAD = 10**9
 
 
 @dataclass(frozen=True)
+class SoughtCircuit:
+    """What the search has measured for one variable."""
+
+    ranking: ComponentRanking
+    curves: Faithfulness
+    test_pairs: CounterfactualPairs
+
+
+@dataclass(frozen=True)
 class CircuitStep(Step):
     """Seeks a circuit for each of the chosen variables."""
 
@@ -56,27 +68,41 @@ class CircuitStep(Step):
     settings: CircuitSettings
     curves: bool = True  # If False, each control is measured at one size only.
 
+    def required_positions(self, data: Dataset) -> list[str]:
+        return [self.settings.at] if self.settings.at and self.settings.at != "all" else []
+
     def check(self, hf: Any, data: Dataset, layers: Sequence[int]) -> None:
         subjects_of(data.task, self.settings.variable)
+        data.task.mechanism("metric")  # This refuses a name that the task lacks.
+        self._check_positions(data)
+
+    def _check_positions(self, data: Dataset) -> None:
+        # A metric may leave out the problems of another layout, so then only the pairs that are drawn can tell.
+        if self.settings.at == "all" and not data.task.metric:
+            require_fixed_layout(data.prompts)
+
+    @property
+    def _leaders(self) -> dict[str, int]:
+        """The kinds of component to rank, each with the number that are patched one by one."""
+        leaders = LEADERS | {"head": EVERY_HEAD} if self.settings.exact else LEADERS
+        # Every neuron at every token of the donors would take gigabytes.
+        return {kind: count for kind, count in leaders.items() if (kind, self.settings.at) != ("neuron", "all")}
 
     def run(self, context: StepContext) -> ExperimentResult:
         work = context.work
         data = context.data
         settings = self.settings
         result = ExperimentResult()
-        for kind in COMPONENT_KINDS:
+        for kind in self._leaders:
             if not work.model.parts.having(kind):
                 result.note("circuit", f"This model has no {kind} sites, so none is ranked.")
 
-        subjects = subjects_of(data.task, settings.variable)
-        leaders = LEADERS | {"head": EVERY_HEAD} if settings.exact else LEADERS
-        rankings: dict[str, ComponentRanking] = {}
-        curves: dict[str, Faithfulness] = {}
-        for variable, names in subjects.items():
+        circuits: dict[str, SoughtCircuit] = {}
+        for variable, names in subjects_of(data.task, settings.variable).items():
             try:
                 training_pairs = self._draw_pairs(work, data, names, "train")
                 result |= _dropped_table(variable, "train", training_pairs)
-                ranking = rank(work, training_pairs, leaders, settings.layers, settings.gradients)
+                ranking = rank(work, training_pairs, self._leaders, settings.layers, settings.gradients)
                 test_pairs = self._draw_pairs(work, data, names, "test")
                 result |= _dropped_table(variable, "test", test_pairs)
                 require_enough(test_pairs, "test")
@@ -85,32 +111,35 @@ class CircuitStep(Step):
                 result |= _no_circuit(variable, reason)
                 continue
             result |= _describe_pairs(variable, test_pairs, gap)
-            lens_pairs = test_pairs  # The logit lens takes the pairs of the last variable that has a circuit.
-            rankings[variable] = ranking
-            curves[variable] = Faithfulness.measure(
-                work, test_pairs, ranking.kinds, settings.problems.seed, self.curves
-            )
-            circuit = top_components(work.model, variable, ranking, curves[variable].least_sizes)
-            result.saved[f"circuits/{variable}"] = circuit
-            result.add("components", _component_rows(variable, ranking))
-            result |= _faithfulness_results(work, variable, test_pairs, curves[variable])
+            result |= _ranking_tables(work, variable, training_pairs, ranking)
+            curves = Faithfulness.measure(work, test_pairs, ranking.kinds, settings.problems.seed, self.curves)
+            result |= _faithfulness_results(work, variable, test_pairs, curves)
             if is_carry(data.task, variable):
-                result |= carry_controls(work, data, test_pairs, curves[variable])
-        if not rankings:
-            return result
+                result |= carry_controls(work, data, test_pairs, curves)
+            circuit = top_components(work.model, variable, ranking, curves.least_sizes)
+            result.saved[f"circuits/{variable}"] = circuit
+            circuits[variable] = SoughtCircuit(ranking, curves, test_pairs)
+        return result | self._study(work, data, circuits) if circuits else result
 
+    def _study(self, work: Work, data: Dataset, circuits: dict[str, SoughtCircuit]) -> ExperimentResult:
+        """Ablates the circuits on the test problems, watches their leaders there, and reads the logit lens."""
+        settings = self.settings
         test = data.take(data.rows("test", settings.test_rows or TEST_PROBLEMS[settings.problems.size]))
-        result |= ablate_circuits(work, data, len(test), rankings, curves)
-        result |= watch_leaders(work, test, rankings, subjects)
-        result.add("logit_lens", logit_lens_rows(work, test, lens_pairs))
+        rankings = {variable: sought.ranking for variable, sought in circuits.items()}
+        curves = {variable: sought.curves for variable, sought in circuits.items()}
+        result = ablate_circuits(work, data, len(test), rankings, curves)
+        if settings.at != "all":  # A head's attention from one token says nothing of its work at the others.
+            positions = {variable: sought.test_pairs.at for variable, sought in circuits.items()}
+            result |= watch_leaders(work, test, rankings, subjects_of(data.task, settings.variable), positions)
+        *_, last_circuit = circuits.values()
+        result.add("logit_lens", logit_lens_rows(work, test, last_circuit.test_pairs))
         return result
 
     def _draw_pairs(self, work: Work, data: Dataset, names: Sequence[str], split: str) -> CounterfactualPairs:
         settings = self.settings
         asked_for = settings.search_rows if split == "train" else settings.test_rows
-        return draw_pairs(
-            work, data, names, split, asked_for or CIRCUIT_PAIRS[settings.problems.size], settings.problems.seed
-        )
+        most = asked_for or CIRCUIT_PAIRS[settings.problems.size]
+        return draw_pairs(work, data, names, split, most, settings.problems.seed, settings.at)
 
     def costs(self, prices: Prices) -> Iterator[Cost]:
         data = prices.data
@@ -125,13 +154,21 @@ class CircuitStep(Step):
             arms += 65
         if settings.exact:
             arms += 16 * machine.n_layers
-        pair_seconds = (16 + 2 * settings.gradients) * prices.prompt + arms * (0.6 * machine.token + machine.head)
+        edited_tokens = machine.token
+        if settings.at == "all":
+            arms = 2 * arms // 3  # No neurons are ranked.
+            edited_tokens = prices.prompt
+        pair_seconds = (16 + 2 * settings.gradients) * prices.prompt + arms * (0.6 * edited_tokens + machine.head)
         seconds = variables * pairs * pair_seconds
         yield Cost("circuit: rank and patch", 2 * variables * pairs, arms, seconds, variables * 4e6)
+        yield from self._study_costs(prices)
 
-        rows = min(len(data.rows("test")), settings.test_rows or TEST_PROBLEMS[settings.problems.size])
+    def _study_costs(self, prices: Prices) -> Iterator[Cost]:
+        settings = self.settings
+        variables = len(subjects_of(prices.data.task, settings.variable))
+        rows = min(len(prices.data.rows("test")), settings.test_rows or TEST_PROBLEMS[settings.problems.size])
         ablation_arms = 2 * (1 + RANDOM_DRAWS) * variables
-        yield prices.sweep("circuit: watch and knock out", rows, ablation_arms + machine.n_layers // 8, passes=3)
+        yield prices.sweep("circuit: watch and knock out", rows, ablation_arms + prices.machine.n_layers // 8, passes=3)
 
 
 def _no_circuit(variable: str, reason: Unavailable) -> ExperimentResult:
@@ -165,7 +202,20 @@ def _describe_pairs(variable: str, pairs: CounterfactualPairs, gap: Estimate) ->
     return result
 
 
-def _component_rows(variable: str, ranking: ComponentRanking) -> Iterator[TableRow]:
+def _ranking_tables(
+    work: Work, variable: str, pairs: CounterfactualPairs, ranking: ComponentRanking
+) -> ExperimentResult:
+    """Returns the table `components`, and if the pairs are patched at all tokens, `component_positions`."""
+    result = ExperimentResult()
+    positions = {}
+    if pairs.at == "all":
+        positions = main_positions(pairs, ranking)
+        result.add("component_positions", ({"variable": variable} | row for row in position_rows(work, pairs, ranking)))
+    result.add("components", _component_rows(variable, ranking, positions))
+    return result
+
+
+def _component_rows(variable: str, ranking: ComponentRanking, positions: dict[Site, str]) -> Iterator[TableRow]:
     """Yields the rows of the table `components`: every head and MLP, and the first neurons."""
     for kind, ranked in ranking.kinds.items():
         listed = min(len(ranked), LISTED_NEURONS) if kind == "neuron" else len(ranked)
@@ -178,6 +228,7 @@ def _component_rows(variable: str, ranking: ComponentRanking) -> Iterator[TableR
                 "rank": index + 1,
                 "layer": int(ranked.layers[index]),
                 "unit": int(ranked.units[index]),
+                "position": positions.get(ranked.site(index)),
                 "attribution": float(ranked.attribution[index]),
                 "effect": effect.value,
                 "low": effect.low,

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -19,9 +19,9 @@ from numlever.methods.circuits.controls import RANDOM_DRAWS
 from numlever.methods.circuits.means import Means, measure_means
 from numlever.methods.matching import layer_matched
 from numlever.methods.rng import stream
-from numlever.model import Model, Prompts
+from numlever.model import Model
+from numlever.model.arguments import Prompts, WordingOptions
 from numlever.runs import open_fitted, save_fitted
-from numlever.settings import PromptSettings
 
 KINDS = tuple(f"{kind}s" for kind in COMPONENT_KINDS)  # These name a circuit's fields of components.
 
@@ -90,7 +90,13 @@ class Circuit:
         return cls(name, describe(model.hf), sizes, **members)
 
     def with_means(
-        self, model: Model, prompts: Prompts, at: str = "answer", *, by_token: bool = False, **wording: Any
+        self,
+        model: Model,
+        prompts: Prompts,
+        at: str = "answer",
+        *,
+        by_token: bool = False,
+        **wording: Unpack[WordingOptions],
     ) -> "Circuit":
         """Returns the circuit with means that are measured on other prompts.
 
@@ -109,7 +115,7 @@ class Circuit:
             carried = circuit.with_means(model, ["12 - 5 = ", "31 - 8 = "])
         """
         self.require_model(model.hf)
-        tokenised = model._prompts(prompts, PromptSettings.of(wording).wording(seed=0).for_teacher_forcing())
+        tokenised = model._forced_prompts(prompts, wording)
         source = f"{len(tokenised):,} given prompts"
         return replace(self, means=measure_means(model, tokenised, at, source, by_token=by_token))
 

@@ -131,7 +131,7 @@ def _donor_means(work: Work, pairs: CounterfactualPairs, kinds: Sequence[str]) -
 
     A circuit at the step that is scored is ablated at every step of an answer.
     """
-    source = f"{len(pairs):,} training donors of the circuit's task"
+    source = f"{len(pairs):,} training donors of the circuit's {'file' if pairs.from_file else 'task'}"
     if pairs.at == "all":
         donors = [pair.unforced(pair.donor_prompt) for pair in pairs.items]
         return measure_means(work, donors, "all", source, kinds, by_token=True)
@@ -156,7 +156,8 @@ def require_enough(pairs: CounterfactualPairs, split: str) -> None:
         return
     reason = f"{FEWEST_PAIRS} {split} pairs are needed, and {describe_draw(pairs)}"
     if len(pairs) and pairs.dropped:
-        reason += f". At that rate it takes about {ceil(FEWEST_PAIRS * pairs.problems_tried / len(pairs)):,} problems"
+        noun = "rows in that split" if pairs.from_file else "problems"
+        reason += f". At that rate it takes about {ceil(FEWEST_PAIRS * pairs.problems_tried / len(pairs)):,} {noun}"
     raise Unavailable(reason)
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from numlever.engine import StopRule
 from numlever.engine.edits import Edit
 from numlever.engine.identity import require_same_model
+from numlever.engine.positions import Positions
 from numlever.engine.sites import Site
 from numlever.errors import NumleverError
 from numlever.methods.circuits.component_patching import COMPONENT_KINDS, Patch, select_units
@@ -35,7 +36,9 @@ class MeanAblation(Edit):
     def prepared(self, hf: Any, prompts: Sequence[Prompt]) -> Self:
         if self.model:
             require_same_model(hf, self.model, "circuit")
-        if self.prompt_length and (other_lengths := {len(prompt) for prompt in prompts} - {self.prompt_length}):
+        if self.prompt_length and (
+            other_lengths := {prompt.prompt_length for prompt in prompts} - {self.prompt_length}
+        ):
             raise NumleverError(
                 f"The circuit has a mean for each of {self.prompt_length} positions, and a prompt has "
                 f"{min(other_lengths)} tokens. Measure means for these prompts with circuit.with_means."
@@ -98,7 +101,9 @@ def measure_means(
         layers: The layers to measure, or None for all.
         by_token: With "all", whether each position gets a mean of its own. The prompts must then have one length.
     """
-    lengths = sorted({len(prompt) for prompt in prompts})
+    lengths = sorted({prompt.prompt_length for prompt in prompts})
+    if not (isinstance(at, str) and (Positions(at).is_span or Positions(at).is_single)):
+        raise NumleverError(f"Means cannot be measured at {at!r:.60}. Give 'answer', 'all' or one position's name.")
     if by_token and at != "all":
         raise NumleverError("by_token gives a mean for every position, so it needs at='all'.")
     if by_token and len(lengths) > 1:
@@ -122,10 +127,9 @@ def measure_means(
 
 def _tokens(prompt: Prompt, at: str) -> np.ndarray:
     """Returns the indices of the tokens that count towards the means."""
-    end = len(prompt) + len(prompt.answer_ids)
     if at == "all":
-        return np.arange(end)
-    return np.arange(len(prompt) - 1, end) if at == "answer" else np.array([prompt.index(at)])
+        return np.arange(len(prompt) + len(prompt.answer_ids))
+    return Positions(at).places([prompt])[0]
 
 
 def _steps(prompt: Prompt, at: str, by_token: bool) -> np.ndarray:

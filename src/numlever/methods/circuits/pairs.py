@@ -9,12 +9,14 @@ import numpy as np
 
 from numlever.errors import unknown
 from numlever.methods.circuits.counterfactuals import DonorSearch, Dropped, position_of
+from numlever.methods.circuits.file_pairs import fault_of, file_pair
 from numlever.methods.circuits.layout import require_fixed_layout
 from numlever.methods.counterfactual_pairs import CounterfactualPair, CounterfactualPairs
 from numlever.methods.dataset import Dataset
 from numlever.methods.patching import unpatched_scores
 from numlever.methods.work import Work
 from numlever.tasks import Prompt, Task
+from numlever.tasks.pair_task import PairTask
 
 FEWEST_CANDIDATES_AT_ONCE = 16
 
@@ -42,17 +44,25 @@ def draw_pairs(
 ) -> CounterfactualPairs:
     """Draws one pair for each problem of a split until `most` can be scored.
 
-    The problems take the variables in `names`, and their columns, in turn. The pairs are patched at the variables'
-    position, or if `at` is "all", at every token.
+    The problems take the variables in `names`, and their columns, in turn. The pairs are patched at the position
+    `at`, which may be "all", or by default at the variables' own.
     """
-    search = DonorSearch(data, seed)
-    candidates = (search.pair(row, names, turn) for turn, row in enumerate(data.rows(split)))
-    no_pairs = CounterfactualPairs([], position_of(data.task, names[0]), data.task.mechanism("metric"), data.tokenizer)
-    pairs = first_usable(work, no_pairs, candidates, most)
-    if at != "all":
-        return pairs
-    require_fixed_layout(pair.unforced(prompt) for pair in pairs.items for prompt in (pair.prompt, pair.donor_prompt))
-    return replace(pairs, at=at)
+    if isinstance(data.task, PairTask):
+        file_pairs = (file_pair(data, row) for row in data.rows(split))
+        candidates = (fault_of(data, pair) or pair for pair in file_pairs)
+    else:
+        search = DonorSearch(data, seed)
+        candidates = (search.pair(row, names, turn) for turn, row in enumerate(data.rows(split)))
+    pairs = first_usable(work, scored_pairs(data, [], at or position_of(data.task, names[0])), candidates, most)
+    if at == "all":
+        require_fixed_layout(pair.unforced(side) for pair in pairs.items for side in (pair.prompt, pair.donor_prompt))
+    return pairs
+
+
+def scored_pairs(data: Dataset, items: Sequence[CounterfactualPair], at: str = "last") -> CounterfactualPairs:
+    """Returns some pairs of a dataset, with the score of its task."""
+    from_file = isinstance(data.task, PairTask)
+    return CounterfactualPairs(items, at, data.task.mechanism("metric"), data.tokenizer, from_file=from_file)
 
 
 def first_usable(
@@ -75,13 +85,13 @@ def first_usable(
             elif next(is_usable):
                 kept.append(candidate)
             else:
-                dropped[Dropped.NO_SCORE if like.metric else Dropped.WRONG_TOKEN] += 1
+                dropped[Dropped.NO_SCORE if like.metric or like.from_file else Dropped.WRONG_TOKEN] += 1
     return replace(like, items=kept, dropped=dropped)
 
 
 def describe_draw(pairs: CounterfactualPairs) -> str:
     """Returns a clause that says how many problems gave a pair, and why the others did not."""
-    text = f"{len(pairs):,} of {pairs.problems_tried:,} problems gave a pair"
+    text = f"{len(pairs):,} of {pairs.problems_tried:,} {'rows' if pairs.from_file else 'problems'} gave a pair"
     causes = [f"{count:,} {cause}" for cause, count in Counter(pairs.dropped).most_common()]
     return f"{text} (dropped: {'; '.join(causes)})" if causes else text
 
@@ -93,12 +103,15 @@ def predicts_next_token(work: Work, prompts: Sequence[Prompt]) -> np.ndarray:
     return predicted == [prompt.answer_ids[0] for prompt in prompts]
 
 
-def _is_usable(work: Work, pairs: CounterfactualPairs) -> np.ndarray:
-    """Returns whether both runs of each pair give the right token, or with a metric, a finite score."""
-    prompts = pairs.prompts + pairs.donor_prompts
-    if pairs.metric is None:
-        clean_is_right, donor_is_right = predicts_next_token(work, prompts).reshape(2, -1)
-        return clean_is_right & donor_is_right
-    without_answers = [Prompt(prompt.ids) for prompt in prompts]
+def scores_of_both(work: Work, pairs: CounterfactualPairs) -> np.ndarray:
+    """Returns the scores (2, pairs) of the clean and of the donors' runs, with no intervention."""
+    without_answers = [Prompt(prompt.ids) for prompt in pairs.prompts + pairs.donor_prompts]
     scores = unpatched_scores(work, without_answers, lambda rows, logits: pairs.score(rows % len(pairs), logits))
-    return np.isfinite(scores).reshape(2, -1).all(axis=0)
+    return scores.reshape(2, -1)
+
+
+def _is_usable(work: Work, pairs: CounterfactualPairs) -> np.ndarray:
+    """Returns whether both runs of each pair give the right token; with a metric, or from a file, a finite score."""
+    if pairs.metric or pairs.from_file:
+        return np.isfinite(scores_of_both(work, pairs)).all(axis=0)
+    return predicts_next_token(work, pairs.prompts + pairs.donor_prompts).reshape(2, -1).all(axis=0)

@@ -6,7 +6,7 @@ from pathlib import Path
 from numlever.errors import NumleverError
 from numlever.tasks import limits
 from numlever.tasks.files.decoding import decode, read_bytes
-from numlever.tasks.files.fields import NUMERIC, FileRow
+from numlever.tasks.files.fields import NUMERIC, PROBLEM_COLUMNS, Columns, FileRow
 from numlever.tasks.files.integers import Unusable, decimal_mark
 from numlever.tasks.files.json_rows import json_rows
 from numlever.tasks.files.packed import packed_rows, unpacked
@@ -104,21 +104,23 @@ def problem_in(text: str) -> Problem:
     return reading.problems[0]
 
 
-def read_rows(path: str | Path, encoding: str | None) -> tuple[list[FileRow], list[str]]:
+def read_rows(
+    path: str | Path, encoding: str | None, columns: Columns = PROBLEM_COLUMNS
+) -> tuple[list[FileRow], list[str]]:
     """Returns a file's rows, and a remark if its encoding had to be assumed."""
     try:
-        return _rows(Path(path), encoding)
+        return _rows(Path(path), encoding, columns)
     except NumleverError as error:
         raise NumleverError(f"Cannot read {path}: {error}") from None
 
 
-def _rows(path: Path, encoding: str | None) -> tuple[list[FileRow], list[str]]:
+def _rows(path: Path, encoding: str | None, columns: Columns) -> tuple[list[FileRow], list[str]]:
     content = unpacked(read_bytes(path, limits.FILE_BYTES))
     encoding_is_assumed = False
-    row_stream = packed_rows(content)
+    row_stream = packed_rows(content, columns)
     if not row_stream:
         text, encoding_is_assumed = decode(content, encoding)
-        row_stream = json_rows(text) or text_rows(text)
+        row_stream = json_rows(text, columns) or text_rows(text, columns)
     rows = []
     size = 0
     for row in row_stream:

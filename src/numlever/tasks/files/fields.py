@@ -2,10 +2,11 @@
 
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 from numlever.errors import NumleverError
 from numlever.tasks.problem import SPLITS
@@ -66,45 +67,79 @@ class FileRow:
         return f"{self.where} ({text if len(text) <= 70 else text[:69] + '…'!r})"
 
 
+class Columns(ABC):
+    """The columns of one kind of file, by which the reader of each format finds a header and makes rows."""
+
+    names: ClassVar[dict[str, str]]  # Each field's column names, as in `_NAMES`.
+    advice: ClassVar[str]  # What to do about a file that lacks them.
+    are_verbatim: ClassVar[bool] = False  # Whether every column is kept, and a cell may be any text, with its spaces.
+
+    def places(self, names: Sequence[object]) -> dict[str, int]:
+        """Returns the index of each field's column among a header's names."""
+        return _places(self, tuple(names))
+
+    @abstractmethod
+    def is_enough(self, fields: Iterable[str]) -> bool:
+        """Returns whether a row with these fields can be used."""
+
+    @abstractmethod
+    def row_of(self, where: str, names: Sequence[object], values: Sequence[Any], source: object = None) -> FileRow:
+        """Returns the row for a record's column names and values."""
+
+
+class ProblemColumns(Columns):
+    """The columns of a file of problems."""
+
+    names = _NAMES
+    advice = "Name them a and b, or question."
+
+    def is_enough(self, fields: Iterable[str]) -> bool:
+        names = set(fields)
+        return {"a", "b"} <= names or bool(names & {"question", "body", "equation"})
+
+    def row_of(self, where: str, names: Sequence[object], values: Sequence[Any], source: object = None) -> FileRow:
+        """Without a question, the row's field "prose" has the likeliest one from the columns with unknown names."""
+        known = self.places(names)
+        if not self.is_enough(known):
+            columns = ", ".join(str(name)[:30] for name in names[:20])
+            return FileRow(where, {"fault": "have no column that gives a problem"}, f"columns: {columns}")
+        fields = {}
+        for field, place in known.items():
+            value = cell_at(values, place)
+            if value is not None and not (isinstance(value, str) and value.strip().lower() in _EMPTY):
+                fields[field] = value
+        if not known.keys() & {"question", "body"}:
+            others = (value for place, value in enumerate(values) if place not in known.values())
+            if texts := [value for value in others if isinstance(value, str) and _PROSE.search(value[:200])]:
+                fields["prose"] = max(texts, key=lambda text: ("?" in text, len(text)))
+        return FileRow(where, fields, values if source is None else source)
+
+
+PROBLEM_COLUMNS = ProblemColumns()
+
+
+def column_key(name: object) -> str:
+    """Returns a column's name in lower case, and without spaces or punctuation."""
+    return re.sub(r"[\W_]", "", str(name)[:100].lower())
+
+
+def cell_at(values: Sequence[Any], place: int) -> Any:
+    """Returns a record's value in a column, or None if it is missing or NaN. A list of one value is that value."""
+    value = values[place] if place < len(values) else None
+    value = value[0] if isinstance(value, list) and len(value) == 1 and not turns(value) else value
+    return value if value == value else None
+
+
 @lru_cache(maxsize=64)
-def places(names: tuple[object, ...]) -> dict[str, int]:
-    """Returns the index of each field's column among a header's names."""
-    keys = [re.sub(r"[\W_]", "", str(name)[:100].lower()) for name in names]
+def _places(columns: Columns, names: tuple[object, ...]) -> dict[str, int]:
+    keys = list(map(column_key, names))
     column_of = {}
-    for field, known in _NAMES.items():
+    for field, known in columns.names.items():
         if key := next((key for key in known.split() if key in keys), None):
             if keys.count(key) > 1:
                 raise NumleverError(f"two columns are named {key!r}. Rename or remove one.")
             column_of[field] = keys.index(key)
     return column_of
-
-
-def is_enough(fields: Iterable[str]) -> bool:
-    """Returns whether a problem can be made from these fields."""
-    names = set(fields)
-    return {"a", "b"} <= names or bool(names & {"question", "body", "equation"})
-
-
-def row_of(where: str, names: Sequence[object], values: Sequence[Any], source: object = None) -> FileRow:
-    """Returns the row for a record's column names and values.
-
-    If it has no question, the field "prose" holds its likeliest question from the columns with unknown names.
-    """
-    known = places(tuple(names))
-    if not is_enough(known):
-        columns = ", ".join(str(name)[:30] for name in names[:20])
-        return FileRow(where, {"fault": "have no column that gives a problem"}, f"columns: {columns}")
-    fields = {}
-    for field, place in known.items():
-        value = values[place] if place < len(values) else None
-        value = value[0] if isinstance(value, list) and len(value) == 1 and not turns(value) else value
-        if value is not None and value == value and not (isinstance(value, str) and value.strip().lower() in _EMPTY):
-            fields[field] = value
-    if not known.keys() & {"question", "body"}:
-        others = (value for place, value in enumerate(values) if place not in known.values())
-        if texts := [value for value in others if isinstance(value, str) and _PROSE.search(value[:200])]:
-            fields["prose"] = max(texts, key=lambda text: ("?" in text, len(text)))
-    return FileRow(where, fields, values if source is None else source)
 
 
 def turns(value: object) -> list[tuple[str, Any]]:

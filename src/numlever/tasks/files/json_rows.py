@@ -9,7 +9,7 @@ from typing import Any
 
 from numlever.errors import NumleverError
 from numlever.tasks import limits
-from numlever.tasks.files.fields import SPLIT_NAMES, UNNAMED, FileRow, is_enough, places, row_of, turns
+from numlever.tasks.files.fields import SPLIT_NAMES, UNNAMED, Columns, FileRow, turns
 from numlever.tasks.files.tables import SUM
 
 # JSON may begin after up to ten lines of title, comment or Markdown fence.
@@ -19,7 +19,7 @@ _NO_MARK = re.compile(r'(?:"(?:[^"\\\n]++|\\.)*+"?|[^][{},"]++)++')
 _DECODER = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, strict=False)
 
 
-def json_rows(text: str) -> Iterator[FileRow] | None:
+def json_rows(text: str, columns: Columns) -> Iterator[FileRow] | None:
     """Returns the rows of one JSON value or of several in sequence, or None if the text is not JSON."""
     if not (opening := _OPENING.match(text)):
         return None
@@ -31,8 +31,8 @@ def json_rows(text: str) -> Iterator[FileRow] | None:
     first = next(values)
     second = next(values, None)
     if second is None:
-        return _unpacked(first[1])
-    return (_row(where, record) for where, record in chain([first, second], values))
+        return _unpacked(first[1], columns)
+    return (_row(where, record, columns) for where, record in chain([first, second], values))
 
 
 def _values(text: str, start: int) -> Iterator[tuple[str, Any]]:
@@ -52,11 +52,11 @@ def _values(text: str, start: int) -> Iterator[tuple[str, Any]]:
         start = _GAP.match(text, end).end()  # type: ignore[union-attr]
 
 
-def _unpacked(value: Any) -> Iterator[FileRow]:
+def _unpacked(value: Any, columns: Columns) -> Iterator[FileRow]:
     """Yields the rows of a list, of an object that holds lists, of an object of columns or rows, or of one row."""
     if isinstance(value, dict):
         names = list(value)
-        fields = places(tuple(names))
+        fields = columns.places(names)
         known = {names[place]: value[names[place]] for place in fields.values()}
         lists = {name: member for name, member in value.items() if isinstance(member, list) and member}
         tables = {name: member for name, member in lists.items() if isinstance(member[0], dict)}
@@ -65,8 +65,10 @@ def _unpacked(value: Any) -> Iterator[FileRow]:
             for name, member in value.items()
             if name.lower() in SPLIT_NAMES and isinstance(member, list | dict)
         }
-        if is_enough(fields):
+        if columns.is_enough(fields):
             are_columns = all(isinstance(member, list | dict) and not turns(member) for member in known.values())
+            if columns.are_verbatim:
+                known = {name: member for name, member in value.items() if isinstance(member, list | dict)}
             value = _transposed(known) if are_columns else [value]
         elif {"columns", "data"} <= lists.keys():
             header = list(map(str, value["columns"]))
@@ -75,7 +77,7 @@ def _unpacked(value: Any) -> Iterator[FileRow]:
             if others := tables.keys() - splits.keys():
                 raise NumleverError(f"its list {min(others)!r} is no split. Name it train, val or test, or remove it.")
             for split, rows in splits.items():
-                for row in _unpacked(rows):
+                for row in _unpacked(rows, columns):
                     yield FileRow(f"{split} {row.where}", {"split": split} | row.fields, row.source)
             return
         elif lists:
@@ -86,7 +88,7 @@ def _unpacked(value: Any) -> Iterator[FileRow]:
             (value,) = candidates.values()
         else:
             value = list(value.values()) if all(isinstance(member, dict) for member in value.values()) else [value]
-    yield from (_row(f"row {number}", record) for number, record in enumerate(value, start=1))
+    yield from (_row(f"row {number}", record, columns) for number, record in enumerate(value, start=1))
 
 
 def _transposed(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -96,10 +98,10 @@ def _transposed(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
     return ({name: column.get(key) for name, column in keyed.items()} for key in dict.fromkeys(chain(*keyed.values())))
 
 
-def _row(where: str, record: Any) -> FileRow:
+def _row(where: str, record: Any, columns: Columns) -> FileRow:
     if isinstance(record, dict):
-        return row_of(where, list(record), list(record.values()))
+        return columns.row_of(where, list(record), list(record.values()))
     if isinstance(record, str) or turns(record):
         return FileRow(where, {"question": record}, record)
     values = record if isinstance(record, list) and len(record) in (2, 3) else []
-    return row_of(where, UNNAMED["nnn"], values, record)
+    return columns.row_of(where, UNNAMED["nnn"], values, record)

@@ -8,7 +8,7 @@ from zipfile import ZipFile
 
 from numlever.errors import NumleverError
 from numlever.tasks import limits
-from numlever.tasks.files.fields import SPLIT_NAMES, FileRow, is_enough, places, row_of
+from numlever.tasks.files.fields import SPLIT_NAMES, Columns, FileRow
 from numlever.tasks.files.tables import sheet_rows
 
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "xz", b"PK\x03\x04": "zip"}
@@ -28,16 +28,16 @@ def unpacked(content: bytes) -> bytes:
     return content
 
 
-def packed_rows(content: bytes) -> Iterator[FileRow] | None:
+def packed_rows(content: bytes, columns: Columns) -> Iterator[FileRow] | None:
     """Returns the rows of a Parquet file or a workbook, or None for any other content."""
     if content.startswith(b"PAR1"):
-        return _parquet(content)
+        return _parquet(content, columns)
     if _WORKBOOK.match(content):
-        return _sheets(content)
+        return _sheets(content, columns)
     return None
 
 
-def _sheets(content: bytes) -> Iterator[FileRow]:
+def _sheets(content: bytes, columns: Columns) -> Iterator[FileRow]:
     import pandas as pd
 
     with _as("workbook"):
@@ -46,7 +46,7 @@ def _sheets(content: bytes) -> Iterator[FileRow]:
         sheets = pd.read_excel(BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="calamine")
     for name, sheet in sheets.items():
         split = {"split": name} if name.strip().lower() in SPLIT_NAMES else {}
-        for row in sheet_rows(sheet.loc[:, (sheet != "").any()].map(_as_shown).to_numpy().tolist()):
+        for row in sheet_rows(sheet.loc[:, (sheet != "").any()].map(_as_shown).to_numpy().tolist(), columns):
             yield FileRow(f"sheet {name!r}, {row.where}", split | row.fields, row.source)
 
 
@@ -71,7 +71,7 @@ def _as_shown(cell: object) -> str:
     return f"{cell}0" if isinstance(cell, float) and re.search(r"\.\d{3}$", str(cell)) else str(cell)
 
 
-def _parquet(content: bytes) -> Iterator[FileRow]:
+def _parquet(content: bytes, columns: Columns) -> Iterator[FileRow]:
     import pandas as pd
     from pyarrow.parquet import read_metadata
 
@@ -82,10 +82,12 @@ def _parquet(content: bytes) -> Iterator[FileRow]:
             sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
         )
         names = metadata.schema.to_arrow_schema().names
-        if not is_enough(fields := places(tuple(names))):
-            raise NumleverError(f"its columns are {', '.join(names[:20])}. Name them a and b, or question.")
+        if not columns.is_enough(fields := columns.places(names)):
+            raise NumleverError(f"its columns are {', '.join(names[:20])}. {columns.advice}")
         wanted = list(dict.fromkeys(names[place] for place in fields.values()))
-        if not fields.keys() & {"question", "body"}:  # A text in any other column may be the question.
+        if columns.are_verbatim:
+            wanted = [name for name in names if not name.startswith("__index_level_")]
+        elif not fields.keys() & {"question", "body"}:  # A text in any other column may be the question.
             schema = metadata.schema.to_arrow_schema()
             wanted += [
                 column.name for column in schema if str(column.type).endswith("string") and column.name not in wanted
@@ -100,7 +102,7 @@ def _parquet(content: bytes) -> Iterator[FileRow]:
                     f"its column {name} is a float that rounds from {exact_limit:,} on. Store integers."
                 )
         for number, values in enumerate(table.itertuples(index=False), start=1):
-            yield row_of(f"row {number}", wanted, [None if value is pd.NA else value for value in values])
+            yield columns.row_of(f"row {number}", wanted, [None if value is pd.NA else value for value in values])
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from numlever.errors import NumleverError
 from numlever.tasks import limits
-from numlever.tasks.files.fields import UNNAMED, FileRow, is_enough, places, row_of
+from numlever.tasks.files.fields import UNNAMED, Columns, FileRow
 
 HEAD_ROWS = 60  # A header is looked for among this many rows.
 SUM = r"\d *[+*×=]|\d +- +\d"
@@ -19,41 +19,43 @@ _ANSWER_LINE = re.compile(r"(?i:a:|ans(?:wer)?:|the answer is|=|####)?\s*([-−]
 Record = tuple[int, list[str]]  # A record is a line number and that line's cells.
 
 
-def text_rows(text: str) -> Iterator[FileRow]:
+def text_rows(text: str, columns: Columns) -> Iterator[FileRow]:
     """Returns the rows of a text, split at the delimiter that gives the best header, or else into lines."""
     limits.check_rows(text.count("\n") - text.count("\n\n") - HEAD_ROWS)
     headers = {}
     for delimiter in ",;\t| ":
         head = csv.reader(StringIO(text[:100_000]), delimiter=delimiter, skipinitialspace=True)
-        if candidate := _header(_numbered(head), delimiter):
+        if candidate := _header(_numbered(head), delimiter, columns):
             headers[delimiter] = candidate
     if not headers:
         return _lines(enumerate(text.split("\n"), start=1))
-    delimiter = max(headers, key=lambda delimiter: _merit(headers[delimiter]))
+    delimiter = max(headers, key=lambda delimiter: _merit(headers[delimiter], columns))
     header = headers[delimiter]
     header_line, names = header
+    title = text.split("\n", header_line)[header_line - 1]
+    # Where the header has no space after its delimiters, one at the start of a cell is part of the text.
+    keeps_spaces = columns.are_verbatim and delimiter != " " and f"{delimiter} " not in title
     if len(names) == 1:  # A lone column of questions may have unquoted commas, and empty columns after it.
-        title = text.split("\n", header_line)[header_line - 1]
         trailing_delimiters = title[len(title.rstrip(",;")) :]
         text = (text + "\n").replace(trailing_delimiters + "\n", "\n")
         delimiter = "\x1f"  # Ordinary text lacks this character, so every line stays whole.
-    return _table(_numbered(_cells(text, delimiter)), header, delimiter)
+    return _table(_numbered(_cells(text, delimiter, keeps_spaces)), header, delimiter, columns)
 
 
-def sheet_rows(cells: list[list[str]]) -> Iterator[FileRow]:
+def sheet_rows(cells: list[list[str]], columns: Columns) -> Iterator[FileRow]:
     """Returns the rows of a sheet, as a table if it has a header and otherwise as lines."""
     records = list(_numbered(cells, spans_lines=False))
-    if header := _header(records, "\t"):
-        return _table(((row, row_cells[: len(header[1])]) for row, row_cells in records), header, "\t")
+    if header := _header(records, "\t", columns):
+        return _table(((row, row_cells[: len(header[1])]) for row, row_cells in records), header, "\t", columns)
     return _lines((row, "\t".join(row_cells)) for row, row_cells in records)
 
 
-def _cells(text: str, delimiter: str) -> list[list[str]]:
+def _cells(text: str, delimiter: str, keeps_spaces: bool) -> list[list[str]]:
     import pandas as pd  # It is imported late to keep --help fast.
 
     width = 1 + max(line.count(delimiter) for line in text.split("\n"))
     limits.check_cells(text.count("\n"), width)
-    as_written = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
+    as_written = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": not keeps_spaces}
     try:
         return pd.read_csv(StringIO(text), sep=delimiter, names=range(width), **as_written).to_numpy().tolist()
     except pd.errors.ParserError as error:
@@ -75,7 +77,7 @@ def _numbered(rows: Iterable[list[str]], spans_lines: bool = True) -> Iterator[R
             line += "".join(cells).count("\n")
 
 
-def _header(records: Iterable[Record], delimiter: str) -> Record | None:
+def _header(records: Iterable[Record], delimiter: str, columns: Columns) -> Record | None:
     """Returns the row that names the most fields.
 
     If all rows are numbers in one layout, it returns a made-up header at line 0.
@@ -84,7 +86,8 @@ def _header(records: Iterable[Record], delimiter: str) -> Record | None:
     shape, *others = {"".join(map(_kind, cells[:5])) for _, cells in head} or {""}
     if shape in UNNAMED and not others and (delimiter != " " or "o" not in shape):
         return 0, UNNAMED[shape]
-    return max((record for record in head if _is_header(record[1], delimiter)), key=_merit, default=None)
+    headers = (record for record in head if _is_header(record[1], delimiter, columns))
+    return max(headers, key=lambda header: _merit(header, columns), default=None)
 
 
 def _kind(cell: str) -> str:
@@ -94,23 +97,24 @@ def _kind(cell: str) -> str:
     return "o" if len(cell.strip()) == 1 else "?"
 
 
-def _merit(header: Record) -> tuple[int, int]:
+def _merit(header: Record, columns: Columns) -> tuple[int, int]:
     """Returns a sort key that prefers the header with the most known columns, and then the earliest."""
     line, names = header
-    known_columns = set(places(tuple(names)).values())
+    known_columns = set(columns.places(names).values())
     return len(known_columns), -line
 
 
-def _is_header(cells: list[str], delimiter: str) -> bool:
+def _is_header(cells: list[str], delimiter: str, columns: Columns) -> bool:
     """Returns whether these cells are a header.
 
     Words between spaces count only if all of them name fields, since any sentence has words.
     """
-    fields = [places((cell,)) for cell in cells[:1000]]
-    return not any(map(_NUMBER.fullmatch, cells)) and (delimiter != " " or all(fields)) and is_enough(chain(*fields))
+    fields = [columns.places([cell]) for cell in cells[:1000]]
+    are_names = not any(map(_NUMBER.fullmatch, cells)) and (delimiter != " " or all(fields))
+    return are_names and columns.is_enough(chain(*fields))
 
 
-def _table(records: Iterable[Record], header: Record, delimiter: str) -> Iterator[FileRow]:
+def _table(records: Iterable[Record], header: Record, delimiter: str, columns: Columns) -> Iterator[FileRow]:
     """Yields the rows of a table. One that does not fit the header gets a "fault", so that it is reported."""
     header_line, names = header
     records = list(records)
@@ -124,20 +128,22 @@ def _table(records: Iterable[Record], header: Record, delimiter: str) -> Iterato
     for line, cells in records:
         where = f"line {line}"
         shown = delimiter.join(cells)
-        if not re.search(r"\d", shown) and _is_header(cells, delimiter):
-            if len(cells) > 1 and places(tuple(cells)) != places(tuple(names)):
+        is_whole_text_row = columns.are_verbatim and len(cells) - first_column == len(names)
+        is_comment = shown.lstrip().startswith("# ") and not is_whole_text_row
+        if not re.search(r"\d", shown) and _is_header(cells, delimiter, columns):
+            if len(cells) > 1 and columns.places(cells) != columns.places(names):
                 raise NumleverError(f"lines {header_line} and {line} are different headers. Keep one table in a file.")
         elif line < header_line:
             if re.search(SUM, shown) or sum(map(bool, map(_NUMBER.fullmatch, cells))) > 1:
                 yield FileRow(where, {"fault": "stand above the header"}, shown)
-        elif "\n" in shown and any(map(swallowed.search, cells)):
+        elif "\n" in shown and not is_whole_text_row and any(map(swallowed.search, cells)):
             raise NumleverError(f"line {line} has a quote that is never closed. Correct it.")
         elif len(cells) - first_column > len(names):
             yield FileRow(
                 where, {"fault": f"have more cells than the header, as from an unquoted {delimiter!r}"}, shown
             )
-        elif line > header_line and not shown.lstrip().startswith("# ") and re.search(r"\w", shown):
-            yield row_of(where, names, cells[first_column:], shown)
+        elif line > header_line and not is_comment and re.search(r"\w", shown):
+            yield columns.row_of(where, names, cells[first_column:], shown)
 
 
 def _lines(lines: Iterable[tuple[int, str]]) -> Iterator[FileRow]:

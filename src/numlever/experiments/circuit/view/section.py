@@ -40,15 +40,17 @@ def answer(run: ReportedRun) -> Conclusion | None:
     """Returns the sentence that says which components restore each variable's effect, with the verdicts behind it."""
     circuits = circuits_of(run)
     if not circuits:
-        return None
+        return Conclusion(scores, []) if (scores := _scores_of_file(run)) else None
     clauses = [_conclusion_clause(circuit, is_first=circuit is circuits[0]) for circuit in circuits]
     is_brief = run.record["command"] == "study"
     rows = [row for circuit in circuits for row in _verdict_rows(circuit, len(circuits) == 1, is_brief)]
-    return Conclusion(_sentence(clauses), rows, _mechanism(run, circuits))
+    return Conclusion(_sentence(clauses), rows, f"{_scores_of_file(run)} {_mechanism(run, circuits)}".lstrip())
 
 
 def findings(run: ReportedRun) -> Iterator[str]:
     """Yields each circuit's figures in sentences, and then the account of the whole mechanism."""
+    if scores := _scores_of_file(run):
+        yield scores
     circuits = circuits_of(run)
     for circuit in circuits:
         count = int(value_of(circuit.contrasts))
@@ -76,6 +78,17 @@ def figures(run: ReportedRun) -> Iterator[Chart]:
         )
         yield Chart("The circuit", how_to_read, "components", panels)
     yield from evidence_charts(run, circuits)
+
+
+def _scores_of_file(run: ReportedRun) -> str:
+    """Returns the sentence on the scores of all the rows of a file of pairs, which is empty if there was none."""
+    metrics = CircuitMetrics.read(run.summary, "answer")
+    if not (metrics.clean_score and metrics.corrupted_score):
+        return ""
+    return (
+        f"Over all {metrics.clean_score.n:,} scored rows of the file, the clean prompts score "
+        f"{number(metrics.clean_score, 4)} and the corrupted ones {number(metrics.corrupted_score, 4)}."
+    )
 
 
 def _verdict(figure: Estimate | None) -> str | None:
@@ -149,7 +162,7 @@ def _mechanism(run: ReportedRun, circuits: Sequence[ReportedCircuit]) -> str:
     sentences = [
         [_restoring_clause(circuit, "head") for circuit in circuits],
         [clause for circuit in circuits for clause in _carry_tests(circuit)],
-        [_restoring_clause(circuit, "neuron") for circuit in circuits],
+        [_restoring_clause(circuit, "neuron") for circuit in circuits if circuit.gap.setting.get("at") != "all"],
         [*_lens_clause(run), *(clause for circuit in circuits for clause in _ablation_clause(circuit))],
     ]
     return " ".join(_sentence(clauses) for clauses in sentences if clauses)
@@ -168,7 +181,7 @@ def _restoring_clause(circuit: ReportedCircuit, kind: str) -> str:
     if _fails(metrics.restored):
         return f"{text}, which is not clearly more than as many random ones of the same layers do"
     if kind == "head":
-        return text + _attention_phrase(circuit)
+        return text + (_position_phrase(circuit) or _attention_phrase(circuit))
     layers = circuit.members(kind)["layer"]
     if layers.nunique() == 1:
         text += f", in layer {layers.min()}"
@@ -209,6 +222,15 @@ def _carry_tests(circuit: ReportedCircuit) -> Iterator[str]:
         if _fails(heads.flipped):
             text += f", so {subject} may only fetch digits"
         yield text
+
+
+def _position_phrase(circuit: ReportedCircuit) -> str:
+    """Returns the end of a clause, which says where the named heads act. It is empty without `--at all`."""
+    leaders = circuit.leaders("head", 2 * _MOST_HEADS_NAMED)
+    if "position" not in leaders or leaders["position"].isna().all():
+        return ""
+    by_position = leaders.groupby("position", sort=False)["name"]
+    return f" (chiefly {', '.join(f'{listed(names)} at {position}' for position, names in by_position)})"
 
 
 def _attention_phrase(circuit: ReportedCircuit) -> str:
