@@ -1,5 +1,7 @@
 """Every path through the engine against the plain reference loop, on many architectures."""
 
+from copy import copy
+
 import numpy as np
 import pytest
 import reference
@@ -26,6 +28,7 @@ PROBLEMS = [
 ]
 STEPS = 5
 NEEDS_PLAIN = {"bloom"}  # its position bias has a row for each head, not for each prompt
+RECURRENT = {"lfm2", "qwen3_5_text"}
 
 
 def load(family="llama", **changes):
@@ -63,6 +66,7 @@ def llama():
 def test_the_sharing_engine_is_used_wherever_it_is_right(model):
     plain = model.config.model_type in NEEDS_PLAIN
     assert model.engine is (PlainEngine if plain else SharingEngine), model.checks
+    assert model.packs == (model.config.model_type not in NEEDS_PLAIN | RECURRENT), model.checks
 
 
 def test_states_in_a_mixed_batch_equal_each_row_alone(model):
@@ -134,19 +138,20 @@ def test_both_kinds_of_block_output_are_covered():
 EDITS = st.tuples(st.integers(0, 3), st.sampled_from(["a.last", "b.first", "last", "answer", "all"]), st.integers(0, 2))
 
 
-@settings(max_examples=15)
+@settings(max_examples=20)
 @given(
     st.lists(st.lists(EDITS, max_size=3), min_size=1, max_size=6),
     st.sampled_from([1, 4, 64]),
     st.integers(0, 99),
+    st.booleans(),
 )
-def test_sharing_equals_the_plain_engine_for_any_arms_and_batch(llama, plans, batch, seed):
+def test_sharing_equals_the_plain_engine_for_any_arms_and_batch(llama, plans, batch, seed, packs):
     v, prompts = vectors(3, 32), prompts_for(llama)
     arms = [tuple(Add(layer, v[which], at=at) for layer, at, which in plan) for plan in plans]
     wanted = np.random.default_rng(seed).random((len(arms), len(prompts))) < 0.8
-    plain = load()
-    plain.engine, llama.batch = PlainEngine, batch
-    assert generated(llama, prompts, arms, wanted=wanted) == generated(plain, prompts, arms, wanted=wanted)
+    plain, sharing = copy(llama), copy(llama)
+    plain.engine, sharing.batch, sharing.packs = PlainEngine, batch, packs
+    assert generated(sharing, prompts, arms, wanted=wanted) == generated(plain, prompts, arms, wanted=wanted)
 
 
 def count_tokens(model):
@@ -167,7 +172,7 @@ def test_reading_computes_the_prefix_once_and_stops_early():
     prompts = Wording().prompts([Problem(a, 11) for a in range(10, 100)], model.tokenizer)
     counts, prefix = count_tokens(model), prompts[0].tokens("a")[0]
     model.read(prompts, ["a.last"], [1])
-    assert len(prompts) <= counts[1] < counts[0] <= prefix + 2 * len(prompts)
+    assert len(prompts) <= counts[1] <= counts[0] == prefix + 9 + len(prompts)  # There are nine first digits.
     assert counts[2:] == [0, 0, 0]
 
 
@@ -270,25 +275,26 @@ def test_longer_prompts_get_smaller_batches():
     model.batch = 16
     assert [model.lanes(tokens) for tokens in (5, 96, 384, 10**6)] == [16, 8, 2, 1]
     model.network.blocks[0].mlp.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
-    for length, most in ((5, 16), (384, 2)):
+    for length, most in ((5, 16), (384, 2)):  # The block sees a row for each token.
         rows.clear()
         model.read([Prompt((token,) * length) for token in range(2, 18)], ["last"], [1])
-        assert max(rows) == most
+        assert max(rows) == most * length
 
 
 def test_a_batch_is_halved_when_memory_runs_out():
     model = load()
     arms = [(Add(0, v, at="answer"),) for v in vectors(6, 32)]
     whole = generated(model, prompts_for(model), arms)
+    longest = max(map(len, prompts_for(model)))
 
     def scarce(_, inputs):
-        if len(inputs[0]) > 4:
+        if len(inputs[0]) > longest + 3:  # There is room for the tokens of one prompt under four arms.
             raise torch.OutOfMemoryError("CUDA out of memory")
 
     model.network.blocks[2].mlp.register_forward_pre_hook(scarce)
     assert model.shrunk_to is None
     assert generated(model, prompts_for(model), arms) == whole
-    assert model.shrunk_to <= 4
+    assert model.shrunk_to <= 5
 
 
 def test_the_head_on_a_basis_equals_the_plain_head():

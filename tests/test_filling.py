@@ -1,4 +1,4 @@
-"""Batches that are nearly empty wait for each other, and finish their answers in the same passes."""
+"""Batches that are nearly empty are filled up with further prompts."""
 
 import pytest
 import reference
@@ -17,10 +17,11 @@ PROBLEMS = [Problem(a, b) for a in (7, 12, 81) for b in (34, 56)]
     ("family", "changes", "joins"),
     [
         ("llama", {}, True),
-        ("gpt2", {}, True),  # its positions are absolute
+        ("opt", {}, True),  # its positions are absolute
         ("gemma2", {"sliding_window": 40}, True),  # the window holds all
-        ("gemma4_text", {"sliding_window": 40}, False),  # a block has no keys and values of its own
-        ("mistral", {}, False),  # the window slides
+        ("gemma4_text", {"sliding_window": 40}, True),  # a block has no keys and values of its own
+        ("mistral", {}, True),  # the window slides
+        ("lfm2", {}, False),  # it has a recurrent state
     ],
 )
 def test_filling_equals_the_plain_loop_in_fewer_passes_and_no_more_tokens(words, monkeypatch, family, changes, joins):
@@ -31,9 +32,8 @@ def test_filling_equals_the_plain_loop_in_fewer_passes_and_no_more_tokens(words,
 
     def decoded(nearly_empty):
         monkeypatch.setattr(decoding, "NEARLY_EMPTY", nearly_empty)
-        monkeypatch.setattr(decoding, "MOST_WAITING", 1)
         sizes.clear()
-        with model.network.blocks[1].mlp.register_forward_hook(lambda _, __, out: sizes.append(out[..., 0].numel())):
+        with model.network.blocks[1].register_forward_hook(lambda _, __, out: sizes.append(out[..., 0].numel())):
             done = model.decode(prompts, arms, rule, at=["answer.last"], sites=[3])
         return done, len(sizes), sum(sizes)
 

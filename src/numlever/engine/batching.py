@@ -12,6 +12,7 @@ FEWEST_TOKENS = 48  # Each lane is given room for at least this many tokens, as 
 CPU_BUDGET = 4.4e9  # A batch would take this many bytes if its lanes shared nothing. A sweep's share about half.
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 MOST_LANES = 4096
+CPU_READ_LANES = 128  # A read of one length has no decoding to amortise, and small batches reuse their memory.
 BATCHES_TOGETHER = 4  # This many batches finish their long answers in the same passes.
 # These are torch's words for it on a GPU, on Linux and macOS, on Windows, from C++ on either, and from cuBLAS.
 OUT_OF_MEMORY = (
@@ -22,7 +23,6 @@ OUT_OF_MEMORY = (
     "bad allocation",
     "status_alloc_failed",
 )
-CPU_READ_LANES = 128  # A read has no decoding to amortise, and small batches reuse their memory.
 
 
 def weight_bytes(hf: Any) -> int:
@@ -110,14 +110,18 @@ def split_evenly(indices: np.ndarray, max_size: int) -> list[np.ndarray]:
     return np.array_split(indices, ceil(len(indices) / max_size))
 
 
-def batches_of_whole_rows(rows: np.ndarray, max_lanes: int) -> list[np.ndarray]:
+def batches_of_whole_rows(rows: np.ndarray, max_lanes: int, shares: np.ndarray | None = None) -> list[np.ndarray]:
     """Returns the lanes of each batch, as indices into `rows`, which holds each lane's row with equal rows adjacent.
 
-    A row's arms share their work and their rounding, so they stay in one batch if they fit.
+    A row's arms share their work and their rounding, so they stay in one batch if they number at most `max_lanes`.
+    With `shares`, a batch takes no further row once those of its lanes would add up to more than 1.
     """
     edges = np.append(np.flatnonzero(np.diff(rows, prepend=-1)), len(rows))
+    sizes = np.diff(edges)
+    if shares is not None:
+        sizes = np.maximum(sizes, max_lanes * np.add.reduceat(shares, edges[:-1]))
     batches = []
-    for group in pack(np.arange(len(edges) - 1), np.diff(edges), len(edges), max_lanes):
+    for group in pack(np.arange(len(sizes)), sizes, len(edges), max_lanes):
         batches += split_evenly(np.arange(edges[group[0]], edges[group[-1] + 1]), max_lanes)
     return batches
 

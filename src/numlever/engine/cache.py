@@ -1,6 +1,5 @@
 """A key-value cache that copies less than that of transformers."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from torch import Tensor
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from numlever.engine.network import PassDone
-from numlever.engine.transfers import rows_of, sent
+from numlever.engine.transfers import sent
 
 SPARE_TOKENS = 8
 SPARE_ROWS = 0.25
@@ -30,15 +29,6 @@ class RoomyLayer(DynamicLayer):
         self.ends_pass = False  # It is set when nothing of this block is needed but its keys and values.
         self._buffers: list[Tensor] = []
         self._parents: np.ndarray | None = None  # This change of rows waits for the next update.
-
-    @classmethod
-    def joining(cls, parts: Sequence[tuple[Any, np.ndarray]]) -> "RoomyLayer":
-        """Returns a layer with some rows of each of several layers that hold equally many tokens."""
-        keys = torch.cat([rows_of(layer.keys, rows) for layer, rows in parts])
-        values = torch.cat([rows_of(layer.values, rows) for layer, rows in parts])
-        joined = cls()
-        joined.update(keys, values)
-        return joined
 
     def reorder_cache(self, beam_idx: Any) -> None:
         """Notes which old row each new row continues. The rows are copied at the next update."""
@@ -87,6 +77,17 @@ def only_appends(config: Any) -> bool:
     return not any(hasattr(layer, name) for layer in DynamicCache(config=config).layers for name in RECURRENT)
 
 
+def attention_windows(config: Any) -> list[int | None] | None:
+    """Returns each block's sliding window, which is None for full attention, or None if any block has neither."""
+    if getattr(config, "attention_chunk_size", None) or getattr(config, "attn_temperature_tuning", False):
+        return None  # Llama 4 takes both from a token's index in the cache, and only a long text would show it.
+    window = getattr(config, "sliding_window", None) or None
+    windows = {"full_attention": None, "sliding_attention": window}
+    kinds = getattr(config, "layer_types", None)
+    kinds = kinds or ["sliding_attention" if window else "full_attention"] * config.num_hidden_layers
+    return [windows[kind] for kind in kinds] if only_appends(config) and windows.keys() >= set(kinds) else None
+
+
 def make_roomy(cache: Any, tokens: int, max_tokens: int) -> None:
     """Puts a `RoomyLayer` for about `tokens` in place of each layer of an empty cache that would keep all its tokens.
 
@@ -97,8 +98,3 @@ def make_roomy(cache: Any, tokens: int, max_tokens: int) -> None:
             type(layer) is DynamicSlidingWindowLayer and layer.sliding_window > max_tokens
         ):
             cache.layers[index] = RoomyLayer(tokens)
-
-
-def is_roomy(cache: Any) -> bool:
-    """Returns whether a cache holds nothing but every token's keys and values."""
-    return type(cache) is DynamicCache and all(isinstance(layer, RoomyLayer) for layer in cache.layers)

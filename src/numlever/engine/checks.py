@@ -1,6 +1,6 @@
 """Proves on one short prompt, at load time, that a model can be read and edited correctly."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from typing import Any
@@ -9,11 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from numlever.engine.attending import KERNELS
 from numlever.engine.batching import is_out_of_memory
-from numlever.engine.cache import RECURRENT, only_appends
+from numlever.engine.cache import RECURRENT, attention_windows, only_appends
 from numlever.engine.edits import Arm
-from numlever.engine.engines import PlainEngine, SharingEngine
+from numlever.engine.engines import Engine, PlainEngine, SharingEngine
 from numlever.engine.lanes import Lanes
+from numlever.engine.packed_engine import PackedEngine
 from numlever.engine.reading import Reader
 from numlever.engine.runner import Runner
 from numlever.engine.sites import Site, all_sites
@@ -25,7 +27,6 @@ TEXTS = ("12 + 34 = ", "12 + 57 = ", "86 + 34 = ")
 EXACT = 1e-3  # Float32 keeps within this relative difference.
 COARSE = 0.1  # TF32 and 16 bits keep within this one.
 MARGIN = 3  # Sharing may move an activation this many times as far as rounding does.
-Engine = type[SharingEngine | PlainEngine]
 
 
 @contextmanager
@@ -43,9 +44,13 @@ def refusing(hf: Any) -> Iterator[None]:
         ) from error
 
 
-def self_check(model: Runner, tokenizer: Any) -> tuple[Engine, dict[str, str]]:
-    """Refuses a model that cannot be handled. Returns the engine that is right for it, and each check's outcome."""
+def self_check(model: Runner, tokenizer: Any) -> tuple[type[Engine], dict[str, str]]:
+    """Refuses a model that cannot be handled. Returns the engine that is right for it, and each check's outcome.
+
+    It sets `model.packs` if `PackedEngine` gives the same results as that engine.
+    """
     name = type(model.hf).__name__
+    checked_model = model
     model = copy(model)
     model.engine = PlainEngine
     token_rows = [tuple(tokenizer(text)["input_ids"]) for text in TEXTS]
@@ -89,7 +94,8 @@ def self_check(model: Runner, tokenizer: Any) -> tuple[Engine, dict[str, str]]:
         engine = PlainEngine
         outcome = f"sharing fails with {type(error).__name__}"
     checks["engine"] = f"plain, which is slower: {outcome}" if engine is PlainEngine else outcome
-    return engine, checks
+    checked_model.packs = engine is PackedEngine
+    return SharingEngine if checked_model.packs else engine, checks
 
 
 def rounding_of(model: Runner) -> float:
@@ -121,13 +127,12 @@ def _unhooked_logits(model: Runner, prompts: list[Prompt]) -> Tensor:
         return model.hf(input_ids=ids.to(model.network.device), use_cache=False).logits[:, -1]
 
 
-def _engine_for(model: Runner, prompts: list[Prompt], arms: list[Arm], rounding: float) -> tuple[Engine, str]:
-    """Returns the sharing engine if it agrees with the plain one, or else the plain one, and the reason.
+def _engine_for(model: Runner, prompts: list[Prompt], arms: list[Arm], rounding: float) -> tuple[type[Engine], str]:
+    """Returns the fastest engine that agrees with the plain one, and the reason.
 
-    Sharing may move each block's outputs only about as far as rounding does, which noise of that size shows.
+    An engine may move each block's outputs only about as far as rounding does, which noise of that size shows.
     """
     expected = _residual_stream(model, PlainEngine, prompts, arms)
-    by_sharing = _relative_differences(_residual_stream(model, SharingEngine, prompts, arms), expected)
     noise = rounding * expected * torch.randn(expected.shape, generator=torch.Generator().manual_seed(0))
     sites = all_sites(model.n_layers)
     noisy_arms = []
@@ -135,41 +140,70 @@ def _engine_for(model: Runner, prompts: list[Prompt], arms: list[Arm], rounding:
         edits = [Add(site, values.transpose(0, 1), at="all") for site, values in zip(sites, arm_noise, strict=True)]
         noisy_arms.append((*arm, *edits))
     by_noise = _relative_differences(_residual_stream(model, PlainEngine, prompts, noisy_arms), expected)
-    # Each site's means are compared, as rounding alone can send a single token to another expert.
-    is_like_rounding = (by_sharing.mean(dim=(0, 2, 3)) <= MARGIN * by_noise.mean(dim=(0, 2, 3))).all()
-    largest = by_sharing.max()
-    if not (largest <= EXACT or is_like_rounding):
+
+    def compare(kind: type[Engine]) -> tuple[bool, Tensor]:
+        differences = _relative_differences(_residual_stream(model, kind, prompts, arms), expected)
+        # Each site's means are compared, as rounding alone can send a single token to another expert.
+        is_like_rounding = (differences.mean(dim=(0, 2, 3)) <= MARGIN * by_noise.mean(dim=(0, 2, 3))).all()
+        return bool(differences.max() <= EXACT or is_like_rounding), differences.max()
+
+    agrees, largest = compare(SharingEngine)
+    if not agrees:
         return PlainEngine, f"sharing changes the activations by {largest:.0e}, which rounding does not explain"
     if not only_appends(model.config):
         for name in RECURRENT:
             if _is_ignored(model, prompts[0], name):
                 state = name.replace("_", " ")
                 return PlainEngine, f"the model ignores its cached {state} when it is given several tokens"
-    return SharingEngine, f"sharing, equal to the plain one (relative difference {largest:.0e})"
+    outcome = f"sharing, equal to the plain one (relative difference {largest:.0e})"
+    if obstacle := _obstacle_to_packing(model, lambda: compare(PackedEngine)[0]):
+        return SharingEngine, f"{outcome}; each prompt length takes its own passes, as {obstacle}"
+    return PackedEngine, f"{outcome}; prompts of any lengths share passes"
 
 
-def _residual_stream(model: Runner, kind: Engine, prompts: list[Prompt], arms: list[Arm]) -> Tensor:
+def _obstacle_to_packing(model: Runner, agrees: Callable[[], bool]) -> str | None:
+    """Returns why the model cannot run on single tokens with numlever's attention, or None if it can."""
+    if (kernel := model.config._attn_implementation) not in KERNELS:
+        return f"its attention is {kernel}"
+    try:
+        if attention_windows(model.config) is None:
+            return "its tokens meet in other ways than plain or sliding attention"
+        return None if agrees() else "packing changes its activations"
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        return "it computes its attention in a way of its own"
+
+
+def _residual_stream(model: Runner, kind: type[Engine], prompts: list[Prompt], arms: list[Arm]) -> Tensor:
     """Returns the residual stream (arms, sites, tokens, rows, d_model) of the prompts and one more token.
 
-    The sharing engine takes the prompts in several passes, and drops some lanes before that token. With either engine,
-    those lanes have zeros there.
+    The sharing engine takes the prompts in several passes, and drops some lanes before that token. The packed one
+    has one row lag behind the others. With every engine, the dropped lanes have zeros at the last token.
     """
     pairs = np.array([(row, arm) for row in range(len(prompts)) for arm in range(len(arms))])
     lanes = Lanes(pairs, prompts, arms, room=1)
     length = len(prompts[0])
     places = np.tile(np.arange(length + 1), (len(prompts), 1))
     reader = Reader(model.parts, prompts, places, all_sites(model.n_layers), len(arms))
-    engine = kind(model.network, lanes)
+    engine = kind(model.network, lanes, decodes=True)
     live = np.arange(len(pairs))
-    surviving = slice(2, -1)
-    dropped = np.delete(live, surviving)
-    if kind is SharingEngine:
-        for end in sorted({1, (length + 1) // 2, length}):
-            with reader.watching(lanes, live) as watch:
-                engine.advance(live, end, None, watch)
-        live = live[surviving]
-    with reader.watching(lanes, live) as watch:
-        engine.advance(live, length + 1, None, watch)
+    dropped = np.delete(live, slice(2, -1))
+    targets = np.where(np.isin(live, dropped), length, length + 1)
+
+    def advance(live: np.ndarray, lengths: np.ndarray) -> None:
+        with reader.watching(lanes, live) as watch:
+            engine.advance(live, lengths[live], None, watch)
+
+    if isinstance(engine, PackedEngine):
+        for lengths in (length - (lanes.row == 0) + step for step in range(3)):
+            advance(live[lengths <= targets], lengths)
+        # A short text cannot show a window, so each block must state the one that its cache would have.
+        if [cache.window for cache in engine.caches] != attention_windows(model.config):
+            raise NumleverError("A block does not tell its attention of its sliding window.")
+    else:
+        for end in sorted({1, (length + 1) // 2, length, length + 1}) if kind is SharingEngine else [length + 1]:
+            advance(live[end <= targets] if kind is SharingEngine else live, np.full(len(live), end))
     reader.stack[lanes.arm[dropped], :, length, lanes.row[dropped]] = 0
     return reader.stack
 
@@ -178,7 +212,7 @@ def _is_ignored(model: Runner, prompt: Prompt, name: str) -> bool:
     """Returns whether NaN in that part of the cache fails to reach the next pass, which no rounding can hide."""
     engine = SharingEngine(model.network, Lanes(np.zeros((1, 2), dtype=int), [prompt], [()], room=0))
     live = np.arange(1)
-    engine.advance(live, len(prompt) // 2, None, None)
+    engine.advance(live, np.array([len(prompt) // 2]), None, None)
     states = []
     for layer in engine.cache.layers:
         stored = getattr(layer, name, None)
@@ -188,7 +222,7 @@ def _is_ignored(model: Runner, prompt: Prompt, name: str) -> bool:
         return False
     for state in states:
         state.fill_(torch.nan)
-    logits, _ = engine.advance(live, len(prompt), None, None)
+    logits, _ = engine.advance(live, np.array([len(prompt)]), None, None)
     return logits is not None and not bool(logits.isnan().any())
 
 

@@ -1,15 +1,15 @@
-"""Two ways to take lanes through the model: sharing all that they have in common, or computing each by itself."""
+"""What an engine does, and the two that run lanes of one length through the model's own attention and cache."""
 
-from collections.abc import Sequence
-from copy import copy
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from numlever.engine.cache import RoomyLayer, cache_among, is_roomy, make_roomy
+from numlever.engine.cache import RoomyLayer, cache_among, make_roomy
 from numlever.engine.chunks import plan_chunks
+from numlever.engine.forking import follow_shared_keys, in_cache_order, is_identity, joint_groups, repeat_rows, select
 from numlever.engine.lanes import Lanes
 from numlever.engine.network import Network
 from numlever.engine.reading import Watcher
@@ -20,26 +20,48 @@ from numlever.engine.transfers import rows_of
 PassResult = tuple[Tensor | None, np.ndarray]
 
 
-class PlainEngine:
-    """Runs all of every lane's tokens through every layer at every step. It is slow, but works on any causal model."""
+class Engine(ABC):
+    """A way to take lanes through the model.
 
-    can_join = False
+    Args:
+        network: The model.
+        lanes: The lanes, of which any may be run.
+        decodes: Whether `advance` will be called again for the same lanes.
+    """
 
-    def __init__(self, network: Network, lanes: Lanes) -> None:
+    mixes_lengths = False  # It says whether the lanes of a pass may differ in length.
+
+    def __init__(self, network: Network, lanes: Lanes, decodes: bool = False) -> None:
         self.network = network
         self.lanes = lanes
 
-    def advance(self, live: np.ndarray, length: int, stop_after: int | None, watch: Watcher | None) -> PassResult:
-        """Brings the `live` lanes up to `length` tokens."""
+    @abstractmethod
+    def advance(
+        self, live: np.ndarray, lengths: np.ndarray, stop_after: int | None, watch: Watcher | None
+    ) -> PassResult:
+        """Brings the `live` lanes up to their `lengths`. An engine that does not mix lengths takes the largest.
+
+        Lanes that ran before and are now left out are dropped for good. No block above `stop_after` runs.
+        """
+
+
+class PlainEngine(Engine):
+    """Runs all of every lane's tokens through every layer at every step. It is slow, but works on any causal model."""
+
+    def advance(
+        self, live: np.ndarray, lengths: np.ndarray, stop_after: int | None, watch: Watcher | None
+    ) -> PassResult:
+        length = int(lengths.max())
         positions = _positions(live, range(length))
+        read = watch.between(positions[:, 0], positions[:, -1] + 1) if watch else None
         stream = np.arange(len(live))
 
         def visit(site: Site, hidden: Tensor) -> Tensor:
             if self.lanes.edit_labels(site, live, positions) is not None:
                 hidden = hidden.clone()
                 self.lanes.edit(site, hidden, live, positions)
-            if watch:
-                watch(site, hidden, stream, positions)
+            if watch and read:
+                watch.pick(site, hidden, read, read.members, read.positions)
             return hidden
 
         ids = torch.from_numpy(self.lanes.tokens[live, :length])
@@ -47,7 +69,7 @@ class PlainEngine:
         return logits, stream
 
 
-class SharingEngine:
+class SharingEngine(Engine):
     """Computes each block once for each different history.
 
     Lanes are one *stream* in a block for as long as their tokens, and the edits below that block, agree.
@@ -55,43 +77,18 @@ class SharingEngine:
     stream that it leaves, and each layer's cache has as many rows as that layer has streams.
     """
 
-    def __init__(self, network: Network, lanes: Lanes) -> None:
-        self.network = network
-        self.lanes = lanes
+    def __init__(self, network: Network, lanes: Lanes, decodes: bool = False) -> None:
+        super().__init__(network, lanes)
         self.length = 0
         self.cache: Any = None
         # `cache_rows[layer, lane]` is the row of that layer's cache that holds the lane's keys and values.
         self.cache_rows = np.zeros((len(network.blocks), len(lanes)), dtype=np.int64)
         self.rows_cached = [0] * len(network.blocks)
 
-    @property
-    def can_join(self) -> bool:
-        """Returns whether this engine's cache can be joined with another's."""
-        return is_roomy(self.cache)
-
-    @classmethod
-    def joining(cls, parts: Sequence[tuple[Any, np.ndarray]]) -> "SharingEngine":
-        """Returns an engine that goes on with some lanes of several engines, which have all reached one length.
-
-        Each of the `parts` is an engine and its live lanes. Only those lanes' rows of the cache are kept.
-        """
-        first = parts[0][0]
-        joined = cls(first.network, first.lanes)
-        joined.length = first.length
-        joined.cache = copy(first.cache)
-        joined.cache.layers = []
-        for layer in range(len(first.cache.layers)):
-            kept = []
-            for engine, live in parts:
-                rows, cache_rows = np.unique(engine.cache_rows[layer, live], return_inverse=True)
-                joined.cache_rows[layer, live] = joined.rows_cached[layer] + cache_rows
-                joined.rows_cached[layer] += len(rows)
-                kept.append((engine.cache.layers[layer], rows))
-            joined.cache.layers.append(RoomyLayer.joining(kept))
-        return joined
-
-    def advance(self, live: np.ndarray, length: int, stop_after: int | None, watch: Watcher | None) -> PassResult:
-        """Brings the `live` lanes up to `length` tokens. Lanes that are left out are dropped for good."""
+    def advance(
+        self, live: np.ndarray, lengths: np.ndarray, stop_after: int | None, watch: Watcher | None
+    ) -> PassResult:
+        length = int(lengths.max())
         chunks = [range(self.length, length)]
         last_layer = len(self.network.blocks) - 1 if stop_after is None else stop_after
         if self.length == 0:
@@ -109,8 +106,9 @@ class SharingEngine:
         """
         ids = self.lanes.tokens[live, tokens.start : tokens.stop]
         positions = _positions(live, tokens)
+        read = watch.between(positions[:, 0], positions[:, -1] + 1) if watch else None
         token_group = np.unique(ids, axis=0, return_inverse=True)[1].reshape(-1)
-        input_leaders, input_stream = _joint_groups(self.cache_rows[0, live], token_group)
+        input_leaders, input_stream = joint_groups(self.cache_rows[0, live], token_group)
         input_rows = len(input_leaders)
         stream = input_stream
 
@@ -122,21 +120,17 @@ class SharingEngine:
             leaders, forked_stream = self._streams_in_block(layer, live, stream, tokens, positions)
             cache_layer = self.cache.layers[layer]
             parents = self.cache_rows[layer, live[leaders]]
-            if tokens.start and not _is_identity(parents, self.rows_cached[layer]):
+            if tokens.start and not is_identity(parents, self.rows_cached[layer]):
                 cache_layer.reorder_cache(torch.from_numpy(parents))
             if isinstance(cache_layer, RoomyLayer):
-                is_read = watch is not None and watch.wants(layer, positions)
+                is_read = watch is not None and read is not None and watch.reads_in(layer)
                 cache_layer.ends_pass = layer == stop_after and not is_read
-            hidden = _select(block_input(args, kwargs), stream[leaders])
+            hidden = select(block_input(args, kwargs), stream[leaders])
             origins = input_stream[leaders]
-            if not _is_identity(origins, input_rows):
-                args = (*args[:1], *_repeat_rows(args[1:], input_rows, origins))
-                kwargs = {name: _repeat_rows(value, input_rows, origins) for name, value in kwargs.items()}
-            # Gemma 4's upper blocks take keys and values from lower ones, so those follow the streams up.
-            shared = kwargs.get("shared_kv_states") or {}
-            for kind, keys_and_values in list(shared.items()):
-                rows_below = self.cache_rows[layer - 1, live[leaders]]
-                shared[kind] = tuple(_select(tensor, rows_below) for tensor in keys_and_values)
+            if not is_identity(origins, input_rows):
+                args = (*args[:1], *repeat_rows(args[1:], input_rows, origins))
+                kwargs = {name: repeat_rows(value, input_rows, origins) for name, value in kwargs.items()}
+            follow_shared_keys(kwargs, self.cache_rows[layer - 1, live[leaders]])
             stream = forked_stream
             self.cache_rows[layer, live] = stream
             self.rows_cached[layer] = len(leaders)
@@ -146,12 +140,12 @@ class SharingEngine:
             nonlocal stream
             labels = self.lanes.edit_labels(site, live, positions)
             if labels is not None:
-                leaders, forked_stream = _joint_groups(stream, labels)
+                leaders, forked_stream = joint_groups(stream, labels)
                 hidden = rows_of(hidden, stream[leaders])
                 stream = forked_stream
                 self.lanes.edit(site, hidden, live[leaders], positions[leaders])
-            if watch:
-                watch(site, hidden, stream, positions)
+            if watch and read:
+                watch.pick(site, hidden, read, stream[read.members], read.positions - tokens.start)
             return hidden
 
         past = self.network.cache_arguments(self.cache if tokens.start else None)
@@ -167,15 +161,14 @@ class SharingEngine:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Returns the leaders of a block's streams and each live lane's stream, given the streams of its input."""
         # Lanes with the same input still differ here if their earlier tokens were edited differently.
-        leaders, stream = _joint_groups(self.cache_rows[layer, live], stream)
+        leaders, stream = joint_groups(self.cache_rows[layer, live], stream)
         # A block holds on to its input, so lanes that are edited inside it must part before it.
         for site in self.lanes.inner:
             if site.layer == layer and (labels := self.lanes.edit_labels(site, live, positions)) is not None:
-                leaders, stream = _joint_groups(stream, labels)
+                leaders, stream = joint_groups(stream, labels)
         if not tokens.start:
             return leaders, stream
-        new_rows = _rows_that_avoid_copies(self.cache_rows[layer, live[leaders]])
-        return leaders[np.argsort(new_rows)], new_rows[stream]
+        return in_cache_order(leaders, stream, self.cache_rows[layer, live[leaders]])
 
 
 def _positions(live: np.ndarray, tokens: range) -> np.ndarray:
@@ -186,40 +179,3 @@ def _positions(live: np.ndarray, tokens: range) -> np.ndarray:
 def _hooked_sites(lanes: Lanes, watch: Watcher | None) -> list[Site]:
     """Returns the sites that are edited inside a block, and those that are read."""
     return [*lanes.inner, *(watch.reader.sites if watch else ())]
-
-
-def _joint_groups(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Groups the indices at which both arrays agree. Returns one index of each group, and each index's group."""
-    return np.unique(first * (second.max() + 1) + second, return_index=True, return_inverse=True)[1:]
-
-
-def _rows_that_avoid_copies(parents: np.ndarray) -> np.ndarray:
-    """Returns a cache row for each stream, such that as many as possible keep their parent's and need no copy."""
-    parent_rows, first_children = np.unique(parents, return_index=True)
-    still_exists = parent_rows < len(parents)
-    kept_rows = parent_rows[still_exists]
-    new_rows = np.full(len(parents), -1)
-    new_rows[first_children[still_exists]] = kept_rows
-    new_rows[new_rows < 0] = np.setdiff1d(np.arange(len(parents)), kept_rows, assume_unique=True)
-    return new_rows
-
-
-def _is_identity(index: np.ndarray, size: int) -> bool:
-    return len(index) == size and bool((index == np.arange(size)).all())
-
-
-def _select(batch: Tensor, index: np.ndarray) -> Tensor:
-    """Returns some rows of a batch, without a copy if they are all of its rows in order."""
-    return batch if _is_identity(index, len(batch)) else rows_of(batch, index)
-
-
-def _repeat_rows(value: Any, size: int, index: np.ndarray) -> Any:
-    """Returns a block's argument with the rows `index`, if it has one for each of the model's `size` input rows.
-
-    Masks and position embeddings were made for those rows, before any stream forked.
-    """
-    if isinstance(value, Tensor) and value.ndim > 1 and len(value) == size:
-        return rows_of(value, index)
-    if type(value) is tuple:
-        return tuple(_repeat_rows(item, size, index) for item in value)
-    return value

@@ -22,6 +22,11 @@ class _SiteEdits:
     group: np.ndarray  # This is each lane's group, or -1 if it has no edit here.
     mask: np.ndarray  # This is the index of each lane's mask of edited tokens. The mask 0 is empty.
     begin: np.ndarray  # This is each lane's first edited position.
+    owner: np.ndarray  # This is each lane's row plus 1, or 0 if its edits do the same to every row.
+
+    def labels(self, lanes: np.ndarray) -> np.ndarray:
+        """Returns a positive number for each edited lane, which is equal for lanes that are edited alike."""
+        return 1 + self.group[lanes] + len(self.groups) * self.owner[lanes]
 
 
 class Lanes:
@@ -36,9 +41,8 @@ class Lanes:
         rows, self._row_of_lane = np.unique(self.row, return_inverse=True)
         self._rows = rows.tolist()
         used_prompts = [prompts[row] for row in self._rows]
-        # These are the positions at which each lane's answer begins and, once it is written, ends.
+        # This is the position at which each lane's answer begins.
         self.starts = np.array([len(prompt) for prompt in used_prompts])[self._row_of_lane]
-        self.ends = self.starts.copy()
         # The `room` after the prompt first holds the right answer, for reading. Generation overwrites it.
         width = int(self.starts.max()) + room
         padded = [(prompt.ids + prompt.answer_ids + (0,) * width)[:width] for prompt in used_prompts]
@@ -47,6 +51,9 @@ class Lanes:
         self._steps: dict[Positions, np.ndarray] = {}  # Each table numbers the edited tokens of the used rows.
         self._edits, self._masks = self._group_edits(used_prompts, arms)
         self.inner = [site for site in self._edits if site.is_inner]
+        self.sites_reaching: dict[int, list[Site]] = {}  # It maps a layer to the edited sites that first change it.
+        for site in self._edits:
+            self.sites_reaching.setdefault(site.reaches, []).append(site)
 
     def _group_edits(
         self, used_prompts: list[Prompt], arms: Sequence[Arm]
@@ -69,13 +76,17 @@ class Lanes:
         mask_numbers: dict[frozenset[Positions], int] = {frozenset(): 0}
         result = {}
         for site, groups in groups_by_site.items():
-            site_edits = _SiteEdits([], np.full(len(self), -1), np.zeros_like(self.row), np.zeros_like(self.row))
+            site_edits = _SiteEdits(
+                [], np.full(len(self), -1), np.zeros_like(self.row), np.zeros_like(self.row), self.row + 1
+            )
             for number, (edits, arm_indices) in enumerate(groups.values()):
                 lanes = np.isin(self.arm, arm_indices)
                 edited = frozenset(edit.positions for edit in edits)
                 site_edits.groups.append(edits)
                 site_edits.group[lanes] = number
                 site_edits.mask[lanes] = mask_numbers.setdefault(edited, len(mask_numbers))
+                if all(edit.at == "all" and edit.take(self._rows[:1]) is edit for edit in edits):
+                    site_edits.owner[lanes] = 0
             result[site] = site_edits
 
         masks = np.zeros((len(mask_numbers), len(used_prompts), width + 1), dtype=bool)
@@ -102,26 +113,26 @@ class Lanes:
         active = is_edited.any(axis=1)
         if not active.any():
             return None
-        return np.where(active, 1 + site_edits.group[lanes] + len(site_edits.groups) * self.row[lanes], 0)
+        return np.where(active, site_edits.labels(lanes), 0)
 
-    def edit(
-        self, site: Site, hidden: Tensor, lanes: np.ndarray, positions: np.ndarray, keys: np.ndarray | None = None
-    ) -> None:
-        """Edits `hidden` (lanes, tokens, ...) in place. An edit's values for these rows go to the device once.
+    def first_edits(self, site: Site, lanes: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the `edit_labels` of the lanes' first `lengths` tokens, and each lane's first edited position."""
+        site_edits = self._edits[site]
+        begins = site_edits.begin[lanes]
+        return np.where(begins < lengths, site_edits.labels(lanes), 0), begins
 
-        `keys` (lanes, keys) holds the position of each attention key, as for `Edit.apply`.
-        """
+    def edit(self, site: Site, hidden: Tensor, lanes: np.ndarray, positions: np.ndarray) -> None:
+        """Edits `hidden` (lanes, tokens, ...) in place. An edit's values for these rows go to the device once."""
         site_edits = self._edits[site]
         group = site_edits.group[lanes]
         for number in np.unique(group[group >= 0]):
             members = np.flatnonzero(group == number)
             rows = self._row_of_lane[lanes[members]]
-            member_keys = None if keys is None else keys[members]
             for edit in site_edits.groups[number]:
                 if (key := (edit, hidden.device)) not in self._edits_on_device:
                     self._edits_on_device[key] = edit.take(self._rows).to(hidden.device, hidden.dtype)
                 steps = self._steps[edit.positions]
-                self._edits_on_device[key].apply(hidden, members, rows, steps, positions[members], member_keys)
+                self._edits_on_device[key].apply(hidden, members, rows, steps, positions[members])
 
     def widths(self, lanes: np.ndarray, length: int, depth: int) -> np.ndarray:
         """Returns about how many different streams `lanes` form at each of the first `length` tokens.

@@ -35,6 +35,7 @@ class Network:
     def __init__(self, hf: Any) -> None:
         self.hf = hf
         self.blocks = find_blocks(hf)
+        self.config = hf.config.get_text_config(decoder=True)
         base_model = hf.get_base_model() if hasattr(hf, "get_base_model") else hf  # A PEFT model wraps its base.
         accepted = inspect.signature(base_model.forward).parameters
         # The name is read from the signature, because a model silently ignores a keyword that it does not know.
@@ -42,7 +43,7 @@ class Network:
             (name for name in ("cache", "past_key_values", "cache_params") if name in accepted), None
         )
         self._keeps_logits = "logits_to_keep" in accepted
-        self._shares_keys = bool(getattr(hf.config.get_text_config(decoder=True), "num_kv_shared_layers", 0))
+        self._shares_keys = bool(getattr(self.config, "num_kv_shared_layers", 0))
 
     @property
     def device(self) -> torch.device:
@@ -100,9 +101,6 @@ class Network:
             The logits (rows, last, vocabulary), or (rows, vocabulary) without `last`, or None with `stop_after`.
         """
         layers_run = []
-        last_tokens = slice(-(last or 1), None)
-        if self._keeps_logits:  # Given a number, Gemma 4 drops the other tokens before the blocks that share keys.
-            arguments["logits_to_keep"] = last_tokens if self._shares_keys else last or 1
 
         def visit_or_stop(site: Site, hidden: Tensor) -> Tensor:
             hidden = visit(site, hidden)
@@ -110,25 +108,46 @@ class Network:
                 raise PassDone
             return hidden
 
-        def enter(layer: int, module: nn.Module, args: Any, kwargs: Any) -> Any:
+        def enter(layer: int, args: Any, kwargs: Any) -> Any:
             layers_run.append(layer)
             return before(layer, args, kwargs) if before else None
 
-        logits = None
-        with ExitStack() as hooks:
-            for layer, block in enumerate(self.blocks):
-                hooks.enter_context(
-                    block.register_forward_pre_hook(partial(enter, layer), with_kwargs=True, prepend=True)
-                )
-            hooks.enter_context(visiting(self.blocks, [*all_sites(len(self.blocks)), *inner], visit_or_stop))
-            with suppress(PassDone):
-                logits = self.hf(input_ids=sent(ids, self.device), **arguments).logits[:, last_tokens if last else -1]
+        last_tokens = slice(-(last or 1), None)
+        if self._keeps_logits:  # Given a number, Gemma 4 drops the other tokens before the blocks that share keys.
+            arguments["logits_to_keep"] = last_tokens if self._shares_keys else last or 1
+        sites = [*all_sites(len(self.blocks)), *inner]
+        logits = self.call(sent(ids, self.device), sites, visit_or_stop, range(len(self.blocks)), enter, **arguments)
         if layers_run != list(range(len(self.blocks) if stop_after is None else stop_after + 1)):
             raise NumleverError(
                 f"{type(self.hf).__name__} does not run each of its blocks once and in order, so an edit "
                 "could miss its layer. Use another model."
             )
-        return logits
+        return None if logits is None else logits[:, last_tokens if last else -1]
+
+    def call(
+        self,
+        ids: Tensor,
+        sites: Iterable[Site],
+        visit: Visit,
+        layers: Iterable[int],
+        before: BlockArgumentsHook,
+        **arguments: Any,
+    ) -> Tensor | None:
+        """Calls the model with `visit` at these sites and `before` at these blocks, and with no other hook.
+
+        Returns the model's logits, or None if a hook has raised `PassDone`.
+        """
+
+        def enter(layer: int, module: nn.Module, args: Any, kwargs: Any) -> Any:
+            return before(layer, args, kwargs)
+
+        with ExitStack() as hooks, suppress(PassDone):
+            for layer in layers:
+                hook = partial(enter, layer)
+                hooks.enter_context(self.blocks[layer].register_forward_pre_hook(hook, with_kwargs=True, prepend=True))
+            hooks.enter_context(visiting(self.blocks, sites, visit))
+            return self.hf(input_ids=ids, **arguments).logits
+        return None
 
 
 def device_of(hf: Any) -> torch.device:

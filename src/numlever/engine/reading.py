@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from numlever.engine.edits import key_positions
 from numlever.engine.lanes import Lanes
 from numlever.engine.parts import Parts
 from numlever.engine.sites import EMBED, Site
@@ -88,11 +87,17 @@ class Reader:
         return self.by_site[number][..., : prod(self.shapes[number])].unflatten(-1, self.shapes[number])
 
 
-class Watcher:
-    """Reads for the lanes of one pass. What it picks stays on the device until `fetch`, so no layer is waited for.
+class ReadTokens(NamedTuple):
+    """The tokens of a pass that are read, with one entry for each in every array."""
 
-    `positions` (live lanes, tokens) holds the position of each token in its lane's text, and is negative for padding.
-    """
+    members: np.ndarray  # These are indices into the pass's live lanes.
+    positions: np.ndarray
+    arms: np.ndarray
+    slots: np.ndarray  # These are entries of `Reader.slots`.
+
+
+class Watcher:
+    """Reads for the lanes of one pass. What it picks stays on the device until `fetch`, so no layer is waited for."""
 
     def __init__(self, reader: Reader, lanes: Lanes, live: np.ndarray) -> None:
         self.reader = reader
@@ -100,57 +105,35 @@ class Watcher:
         self.rows = lanes.row[live[self.lanes]]
         self.arms = lanes.arm[live[self.lanes]]
         self.places = reader.places[self.rows]
-        self._picked: list[tuple[int, np.ndarray, np.ndarray, Tensor]] = []
-        self._matched: tuple[np.ndarray, tuple[np.ndarray, ...]] | None = None
+        self._picked: list[tuple[int, ReadTokens, Tensor]] = []
 
-    def wants(self, layer: int, positions: np.ndarray) -> bool:
-        """Returns whether anything that this block computes at these tokens is read."""
-        is_read = any(site.layer == layer and site != EMBED for site in self.reader.site_indices)
-        return is_read and len(self._matches(positions)[0]) > 0
+    def between(self, firsts: np.ndarray, ends: np.ndarray) -> ReadTokens | None:
+        """Returns the tokens that are read from each live lane's position `firsts` up to its `ends`, or None."""
+        lane, place = np.nonzero((self.places >= firsts[self.lanes, None]) & (self.places < ends[self.lanes, None]))
+        if not len(lane):
+            return None
+        slots = self.reader.slots[self.rows[lane], place]
+        return ReadTokens(self.lanes[lane], self.places[lane, place], self.arms[lane], slots)
 
-    def __call__(
-        self, whole: Site, hidden: Tensor, stream: np.ndarray, positions: np.ndarray, keys: np.ndarray | None = None
-    ) -> None:
-        """Picks what is read from a site's activations (streams, tokens, ...), given each live lane's stream.
+    def reads_in(self, layer: int) -> bool:
+        """Returns whether anything that this block computes is read."""
+        return any(site.layer == layer and site != EMBED for site in self.reader.site_indices)
 
-        `keys` (live lanes, keys) holds the position of each attention key, as for `Edit.apply`.
-        """
+    def pick(self, whole: Site, hidden: Tensor, read: ReadTokens, rows: np.ndarray, columns: np.ndarray) -> None:
+        """Picks from a site's activations (streams, tokens, ...), given the row and column of each token to read."""
         if whole not in self.reader.site_indices:
             return
-        lane, place, column = self._matches(positions)
-        if not len(lane):
-            return
-        where = sent(np.stack([stream[self.lanes[lane]], column]), hidden.device)
+        where = sent(np.stack([rows, columns]), hidden.device)
         for number in self.reader.site_indices[whole]:
             picked = hidden[self.reader.sites[number].among(*where.unbind())]
-            if whole.part == "pattern":
-                keys = key_positions(positions, hidden.shape[-1]) if keys is None else keys
-                picked = self._by_token(picked, keys[self.lanes[lane]], self.places[lane, place])
-            self._picked.append((number, lane, place, picked.flatten(1).float()))
+            if whole.part == "pattern":  # A sliding window may have dropped the first keys.
+                end = int(read.positions[0] - columns[0]) + hidden.shape[1]
+                picked = pad(picked, (end - picked.shape[-1], self.reader.tokens - end))
+            self._picked.append((number, read, picked.flatten(1).float()))
 
     def fetch(self) -> None:
         """Hands the reader all that was picked."""
         while self._picked:
-            number, lane, place, picked = self._picked.pop()
+            number, read, picked = self._picked.pop()
             values = self.reader.by_site[number].flatten(1, -2)[..., : picked.shape[1]]
-            values[self.arms[lane], self.reader.slots[self.rows[lane], place]] = picked.cpu()
-
-    def _matches(self, positions: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Returns the lane, the index among its places, and the column of the pass, for each token that is read."""
-        if self._matched is None or self._matched[0] is not positions:  # A pass shows every site the same array.
-            watched = positions[self.lanes]
-            column_at = np.full((len(watched), max(self.reader.tokens, watched.max(initial=0) + 1) + 1), -1)
-            lane, column = np.nonzero(watched >= 0)
-            column_at[lane, watched[lane, column]] = column
-            columns = np.take_along_axis(column_at, self.places, axis=1)  # The place -1 finds the empty last column.
-            lane, place = np.nonzero(columns >= 0)
-            self._matched = positions, (lane, place, columns[lane, place])
-        return self._matched[1]
-
-    def _by_token(self, weights: Tensor, keys: np.ndarray, queries: np.ndarray) -> Tensor:
-        """Returns attention weights (n, ..., keys) with one entry for each token of the text, and 0 for unseen ones."""
-        key_of_token = np.full((len(keys), self.reader.tokens), weights.shape[-1])
-        query, key = np.nonzero((keys >= 0) & (keys <= queries[:, None]))
-        key_of_token[query, keys[query, key]] = key
-        index = sent(key_of_token, weights.device).view(len(keys), *[1] * (weights.ndim - 2), -1)
-        return pad(weights, (0, 1)).gather(-1, index.expand(*weights.shape[:-1], -1))
+            values[read.arms, read.slots] = picked.cpu()

@@ -20,15 +20,18 @@ from numlever.engine.batching import (
     lanes_that_fit,
 )
 from numlever.engine.context_length import check_context_length
-from numlever.engine.decoding import Decoder
+from numlever.engine.decoding import Decoder, NotFinite
 from numlever.engine.edits import Arm, Boost
-from numlever.engine.engines import PlainEngine, SharingEngine
+from numlever.engine.engines import Engine, SharingEngine
 from numlever.engine.lanes import Lanes
 from numlever.engine.network import Network, unwrapped, weight_of
+from numlever.engine.packed_engine import PackedEngine, can_pack
 from numlever.engine.parts import Parts
 from numlever.engine.positions import Positions
 from numlever.engine.reading import Reader
 from numlever.engine.sampling import GREEDY, Sampling, likeliest
+from numlever.engine.schedule import Schedule
+from numlever.engine.sites import Site
 from numlever.engine.stopping import StopRule
 from numlever.engine.transfers import rows_of, sent
 from numlever.engine.value_edits import Replace
@@ -36,8 +39,8 @@ from numlever.errors import NumleverError
 from numlever.tasks import Prompt
 
 # Below, `pairs` is an array (lanes, 2) that holds each lane's row and the index of its arm.
-RunBatch = Callable[[Sequence[Arm], np.ndarray], None]  # It runs some pairs, given all the arms.
-CutIntoBatches = Callable[[np.ndarray], list[np.ndarray]]  # It returns each batch as indices into some pairs.
+RunBatch = Callable[[Schedule, np.ndarray], None]  # It runs some pairs.
+CutIntoBatches = Callable[[Schedule, np.ndarray], list[np.ndarray]]  # It returns each batch as indices into some pairs.
 Score = Callable[[np.ndarray, Tensor], Tensor]  # It turns some rows' last logits, on the device, into a value each.
 KeptLogits = Tensor | Score | None  # A pass keeps the logits of some token ids, a score of the logits, or all of them.
 UNEMBED_ROWS = 512  # `unembed` holds at most this many rows of logits on the device.
@@ -60,7 +63,8 @@ class Runner:
     def __init__(self, hf: Any) -> None:
         self.hf = unwrapped(hf)
         self.network = Network(self.hf)
-        self.engine: type[SharingEngine | PlainEngine] = SharingEngine
+        self.engine: type[Engine] = SharingEngine
+        self.packs = False  # The check on load sets it if `PackedEngine` may stand in for `SharingEngine`.
         self.config = hf.config.get_text_config(decoder=True)
         self.n_layers = len(self.network.blocks)
         self.d_model: int = self.config.hidden_size
@@ -118,17 +122,20 @@ class Runner:
             reader = Reader(self.parts, prompts, places, sites, len(arms), stacked, positions.is_ragged)
         self._check(prompts, arms, wanted, longest_answer)
 
-        def run(arms: Sequence[Arm], pairs: np.ndarray) -> None:
-            length = int(reader.places[pairs[:, 0]].max(initial=0)) + 1
-            lanes = Lanes(pairs, prompts, arms, room=max(length - len(prompts[pairs[0, 0]]), 0))
+        def run(schedule: Schedule, pairs: np.ndarray) -> None:
+            lanes = Lanes(pairs, prompts, schedule.arms, room=longest_answer)
             live = np.arange(len(lanes))
             last_layer = max(site.layer for site in reader.sites)
             with reader.watching(lanes, live) as watch:
-                self.engine(self.network, lanes).advance(live, length, last_layer, watch)
+                schedule.engine(self.network, lanes).advance(live, schedule.lengths_of(pairs), last_layer, watch)
 
-        max_lanes = CPU_READ_LANES * len(arms) if self.network.device.type == "cpu" else MOST_LANES
-        cut = partial(self._batches, prompts, extra_tokens=longest_answer, max_lanes=max_lanes)
-        self._in_batches(prompts, arms, wanted, run, cut)
+        def cut(schedule: Schedule, pairs: np.ndarray) -> list[np.ndarray]:
+            is_limited = schedule.is_on_cpu and not schedule.engine.mixes_lengths
+            max_lanes = CPU_READ_LANES * len(arms) if is_limited else MOST_LANES
+            return schedule.batches(pairs, lambda length: min(self.lanes(length + longest_answer), max_lanes))
+
+        lengths = reader.places.max(axis=1, initial=0) + 1
+        self._in_batches(prompts, arms, wanted, lengths, run, cut, reader.sites)
         self._finish(reader)
         return reader
 
@@ -189,22 +196,27 @@ class Runner:
         extra_tokens = steps // 2  # Answers that end early make room for those that run on.
         seeds = sampling.row_seeds(prompts)
 
-        def choose(logits: Tensor, streams: np.ndarray, rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
-            return self._finite(sampling.choose(logits, streams, seeds[rows], positions))
+        def batch_size(prompt_length: int) -> int:
+            return self.lanes(prompt_length + extra_tokens)
 
-        def run(arms: Sequence[Arm], pairs: np.ndarray) -> None:
-            lanes = Lanes(pairs, prompts, arms, room=steps)
+        def run(schedule: Schedule, pairs: np.ndarray) -> None:
+            lanes = Lanes(pairs, prompts, schedule.arms, room=steps)
             where = (lanes.arm, lanes.row)
-            batch_size = self.lanes(int(lanes.starts.max()) + extra_tokens)
-            batches = self._batches(prompts, pairs, extra_tokens)
-            decoder = Decoder(lanes, forced_tokens[where], token_limits[where], stop, reader, choose)
-            decoder.run(partial(self.engine, self.network, lanes), batches, batch_size)
+            decoder = Decoder(
+                lanes, forced_tokens[where], token_limits[where], stop, reader, sampling, seeds[lanes.row]
+            )
+            batches = schedule.batches(pairs, batch_size)
+            try:
+                decoder.run(schedule.engine, self.network, batches, batch_size(int(lanes.starts.max())))
+            except NotFinite:
+                raise self._not_finite() from None
             tokens[where] = decoder.written(tokens.shape[2])
 
-        def cut(pairs: np.ndarray) -> list[np.ndarray]:
+        def cut(_: Schedule, pairs: np.ndarray) -> list[np.ndarray]:
             return batches_of_whole_rows(pairs[:, 0], self.lanes_together(max(map(len, prompts)) + extra_tokens))
 
-        self._in_batches(prompts, arms, token_limits > 0, run, cut)
+        lengths = forced_tokens + np.array(list(map(len, prompts)), dtype=int)
+        self._in_batches(prompts, arms, token_limits > 0, lengths, run, cut, reader.sites)
         return tokens
 
     def last_logits(
@@ -215,13 +227,15 @@ class Runner:
         self._check(prompts, arms, wanted, 0)
         result: Tensor | None = None  # Its shape is known only after the first batch.
 
-        def run(arms: Sequence[Arm], pairs: np.ndarray) -> None:
+        def run(schedule: Schedule, pairs: np.ndarray) -> None:
             nonlocal result
-            lanes = Lanes(pairs, prompts, arms, room=0)
-            live = np.arange(len(lanes))
-            logits, stream = self.engine(self.network, lanes).advance(live, int(lanes.starts[0]), None, None)
+            lanes = Lanes(pairs, prompts, schedule.arms, room=0)
+            logits, stream = schedule.engine(self.network, lanes).advance(
+                np.arange(len(lanes)), lanes.starts, None, None
+            )
             assert logits is not None
-            self._finite(likeliest(logits))
+            if (likeliest(logits) < 0).any():
+                raise self._not_finite()
             if callable(keep):
                 kept = keep(lanes.row, rows_of(logits, stream).float()).cpu()
             else:
@@ -231,8 +245,10 @@ class Runner:
                 result = kept.new_empty(*wanted.shape, *kept.shape[1:])
             result[lanes.arm, lanes.row] = kept
 
-        cut = partial(self._batches, prompts, extra_tokens=0, max_lanes=max_lanes)
-        self._in_batches(prompts, arms, wanted, run, cut)
+        def cut(schedule: Schedule, pairs: np.ndarray) -> list[np.ndarray]:
+            return schedule.batches(pairs, lambda length: min(self.lanes(length), max_lanes))
+
+        self._in_batches(prompts, arms, wanted, np.array(list(map(len, prompts))), run, cut)
         assert result is not None
         return result
 
@@ -260,29 +276,26 @@ class Runner:
         return weight[list(tokens)].float().cpu()
 
     def _in_batches(
-        self, prompts: Sequence[Prompt], arms: Sequence[Arm], wanted: np.ndarray, run: RunBatch, cut: CutIntoBatches
+        self,
+        prompts: Sequence[Prompt],
+        arms: Sequence[Arm],
+        wanted: np.ndarray,
+        lengths: np.ndarray,
+        run: RunBatch,
+        cut: CutIntoBatches,
+        read_sites: Sequence[Site] = (),
     ) -> None:
         """Calls `run` on each batch of the wanted lanes. Edits that are attached to the model join every arm."""
-        order = np.array(sorted(range(len(prompts)), key=lambda row: (len(prompts[row]), prompts[row].ids)), dtype=int)
+        lengths = np.broadcast_to(lengths, wanted.shape)
         with taken_over(self, prompts) as rows_by_arm, self.network.running():
             for attached_edits, rows in rows_by_arm.items():
-                ranks, arm_indices = np.nonzero((wanted & rows).T[order])
-                pairs = np.stack([order[ranks], arm_indices], axis=1)
-                if len(pairs):
-                    whole_arms = [attached_edits + arm for arm in arms]
-                    self.halving([pairs[batch] for batch in cut(pairs)], partial(run, whole_arms))
-
-    def _batches(
-        self, prompts: Sequence[Prompt], pairs: np.ndarray, extra_tokens: int, max_lanes: int = MOST_LANES
-    ) -> list[np.ndarray]:
-        """Returns each batch as indices into `pairs`. A batch has one prompt length, so nothing is padded."""
-        lengths = np.array([len(prompts[row]) for row in pairs[:, 0].tolist()])
-        batches = []
-        for length in np.unique(lengths).tolist():
-            indices = np.flatnonzero(lengths == length)
-            batch_size = min(self.lanes(length + extra_tokens), max_lanes)
-            batches += [indices[batch] for batch in batches_of_whole_rows(pairs[indices, 0], batch_size)]
-        return batches
+                whole_arms = [attached_edits + arm for arm in arms]
+                sites = [*read_sites, *(edit.site for arm in whole_arms for edit in arm)]
+                packs = self.packs and self.engine is SharingEngine and can_pack(self.config, sites, lengths)
+                engine = PackedEngine if packs else self.engine
+                schedule = Schedule(engine, prompts, whole_arms, lengths, self.network.device.type == "cpu")
+                if len(pairs := schedule.pairs(wanted & rows)):
+                    self.halving([pairs[batch] for batch in cut(schedule, pairs)], partial(run, schedule))
 
     def halving(self, batches: Sequence[np.ndarray], run: Callable[[np.ndarray], None]) -> list[np.ndarray]:
         """Runs each batch, in halves if memory runs out, and returns the parts that ran.
@@ -307,12 +320,6 @@ class Runner:
                     queue = [half for part in queue for half in np.array_split(part, 2) if len(half)]
                     self.shrunk_to = min(len(queue[0]), self.shrunk_to or self.batch)
         return done
-
-    def _finite(self, chosen: np.ndarray) -> np.ndarray:
-        """Returns the chosen tokens, or refuses them if any is -1, which stands for logits that are not finite."""
-        if (chosen < 0).any():
-            raise self._not_finite()
-        return chosen
 
     def _finish(self, reader: Reader) -> None:
         if not reader.is_finite():

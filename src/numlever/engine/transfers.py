@@ -16,4 +16,4 @@ def sent(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
 
 def rows_of(batch: Tensor, index: np.ndarray) -> Tensor:
     """Returns a copy of the rows of `batch` that `index` names."""
-    return batch[sent(index, batch.device)]
+    return batch.index_select(0, sent(index, batch.device))
