@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from numlever.engine.edits import Arm, Edit
 from numlever.engine.generation_tracking import PassTracker, PromptBatch, TrackedPass, prompts_from_generate
 from numlever.engine.network import find_blocks, unwrapped
-from numlever.engine.positions import OPEN_END
+from numlever.engine.positions import OPEN_END, Positions
 from numlever.engine.sites import Site, visiting
 from numlever.engine.switches import eagerly
 from numlever.errors import NumleverError
@@ -83,6 +83,7 @@ class Attachment:
         self.tracker = PassTracker(prompt_length, ends_matter=gate is not None or not is_everywhere)
         # A batch is planned once before its answers have begun, and once after.
         self.planned: WeakKeyDictionary[PromptBatch, dict[bool, tuple[Arm, np.ndarray]]] = WeakKeyDictionary()
+        self.step_tables: WeakKeyDictionary[PromptBatch, dict[Positions, np.ndarray]] = WeakKeyDictionary()
         self.edits_on_device: WeakKeyDictionary[Edit, dict[torch.device, Edit]] = WeakKeyDictionary()
 
     def whole_plan(self, model: "Runner", prompts: Sequence[Prompt]) -> tuple[Arm, np.ndarray]:
@@ -103,6 +104,15 @@ class Attachment:
         if has_begun not in plans:
             plans[has_begun] = self.edits(batch.prompts, first_tokens)
         return plans[has_begun]
+
+    def _steps(self, positions: Positions, current_pass: TrackedPass) -> np.ndarray:
+        """Returns the table of the edited tokens. It reaches past this pass, so that most passes can reuse it."""
+        batch = current_pass.batch
+        tables = self.step_tables.setdefault(batch, {})
+        if positions not in tables or tables[positions].shape[1] <= current_pass.tokens.stop:
+            _check_reach(positions, batch)
+            tables[positions] = positions.steps(batch.prompts, 2 * current_pass.tokens.stop)
+        return tables[positions]
 
     def visit(self, site: Site, hidden: Tensor) -> Tensor:
         """Returns a site's activations after the attached edits, in a pass that the user's code makes."""
@@ -133,7 +143,7 @@ class Attachment:
             by_device = self.edits_on_device.setdefault(edit, {})
             if hidden.device not in by_device:
                 by_device[hidden.device] = edit.to(hidden.device, hidden.dtype)
-            steps = _steps(edit, current_pass)
+            steps = self._steps(edit.positions, current_pass)
             hidden = hidden.clone()
             by_device[hidden.device].apply(hidden, rows, rows, steps, positions, keys)
         return hidden
@@ -227,14 +237,12 @@ def _attached_arms(model: "Runner", attachments: Sequence[Attachment], prompts: 
     return [tuple(edit for _, edit in edits_of(row)) for row in range(len(prompts))]
 
 
-def _steps(edit: Edit, current_pass: TrackedPass) -> np.ndarray:
-    """Returns the table of the edit's tokens up to the end of a pass, or refuses an edit that would miss some."""
-    batch = current_pass.batch
-    first_edited = edit.positions.first_edited(batch.prompts)
-    if (first_edited == OPEN_END).any() and not edit.positions.is_ragged:
-        raise NumleverError(f"A prompt has no position {edit.positions}, so the attached edit would apply nowhere.")
+def _check_reach(positions: Positions, batch: PromptBatch) -> None:
+    """Refuses positions that an attached edit would miss in a batch."""
+    first_edited = positions.first_edited(batch.prompts)
+    if (first_edited == OPEN_END).any() and not positions.is_ragged:
+        raise NumleverError(f"A prompt has no position {positions}, so the attached edit would apply nowhere.")
     if (first_edited + batch.first).min() < batch.unedited:
         raise NumleverError(
             "The cache holds tokens that the attached edit should have changed. Run the whole prompt inside the block."
         )
-    return edit.positions.steps(batch.prompts, current_pass.tokens.stop)

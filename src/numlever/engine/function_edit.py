@@ -38,7 +38,8 @@ class Apply(Edit):
     """
 
     function: Callable[[Tensor], Tensor]
-    fewest_keys: int = field(default=0, repr=False)
+    # `prepared` sets the least number of columns of the attention weights that the function is given.
+    fewest_keys: int = field(default=0, init=False, repr=False)
 
     def __init__(self, site: str | int | Site, function: Callable[[Tensor], Tensor], *, at: At = "last") -> None:
         vars(self).update(site=site, function=function, at=at)  # The class is frozen.

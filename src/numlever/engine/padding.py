@@ -23,7 +23,7 @@ def padding_of(values: Tensor, prompts: Sequence[Prompt], at: str, name: str, ze
     filled_lengths = (has_data * torch.arange(1, tokens + 1)).amax(dim=1).tolist()
     ends = []
     for row, (prompt, filled) in enumerate(zip(prompts, filled_lengths, strict=True)):
-        length = len(prompt) if at == "all" else 1 + len(prompt.answer_ids)
+        length = len(prompt) if at == "all" else 1 + prompt.reply_length + len(prompt.answer_ids)
         if at == "all" and not filled <= length <= tokens:
             raise NumleverError(
                 f"{name} has values for {filled if filled > length else tokens} tokens, but prompt {row} has {length}. "
@@ -35,6 +35,6 @@ def padding_of(values: Tensor, prompts: Sequence[Prompt], at: str, name: str, ze
                 "zeros, as activations pads a shorter row. Take them from a prompt of the same length. If the zeros "
                 "are meant, pass padding=, a mask (rows, tokens) that is true where a token is to be left alone."
             )
-        ablates_free_text = at == "answer" and not filled and not prompt.answer_ids
+        ablates_free_text = at == "answer" and not filled and length == 1
         ends.append(tokens if ablates_free_text else max(length, filled))
     return torch.arange(tokens) >= torch.tensor(ends)[:, None]
