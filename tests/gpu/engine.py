@@ -17,6 +17,7 @@ WORDS = tiny.tokenizer()
 PROMPTS = Wording("bare").prompts([Problem(12, 34), Problem(12, 39), Problem(507, 88)], WORDS)
 VECTORS = 1.5 * torch.randn(4, 32, generator=torch.Generator().manual_seed(1))
 SINKS = {"num_key_value_heads": 2, "head_dim": 8, "num_local_experts": 2, "num_experts_per_tok": 2}
+SINKS |= {"experts_implementation": "eager"}  # The imitated card lacks a kernel of the grouped one.
 
 
 def placed(hf, devices):

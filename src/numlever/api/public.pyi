@@ -595,6 +595,7 @@ def eval(
     trust_remote_code: bool = False,
     ray: str | None = None,
     workers: int | None = None,
+    edits: Mapping[str, Any] | None = None,
 ) -> Result:
     r"""How well does the model calculate, and where do its digits go wrong?
 
@@ -642,6 +643,8 @@ def eval(
         ray: Spread the work over Ray: a cluster's address, or local.
         workers: The number of Ray actors, each with a copy of the model. Default: one per GPU or node. Limit:
             1,024.
+        edits: Your own arms (lists of edits) by name. Each gets eval.NAME.accuracy, fixed and kept, paired with the
+            clean run. A circuit's ablation is also judged against random circuits.
 
     Returns:
         A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.

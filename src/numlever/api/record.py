@@ -77,7 +77,8 @@ def hash_of_code(request: Request, parts: list[Part]) -> str:
     A user's function may depend on anything, so a run that has one gets a random value, which never recurs.
     """
     tasks = {part.task or request.source.task for part in parts}
-    if tasks != {ARITHMETIC} or any(map(callable, request.settings.flat().values())):
+    steps_call_functions = any(step.user_functions() for step in _steps_of(parts))
+    if tasks != {ARITHMETIC} or steps_call_functions or any(map(callable, request.settings.flat().values())):
         return secrets.token_hex(16)
     package = Path(__file__).parents[1]
     sources = [path.read_text(encoding="utf-8") for path in sorted(package.rglob("*.py"))]

@@ -1,6 +1,6 @@
 """Measures the model's accuracy, and finds the digits at which its answers go wrong."""
 
-from numlever.experiments.eval.metrics import CarryLawMetrics, EvalMetrics
+from numlever.experiments.eval.metrics import CarryLawMetrics, EditMetrics, EvalMetrics
 from numlever.experiments.eval.settings import EvalSettings
 from numlever.framework.experiment import Experiment
 
@@ -10,7 +10,7 @@ EXPERIMENT = Experiment(
     settings=EvalSettings,
     plan=".plan:plan_eval",
     view=".view:VIEW",
-    metrics=[EvalMetrics, CarryLawMetrics],
+    metrics=[EvalMetrics, EditMetrics, CarryLawMetrics],
     example="--digits 2-6 --n 500",
     after_every_run=".step:disagreement_between_passes",
 )

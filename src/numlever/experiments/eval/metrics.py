@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from numlever.metrics import (
     AT_MOST_ONE,
+    MINUS_ONE_TO_ONE,
     NOT_NEGATIVE,
     ZERO_TO_ONE,
     Estimate,
@@ -27,6 +28,19 @@ class EvalMetrics(Metrics):
     def has_headlines(cls, subject: str, variant: str) -> bool:
         """Returns True for all the problems together, and False for one kind of problem."""
         return not subject
+
+
+@dataclass(frozen=True)
+class EditMetrics(Metrics):
+    """How the answers turn out under one of the user's arms, whose name is the subject."""
+
+    topic = "eval"
+    accuracy: Estimate | None = declare(ZERO_TO_ONE)
+    gain: Estimate | None = declare(MINUS_ONE_TO_ONE, headline=True)  # This is the paired change in accuracy.
+    fixed: Estimate | None = declare(ZERO_TO_ONE, headline=True)  # This share of the wrong answers becomes right.
+    kept: Estimate | None = declare(ZERO_TO_ONE, headline=True)  # This share of the right answers stays right.
+    kept_random: Estimate | None = declare(ZERO_TO_ONE, headline=True)  # Random circuits are a circuit's control.
+    unparsed: Estimate | None = declare(ZERO_TO_ONE)
 
 
 FLAT_RATE = "flat rate"

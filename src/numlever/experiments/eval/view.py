@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from numlever.experiments.eval.answer_differences import differences_in_answers
+from numlever.experiments.eval.edits_view import EDITS_TOPIC, compare_edits, edit_names
 from numlever.experiments.eval.metrics import EvalMetrics
 from numlever.metrics import Estimate
 from numlever.reporting.charts import Chart, counted, lines, ranges
@@ -52,9 +53,9 @@ def answers_are_words(run: ReportedRun) -> bool:
 
 def _kinds(part: ReportedRun) -> dict[str, Estimate]:
     """Returns the accuracy on each kind of problem that the task defines."""
-    return {
-        kind: metrics.accuracy for kind, metrics in EvalMetrics.by_subject(part.summary) if kind and metrics.accuracy
-    }
+    not_kinds = ("", *edit_names(part))
+    by_subject = EvalMetrics.by_subject(part.summary)
+    return {kind: metrics.accuracy for kind, metrics in by_subject if kind not in not_kinds and metrics.accuracy}
 
 
 def findings(part: ReportedRun) -> Iterator[str]:
@@ -160,4 +161,9 @@ def compare_accuracy(runs: Sequence[RunResults]) -> Iterator[ComparisonChart]:
     yield ComparisonChart("Accuracy", Chart(title, how_to_read, "outcomes", panels), order=10)
 
 
-VIEW = View([TOPIC], comparisons=[compare_accuracy], differences=[differences_in_answers], routine_tables=["outcomes"])
+VIEW = View(
+    [TOPIC, EDITS_TOPIC],
+    comparisons=[compare_accuracy, compare_edits],
+    differences=[differences_in_answers],
+    routine_tables=["outcomes"],
+)
