@@ -128,6 +128,26 @@ def test_every_format_keeps_the_texts_as_they_are_written(ending):
     assert [repr(row.cells["label"]) for row in task.rows] == ["5", "6"]
 
 
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["07", "1,200", "52.0"], [7, 1200, 52]),
+        (["1.234", "0.5", "2"], [1.234, 0.5, 2.0]),
+        (["May", "7", "June"], ["May", "7", "June"]),
+        (["7", "#DIV/0!", "8"], "line 3 of the pairs, the label '#DIV/0!' is not a number"),
+        (["7", "1.200", "8"], "line 3 of the pairs, the label 1.200 could be 1200"),
+    ],
+)
+def test_a_metric_gets_a_column_of_numbers_as_numbers(cells, expected):
+    file = saved([ROWS[0] | {"label": cell} for cell in cells])
+    task = replace(FIRST, metric=lambda logits, label: 0)
+    if isinstance(expected, str):
+        with pytest.raises(NumleverError, match=expected):
+            PairTask.read(file, None, task)
+    else:
+        assert repr([row.cells["label"] for row in PairTask.read(file, None, task)[0].rows]) == repr(expected)
+
+
 def test_padding_after_commas_is_no_part_of_a_text_and_a_missing_space_is_pointed_out():
     Path("typed.csv").write_text("clean, corrupted, answer, wrong answer\nA to, B to, Ann, Bo\nC to, D to\n")
     (row,), (skipped, joined) = read_pair_rows("typed.csv", None)
@@ -138,7 +158,7 @@ def test_padding_after_commas_is_no_part_of_a_text_and_a_missing_space_is_pointe
 @pytest.mark.parametrize(
     ("rows", "options", "said"),
     [
-        ([{"a": 1, "b": 2}], {}, "has no columns clean and corrupted"),
+        ([{"a": 1, "b": 2}], {}, "needs prompts in the columns clean and corrupted"),
         ([{"clean": "a", "corrupted": "b"}], {}, "needs the columns answer and wrong_answer"),
         ([ROWS[0] | {"correct_idx": 99999, "incorrect_idx": 1}], {}, "line 2: this model has no token 99999"),
         (ROWS, {"task": FIRST}, "first has none"),

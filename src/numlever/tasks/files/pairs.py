@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
@@ -19,7 +18,7 @@ from numlever.tasks.problem import SPLITS
 
 TEXT_ANSWERS = ("answer", "wronganswer")
 TOKEN_ANSWERS = ("correctidx", "incorrectidx")
-_DECIMAL = re.compile(r"\s*[-+]?\d*[.,]\d+(?:[eE][-+]?\d+)?\s*")
+_DECIMAL = re.compile(r"\s*[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?\s*")
 
 
 class PairColumns(Columns):
@@ -80,7 +79,7 @@ def read_pair_rows(
     keys = list(dict.fromkeys(key for row in rows for key in row.fields if key != "fault"))
     if not PairColumns().is_enough(keys):
         seen = f"Its first row is {rows[0].shown}" if rows else "It has no rows"
-        raise NumleverError(f"{path} has no columns clean and corrupted. {seen}. {PairColumns.advice}")
+        raise NumleverError(f"{path} needs prompts in the columns clean and corrupted. {seen}. {PairColumns.advice}")
     for name in required or ():
         if column_key(name) not in keys:
             raise NumleverError(
@@ -107,26 +106,36 @@ def read_pair_rows(
 
 
 def with_numbers(pairs: Sequence[PairRow], names: Iterable[str]) -> list[PairRow]:
-    """Returns the pairs with each of those columns as numbers, if all of its cells are numbers."""
-    columns = {name: _as_numbers([pair.cells[name] for pair in pairs]) for name in names}
+    """Returns the pairs with each of those columns as numbers, if most of its cells are numbers."""
+    columns = {name: _as_numbers(pairs, name) for name in names}
     return [
         replace(pair, cells=pair.cells | {name: column[row] for name, column in columns.items()})
         for row, pair in enumerate(pairs)
     ]
 
 
-def _as_numbers(cells: list[Any]) -> list[Any]:
-    """Returns a column's cells as integers, or else as floats, or else as they are."""
-    if all(isinstance(cell, str) and _DECIMAL.fullmatch(cell) and "." in cell for cell in cells):
-        numbers = [float(cell) for cell in cells]  # Here 1.234 is a decimal, as it would be no column of integers.
-        return list(map(int, numbers)) if all(number.is_integer() for number in numbers) else numbers
-    with suppress(Unusable, NumleverError):
-        mark = decimal_mark(cells)
-        return [to_integer(cell, mark) for cell in cells]
-    if all(isinstance(cell, str | int | float | Decimal) and not isinstance(cell, bool) for cell in cells):
-        with suppress(ValueError):
-            return [float(str(cell).replace(",", ".") if _DECIMAL.fullmatch(str(cell)) else cell) for cell in cells]
-    return cells
+def _as_numbers(pairs: Sequence[PairRow], name: str) -> list[Any]:
+    """Returns a column as integers, as floats or as it is. A stray word among numbers is refused, as is 1.234 alone."""
+    cells = [pair.cells[name] for pair in pairs]
+    mark = decimal_mark(cells)
+    numbers: list[int | float | None] = []
+    doubts = []
+    for pair, cell in zip(pairs, cells, strict=True):
+        try:
+            numbers.append(to_integer(cell, mark))
+        except (Unusable, NumleverError) as fault:
+            numbers.append(float(str(cell).replace(",", ".")) if _DECIMAL.fullmatch(str(cell)) else None)
+            if isinstance(fault, NumleverError):
+                doubts.append(f"In {pair.where} of the pairs, the {name} {fault}")
+    if 2 * numbers.count(None) >= len(numbers):
+        return cells
+    if None in numbers:
+        stray = pairs[numbers.index(None)]
+        raise NumleverError(f"In {stray.where} of the pairs, the {name} {stray.cells[name]!r:.40} is not a number.")
+    floats = sum(isinstance(number, float) for number in numbers)
+    if doubts and len(doubts) == floats:  # No other cell shows that the column has decimals.
+        raise NumleverError(doubts[0])
+    return [float(number or 0) for number in numbers] if floats else numbers
 
 
 def _answer_keys(path: str | Path, keys: Sequence[str]) -> tuple[str, ...]:
@@ -163,7 +172,7 @@ def _pair_row(number: int, row: FileRow, answer_keys: Sequence[str], names: Sequ
 
 
 def _text(cell: object) -> str:
-    """Returns a prompt or an answer as it is written, after checking it."""
+    """Returns a prompt or an answer as it is written, but for no-break spaces, after checking it."""
     if not isinstance(cell, str | int | float | Decimal):
         raise Unusable("have a list or an object in place of a text")
     text = str(cell)
@@ -171,7 +180,7 @@ def _text(cell: object) -> str:
         raise NumleverError(f"A text has more than {PROMPT_CHARACTERS:,} characters, the limit. Shorten it.")
     if SURROGATE.search(text):
         raise Unusable("have a lone surrogate, which is no character")
-    return text
+    return re.sub("[\u00a0\u202f]", " ", text).rstrip("\0")
 
 
 def _answer(cell: object) -> str:
