@@ -101,6 +101,16 @@ def test_a_circuit_survives_its_file_and_refuses_another_model(model, circuit):
         numlever.Lever.load("saved.safetensors")
 
 
+def test_an_ablation_acts_alike_in_plain_transformers_code(model, circuit):
+    arm = circuit.with_means(model, TEXTS, "all").ablation("heads", "mlps")
+    with model.editing(arm):
+        attached = model.hf(**model.tokenizer("71+25=", return_tensors="pt")).logits[0, -1].detach()
+    torch.testing.assert_close(attached, model.logits("71+25=", [arm])[0, 0], atol=1e-4, rtol=1e-4)
+    assert (
+        arm.description == "3 of the heads and 1 of the MLPs are held at every token at their mean over 3 given prompts"
+    )
+
+
 def test_circuits_combine_as_sets(model, circuit):
     other = Circuit.of(model, ["2.head[3]", "0.head[1]"])
     assert (circuit | other).heads == (*circuit.heads, "0.head[1]") and (circuit & other).heads == ("2.head[3]",)

@@ -40,10 +40,11 @@ def test_the_page_on_circuits_runs(adder_folder, capsys):
     small = ["--template", "bare", "--digits", 2, "--search-rows", 16, "--test-rows", 16, "--max-tokens", 4]
     assert "heads for 90% of the carry" in run(*seek, adder_folder, *small).stdout
     assert run(*save).exit_code == 0 and Path("figures/01-the-circuit.pdf").is_file()
-    exec(snippets("circuits.md", "python")[0].replace(DEFAULT_MODEL, adder_folder.as_posix()), {})
-    assert ".head[" in capsys.readouterr().out
-    exec(snippets("circuits.md", "python")[1].replace(DEFAULT_MODEL, adder_folder.as_posix()), {})
-    assert capsys.readouterr().out.startswith("[[")
+    for code, printed in zip(snippets("circuits.md", "python"), (".head[", "", "[["), strict=True):
+        exec(code.replace(DEFAULT_MODEL, adder_folder.as_posix()), {})
+        assert printed in capsys.readouterr().out
+    Path("pairs.csv").write_text(snippets("circuits.md", "csv")[0])
+    assert "Over all 2 scored rows" in run("circuit", adder_folder, "--pairs", "pairs.csv").stdout
 
 
 def test_the_tutorial_runs_from_top_to_bottom(adder_folder):

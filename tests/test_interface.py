@@ -30,7 +30,7 @@ FLAGS = {
     "patch": f"{SWEEP} at site donor",
     "steer": f"{SWEEP} search-rows penalty {STEERING} controls",
     "map": f"{SWEEP} search-rows penalty controls variable {SUBSPACES}",
-    "circuit": f"{SWEEP} search-rows variable exact gradients",
+    "circuit": f"{SWEEP} search-rows variable pairs at exact gradients",
     "encoding": f"{SWEEP} search-rows",
     "repair": f"{SWEEP} search-rows {REPAIRING}",
     "inspect": f"{PROBLEMS} {PROMPT_AND_MODEL}",

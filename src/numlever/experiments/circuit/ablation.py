@@ -35,6 +35,8 @@ def ablate_circuits(
     arms = _ablation_arms(rankings, curves)
     if not arms:
         return result
+    if length := next(iter(rankings.values())).means.prompt_length:  # A mean for each position suits no other layout.
+        data = data.take([row for row in data.rows("test") if len(data.prompts[row]) == length])
     test = data.take(data.rows("test", rows) if data.task.metric else _right_rows(work, data, rows))
     if not len(test):
         result.note("circuit", "No knock-out is scored, as the model has none of the test answers wholly right.")

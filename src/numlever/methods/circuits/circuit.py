@@ -259,7 +259,10 @@ class Ablation(Arm):
         if keeps_circuit and {"mlps", "neurons"} <= set(kinds):
             raise NumleverError("Keep either 'mlps' or 'neurons': ablating the rest of one kind would cut the other.")
         if not any(getattr(circuit, kind) for kind in kinds):
-            raise NumleverError(f"The circuit {circuit.name} has no {' or '.join(kinds)}.")
+            raise NumleverError(
+                f"The circuit {circuit.name} has no {' or '.join(kinds)}. A run saves none of a kind that it did not "
+                "rank, or of which no set restores 90% of the gap."
+            )
         patch = tuple(site for kind in kinds for site in _sites(circuit, kind, keeps_circuit))
         edits = list(circuit.means.ablation(patch))
         # Checking the model reads every weight, so one edit does it for the whole arm.
@@ -270,7 +273,8 @@ class Ablation(Arm):
         arm.keeps_circuit = keeps_circuit
         members = " and ".join(f"{len(getattr(circuit, kind)):,} of the {kind}" for kind in kinds)
         subject = f"all but {members}" if keeps_circuit else members
-        arm.description = f"{subject.replace('mlps', 'MLPs')} are held {circuit.means.description}"
+        verb = "is" if subject.startswith("1 of") and len(kinds) == 1 else "are"
+        arm.description = f"{subject.replace('mlps', 'MLPs')} {verb} held {circuit.means.description}"
         return arm
 
     def controls(self, count: int = RANDOM_DRAWS, seed: int = 0) -> list["Ablation"]:

@@ -30,7 +30,7 @@ class Dropped(StrEnum):
     NO_TASK_DONOR = "for which the task gives no donor"
     SAME_VALUE = "where the task's donor leaves it unchanged (--variable answer takes that donor as it is)"
     NO_DONOR = "with no donor whose answer differs through this variable alone"
-    REPEATED = "that repeat an earlier row"
+    REPEATED = "with the contents of an earlier row"
     IN_EARLIER_SPLIT = "with a prompt that an earlier split has"
     SAME_PROMPT = "whose donor has the same prompt"
     OTHER_TOKENS = "whose donor has another number of tokens, or has them in other places"
