@@ -5,7 +5,7 @@ import multiprocessing
 import resource
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,9 @@ def compare_sizes(model: str, device: str, only: Iterable[str] = CASES, **settin
     """Prints and returns each command's measurements at both sizes."""
     results = []
     for command in only:
-        small, large = (_in_a_process(model, device, command, times, CASES[command] | settings) for times in (1, 10))
+        small, large = (
+            _in_a_process(_measure, model, device, command, times, CASES[command] | settings) for times in (1, 10)
+        )
         growth = large["peak_gb"] / small["peak_gb"] - 1
         results.append({"workload": f"scaling, {command}", "small": small, "large": large, "growth": growth})
         sizes = "; ".join(
@@ -55,10 +57,24 @@ def compare_sizes(model: str, device: str, only: Iterable[str] = CASES, **settin
     return results
 
 
-def _in_a_process(*args: Any) -> dict[str, float]:
+def compare_reading(model: str, device: str, texts: list[str]) -> dict[str, Any]:
+    """Prints and returns the peak memory of reading the numbers of 100 and of 1,000 texts, less that of the result."""
+    small, large = (_in_a_process(_measure_reading, model, device, texts[:count]) for count in (100, 1000))
+    growth = (large["peak_gb"] - large["result_gb"]) / (small["peak_gb"] - small["result_gb"]) - 1
+    sizes = "; ".join(
+        "{rows} texts {seconds:.1f} s, {peak_gb:.2f} GB with a result of {result_gb:.2f}".format(**measured)
+        for measured in (small, large)
+    )
+    print(
+        f"reading on {model}: {sizes}\n  {growth:+.0%} memory beside the result (under {MOST_GROWTH:.0%})", flush=True
+    )
+    return {"workload": "reading", "small": small, "large": large, "growth": growth}
+
+
+def _in_a_process(measure: Callable[..., dict[str, float]], *args: Any) -> dict[str, float]:
     """Measures in a fork server's child, since a direct child would inherit this process's peak memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(_measure, *args).result()
+        return pool.submit(measure, *args).result()
 
 
 def _measure(name: str, device: str, command: str, times: int, settings: dict[str, Any]) -> dict[str, float]:
@@ -71,8 +87,19 @@ def _measure(name: str, device: str, command: str, times: int, settings: dict[st
         settings = settings | {"layers": middles_of_thirds}
     with tempfile.TemporaryDirectory() as folder:
         seconds, _ = timed(lambda: function(model, n=rows, out=Path(folder), progress=False, **settings))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"rows": rows, "seconds": seconds, "peak_gb": peak / 1e9}
+    return {"rows": rows, "seconds": seconds, "peak_gb": _peak_gb()}
+
+
+def _measure_reading(name: str, device: str, texts: list[str]) -> dict[str, float]:
+    """Returns the time and the peak memory of reading every number of these texts, in the first four blocks."""
+    model = numlever.Model(*subject(name, torch.float32, device))
+    seconds, states = timed(lambda: model.activations(texts, range(min(model.n_layers, 4)), at="numbers"))
+    result_gb = sum(values.nbytes for values in states.values()) / 1e9
+    return {"rows": len(texts), "seconds": seconds, "peak_gb": _peak_gb(), "result_gb": result_gb}
+
+
+def _peak_gb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 if __name__ == "__main__":

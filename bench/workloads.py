@@ -36,7 +36,7 @@ LEAST_CHANGED = 0.3  # Steering must change at least this share of the answers, 
 
 @dataclass(frozen=True)
 class Workload:
-    """One sweep. A cell is one intervention on all the rows, and its outcome is their tokens, logits or activations.
+    """One sweep. A cell is one intervention on all the rows, and its outcome is their tokens or their numbers.
 
     Attributes:
         name: Its name on the command line.
@@ -61,7 +61,7 @@ class Workload:
     def thinned(self, most: int | None) -> "Workload":
         """Returns the workload with at most so many cells in its sample."""
         count = min(most or len(self.sample), len(self.sample))
-        return replace(self, sample=[self.sample[index] for index in _evenly_spaced(len(self.sample), count)])
+        return replace(self, sample=[self.sample[index] for index in evenly_spaced(len(self.sample), count)])
 
 
 @contextmanager
@@ -153,7 +153,7 @@ class Workloads:
             lambda peer, cells: peer.patch(self._ids(prompts), self._ids(donors), [grid[cell] for cell in cells]),
             [
                 depth * len(positions) + position
-                for position, depth in enumerate(_evenly_spaced(len(layers), len(positions)))
+                for position, depth in enumerate(evenly_spaced(len(layers), len(positions)))
             ],
             self.clean[:rows],
             f"{rows} rows, {len(layers)} layers x {len(positions)} positions",
@@ -174,7 +174,7 @@ class Workloads:
             len(windows),
             lambda: self._sweep(trials),
             lambda peer, cells: peer.steer(self._ids(self.prompts), [windows[cell] for cell in cells]),
-            sorted(set(_evenly_spaced(len(windows), 6))),
+            sorted(set(evenly_spaced(len(windows), 6))),
             self.clean,
             f"{self.rows} rows, {self.direction.name} direction at {relative:g} x norm, windows of {WINDOW}",
             lambda: self.model.generate(self.test.problems, arms, max_tokens=self.max_tokens)[1:],
@@ -191,7 +191,7 @@ class Workloads:
             len(trials),
             lambda: self._sweep(trials),
             lambda peer, cells: peer.oracle(self._ids(self.prompts), targets, [ORACLE_STRENGTHS[c] for c in cells]),
-            _evenly_spaced(len(trials), 4),
+            evenly_spaced(len(trials), 4),
             self.clean,
             f"{self.rows} rows",
         )
@@ -218,7 +218,7 @@ class Workloads:
             return [logits[:, digits] for logits in by_cell]
 
         clean_logits = model.logits(clean.problems, tokens=digits)[0]
-        sample = _evenly_spaced(len(grid), 6)
+        sample = evenly_spaced(len(grid), 6)
         return Workload("heads", len(grid), run_numlever, run_peer, sample, clean_logits, f"{len(clean)} pairs")
 
     def _ids(self, prompts: list[Prompt]) -> torch.Tensor:
@@ -233,6 +233,8 @@ class Workloads:
 
 def agrees(outcome: Any, other: Any) -> list[bool]:
     """Returns whether each row has the same tokens in both, or the same vectors up to float32's rounding in a model."""
+    if isinstance(outcome, torch.Tensor) and outcome.ndim == 1:  # These are log-probabilities.
+        return ((outcome - other.float().cpu()).abs() < 1e-3).tolist()
     if isinstance(outcome, torch.Tensor):
         gap = (outcome - other.float().cpu()).norm(dim=-1) / outcome.norm(dim=-1)
         tolerance = 1e-4 if outcome.ndim == 2 else 1e-3  # Logits have two axes, and activations more.
@@ -245,6 +247,6 @@ def changed_share(cells: Sequence[Any], clean: Any) -> float:
     return 1 - float(np.mean([agrees(cell, clean) for cell in cells]))
 
 
-def _evenly_spaced(size: int, count: int) -> list[int]:
+def evenly_spaced(size: int, count: int) -> list[int]:
     """Returns the middle index of each of `count` equal stretches of `range(size)`."""
     return [(2 * stretch + 1) * size // (2 * count) for stretch in range(count)]

@@ -23,6 +23,18 @@ def test_the_benchmark_runs_and_plain_hooks_give_numlevers_answers():
     assert ranking["workload"] == "ranking"
 
 
+def test_on_ordinary_text_transformers_and_hooks_give_numlevers_answers():
+    options = (
+        "--model tiny --rows 8 --rounds 1 --new-tokens 3 --step-tokens 2 --peers hooks hand-written --json out.json"
+    )
+    assert main([*options.split(), "--only", "mixed", "step", "samples", "solutions"]) == 0
+    *generating, solutions = json.loads(Path("out.json").read_text())
+    assert [result["agreement"]["generate"] for result in generating] == [[n, n] for n in (6, 16, 16)]
+    assert generating[0]["passes"] == {"numlever": 3, "generate": 3}
+    assert solutions["agreement"] == {"hooks": [8, 8], "hand-written": [8, 8]}
+    assert solutions["changed"] > 0.5  # so a peer that patched another token would not agree
+
+
 def test_the_repair_benchmark_goes_on_only_from_the_same_models_repair(adder_folder, repaired, capsys):
     def go_on(file):
         options = "--method constant --template bare --digits 2 --n 100 --fit-steps 1 --dtype float32"

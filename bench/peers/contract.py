@@ -1,6 +1,6 @@
 """What every peer computes, and the parts of that which do not depend on a library.
 
-All rows have one length, with no padding, and are used as tokenised. Layer k is the output of block k,
+Rows are used as tokenised. They have one length, but for `Solutions`. Layer k is the output of block k,
 before the final norm. A position may be negative, counting from the prompt's end. Decoding is a plain
 argmax, and a batch stops as soon as all its rows are done.
 """
@@ -14,7 +14,8 @@ from typing import Any, Protocol
 
 import torch
 from tokenizers import Tokenizer, models
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 from transformers import (
     PreTrainedModel,
     PreTrainedTokenizerBase,
@@ -48,6 +49,38 @@ class PeerStopRule(Protocol):
         """Whether a row's generated tokens end its answer."""
 
 
+@dataclass(frozen=True)
+class Solutions:
+    """Texts with their answers, padded on the right, where a causal model needs no mask.
+
+    Attributes:
+        ids: The tokens `[rows, tokens]` of each text and of its answer but the last.
+        places: The tokens `[rows, numbers]` that are patched.
+        rows: The row of each answer token.
+        predicting: The position that predicts each answer token.
+        targets: The answer tokens.
+    """
+
+    ids: Tensor
+    places: Tensor
+    rows: Tensor
+    predicting: Tensor
+    targets: Tensor
+
+    @classmethod
+    def of(
+        cls, texts: list[tuple[int, ...]], answers: list[list[int]], places: list[list[int]], device: torch.device
+    ) -> "Solutions":
+        fed = [torch.tensor([*text, *answer[:-1]]) for text, answer in zip(texts, answers, strict=True)]
+        scored = [
+            (row, len(texts[row]) - 1 + step, token)
+            for row, answer in enumerate(answers)
+            for step, token in enumerate(answer)
+        ]
+        ids = pad_sequence(fed, batch_first=True).to(device)
+        return cls(ids, torch.tensor(places, device=device), *torch.tensor(scored, device=device).T)
+
+
 class Peer(Protocol):
     """One competitor. It runs each cell as one batch, without gradients."""
 
@@ -75,6 +108,11 @@ class Peer(Protocol):
 
     def heads(self, ids: Tensor, donor_ids: Tensor, cells: list[tuple[int, int]]) -> list[Tensor]:
         """For each (layer, head), patches in the donor's output at the last token, and returns the logits there."""
+
+    def solutions(self, solutions: Solutions, cells: list[tuple[int, int]]) -> list[Tensor]:
+        """For each (layer, number), patches in the activation of the row before, and returns each answer's
+        log-probability.
+        """
 
 
 def spare_tokenizer(tokenizer: MaybeTokenizer) -> PreTrainedTokenizerBase:
@@ -105,6 +143,11 @@ def _replace(states: Tensor, position: int, hidden: Tensor, step: int, rows: Row
     hidden[:, position] = states[rows]
 
 
+def overwrite(places: Tensor, values: Tensor, hidden: Tensor) -> None:
+    """Replaces one token's activation in each row."""
+    hidden[torch.arange(len(hidden), device=hidden.device), places] = values
+
+
 def _add(vector: Tensor, hidden: Tensor, step: int, rows: Rows) -> None:
     hidden[:, -1].add_(vector)
 
@@ -129,6 +172,7 @@ class PeerBase(ABC):
         self.n_layers: int = hf_model.config.num_hidden_layers
         self.n_heads: int = hf_model.config.num_attention_heads
         self.unembedding: Tensor = hf_model.get_output_embeddings().weight
+        self.unembed = nn.Sequential(hf_model.base_model.norm, hf_model.get_output_embeddings())
 
     @abstractmethod
     def _states(self, ids: Tensor, positions: list[int]) -> list[Tensor]:
@@ -145,6 +189,34 @@ class PeerBase(ABC):
     @abstractmethod
     def _patcher(self, ids: Tensor) -> Callable[[int, HeadEdit], Tensor]:
         """Returns a function that gives the last token's logits under an edit of one layer's heads."""
+
+    @abstractmethod
+    def _last_states(self, ids: Tensor, layer: int, edit: Callable[[Tensor], None]) -> Tensor:
+        """Returns the last block's output, after `edit` has changed one block's output in place."""
+
+    def _scorer(self, solutions: Solutions) -> Callable[[int, Tensor, Tensor], Tensor]:
+        """Returns a function that gives the last states that predict the answers, from a layer, places and values."""
+
+        def last_states(layer: int, places: Tensor, values: Tensor) -> Tensor:
+            states = self._last_states(solutions.ids, layer, partial(overwrite, places, values))
+            return states[solutions.rows, solutions.predicting]
+
+        return last_states
+
+    @torch.inference_mode()
+    def solutions(self, solutions: Solutions, cells: list[tuple[int, int]]) -> list[Tensor]:
+        positions, columns = solutions.places.unique(return_inverse=True)
+        rows = torch.arange(len(columns), device=self.device)[:, None]
+        donors = self.capture(solutions.ids, positions.tolist())[rows, :, columns].roll(1, 0)
+        last_states = self._scorer(solutions)
+
+        def score(cell: tuple[int, int]) -> Tensor:
+            layer, number = cell
+            logits = self.unembed(last_states(layer, solutions.places[:, number], donors[:, number, layer])).float()
+            by_token = logits.log_softmax(dim=-1).gather(1, solutions.targets[:, None])[:, 0]
+            return by_token.new_zeros(len(rows)).index_add_(0, solutions.rows, by_token)
+
+        return self._run_cells(cells, score)
 
     @torch.inference_mode()
     def heads(self, ids: Tensor, donor_ids: Tensor, cells: list[tuple[int, int]]) -> list[Tensor]:

@@ -3,13 +3,25 @@
 from collections.abc import Callable
 from copy import copy
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 
-from .contract import ALL_ROWS, Cell, HeadEdit, MaybeTokenizer, PeerBase, PeerStopRule, Rows, TokenRows
-from .hooks import editing_heads, hooked, read_states, reading_heads
+from .contract import (
+    ALL_ROWS,
+    Cell,
+    HeadEdit,
+    MaybeTokenizer,
+    PeerBase,
+    PeerStopRule,
+    Rows,
+    Solutions,
+    TokenRows,
+    overwrite,
+)
+from .hooks import editing_heads, hooked, last_states, read_states, reading_heads
 
 
 def _fork(cache: DynamicCache, rows: int, length: int) -> DynamicCache:
@@ -77,6 +89,22 @@ class HandwrittenPeer(PeerBase):
                 return self.head(self.base(ids[:, -1:], past_key_values=cache, use_cache=True).last_hidden_state[:, -1])
 
         return logits
+
+    def _last_states(self, ids: Tensor, layer: int, edit: Callable[[Tensor], None], **options: Any) -> Tensor:
+        return last_states(self.base, ids, layer, edit, **options)
+
+    def _scorer(self, solutions: Solutions) -> Callable[[int, Tensor, Tensor], Tensor]:
+        ids = solutions.ids
+        _, clean = self._prefill(ids[:, : int(solutions.places.amin(dim=0).max())], [])
+
+        def states_from_first_patch(layer: int, places: Tensor, values: Tensor) -> Tensor:
+            first = int(places.min())
+            edit = partial(overwrite, places - first, values)
+            cache = _fork(clean, len(ids), first)
+            states = self._last_states(ids[:, first:], layer, edit, past_key_values=cache, use_cache=True)
+            return states[solutions.rows, solutions.predicting - first]
+
+        return states_from_first_patch
 
     def _generate(self, ids: Tensor, cell: Cell, clean: DynamicCache) -> TokenRows:
         reused = ids.shape[1] + cell.start

@@ -51,6 +51,17 @@ def editing_heads(base: nn.Module, layer: int, edit: HeadEdit) -> Any:
     return base.layers[layer].self_attn.o_proj.register_forward_pre_hook(lambda _, args: edit(args[0]))
 
 
+def last_states(base: nn.Module, ids: Tensor, layer: int, edit: Callable[[Tensor], None], **options: Any) -> Tensor:
+    """Runs the model without its unembedding under an edit of one block's output, and returns the last block's."""
+    states: list[Tensor] = []
+    with (
+        hooked(base, [layer], lambda _, hidden: edit(hidden)),
+        hooked(base, [-1], lambda _, hidden: states.append(hidden)),
+    ):
+        base(ids, **options)
+    return states[0]
+
+
 class HooksPeer(PeerBase):
     """Shares the given model, as its hooks last only for one run."""
 
@@ -75,6 +86,9 @@ class HooksPeer(PeerBase):
                 return self.model(ids, logits_to_keep=1, use_cache=False).logits[:, -1]
 
         return logits
+
+    def _last_states(self, ids: Tensor, layer: int, edit: Callable[[Tensor], None]) -> Tensor:
+        return last_states(self.model.base_model, ids, layer, edit, use_cache=False)
 
     def _generate(self, ids: Tensor, cell: Cell) -> TokenRows:
         decoding = GenerationTracker(ids, self.stop)

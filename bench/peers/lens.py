@@ -58,6 +58,14 @@ class TransformerLensPeer(PeerBase):
 
         return logits
 
+    def _last_states(self, ids: Tensor, layer: int, edit: Callable[[Tensor], None]) -> Tensor:
+        name = _hook_name(self.n_layers - 1)
+        with self.bridge.hooks(fwd_hooks=[(_hook_name(layer), lambda hidden, hook: edit(hidden))]):
+            _, cache = self.bridge.run_with_cache(
+                ids, names_filter=[name], stop_at_layer=self.n_layers, use_cache=False
+            )
+        return cache[name]
+
     def _generate(self, ids: Tensor, cell: Cell) -> TokenRows:
         decoding = GenerationTracker(ids, self.stop)
 

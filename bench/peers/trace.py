@@ -63,6 +63,13 @@ class NnsightPeer(PeerBase):
 
         return logits
 
+    def _last_states(self, ids: Tensor, layer: int, edit: Callable[[Tensor], None]) -> Tensor:
+        with self.model.trace(ids, use_cache=False) as tracer:
+            edit(self.blocks[layer].output)
+            states = nnsight.save(self.blocks[-1].output)
+            tracer.stop()
+        return states
+
     def _generate(self, ids: Tensor, cell: Cell) -> TokenRows:
         decoding = GenerationTracker(ids, self.stop)
         # A trace must visit the blocks in the order in which they run.

@@ -113,14 +113,15 @@ class Runner:
         Answer steps are teacher-forced. Nothing runs above the highest site or after the last position.
         """
         wanted = np.ones((len(arms), len(prompts)), dtype=bool) if wanted is None else wanted
-        longest_answer = max((len(prompt.answer_ids) for prompt in prompts), default=0)
+        answer_lengths = np.array([len(prompt.answer_ids) for prompt in prompts], dtype=int)
+        longest_answer = int(answer_lengths.max(initial=0))
         if isinstance(at, np.ndarray):
             reader = Reader(self.parts, prompts, at, sites, len(arms), stacked)
         else:
             positions = at if isinstance(at, Positions) else Positions(at)
             places = positions.places(prompts)
             reader = Reader(self.parts, prompts, places, sites, len(arms), stacked, positions.is_ragged)
-        self._check(prompts, arms, wanted, longest_answer)
+        self._check(prompts, arms, wanted, answer_lengths)
 
         def run(schedule: Schedule, pairs: np.ndarray) -> None:
             lanes = Lanes(pairs, prompts, schedule.arms, room=longest_answer)
@@ -215,7 +216,7 @@ class Runner:
         def cut(_: Schedule, pairs: np.ndarray) -> list[np.ndarray]:
             return batches_of_whole_rows(pairs[:, 0], self.lanes_together(max(map(len, prompts)) + extra_tokens))
 
-        lengths = forced_tokens + np.array(list(map(len, prompts)), dtype=int)
+        lengths = forced_tokens + _lengths(prompts)
         self._in_batches(prompts, arms, token_limits > 0, lengths, run, cut, reader.sites)
         return tokens
 
@@ -248,7 +249,7 @@ class Runner:
         def cut(schedule: Schedule, pairs: np.ndarray) -> list[np.ndarray]:
             return schedule.batches(pairs, lambda length: min(self.lanes(length), max_lanes))
 
-        self._in_batches(prompts, arms, wanted, np.array(list(map(len, prompts))), run, cut)
+        self._in_batches(prompts, arms, wanted, _lengths(prompts), run, cut)
         assert result is not None
         return result
 
@@ -336,9 +337,11 @@ class Runner:
         """Refuses a sequence that is longer than the model can be run on."""
         check_context_length(self.config, tokens)
 
-    def _check(self, prompts: Sequence[Prompt], arms: Sequence[Arm], wanted: np.ndarray, extra_tokens: int) -> None:
+    def _check(
+        self, prompts: Sequence[Prompt], arms: Sequence[Arm], wanted: np.ndarray, extra_tokens: int | np.ndarray
+    ) -> None:
         """Refuses an edit that would apply nowhere, given that up to `extra_tokens` are fed after each prompt."""
-        self.check_length(max(map(len, prompts), default=0) + extra_tokens)
+        self.check_length(int(np.max(_lengths(prompts) + extra_tokens, initial=0)))
         rows_by_positions: dict[Positions, np.ndarray] = {}
         for arm, rows in zip(arms, wanted, strict=True):
             for edit in arm:
@@ -346,6 +349,10 @@ class Runner:
                 rows_by_positions[edit.positions] = rows | rows_by_positions.get(edit.positions, False)
         for positions, rows in rows_by_positions.items():
             positions.check_reach(prompts, extra_tokens, rows)
+
+
+def _lengths(prompts: Sequence[Prompt]) -> np.ndarray:
+    return np.array([len(prompt) for prompt in prompts], dtype=int)
 
 
 def writing_tokens(model: Runner, tokens: Sequence[Sequence[int]], strength: float) -> Boost:
