@@ -1,6 +1,6 @@
 """Takes over a model's attention, so that its blocks can run on single tokens while numlever keeps their keys."""
 
-import inspect
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,7 +20,7 @@ KERNELS = ("sdpa", "eager")  # These take any mask.
 
 @dataclass
 class AttentionCall:
-    """What a block asks of its attention: the tensors (tokens, heads, width), with their positions applied.
+    """What a block asks of its attention: the tensors (tokens, heads, 1, width), with their positions applied.
 
     Attributes:
         module: The attention module.
@@ -45,25 +45,37 @@ class AttentionCall:
         """How many rows each query has in the mask of `attend`."""
         return self.queries.shape[1] // self.keys.shape[1] if self.kernel == "sdpa" else 1
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
         """Returns the heads' outputs (groups, queries, heads, width), where each group has its own keys.
 
         Args:
             queries: The queries (groups, queries, heads, width).
             keys: The keys (groups, key heads, keys, width).
             values: The values, laid out like the keys.
-            mask: What is added to the scores (groups, 1, queries × `mask_repeats`, keys). With one query in each
-                group, one row serves, and None hides nothing.
+            mask: What is added to the scores (groups, 1, queries × `mask_repeats`, keys).
         """
         if self.kernel == "eager":
-            eager = inspect.getmodule(type(self.module)).eager_attention_forward  # type: ignore[union-attr]
-            return eager(self.module, queries.transpose(1, 2), keys, values, mask, **self.options)[0]
+            return self._eagerly(queries.transpose(1, 2), keys, values, mask)
         # The heads that share keys become further queries of one head. Given a mask, SDPA would copy the keys for them.
         groups, count, heads, width = queries.shape
         key_heads = keys.shape[1]
         folded = queries.reshape(groups, count, key_heads, -1).transpose(1, 2).reshape(groups, key_heads, -1, width)
         outputs = scaled_dot_product_attention(folded, keys, values, mask, scale=self.options.get("scaling"))
         return outputs.reshape(groups, key_heads, count, -1).transpose(1, 2).reshape(groups, count, heads, -1)
+
+    def attend_each(self, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+        """Does the same with each of the call's tokens as a group. The mask (tokens, 1, 1, keys) may be None."""
+        if self.kernel == "eager":
+            return self._eagerly(self.queries, keys, values, mask)
+        tokens, heads, _, width = self.queries.shape
+        folded = self.queries.reshape(tokens, keys.shape[1], -1, width)
+        outputs = scaled_dot_product_attention(folded, keys, values, mask, scale=self.options.get("scaling"))
+        return outputs.reshape(tokens, 1, heads, -1)
+
+    def _eagerly(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+        """Calls the function that stands beside the attention module, which knows its soft cap and its sinks."""
+        eager = sys.modules[type(self.module).__module__].eager_attention_forward
+        return eager(self.module, queries, keys, values, mask, **self.options)[0]
 
 
 Attend = Callable[[AttentionCall], Tensor]  # It returns the heads' outputs (tokens, 1, heads, width).
@@ -91,13 +103,13 @@ def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
 def _attention(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None = None, **options: Any
 ) -> tuple[Tensor, None]:
-    """The function that transformers calls. Its tensors are (tokens, heads, 1, width)."""
+    """The function that transformers calls."""
     if (current := _current.get(None)) is None:
         raise NumleverError("This model is in use by numlever in another thread. Wait for that call to end.")
     if attention_mask is not None or query.shape[2] != 1 or key.shape[2] != 1:
         raise NumleverError(f"{type(module).__name__} makes its own mask or keys.")
     kernel, attend = current
-    return attend(AttentionCall(module, kernel, query.squeeze(2), key.squeeze(2), value.squeeze(2), options)), None
+    return attend(AttentionCall(module, kernel, query, key, value, options)), None
 
 
 AttentionInterface.register(IMPLEMENTATION, _attention)

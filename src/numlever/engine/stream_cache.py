@@ -44,12 +44,21 @@ class Streams:
         """The number of tokens in the longest stream."""
         return int(self.positions.max()) + 1
 
+    @cached_property
+    def moved(self) -> np.ndarray:
+        """The streams that do not continue their own row of the cache."""
+        return np.flatnonzero(self.parents != np.arange(len(self.parents)))
+
+    def slots(self, new: Tensor) -> Tensor:
+        """Returns the index that scatters these keys or values (streams, heads, 1, width) to their positions."""
+        if (kind := (new.device, new.shape)) not in self._on_device:
+            self._on_device[kind] = self.indices(new.device)[0].view(-1, 1, 1, 1).expand_as(new)
+        return self._on_device[kind]
+
     def indices(self, device: torch.device) -> tuple[Tensor, ...]:
-        """Returns each stream's row and position, and then the rows that take over another's keys, and those others."""
+        """Returns each stream's position, the rows that take over another's keys, and those others."""
         if (device,) not in self._on_device:
-            rows = np.arange(len(self.members))
-            moved = np.flatnonzero(self.parents != rows)
-            parts = rows, self.positions, moved, self.parents[moved]
+            parts = self.positions, self.moved, self.parents[self.moved]
             self._on_device[device,] = sent(np.concatenate(parts), device).split(list(map(len, parts)))
         return self._on_device[device,]
 
@@ -59,7 +68,7 @@ class Streams:
             window = window or self.width
             mask = None
             if self.positions.min() + 1 < self.width or window < self.width:
-                ages = self.indices(device)[1][:, None] - torch.arange(self.width, device=device)
+                ages = self.indices(device)[0][:, None] - torch.arange(self.width, device=device)
                 mask = additive((ages >= 0) & (ages < window), dtype)[:, None, None]
             self._on_device[kind] = mask
         return self._on_device[kind]
@@ -92,37 +101,38 @@ class StreamCache:
         """Keeps the keys and values of new prompts. A text that ends at node n has the returned row plus n."""
         self.window = call.window
         # A copy frees the tensor of which these may be views, such as a fused projection's output.
-        self._waiting.append(_Prompts(self._next_row, tree, (call.keys.contiguous(), call.values.contiguous())))
+        tensors = call.keys.squeeze(2).contiguous(), call.values.squeeze(2).contiguous()
+        self._waiting.append(_Prompts(self._next_row, tree, tensors))
         self._next_row += len(tree.members)
         return self._waiting[-1].first_row
 
     def attend(self, streams: Streams, call: AttentionCall) -> Tensor:
         """Adds each stream's token, and returns the heads' outputs (streams, 1, heads, width)."""
         count = len(streams.members)
-        device = call.keys.device
-        rows, positions, moved, sources = streams.indices(device)
-        if self._waiting or count > len(self._buffers[0]) or streams.width > self._buffers[0].shape[2]:
+        width = streams.width
+        if self._waiting or count > self._buffers[0].shape[0] or width > self._buffers[0].shape[2]:
             self._rebuild(streams, call)
-        elif len(moved):
+        elif len(streams.moved):
+            _, moved, sources = streams.indices(call.keys.device)
             for buffer in self._buffers:
                 buffer.index_copy_(0, moved, buffer.index_select(0, sources))
         self._filled_rows = self._next_row = count
-        keys, values = self._buffers
-        keys[rows, :, positions] = call.keys
-        values[rows, :, positions] = call.values
-        mask = streams.mask(device, call.queries.dtype, call.window)
-        width = streams.width
-        return call.attend(call.queries[:, None], keys[:count, :, :width], values[:count, :, :width], mask)
+        keys = self._buffers[0][:count, :, :width].scatter_(2, streams.slots(call.keys), call.keys)
+        values = self._buffers[1][:count, :, :width].scatter_(2, streams.slots(call.values), call.values)
+        return call.attend_each(keys, values, streams.mask(keys.device, call.queries.dtype, call.window))
 
     def _rebuild(self, streams: Streams, call: AttentionCall) -> None:
         """Makes new buffers, in which each stream has its parent's keys and values."""
         count = len(streams.members)
         width = streams.width
-        room = min(width + max(SPARE_TOKENS, int(SPARE_SHARE * width)), self._most_tokens)
+        # Most answers of a sweep are short. Those that have outgrown their room may well run on.
+        has_outgrown = bool(self._buffers) and width > self._buffers[0].shape[2]
+        spare_tokens = max(SPARE_TOKENS * (4 if has_outgrown else 1), int(SPARE_SHARE * width))
+        room = min(width + spare_tokens, self._most_tokens)
         device = call.keys.device
         buffers = []
         for new in (call.keys, call.values):
-            buffers.append(new.new_empty(count + int(SPARE_ROWS * count), new.shape[1], room, new.shape[2]))
+            buffers.append(new.new_empty(count + int(SPARE_ROWS * count), new.shape[1], room, new.shape[3]))
             buffers[-1][:count] = 0  # A mask does not hide NaN, which fresh memory may hold.
         continuing = np.flatnonzero(streams.parents < self._filled_rows)
         if len(continuing):

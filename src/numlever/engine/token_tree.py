@@ -86,12 +86,13 @@ class TokenTree:
         if kind not in self._tiles:
             self._tiles[kind] = self._cut_into_tiles(*kind)
         count = sum(len(tiles.numbers) for tiles in self._tiles[kind])
-        outputs = call.values.new_empty(count, self._tile_size, call.queries.shape[1], call.values.shape[2])
+        outputs = call.values.new_empty(count, self._tile_size, call.queries.shape[1], call.values.shape[3])
+        all_queries, all_keys, all_values = (tensor.squeeze(2) for tensor in (call.queries, call.keys, call.values))
         for tiles in self._tiles[kind]:
             by_tile = (len(tiles.numbers), -1)
-            queries = call.queries.index_select(0, tiles.queries).unflatten(0, by_tile)
-            keys = call.keys.index_select(0, tiles.keys).unflatten(0, by_tile).transpose(1, 2)
-            values = call.values.index_select(0, tiles.keys).unflatten(0, by_tile).transpose(1, 2)
+            queries = all_queries.index_select(0, tiles.queries).unflatten(0, by_tile)
+            keys = all_keys.index_select(0, tiles.keys).unflatten(0, by_tile).transpose(1, 2)
+            values = all_values.index_select(0, tiles.keys).unflatten(0, by_tile).transpose(1, 2)
             outputs.index_copy_(0, tiles.numbers, call.attend(queries, keys, values, tiles.mask).to(outputs.dtype))
         return outputs.flatten(0, 1)[: len(self.members), None]
 
