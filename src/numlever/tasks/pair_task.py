@@ -56,7 +56,7 @@ class PairTask(Task):
             )
         else:
             rows, remarks = _rows_for_metric(path, encoding, scoring)
-        metric = scoring and scoring.metric
+        metric = scoring.metric if scoring else None
         task = cls("pairs", "{prompt_text}", {"prompt_text": [""]}, answer=lambda: STAND_IN, metric=metric, rows=rows)
         return task, remarks
 

@@ -80,7 +80,7 @@ class Circuit:
             for site in model.parts.having(kind)
         }
         members: dict[str, Any] = dict.fromkeys(KINDS, ())
-        names_by_kind = defaultdict(list)
+        names_by_kind: dict[str, list[str]] = defaultdict(list)
         for site in map(Site.of, [sites] if isinstance(sites, str) else sites):
             if site.part not in COMPONENT_KINDS:
                 raise NumleverError(f"A circuit holds heads, MLPs and neurons, and {site} is none of them.")

@@ -113,5 +113,5 @@ def scores_of_both(work: Work, pairs: CounterfactualPairs) -> np.ndarray:
 def _is_usable(work: Work, pairs: CounterfactualPairs) -> np.ndarray:
     """Returns whether both runs of each pair give the right token; with a metric, or from a file, a finite score."""
     if pairs.metric or pairs.from_file:
-        return np.isfinite(scores_of_both(work, pairs)).all(axis=0)
+        return np.isfinite(scores_of_both(work, pairs).sum(axis=0))
     return predicts_next_token(work, pairs.prompts + pairs.donor_prompts).reshape(2, -1).all(axis=0)
