@@ -125,6 +125,23 @@ def test_a_function_gets_float32_from_a_model_in_16_bits():
     )
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_gradients_are_taken_where_the_user_has_turned_them_off(model, mode):
+    with mode():
+        values = model.activations(TEXTS, 1)[1]
+        gradient = model.gradients(TEXTS, 2, lambda logits: logits[:, 5], arms=[Replace(1, values)])[2][0, 0]
+    close(gradient, plain_gradient(model.hf, TEXTS[0], 2, None)[-1])
+
+
+def test_padded_ids_are_refused():
+    tokenizer = tiny.tokenizer()
+    tokenizer.pad_token = tokenizer.eos_token
+    model = Model(tiny.random_model(num_hidden_layers=1), tokenizer)
+    for call in (model.logits, model.generate):
+        with pytest.raises(NumleverError, match="are padded"):
+            call(tokenizer(TEXTS, padding=True, return_tensors="pt").input_ids)
+
+
 def edited_forward(model, edit):
     with model.editing(edit):
         model.hf(torch.tensor([ids_of(TEXTS[0])]))

@@ -230,7 +230,12 @@ def _find(name: str, prompt: Prompt) -> int | None:
     """Returns the token index of a name, or None. A generated token has one before it is written."""
     if match := _GENERATED.fullmatch(name):
         return prompt.prompt_length + int(match[1])
-    return prompt.find(name)
+    try:
+        return prompt.find(name)
+    except NumleverError as error:
+        raise NumleverError(
+            f"{error} Model and edits also take generated[0], and all, answer or numbers outside a list."
+        ) from None
 
 
 def _name_in_plain_text(name: str) -> str:

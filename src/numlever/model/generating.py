@@ -117,6 +117,7 @@ class Generating(TextRunner):
     ) -> tuple[Sequence[Prompt], StopRule]:
         """Returns the tokenised prompts, and the rule that ends their replies."""
         wording = settings.wording(seed=0)
+        self._refuse_padding(prompts)
         inputs = texts_or_ids(prompts)
         ending = ending_of(stop)
         tokenised = self._prompts(inputs, wording)

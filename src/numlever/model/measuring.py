@@ -76,6 +76,7 @@ class Measuring(TextRunner):
         return _results(reader, site_of_name, positions, has_arms=arms is not None)
 
     @with_known_keywords
+    @torch.inference_mode(False)
     def gradients(
         self,
         prompts: Prompts,

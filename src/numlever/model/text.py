@@ -105,6 +105,7 @@ class TextRunner(Runner):
         """Returns a user's texts and problems, worded and tokenised. Traces and token ids keep their tokens."""
         takes_text = wording.template is None and not wording.shots
         prefill = wording.prefill or ""
+        self._refuse_padding(inputs)
         prompts = []
         for item in texts_or_ids(inputs):
             if isinstance(item, Problem | Example):
@@ -118,6 +119,13 @@ class TextRunner(Runner):
             else:
                 raise NumleverError(f"Cannot use the prompt {item!r:.60}. Give some text, or a problem with template=.")
         return prompts
+
+    def _refuse_padding(self, inputs: Prompts) -> None:
+        """Refuses a batch of token ids in which only some rows begin or end with the padding token."""
+        if isinstance(inputs, Tensor | np.ndarray) and inputs.ndim == 2 and inputs.shape[1]:
+            for edge in (inputs[:, 0].tolist(), inputs[:, -1].tolist()):
+                if 0 < edge.count(self.tokenizer.pad_token_id) < len(edge):
+                    raise NumleverError("These token ids are padded. Give each prompt's own ids, as a list of lists.")
 
     def _tokenised(self, given: Prompt | TokenIds) -> Prompt:
         """Returns a trace as it is, or token ids as a prompt, once they are known to suit this model."""
