@@ -158,11 +158,12 @@ def test_an_edit_reaches_one_head_of_its_group_in_sweeps_and_while_generating_an
     close(reference.forward(model.hf, ids)[0][-1], clean[1])  # The model is as it was.
 
 
-def test_reading_keys_changes_no_generated_token(llama_pair):
+@pytest.mark.parametrize("also_read", [[], ["1.pattern"]])  # A pattern needs the cache of transformers.
+def test_reading_keys_changes_no_generated_token(llama_pair, also_read):
     model, _ = llama_pair
     prompts = [Prompt(tuple(ids_of(model, text))) for text in TEXTS]
     stop = model.stop_rule(4, None)
-    decoded = model.decode(prompts, [()], stop, at=["last"], sites=["1.key", "2.value[1]"])
+    decoded = model.decode(prompts, [()], stop, at=["last"], sites=["1.key", "2.value[1]", *also_read])
     assert (decoded.tokens == model.decode(prompts, [()], stop).tokens).all()
 
 
@@ -176,6 +177,21 @@ def test_the_gradient_of_a_key_is_that_of_one_head_after_a_cached_prefix(llama_p
         expected = reference.forward(twin, [*prompt.ids, 5], gradients=True)[0][5:]
     close(logits, expected)
     close(*(torch.autograd.grad(result[:, 3].sum(), vector) for result in (logits, expected)))
+
+
+def test_gradients_and_log_probabilities_tell_the_heads_of_a_group_apart(llama_pair):
+    model, twin = llama_pair
+    gradients = model.gradients(TEXTS, "1.value", lambda logits: logits[..., 3], at="token[1]")["1.value"]
+    logprobs = model.logprobs(TEXTS, ["12"] * 3, [[Replace("1.key[1]", 0, at="all")]])[0]
+    for row, text in enumerate(TEXTS):
+        shift = torch.zeros(4, 8, requires_grad=True)
+        with hooked(twin, "value", lambda x, shift=shift: x[1].add_(shift)):
+            logits = reference.forward(twin, ids_of(model, text), gradients=True)[0]
+        close(gradients[row], torch.autograd.grad(logits[-1, 3], shift)[0])
+        ids = ids_of(model, text + "12")
+        with hooked(twin, "key", lambda x: x[:, 1].zero_()):
+            steps = reference.forward(twin, ids)[0][-3:-1].log_softmax(dim=-1)
+        close(logprobs[row].float(), steps[[0, 1], ids[-2:]].sum())
 
 
 def test_attachments_of_one_block_may_end_in_any_order(llama_pair):
