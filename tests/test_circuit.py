@@ -15,6 +15,7 @@ import torch
 import numlever
 from numlever import Model, NumleverError, Task
 from numlever.engine.attribution import attributions
+from numlever.engine.relevance import AttributionMethod
 from numlever.engine.sites import Site
 from numlever.experiments.circuit.metrics import FIRST_TOKEN
 from numlever.experiments.circuit.view import section
@@ -273,7 +274,9 @@ def test_attribution_equals_a_plain_loop(at, place, gradients):
     prompts, donors = [Prompt((3, 4, 5, 6, 7)), Prompt((3, 9, 5, 6, 7))], [Prompt((3, 8, 5, 6, 7))] * 2
     block = model.hf.model.layers[1]
     modules = {Site(1, "head"): block.self_attn.o_proj, Site(1, "neuron"): block.mlp.down_proj}
-    found = attributions(model, prompts, donors, at, list(modules), lambda _, x: x[:, 5] - x[:, 9], gradients)
+    found = attributions(
+        model, prompts, donors, at, list(modules), lambda _, x: x[:, 5] - x[:, 9], AttributionMethod(gradients)
+    )
     for (site, module), row in ((each, row) for each in modules.items() for row in range(2)):
         ends, seen, slopes = model.hf.model.embed_tokens(torch.tensor([prompts[row].ids, donors[row].ids])), [], []
         with module.register_forward_pre_hook(lambda _, args, seen=seen: seen.append(args[0])):

@@ -18,6 +18,7 @@ from numlever import Add, Model, Problem, Replace
 from numlever.api.hosting import release_memory
 from numlever.engine import Boost, LowRank, attached, loading
 from numlever.engine.attribution import attributions
+from numlever.engine.relevance import AttributionMethod
 from numlever.engine.sites import Site
 from numlever.experiments.map.variables.subspaces import ActivationCache, Learning, RowToken, Swap
 from numlever.experiments.repair.descent import TrainingChunk
@@ -85,7 +86,9 @@ def batches_are_halved_when_memory_runs_out(devices):
 
     def ranked():
         sites = [Site(1, "head"), Site(2, "neuron")]
-        return attributions(model, SUMS, SUMS[::-1], "last", sites, lambda _, logits: logits[:, 5] - logits[:, 6], 2)
+        return attributions(
+            model, SUMS, SUMS[::-1], "last", sites, lambda _, logits: logits[:, 5] - logits[:, 6], AttributionMethod(2)
+        )
 
     torch.testing.assert_close(*_with_little_memory(model, ranked), atol=1e-4, rtol=1e-4)
     first = {"shift": np.zeros((1, 32), dtype=np.float32)}

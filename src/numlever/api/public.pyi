@@ -1156,7 +1156,11 @@ def circuit(
     pairs: str | Path | None = None,
     at: str | None = None,
     exact: bool = False,
-    gradients: int = 1,
+    attribution: str | None = None,
+    gradients: int | None = None,
+    edges: bool = False,
+    signed: bool = False,
+    into: str | Iterable[str] | None = None,
 ) -> Result:
     r"""Which heads, MLPs and neurons carry each variable?
 
@@ -1214,9 +1218,13 @@ def circuit(
             its metric scores them.
         at: Where components are patched: a named position, or all, which needs a fixed layout. Default: at the
             variable.
-        exact: Patch every head, and not only those that attribution ranks first.
-        gradients: Steps of integrated gradients, from the clean embeddings to the donor's, in an attribution.
-            Limit: 256.
+        exact: Patch every head and 1,000 edges, not only those that rank first.
+        attribution: The gradient in an attribution: plain, integrated or relp. Default: integrated for edges, else
+            plain.
+        gradients: Steps of integrated gradients, from the clean embeddings to the donor's. Default: 5. Limit: 256.
+        edges: Also rank every edge, and find how many of them keep 90% of the gap.
+        signed: Choose edges by signed attribution, so those that hinder come last.
+        into: Ask only which senders feed these receivers, such as 24.query[2,9] or 9.mlp.
 
     Returns:
         A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.

@@ -14,6 +14,7 @@ from torch import Tensor
 from numlever.engine.batching import split_evenly
 from numlever.engine.gradients import frozen
 from numlever.engine.positions import Positions
+from numlever.engine.relevance import PLAIN, AttributionMethod
 from numlever.engine.replay import Replay
 from numlever.engine.runner import Runner, Score
 from numlever.engine.sites import EMBED, Site
@@ -31,13 +32,12 @@ def attributions(
     at: str,
     sites: Sequence[Site],
     score: Score,
-    gradients: int = 1,
+    method: AttributionMethod = PLAIN,
 ) -> dict[Site, Tensor]:
     """Returns each site's attributions (rows, tokens, units), at the one position `at` or at "all" tokens.
 
     An attribution is (donor's activation − prompt's activation) · gradient of the score, and 0 past a row's end. A unit
-    is a head, a neuron or a whole MLP. Each donor is as long as its prompt. Several `gradients` are taken at even steps
-    along the way from the prompt's embeddings to the donor's, and averaged: integrated gradients.
+    is a head, a neuron or a whole MLP. Each donor is as long as its prompt. `method` says how to take the gradient.
     """
     lengths = np.array([len(prompt) for prompt in prompts])
     estimates = {}
@@ -57,7 +57,7 @@ def attributions(
             donor_places = Positions([at]).places(batch_donors)
         donor_run = model.reading(batch_donors, donor_places, sites)
         base_activations, mean_gradients = _mean_gradient(
-            model, batch_prompts, batch_donors, places, sites, lambda logits: score(rows, logits), gradients
+            model, batch_prompts, batch_donors, places, sites, lambda logits: score(rows, logits), method
         )
         for site in sites:
             base = base_activations[site]
@@ -86,9 +86,10 @@ def _mean_gradient(
     places: np.ndarray,
     sites: Sequence[Site],
     score: Callable[[Tensor], Tensor],
-    gradients: int,
+    method: AttributionMethod,
 ) -> tuple[dict[Site, Tensor], dict[Site, Tensor]]:
     """Returns the unpatched activations at the token indices `places` (rows, tokens), and the mean gradient there."""
+    gradients = method.gradients
     start = int(places.min())
     if gradients > 1:
         start = min(start, _first_difference(prompts, donors))
@@ -110,7 +111,7 @@ def _mean_gradient(
 
     base_activations: dict[Site, Tensor] = {}
     mean_gradients = dict.fromkeys(sites, torch.zeros(()))
-    with frozen(model):
+    with frozen(model), method.rules(model.network):
         for donor_share in np.arange(gradients) / gradients:
             logits = replay.logits(visit=partial(visit, donor_share), sites=sites)[:, 0]
             step_gradients = score_gradients(score, logits, [activations[site] for site in sites], where)

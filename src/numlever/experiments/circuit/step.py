@@ -9,14 +9,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from numlever.engine.edges.graph import check_edge_count, consecutive
+from numlever.engine.edges.patching import edge_graph
+from numlever.engine.network import find_blocks
+from numlever.engine.relevance import AttributionMethod
 from numlever.engine.sites import Site
 from numlever.errors import Unavailable
 from numlever.experiments.circuit.ablation import ablate_circuits
 from numlever.experiments.circuit.carry import carry_controls, pair_rows
 from numlever.experiments.circuit.carry_pairs import is_carry
 from numlever.experiments.circuit.component_tables import logit_lens_rows, watch_leaders
+from numlever.experiments.circuit.edge_metrics import EdgeMetrics
+from numlever.experiments.circuit.edges import edge_cost, edge_results
 from numlever.experiments.circuit.metrics import RANDOM, CircuitMetrics
 from numlever.experiments.circuit.positions import main_positions, position_rows
+from numlever.experiments.circuit.senders import edges_into, receiver_sites, sender_cost, sender_results
 from numlever.experiments.circuit.settings import CircuitSettings
 from numlever.framework.costs import Cost, Prices
 from numlever.framework.result import ExperimentResult, TableRow, estimate_rows
@@ -42,6 +49,8 @@ from numlever.methods.stats import rate
 from numlever.methods.verdict import against_controls
 from numlever.methods.work import Work
 from numlever.metrics import UNMEASURED, Estimate
+from numlever.model import Model
+from numlever.tasks.problem import SPLITS
 
 TEST_PROBLEMS = {"quick": 100, "full": 500}  # So many are watched, and answered with the circuit ablated.
 LISTED_NEURONS = 1000
@@ -75,6 +84,22 @@ class CircuitStep(Step):
         subjects_of(data.task, self.settings.variable)
         data.task.mechanism("metric")  # This refuses a name that the task lacks.
         self._check_positions(data)
+        if self.settings.edges or self.settings.into:
+            blocks = find_blocks(hf)
+            check_edge_count(blocks, consecutive(layers, len(blocks)))
+        if self.settings.into:
+            receiver_sites(self.settings.into, layers)
+
+    def check_weights(self, model: Model) -> None:
+        if self.settings.edges or self.settings.into:
+            graph = edge_graph(model, self.settings.layers)
+            for site in receiver_sites(self.settings.into, graph.layers) if self.settings.into else ():
+                edges_into(model, graph, site)
+
+    @property
+    def _method(self) -> AttributionMethod:
+        """The method that ranks heads, MLPs and neurons."""
+        return AttributionMethod.of(self.settings.attribution, self.settings.gradients, default="plain")
 
     def _check_positions(self, data: Dataset) -> None:
         # A metric may leave out the problems of another layout, so then only the pairs that are drawn can tell.
@@ -93,6 +118,11 @@ class CircuitStep(Step):
         data = context.data
         settings = self.settings
         result = ExperimentResult()
+        if settings.into:
+            for variable, names in subjects_of(data.task, settings.variable).items():
+                pairs = {split: self._draw_pairs(work, data, names, split) for split in SPLITS}
+                result |= sender_results(work, variable, pairs, settings)
+            return result
         for kind in self._leaders:
             if not work.model.parts.having(kind):
                 result.note("circuit", f"This model has no {kind} sites, so none is ranked.")
@@ -102,13 +132,15 @@ class CircuitStep(Step):
             try:
                 training_pairs = self._draw_pairs(work, data, names, "train")
                 result |= _dropped_table(variable, "train", training_pairs)
-                ranking = rank(work, training_pairs, self._leaders, settings.layers, settings.gradients)
+                ranking = rank(work, training_pairs, self._leaders, settings.layers, self._method)
                 test_pairs = self._draw_pairs(work, data, names, "test")
                 result |= _dropped_table(variable, "test", test_pairs)
                 require_enough(test_pairs, "test")
                 gap = require_gap(patch_each(work, test_pairs, []), "test")
             except Unavailable as reason:
                 result |= _no_circuit(variable, reason)
+                if settings.edges:
+                    result.put(EdgeMetrics(edges_for_90=UNMEASURED), variable)
                 continue
             result |= _describe_pairs(variable, test_pairs, gap)
             result |= _ranking_tables(work, variable, training_pairs, ranking)
@@ -117,6 +149,11 @@ class CircuitStep(Step):
             if is_carry(data.task, variable):
                 result |= carry_controls(work, data, test_pairs, curves)
             circuit = top_components(work.model, variable, ranking, curves.least_sizes)
+            if settings.edges:
+                pairs = {"train": training_pairs, "val": self._draw_pairs(work, data, names, "val"), "test": test_pairs}
+                edge_result, edges = edge_results(work, variable, pairs, settings)
+                result |= edge_result
+                circuit = replace(circuit, edges=edges)
             result.saved[f"circuits/{variable}"] = circuit
             circuits[variable] = SoughtCircuit(ranking, curves, test_pairs)
         return result | self._study(work, data, circuits) if circuits else result
@@ -147,6 +184,9 @@ class CircuitStep(Step):
         settings = self.settings
         variables = len(subjects_of(data.task, settings.variable))
         pairs = settings.test_rows or CIRCUIT_PAIRS[settings.problems.size]
+        if settings.into:
+            yield sender_cost(prices, settings, variables, pairs)
+            return
 
         # The search for the least size depends on its results, so these numbers of arms are typical ones.
         arms = sum(LEADERS.values()) + 60 + 2 * RANDOM_DRAWS
@@ -158,9 +198,11 @@ class CircuitStep(Step):
         if settings.at == "all":
             arms = 2 * arms // 3  # No neurons are ranked.
             edited_tokens = prices.prompt
-        pair_seconds = (16 + 2 * settings.gradients) * prices.prompt + arms * (0.6 * edited_tokens + machine.head)
+        pair_seconds = (16 + 2 * self._method.gradients) * prices.prompt + arms * (0.6 * edited_tokens + machine.head)
         seconds = variables * pairs * pair_seconds
         yield Cost("circuit: rank and patch", 2 * variables * pairs, arms, seconds, variables * 4e6)
+        if settings.edges:
+            yield edge_cost(prices, settings, variables, pairs)
         yield from self._study_costs(prices)
 
     def _study_costs(self, prices: Prices) -> Iterator[Cost]:

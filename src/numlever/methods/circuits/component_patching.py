@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Self
 
 import numpy as np
 import torch
@@ -26,18 +27,16 @@ Patch = tuple[Site, ...]  # components that are taken from the donor together
 
 
 @dataclass(frozen=True)
-class PatchScores:
-    """The scores (pairs,) of the clean and the donors' runs, and the outcomes (patches, pairs) of the patched runs."""
+class Scores:
+    """The scores (pairs,) of the clean and the donors' runs, and those (patches, pairs) of the patched runs."""
 
     clean: np.ndarray
     donor: np.ndarray
     scores: np.ndarray
-    flips: np.ndarray  # whether the donor's token wins
-    stays: np.ndarray  # whether the problem's token still wins
 
-    def take(self, patches: slice) -> "PatchScores":
+    def take(self, patches: slice) -> Self:
         """Returns the outcomes of some of the patches."""
-        return replace(self, scores=self.scores[patches], flips=self.flips[patches], stays=self.stays[patches])
+        return replace(self, scores=self.scores[patches])
 
     def restored(self, index: int) -> Estimate:
         """Returns the share of the gap that one patch restores."""
@@ -47,6 +46,17 @@ class PatchScores:
     def gap(self) -> Estimate:
         """The donors' mean score less that of the clean runs."""
         return mean(self.donor - self.clean)
+
+
+@dataclass(frozen=True)
+class PatchScores(Scores):
+    """The scores, and which token wins (patches, pairs) in the patched runs."""
+
+    flips: np.ndarray  # whether the donor's token wins
+    stays: np.ndarray  # whether the problem's token still wins
+
+    def take(self, patches: slice) -> Self:
+        return replace(super().take(patches), flips=self.flips[patches], stays=self.stays[patches])
 
 
 def patch_each(

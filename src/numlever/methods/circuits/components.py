@@ -5,7 +5,7 @@ several gradients gives its variant with integrated gradients (Hanna et al., arX
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from math import ceil
 
 import numpy as np
@@ -13,6 +13,7 @@ import torch
 
 from numlever.engine import StopRule
 from numlever.engine.attribution import attributions
+from numlever.engine.relevance import PLAIN, AttributionMethod
 from numlever.engine.sites import Site
 from numlever.errors import Unavailable
 from numlever.methods.circuits.component_patching import (
@@ -90,7 +91,11 @@ class ComponentRanking:
 
 
 def rank(
-    work: Work, pairs: CounterfactualPairs, leaders: dict[str, int], layers: Sequence[int] | None, gradients: int = 1
+    work: Work,
+    pairs: CounterfactualPairs,
+    leaders: dict[str, int],
+    layers: Sequence[int] | None,
+    method: AttributionMethod = PLAIN,
 ) -> ComponentRanking:
     """Ranks components by attribution, and then patches the first of each kind one by one.
 
@@ -99,7 +104,7 @@ def rank(
         pairs: The training pairs.
         leaders: The kinds of component to rank, each with the number that are patched one by one.
         layers: The layers whose components are ranked, or None for all.
-        gradients: How many gradients an attribution averages, on the way from the clean embeddings to the donor's.
+        method: How the gradient in an attribution is taken.
     """
     sites = [site for kind in leaders for site in work.model.parts.having(kind) if not layers or site.layer in layers]
     if not sites:
@@ -109,7 +114,7 @@ def rank(
 
     tokens = max(map(len, pairs.prompts)) if pairs.at == "all" else 1
     blocks = pairs.blocks(PAIRS_IN_A_UNIT)
-    block_sums = [work.get(_AttributeBlock(block, sites, gradients, tokens)) for block in blocks]
+    block_sums = [work.get(_AttributeBlock(block, sites, method, tokens)) for block in blocks]
     totals: Arrays = {name: np.sum([sums[name] for sums in block_sums], axis=0) for name in block_sums[0]}
     if not totals["attributed pairs"].item():
         raise Unavailable(f"the gradient of the score is NaN or infinite on all {len(pairs)} training pairs")
@@ -175,17 +180,19 @@ class _AttributeBlock:
 
     pairs: CounterfactualPairs
     sites: Sequence[Site]
-    gradients: int
+    method: AttributionMethod
     tokens: int  # the most that are patched in any pair, also in other blocks
 
     def key(self, context: str) -> str:
         site_names = list(map(str, self.sites))
-        return digest("attribution", UNIT_VERSION, context, self.pairs.key(), site_names, self.gradients, self.tokens)
+        return digest(
+            "attribution", UNIT_VERSION, context, self.pairs.key(), site_names, astuple(self.method), self.tokens
+        )
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:
         pairs = self.pairs
         by_site = attributions(
-            model, pairs.prompts, pairs.donor_prompts, pairs.at, self.sites, pairs.score, self.gradients
+            model, pairs.prompts, pairs.donor_prompts, pairs.at, self.sites, pairs.score, self.method
         )
         is_finite = torch.stack([values.flatten(1).isfinite().all(dim=1) for values in by_site.values()]).all(dim=0)
         totals = {"attributed pairs": np.array([int(is_finite.sum())])}

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from numlever.methods.circuits.component_patching import PatchScores
+from numlever.methods.circuits.component_patching import Scores
 from numlever.methods.circuits.components import Ranked
 from numlever.methods.matching import layer_matched
 from numlever.methods.patching import gap_closed
@@ -31,13 +31,13 @@ def random_sets(ranked: Ranked, size: int, seed: int, draws: int = RANDOM_DRAWS)
     return [layer_matched(ranked.layers, is_top, rng) for rng in rngs]
 
 
-def mean_restored(draws: PatchScores) -> Estimate:
+def mean_restored(draws: Scores) -> Estimate:
     """Returns the share of the gap that the patches restore on average."""
     pooled = gap_closed(draws.scores.mean(axis=0), draws.clean, draws.donor)
     return widened_to_draws(pooled, [draws.restored(draw).value for draw in range(len(draws.scores))])
 
 
-def restored_lead(top: PatchScores, control: PatchScores) -> Estimate:
+def restored_lead(top: Scores, control: Scores) -> Estimate:
     """Returns how much more of the gap the one patch of `top` restores than those of `control`, on the same pairs."""
     # A patch with these scores would shift the clean score by the difference between the two.
     lead_scores = top.clean + top.scores - control.scores

@@ -1,12 +1,12 @@
 """Measures how much of the gap the top components restore together, against their number."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 
-from numlever.methods.circuits.component_patching import Patch, PatchScores, patch_each
+from numlever.methods.circuits.component_patching import Patch, PatchScores, Scores, patch_each
 from numlever.methods.circuits.components import Ranked
 from numlever.methods.circuits.controls import RANDOM_DRAWS, mean_restored, random_sets
 from numlever.methods.counterfactual_pairs import CounterfactualPairs
@@ -104,15 +104,8 @@ class Faithfulness:
         """
         sizes = sorted(size for point_kind, curve, size in self.points if (point_kind, curve) == (kind, self.sized_by))
         runs = [self.points[kind, self.sized_by, size] for size in sizes]
-        shifts = np.array([patched.scores[0] - patched.clean for patched in runs]).T
-        gaps = np.array([patched.donor - patched.clean for patched in runs]).T
-        if self.sized_by == "all but top":
-            shifts = gaps - shifts
-        is_scored = ~np.isnan(shifts + gaps)  # A patch can make a task's metric NaN.
-        if weights is None:
-            weights = np.ones((1, len(gaps)))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return sizes, weights @ np.where(is_scored, shifts, 0) / (weights @ np.where(is_scored, gaps, 0))
+        shares = restored_under(runs, np.ones((1, len(runs[0].clean))) if weights is None else weights)
+        return sizes, 1 - shares if self.sized_by == "all but top" else shares
 
     def _next_sizes(self, kind: str) -> list[int]:
         """Returns sizes that lie between the least that is enough so far and the next smaller one that was tried."""
@@ -136,3 +129,12 @@ class Faithfulness:
             return self
         patched = patch_each(work, pairs, patches)
         return replace(self, points=self.points | {point: patched.take(part) for point, part in slices.items()})
+
+
+def restored_under(runs: Sequence[Scores], weights: np.ndarray) -> np.ndarray:
+    """Returns the share of the gap (weightings, runs) that each run's one patch restores, under weightings of pairs."""
+    shifts = np.array([patched.scores[0] - patched.clean for patched in runs]).T
+    gaps = np.array([patched.donor - patched.clean for patched in runs]).T
+    is_scored = ~np.isnan(shifts + gaps)  # A patch can make a task's metric NaN.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return weights @ np.where(is_scored, shifts, 0) / (weights @ np.where(is_scored, gaps, 0))

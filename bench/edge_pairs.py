@@ -1,0 +1,59 @@
+"""The pairs on which attribution is timed, and compared with exact patching."""
+
+import random
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from numlever.model import Model
+from numlever.tasks import Prompt
+
+NOUNS = ("war", "voyage", "contract", "reign", "famine", "marriage", "siege", "trial")
+
+
+class Pairs(NamedTuple):
+    """Clean and corrupted prompts, and the score of some rows' last logits."""
+
+    prompts: list[Prompt]
+    donors: list[Prompt]
+    score: Callable[[np.ndarray, Tensor], Tensor]
+
+
+def years(model: Model, count: int, seed: int) -> Pairs:
+    """Returns greater-than pairs for gpt2, scored by the probability of later years less that of the others."""
+    rng = random.Random(seed)
+    encode = model.tokenizer.encode
+    endings = torch.tensor([encode(f"{year:02}")[0] for year in range(100)], device=model.network.device)
+    prompts, donors, starts = [], [], []
+    while len(prompts) < count:
+        century = rng.randint(11, 17)
+        start = rng.randint(2, 98)
+        text = f"The {rng.choice(NOUNS)} lasted from the year {century}{{:02}} to the year {century}"
+        if len(encode(text.format(start))) == len(encode(text.format(1))) == 12:
+            prompts.append(Prompt((model.tokenizer.bos_token_id, *encode(text.format(start)))))
+            donors.append(Prompt((model.tokenizer.bos_token_id, *encode(text.format(1)))))
+            starts.append(start)
+    signs = torch.where(torch.arange(100) > torch.tensor(starts)[:, None], 1, -1).to(endings.device)
+    return Pairs(prompts, donors, lambda rows, logits: (logits.softmax(dim=-1)[:, endings] * signs[rows]).sum(dim=-1))
+
+
+def sums(model: Model, count: int, seed: int) -> Pairs:
+    """Returns two-digit sums that differ in a's tens, scored by the logit difference of the answer's first digit."""
+    rng = random.Random(seed)
+    encode = model.tokenizer.encode
+    prompts, donors, digits = [], [], []
+    for _ in range(count):
+        b = rng.randint(10, 39)
+        units = rng.randrange(10)
+        operands = [10 * tens + units for tens in rng.sample(range(1, 6), 2)]
+        for a, kept in zip(operands, (prompts, donors), strict=True):
+            kept.append(Prompt(tuple(encode(f"{a}+{b}="))))
+        digits.append([encode(str((a + b) // 10))[0] for a in operands])
+    tokens = torch.tensor(digits, device=model.network.device)
+    return Pairs(prompts, donors, lambda rows, logits: -logits.gather(1, tokens[rows]).diff()[:, 0])
+
+
+TASKS = {"years": years, "sums": sums}
