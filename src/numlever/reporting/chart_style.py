@@ -114,7 +114,7 @@ def _legend_entries(panel: Spec) -> list[LegendEntry]:
     """Returns the panel's series, or nothing if its colours do not stand for series."""
     channels: Spec = {}
     for layer in (panel, *panel["layer"]):
-        channels |= layer.get("encoding", {})
+        channels |= {name: encoding for name, encoding in layer.get("encoding", {}).items() if encoding}
     colour_scale = channels.get("color", {}).get("scale", {})
     dash_scale = channels.get("strokeDash", {}).get("scale", {})
     if "range" not in colour_scale:

@@ -11,6 +11,8 @@ from typing import Any
 
 import pandas as pd
 
+from numlever.reporting.scales import diverging, sequential, zero_line
+
 Spec = dict[str, Any]
 Tables = dict[str, pd.DataFrame]
 
@@ -97,6 +99,8 @@ def lines(
     x_scale: Spec = {"nice": False, "padding": 8}
     x_scale |= {"type": "log"} if "x" in log else {"zero": False}
     x_ticks = WHOLE_TICKS if pd.api.types.is_integer_dtype(table[x]) else {}
+    if "x" in log:
+        x_ticks = {"values": [10**power for power in range(10)], "format": ",d"} if x_ticks else {}
     x_axis = axis(x, x_title or x, x_scale, grid=False, **x_ticks)
     y_format = PERCENT_FORMAT if share else ".6~g"
     y_axis = axis("value", y_title, _y_scale(table, share, is_log_y, floor), format=y_format, tickCount=5)
@@ -115,6 +119,8 @@ def lines(
             band["encoding"]["opacity"] = {"condition": faint, "value": 0.15}
         layers.append(band)
     layers.append({"mark": _dot(14), "encoding": {"y": y_axis, "tooltip": tooltip(table, [series, x])}})
+    if not is_log_y:
+        layers = zero_line(table, "y") + layers
     return panel(table, [x, series], title, layers, {"x": x_axis, "color": colour})
 
 
@@ -152,7 +158,7 @@ def ranges(
     """
     table = table.dropna(subset="value")
     keys = [label, series] if series else [label]
-    shared_encoding = {"y": _row_axis(table, label), "tooltip": tooltip(table, keys)}
+    shared_encoding = {"y": row_axis(table, label), "tooltip": tooltip(table, keys)}
     x_scale = {"domain": [0, 1]} if share else None
     bar_encoding = {"x": axis("value", x_title, x_scale, format=PERCENT_FORMAT if share else "~g", tickCount=5)}
     row_height = 26
@@ -166,6 +172,7 @@ def ranges(
     layers: list[Spec] = [{"mark": {"type": "bar", "color": COLOURS[0]}, "encoding": bar_encoding}]
     if table["low"].notna().any():
         layers.append({"mark": {"type": "rule", "color": "#222222"}, "encoding": _whisker(x_title)})
+    layers += zero_line(table, "x")
     return panel(table, keys, title, layers, shared_encoding, max(table[label].nunique() * row_height, 48))
 
 
@@ -184,7 +191,8 @@ def among(table: pd.DataFrame, title: str, label: str, x_title: str) -> Spec:
         {"mark": _dot(130, color=COLOURS[1]), "transform": without_controls, "encoding": dot_encoding},
         {"mark": _dot(35, color=GREYS[0], opacity=0.6), "transform": only_controls, "encoding": dot_encoding},
     ]
-    shared_encoding = {"y": _row_axis(table, label), "tooltip": tooltip(table, keys)}
+    shared_encoding = {"y": row_axis(table, label), "tooltip": tooltip(table, keys)}
+    layers = zero_line(table, "x") + layers
     return panel(table, keys, title, layers, shared_encoding, max(26 * table[label].nunique(), 48))
 
 
@@ -198,27 +206,25 @@ def heat(
     x_title: str | None = None,
     y_title: str | None = None,
     row: int = 20,
+    signed: bool = False,
     **scale: Any,
 ) -> Spec:
     """Returns a heat map of the values by the columns `x` and `y`, with its rows in the table's order.
 
     `legend` is the title of the colour bar, `row` the height of one row, and `scale` holds options for the colours.
+    Values that are `signed` get a diverging scale around zero, whose one option is `most`.
     """
-    y_axis = _row_axis(table, y) | {"title": y_title}
+    y_axis = row_axis(table, y) | {"title": y_title}
     height = max(row * table[y].nunique(), 60)
     table = table.dropna(subset="value")
     if scale.get("type") == "log":
         table = table.assign(value=table["value"].clip(lower=LOG_FLOOR))
+    colours = (diverging if signed else sequential)(table["value"], legend, **scale)
     x_labels = {"labelAngle": 0, "labelOverlap": "parity", "labelSeparation": 4}
     encoding = {
         "x": {"field": x, "type": "ordinal", "title": x_title or x, "axis": x_labels},
         "y": y_axis,
-        "color": {
-            "field": "value",
-            "type": "quantitative",
-            "scale": {"scheme": "viridis", "clamp": True, **scale},
-            "legend": {"title": legend, "format": ".6~g"},
-        },
+        "color": {"field": "value", "type": "quantitative", **colours},
         "tooltip": tooltip(table, [y, x]),
     }
     return panel(table, [x, y], title, [{"mark": "rect"}], encoding, height)
@@ -298,7 +304,7 @@ def keyed(field: str, appearances: Mapping[str, Any]) -> Spec:
     return {"field": field, "type": "nominal", "scale": scale, "legend": {"title": None}}
 
 
-def _row_axis(table: pd.DataFrame, field: str) -> Spec:
+def row_axis(table: pd.DataFrame, field: str) -> Spec:
     """Returns a vertical axis with a labelled row for each value of the column, in the table's order."""
     order = table[field].drop_duplicates().tolist()
     labels = {

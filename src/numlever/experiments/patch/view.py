@@ -98,8 +98,8 @@ def figures(run: ReportedRun) -> Iterator[Chart]:
         yield Chart(
             "How much of the gap one patched activation closes",
             f"{intervention} The logit difference is the logit of the donor's answer less that of the problem's, at "
-            "the first token where they differ. 0 is the clean run and 1 is the donor's; less is drawn as 0 and more "
-            f"as 1. {problems} problems.",
+            "the first token where they differ. 0 is the clean run and 1 is the donor's; the colours end at −1 and "
+            f"at 1. {problems} problems.",
             "patch",
             panels,
         )
@@ -127,7 +127,8 @@ def _heat_maps(grid: pd.DataFrame, titles: dict[str, tuple[str, str]]) -> list[S
     for metric, (title, unit) in titles.items():
         rows = grid[grid["metric"] == metric]
         if rows["value"].notna().any():
-            panels.append(heat(rows, title, "position", unit, domain=[0, 1]))
+            scale: Spec = {"signed": True, "most": 1} if metric in _GAPS else {"domain": [0, 1]}
+            panels.append(heat(rows, title, "position", unit, **scale))
     return panels
 
 

@@ -3,4 +3,4 @@
 from numlever.experiments.circuit.view import comparison, section
 from numlever.reporting.view import View
 
-VIEW = View([section.TOPIC], comparisons=[comparison.compare_faithfulness])
+VIEW = View([section.TOPIC], comparisons=[comparison.compare_heads, comparison.compare_faithfulness])

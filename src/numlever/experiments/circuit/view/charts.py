@@ -23,6 +23,7 @@ def evidence_charts(run: ReportedRun, circuits: Sequence[ReportedCircuit]) -> It
     charts = [
         *_faithfulness(run, circuits),
         *_rankings(circuits),
+        *_positions(run, circuits),
         _chained(circuits),
         _ablation(circuits),
         _attention(circuits),
@@ -82,8 +83,26 @@ def _rankings(circuits: Sequence[ReportedCircuit]) -> Iterator[Chart]:
         heads = circuit.ranked("head").rename(columns={"attribution": "value", "unit": "head"}).sort_values("head")
         if len(heads):
             rows = heads[["layer", "head", "value"]]
-            grids.append(heat(rows, _title(circuit, "Heads"), "head", "attribution", y_title="head", row=12))
+            grids.append(
+                heat(rows, _title(circuit, "Heads"), "head", "attribution", y_title="head", row=12, signed=True)
+            )
     yield Chart("Every head's attribution", f"As a share of the gap, on {pairs}.", "components", grids)
+
+
+def _positions(run: ReportedRun, circuits: Sequence[ReportedCircuit]) -> Iterator[Chart]:
+    if "component_positions" not in run.tables:
+        return
+    table = run.tables["component_positions"]
+    panels = []
+    for circuit, kind in product(circuits, KIND_NAMES):
+        rows = table[table["variable"].eq(circuit.variable) & table["kind"].eq(kind)]
+        if len(rows):
+            cells = rows.groupby(["index", "position", "layer"], as_index=False).agg(value=("attribution", "sum"))
+            first_token = cells.loc[cells["value"].ne(0), "index"].min()  # Before it, the two prompts agree.
+            cells = cells[cells["index"] >= first_token]
+            panels.append(heat(cells, _kind_title(circuit, kind), "position", "attribution", row=13, signed=True))
+    how_to_read = "As a share of the gap, summed over a layer's heads. The prompt runs down the rows."
+    yield Chart("Attribution by layer and position", how_to_read, "component_positions", panels)
 
 
 def _ablation(circuits: Sequence[ReportedCircuit]) -> Chart:
@@ -209,7 +228,9 @@ def _response_panel(rows: pd.DataFrame, title: str, variable: str, operands: Seq
         by, grid = max(by_digits.groupby("by"), key=lambda group: _variance_of_means(group[1]))
         grid = grid.astype({"first": int, "second": int}).sort_values("first", ascending=False)
         title += ", by this column" if by == "column" else f", by the {by}"
-        return heat(grid, title, "first", "activation", "second", y_title=operands[0], x_title=operands[1], row=13)
+        return heat(
+            grid, title, "first", "activation", "second", y_title=operands[0], x_title=operands[1], row=13, signed=True
+        )
     levels = pd.to_numeric(rows["level"], errors="coerce")
     if levels.notna().all() and len(rows) > 2:
         curve = rows.assign(level=levels, low=np.nan, high=np.nan, line="mean")

@@ -1,4 +1,4 @@
-"""Draws circuits: the inputs, the heads that attend to them, the MLPs, and the residual stream that they all write to.
+"""Draws circuits without edges: the heads and MLPs by layer, the residual stream, and a grid of where each one reads.
 
 No line joins one component to another, since patching one at a time cannot show which of them reads which.
 """
@@ -10,74 +10,114 @@ from typing import Any
 import pandas as pd
 
 from numlever.experiments.circuit.view.reported_circuit import KIND_NAMES, ReportedCircuit, offset_name
-from numlever.reporting.charts import COLOURS, GREYS, Spec, keyed, panel
+from numlever.experiments.circuit.view.shapes import BOXES, ENDS, LETTER_WIDTH, WORDS, Shape, diagram_panel
+from numlever.reporting.charts import COLOURS, GREYS, Chart, Spec, keyed
+from numlever.reporting.reported_run import ReportedRun
 
 LEAST_ATTENTION_DRAWN = 0.1
+LEAST_ATTRIBUTION_DRAWN = 0.02
 VARIABLES_IN_A_PANEL = 3  # Each has a column of shares in the components' boxes.
+MOST_GRID_COLUMNS = 6
+LONGEST_LABEL = 16  # in letters
 
 # Horizontal measures are shares of the width. All text fits at 29 times the type size, as in a paper's column.
-INPUTS_RIGHT = 0.23
-BOXES_LEFT = 0.37
-SHARES_LEFT = 0.57
+CELL_WIDTH = 0.065
+GRID_GAP = 0.02
+NAME_WIDTH = 0.2
 SHARE_WIDTH = 0.095
-STREAM_X = 0.94
+STREAM_GAP = 0.04
 # Vertical measures are points, from the bottom up.
 LINE_HEIGHT = 12
-BOX_MARGIN = 4
-BOX_GAP = 6
-
-DiagramShape = dict[str, Any]  # a row of the diagram's data, whose `shape` names the mark that draws it
-# For each input and column, the height of each head that attends to it, with that head's attention.
-AttentionLines = dict[tuple[str, str], list[tuple[float, float]]]
+BOX_MARGIN = 3
+BOX_GAP = 4
+LABEL_LETTER_HEIGHT = 5.2  # The grid's labels stand upright, and a screen's letters are larger than a page's.
 
 
-def diagrams(circuits: Sequence[ReportedCircuit]) -> Iterator[Spec]:
-    """Yields a panel for each position, or several where many variables share one."""
+def component_diagram(run: ReportedRun, circuits: Sequence[ReportedCircuit]) -> Chart:
+    """Returns the chart with a panel for each position, or several where many variables share one."""
     by_position = defaultdict(list)
     for circuit in circuits:
         by_position[circuit.gap.setting["at"]].append(circuit)
+    titles = {"last": "At the step that writes the token", "all": "At all positions"}
+    panels = []
     for at, position_circuits in by_position.items():
-        title = "At the step that writes the token" if at == "last" else f"At the position {at}"
-        output_label = "next token" if at == "last" else ""
-        for first in range(0, len(position_circuits), VARIABLES_IN_A_PANEL):
-            panel_circuits = position_circuits[first : first + VARIABLES_IN_A_PANEL]
-            if shapes := list(_shapes(panel_circuits, output_label)):
-                yield _panel_of(pd.DataFrame(shapes), title, [circuit.title for circuit in panel_circuits])
+        size = 1 if at == "all" else VARIABLES_IN_A_PANEL  # Attributions by position belong to one variable.
+        for first in range(0, len(position_circuits), size):
+            panel_circuits = position_circuits[first : first + size]
+            leaders = _leaders(panel_circuits)
+            if len(leaders):
+                grid = _attributions(run, panel_circuits[0]) if at == "all" else _attention(panel_circuits, leaders)
+                panels.append(_panel(panel_circuits, leaders, grid, titles.get(at, f"At the position {at}")))
+
+    grid_meaning = (
+        f"a component's attribution at each position, in percent of the gap, from {LEAST_ATTRIBUTION_DRAWN:.0%} up"
+        if "all" in by_position
+        else f"a head's mean attention on each input, in percent, from {LEAST_ATTENTION_DRAWN:.0%} up"
+    )
+    how_to_read = (
+        "Layers run upward, along the residual stream. A box has the share of the gap that it restores alone, on "
+        "training pairs, and an MLP also its count among the neurons that restore 90%. A grid on the left has "
+        f"{grid_meaning}. This picture does not say which component reads which."
+    )
+    return Chart("The circuit", how_to_read, "components", panels)
 
 
-def _shapes(circuits: Sequence[ReportedCircuit], output_label: str) -> Iterator[DiagramShape]:
-    """Yields one panel's shapes: the components' boxes from the lowest layer up, the inputs, and the stream."""
+def _leaders(circuits: Sequence[ReportedCircuit]) -> pd.DataFrame:
+    """Returns the heads and MLPs that get a box, from the lowest layer up."""
     most_by_kind = {"head": 8, "mlp": 4} if len(circuits) == 1 else {"head": 4, "mlp": 2}
     leaders = pd.concat(circuit.leaders(kind, most) for circuit in circuits for kind, most in most_by_kind.items())
-    if leaders.empty:
-        return
-    boxes_right = SHARES_LEFT + SHARE_WIDTH * len(circuits)
-    attention_lines: AttentionLines = defaultdict(list)
-    top = 0.0
-    for component in leaders.drop_duplicates("site").sort_values(["layer", "kind", "unit"]).itertuples():
+    return leaders.drop_duplicates("site").sort_values(["layer", "kind", "unit"])
+
+
+def _attention(circuits: Sequence[ReportedCircuit], leaders: pd.DataFrame) -> pd.DataFrame:
+    """Returns the grid's cells of attention, each with its `site`, `label` and `value`, in the columns' order."""
+    cells = pd.concat(
+        circuit.attended_inputs(site, LEAST_ATTENTION_DRAWN) for circuit in circuits for site in leaders["site"]
+    )
+    cells = cells.sort_values(["input", "offset"], ascending=[True, False])
+    labels = [", ".join(filter(None, (cell.input, offset_name(cell.offset)))) for cell in cells.itertuples()]
+    return cells.assign(label=labels).drop_duplicates(["site", "label"])
+
+
+def _attributions(run: ReportedRun, circuit: ReportedCircuit) -> pd.DataFrame:
+    """Returns the grid's cells of attribution by position, in the same form."""
+    table = run.tables["component_positions"]
+    cells = table[table["variable"].eq(circuit.variable) & table["attribution"].abs().ge(LEAST_ATTRIBUTION_DRAWN)]
+    return cells.assign(label=cells["position"], value=cells["attribution"]).sort_values("index")
+
+
+def _panel(circuits: Sequence[ReportedCircuit], leaders: pd.DataFrame, grid: pd.DataFrame, title: str) -> Spec:
+    """Returns one panel: the grid, the components' boxes and the stream, side by side in the middle of the width."""
+    grid = grid[grid["site"].isin(leaders["site"])]
+    heaviest = grid["value"].astype(float).abs().groupby(grid["label"]).sum().nlargest(MOST_GRID_COLUMNS).index
+    labels = [label for label in grid["label"].unique() if label in heaviest]
+    grid_width = CELL_WIDTH * len(labels) + GRID_GAP
+    box_width = NAME_WIDTH + SHARE_WIDTH * len(circuits)
+    left = (1 - grid_width - box_width - STREAM_GAP - 3 * LETTER_WIDTH) / 2
+    cell_lefts = {label: left + CELL_WIDTH * column for column, label in enumerate(labels)}
+    box_left = left + grid_width
+    stream_x = box_left + box_width + STREAM_GAP
+
+    floor = LABEL_LETTER_HEIGHT * min(max(map(len, labels), default=0), LONGEST_LABEL)
+    shapes = [{"shape": "label", "x": x + CELL_WIDTH / 2, "y": floor, "text": text} for text, x in cell_lefts.items()]
+    top = floor
+    for component in leaders.itertuples():
         texts = _box_texts(circuits, component)
         bottom = top + BOX_GAP
         top = bottom + LINE_HEIGHT * len(texts) + 2 * BOX_MARGIN
         middle = (bottom + top) / 2
-        yield {"shape": component.kind, "x": BOXES_LEFT, "x2": boxes_right, "y": bottom, "y2": top}
-        yield {"shape": "writes", "x": boxes_right, "x2": STREAM_X, "y": middle, "y2": middle}
-        for line, (name, cells) in enumerate(texts.items()):
-            y = top - BOX_MARGIN - LINE_HEIGHT * (line + 0.5)
-            yield {"shape": "name", "x": BOXES_LEFT, "y": y, "text": name}
-            for column, (circuit, cell) in enumerate(zip(circuits, cells, strict=True), start=1):
-                x = SHARES_LEFT + SHARE_WIDTH * column
-                yield {"shape": "share", "x": x, "y": y, "text": cell, "variable": circuit.title}
-        attended = pd.concat(circuit.attended_inputs(component.site, LEAST_ATTENTION_DRAWN) for circuit in circuits)
-        for target in attended.drop_duplicates(["input", "offset"]).itertuples():
-            attention_lines[target.input, offset_name(target.offset)].append((middle, target.value))
+        shapes.append({"shape": component.kind, "x": box_left, "x2": box_left + box_width, "y": bottom, "y2": top})
+        shapes.append({"shape": "writes", "x": box_left + box_width, "x2": stream_x, "y": middle, "y2": middle})
+        shapes += _text_shapes(circuits, texts, box_left, top)
+        values = grid[grid["site"].eq(component.site)].set_index("label")["value"]
+        if len(values) or component.kind == "head":
+            shapes += _cell_shapes(values, cell_lefts, bottom, top)
 
-    inputs = list(_input_shapes(attention_lines))
-    yield from inputs
-    top = max([top, *(shape["y2"] for shape in inputs)]) + LINE_HEIGHT
-    yield {"shape": "stream", "x": STREAM_X, "x2": STREAM_X, "y": 0, "y2": top}
-    yield {"shape": "arrow", "x": STREAM_X, "y": top}
-    yield {"shape": "along", "x": STREAM_X, "y": top / 2, "text": "residual stream"}
-    yield {"shape": "output", "x": 1, "y": top + LINE_HEIGHT, "text": output_label}
+    top += LINE_HEIGHT
+    shapes.append({"shape": "stream", "x": stream_x, "x2": stream_x, "y": floor, "y2": top})
+    shapes.append({"shape": "arrow", "x": stream_x, "y": top})
+    shapes.append({"shape": "along", "x": stream_x, "y": max((floor + top) / 2, 40), "text": "residual stream"})
+    return diagram_panel(shapes, _marks([circuit.title for circuit in circuits]), title, top + LINE_HEIGHT / 2)
 
 
 def _box_texts(circuits: Sequence[ReportedCircuit], component: Any) -> dict[str, list[str]]:
@@ -93,61 +133,45 @@ def _box_texts(circuits: Sequence[ReportedCircuit], component: Any) -> dict[str,
 def _effect_text(circuit: ReportedCircuit, site: str) -> str:
     """Returns a component's effect as text, which is empty if it was not patched alone."""
     effects = circuit.components.loc[circuit.components["site"].eq(site), "effect"].dropna()
-    return f"{effects.iloc[0]:z.0%}" if len(effects) else ""
+    return f"{effects.iloc[0]:z.0%}".replace("-", "−") if len(effects) else ""
 
 
-def _input_shapes(attention_lines: AttentionLines) -> Iterator[DiagramShape]:
-    """Yields each input's box and its lines. It stands level with its heads, as far as the boxes below it allow."""
-    levels = {
-        target: sum(y * weight for y, weight in heads) / sum(weight for _, weight in heads)
-        for target, heads in attention_lines.items()
-    }
-    top = 0.0
-    for target in sorted(levels, key=lambda target: (round(levels[target]), target)):
-        texts = [text for text in target if text]
-        height = LINE_HEIGHT * len(texts) + BOX_MARGIN
-        bottom = max(levels[target] - height / 2, top + BOX_GAP)
-        middle = bottom + height / 2
-        top = bottom + height
-        yield {"shape": "input", "x": 0, "x2": INPUTS_RIGHT, "y": bottom, "y2": top}
-        for line, text in enumerate(texts):
-            y = top - BOX_MARGIN / 2 - LINE_HEIGHT * (line + 0.5)
-            yield {"shape": "label", "x": INPUTS_RIGHT / 2, "y": y, "y2": y, "text": text}
-        for y, weight in attention_lines[target]:
-            yield {"shape": "looks", "x": INPUTS_RIGHT, "x2": BOXES_LEFT, "y": middle, "y2": y, "value": weight}
+def _text_shapes(
+    circuits: Sequence[ReportedCircuit], texts: dict[str, list[str]], left: float, top: float
+) -> Iterator[Shape]:
+    """Yields the texts inside the box whose corner is at `left` and `top`."""
+    for line, (name, cells) in enumerate(texts.items()):
+        y = top - BOX_MARGIN - LINE_HEIGHT * (line + 0.5)
+        yield {"shape": "name", "x": left, "y": y, "text": name}
+        for column, (circuit, cell) in enumerate(zip(circuits, cells, strict=True), start=1):
+            x = left + NAME_WIDTH + SHARE_WIDTH * column
+            yield {"shape": "share", "x": x, "y": y, "text": cell, "variable": circuit.title}
 
 
-def _panel_of(shapes: pd.DataFrame, title: str, variables: Sequence[str]) -> Spec:
-    """Returns the Vega-Lite panel that draws each kind of shape in a layer of its own."""
-    height = int(shapes["y"].max() + LINE_HEIGHT / 2)
-    ends = {"x2": {"field": "x2"}, "y2": {"field": "y2"}}
-    words = {"text": {"field": "text"}}
-    box = {"type": "rect", "stroke": GREYS[0], "strokeWidth": 0.8, "cornerRadius": 3}
-    width = {"field": "value", "type": "quantitative", "scale": {"domain": [0, 1], "range": [0, 8]}, "legend": None}
-    marks: dict[str, tuple[Spec, Spec]] = {
-        "looks": ({"type": "rule", "color": GREYS[0], "opacity": 0.6}, ends | {"strokeWidth": width}),
-        "writes": ({"type": "rule", "color": GREYS[1]}, ends),
-        "stream": ({"type": "rule", "color": GREYS[2], "strokeWidth": 2}, ends),
+def _cell_shapes(values: pd.Series, cell_lefts: dict[str, float], bottom: float, top: float) -> Iterator[Shape]:
+    """Yields one row of the grid. `values` has the cells that are not empty, by their labels."""
+    for label, left in cell_lefts.items():
+        value = float(values.get(label, 0))
+        yield {"shape": "cell", "x": left, "x2": left + CELL_WIDTH, "y": bottom, "y2": top, "value": value}
+        if value:
+            text = f"{100 * value:.0f}".replace("-", "−")
+            yield {"shape": "figure", "x": left + CELL_WIDTH / 2, "y": (bottom + top) / 2, "text": text}
+
+
+def _marks(variables: Sequence[str]) -> dict[str, tuple[Spec, Spec]]:
+    shades = {"domain": [-1, 0, 1], "range": [COLOURS[5], "#f6f6f6", COLOURS[4]], "clamp": True}
+    shade = {"fill": {"field": "value", "type": "quantitative", "scale": shades, "legend": None}}
+    variable_colour = {"color": keyed("variable", dict(zip(variables, COLOURS, strict=False)))}
+    upright = {"type": "text", "angle": 270}
+    return {
+        "writes": ({"type": "rule", "color": GREYS[1]}, ENDS),
+        "stream": ({"type": "rule", "color": GREYS[2], "strokeWidth": 2}, ENDS),
         "arrow": ({"type": "point", "shape": "triangle-up", "filled": True, "color": GREYS[2], "opacity": 1}, {}),
-        "input": (box | {"fill": "white", "stroke": GREYS[1], "cornerRadius": 8}, ends),
-        "head": (box | {"fill": "white"}, ends),
-        "mlp": (box | {"fill": "#f0f0f0"}, ends),
-        "label": ({"type": "text", "limit": {"expr": f"width * {INPUTS_RIGHT}"}}, words),
-        "name": ({"type": "text", "align": "left", "dx": 4}, words),
-        "along": ({"type": "text", "angle": 270, "dy": 9, "color": GREYS[0]}, words),
-        "output": ({"type": "text", "align": "right"}, words),
-        "share": (
-            {"type": "text", "align": "right", "dx": -4, "fontWeight": 600},
-            words | {"color": keyed("variable", dict(zip(variables, COLOURS, strict=False)))},
-        ),
+        **BOXES,
+        "cell": ({"type": "rect", "stroke": "white"}, ENDS | shade),
+        "figure": ({"type": "text"}, WORDS),
+        "label": (upright | {"align": "right", "limit": LABEL_LETTER_HEIGHT * LONGEST_LABEL}, WORDS),
+        "name": ({"type": "text", "align": "left", "dx": 4}, WORDS),
+        "along": (upright | {"dy": 9, "color": GREYS[0]}, WORDS),
+        "share": ({"type": "text", "align": "right", "dx": -4, "fontWeight": 600}, WORDS | variable_colour),
     }
-    layers = [
-        {"mark": mark, "encoding": encoding, "transform": [{"filter": {"field": "shape", "equal": name}}]}
-        for name, (mark, encoding) in marks.items()
-        if name in set(shapes["shape"])
-    ]
-    axes = {
-        name: {"field": name, "type": "quantitative", "axis": None, "scale": {"domain": [0, end], "nice": False}}
-        for name, end in (("x", 1), ("y", height))
-    }
-    return panel(shapes, list(shapes), title, layers, axes, height)

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from numlever.experiments.circuit.metrics import OTHER_HEADS, RANDOM, SAME_CARRY, CircuitMetrics
 from numlever.experiments.circuit.view.charts import evidence_charts
-from numlever.experiments.circuit.view.diagram import LEAST_ATTENTION_DRAWN, diagrams
+from numlever.experiments.circuit.view.diagram import component_diagram
+from numlever.experiments.circuit.view.edge_charts import edge_charts
 from numlever.experiments.circuit.view.reported_circuit import (
     KIND_NAMES,
     ReportedCircuit,
@@ -66,17 +67,13 @@ def findings(run: ReportedRun) -> Iterator[str]:
 
 
 def figures(run: ReportedRun) -> Iterator[Chart]:
-    """Yields the diagram of the circuits, and then the charts of the evidence."""
+    """Yields the diagrams of the circuits, that of any edges first, and then the charts of the evidence."""
     circuits = circuits_of(run)
     if not circuits:
         return
-    if panels := list(diagrams(circuits)):
-        how_to_read = (
-            "Layers run upward, along the residual stream. A box has the share of the gap that it restores alone, on "
-            "training pairs, and an MLP also its count among the neurons that restore 90%. A line is as thick as the "
-            f"head's mean attention, from {LEAST_ATTENTION_DRAWN:.0%} up. Which component reads which was not measured."
-        )
-        yield Chart("The circuit", how_to_read, "components", panels)
+    yield from edge_charts(run)
+    if (diagram := component_diagram(run, circuits)).panels:
+        yield diagram
     yield from evidence_charts(run, circuits)
 
 

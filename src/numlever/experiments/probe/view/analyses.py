@@ -63,19 +63,20 @@ def _positions(part: ReportedRun, probes: pd.DataFrame) -> Iterator[Chart]:
             scale: dict[str, Any] = {
                 "type": "log",
                 "reverse": True,
-                "domain": [max(probe["value"].min(), LOG_FLOOR), control["value"].max()],
+                "domain": [max(probe["value"].min(), LOG_FLOOR), max(control["value"].max(), LOG_FLOOR)],
             }
             gap = probe[["layer", "position"]].assign(value=control["value"] - probe["value"])
             panels = [
                 heat(probe, str(target), "position", "mean squared error", **scale),
                 heat(control, "Control", "position", "mean squared error", **scale),
-                heat(gap, "Control minus probe", "position", "difference in error", domainMin=0),
+                heat(gap, "Control minus probe", "position", "difference in error", signed=True),
             ]
         else:
             panels = [heat(probe, str(target), "position", METRICS[metric], domain=[0, 1])]
         yield Chart(
             f"Where {target} can be read exactly" if kind == "digits" else f"Where {target} can be read",
-            "One probe for each layer and position, with the prompt running down the rows. Brighter is better. "
+            "One probe for each layer and position, with the prompt running down the rows. Brighter is better, "
+            "and so is red. "
             f"{caveat} {counted(probe)} test problems.{scored_values(probe)}",
             "probes",
             panels,
@@ -87,13 +88,14 @@ def _partial(table: pd.DataFrame) -> Chart:
     scales: dict[str, dict] = {
         "aacc": {"domain": [0, 1]},
         "mse": {"type": "log", "reverse": True},
-        "r2": {},
-        "pearson": {},
+        "r2": {"signed": True, "most": 1},
+        "pearson": {"signed": True, "most": 1},
     }
     return Chart(
         "The value of the digits so far",
-        "At each digit of an eight-digit a, a probe reads log2 of the number up to there. Brighter is better; the "
-        f"controls are in the table. {counted(rows)} test problems.{scored_values(rows, by='position')}",
+        "At each digit of an eight-digit a, a probe reads log2 of the number up to there. Brighter is better, "
+        f"and so is red; the controls are in the table. "
+        f"{counted(rows)} test problems.{scored_values(rows, by='position')}",
         "partial_numbers",
         [
             heat(rows[rows["metric"] == metric], METRICS[metric], "position", METRICS[metric], **scale)

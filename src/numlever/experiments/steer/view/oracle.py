@@ -102,7 +102,7 @@ def _geometry(gram: pd.DataFrame) -> Chart:
         "curve falls. Its band runs from the least to the greatest pair, and is no interval.",
         "digit_gram",
         [
-            heat(gram.assign(value=gram["product"]), "Gram matrix", "other", "inner product", x="digit"),
+            heat(gram.assign(value=gram["product"]), "Gram matrix", "other", "inner product", "digit", signed=True),
             lines(means.assign(pairs="mean of pairs"), "By distance between the digits", "distance", "pairs", "cosine"),
         ],
     )
