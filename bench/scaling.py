@@ -6,10 +6,11 @@ import resource
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 
 import numlever
@@ -62,7 +63,9 @@ def compare_reading(model: str, device: str, texts: list[str]) -> dict[str, Any]
     small, large = (_in_a_process(_measure_reading, model, device, texts[:count]) for count in (100, 1000))
     growth = (large["peak_gb"] - large["result_gb"]) / (small["peak_gb"] - small["result_gb"]) - 1
     sizes = "; ".join(
-        "{rows} texts {seconds:.1f} s, {peak_gb:.2f} GB with a result of {result_gb:.2f}".format(**measured)
+        "{rows} texts {seconds:.1f} s, from {loaded_gb:.2f} to {peak_gb:.2f} GB, result {result_gb:.2f}".format(
+            **measured
+        )
         for measured in (small, large)
     )
     print(
@@ -87,19 +90,25 @@ def _measure(name: str, device: str, command: str, times: int, settings: dict[st
         settings = settings | {"layers": middles_of_thirds}
     with tempfile.TemporaryDirectory() as folder:
         seconds, _ = timed(lambda: function(model, n=rows, out=Path(folder), progress=False, **settings))
-    return {"rows": rows, "seconds": seconds, "peak_gb": _peak_gb()}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {"rows": rows, "seconds": seconds, "peak_gb": peak / 1e9}
 
 
 def _measure_reading(name: str, device: str, texts: list[str]) -> dict[str, float]:
-    """Returns the time and the peak memory of reading every number of these texts, in the first four blocks."""
+    """Returns the time and the peak memory of reading every number of these texts, in the first four blocks.
+
+    The memory is polled, because the peak that the system records is that of loading, which would hide any growth.
+    """
     model = numlever.Model(*subject(name, torch.float32, device))
-    seconds, states = timed(lambda: model.activations(texts, range(min(model.n_layers, 4)), at="numbers"))
-    result_gb = sum(values.nbytes for values in states.values()) / 1e9
-    return {"rows": len(texts), "seconds": seconds, "peak_gb": _peak_gb(), "result_gb": result_gb}
-
-
-def _peak_gb() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    process = psutil.Process()
+    loaded = peak = process.memory_info().rss
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(timed, lambda: model.activations(texts, range(min(model.n_layers, 4)), at="numbers"))
+        while wait([reading], timeout=0.002).not_done:
+            peak = max(peak, process.memory_info().rss)
+    seconds, states = reading.result()
+    sizes = {"loaded_gb": loaded, "peak_gb": peak, "result_gb": sum(values.nbytes for values in states.values())}
+    return {"rows": len(texts), "seconds": seconds} | {key: size / 1e9 for key, size in sizes.items()}
 
 
 if __name__ == "__main__":

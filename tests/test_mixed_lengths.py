@@ -79,6 +79,15 @@ def test_mixed_lengths_take_one_pass_for_each_new_token_and_no_padding(llama):
     assert sizes == [75 + 30 + 1 + 40, 5, 5, 5]
 
 
+def test_a_recurrent_model_reads_similar_lengths_in_one_batch():
+    model, prompts = Model(tiny.random_model("lfm2"), WORDS), [Prompt(IDS[k : 2 * k]) for k in (6, 7, 9, 40)]
+    states = []
+    sizes = rows_seen(model.network.blocks[0], lambda: states.append(model.read(prompts, ["last"], [3])))
+    assert sizes == [3 * 9, 40]
+    alone = torch.stack([reference.forward(model.hf, prompt.ids)[1][3, -1] for prompt in prompts])
+    torch.testing.assert_close(states[0][0, 0, 0], alone, atol=2e-4, rtol=1e-4)
+
+
 def test_a_patch_costs_only_the_tokens_from_it_on_in_the_layers_above_it(llama):
     prompts = [PROMPTS[0], PROMPTS[-1]]
     arms = [(), (Add(0, VECTORS[0], at=[[70], [10]]),), (Add(1, VECTORS[0], at=[[5], [39]]),)]

@@ -8,13 +8,14 @@ Its modules share these words:
     row     The index of a prompt.
     lane    One prompt under one arm.
     stream  The lanes that have the same activations at some site, and so are computed once there.
+    node    One token of one stream.
 """
 
 from numlever.engine.attaching import Gate, attached
 from numlever.engine.edits import Arm, Boost, Edit, LowRank, Stretch
 from numlever.engine.function_edit import Apply
 from numlever.engine.loading import load_outline
-from numlever.engine.runner import writing_tokens
+from numlever.engine.oracle import writing_tokens
 from numlever.engine.stopping import StopRule
 from numlever.engine.trace import Trace
 from numlever.engine.value_edits import Add, Replace

@@ -85,9 +85,18 @@ def self_check(model: Runner, tokenizer: Any) -> tuple[type[Engine], dict[str, s
 
     vector = torch.randn(model.d_model, generator=torch.Generator().manual_seed(0)) * outputs.square().mean().sqrt()
     arms: list[Arm] = [(), (Add(0, vector, at="token[1]"),), (Add(last_layer // 2, vector, at="answer"),)]
+
+    def has_packed_logits() -> bool:
+        """A pass for logits drops the other tokens in its last block, which one that reads every token does not."""
+        lanes = Lanes(np.array([(row, 0) for row in range(len(prompts))]), prompts, [()], room=0)
+        logits, stream = PackedEngine(model.network, lanes).advance(lanes.row, lanes.starts, None, None)
+        return logits is not None and bool(
+            _relative_differences(logits.cpu()[stream], expected_logits).max() <= tolerance
+        )
+
     try:
         with model.network.running():
-            engine, outcome = _engine_for(model, prompts, arms, rounding)
+            engine, outcome = _engine_for(model, prompts, arms, rounding, has_packed_logits)
     except Exception as error:  # However a family's code fails on a growing batch, the plain engine works.
         if is_out_of_memory(error):
             raise
@@ -127,7 +136,9 @@ def _unhooked_logits(model: Runner, prompts: list[Prompt]) -> Tensor:
         return model.hf(input_ids=ids.to(model.network.device), use_cache=False).logits[:, -1]
 
 
-def _engine_for(model: Runner, prompts: list[Prompt], arms: list[Arm], rounding: float) -> tuple[type[Engine], str]:
+def _engine_for(
+    model: Runner, prompts: list[Prompt], arms: list[Arm], rounding: float, has_packed_logits: Callable[[], bool]
+) -> tuple[type[Engine], str]:
     """Returns the fastest engine that agrees with the plain one, and the reason.
 
     An engine may move each block's outputs only about as far as rounding does, which noise of that size shows.
@@ -156,7 +167,7 @@ def _engine_for(model: Runner, prompts: list[Prompt], arms: list[Arm], rounding:
                 state = name.replace("_", " ")
                 return PlainEngine, f"the model ignores its cached {state} when it is given several tokens"
     outcome = f"sharing, equal to the plain one (relative difference {largest:.0e})"
-    if obstacle := _obstacle_to_packing(model, lambda: compare(PackedEngine)[0]):
+    if obstacle := _obstacle_to_packing(model, lambda: compare(PackedEngine)[0] and has_packed_logits()):
         return SharingEngine, f"{outcome}; each prompt length takes its own passes, as {obstacle}"
     return PackedEngine, f"{outcome}; prompts of any lengths share passes"
 

@@ -18,10 +18,6 @@ from numlever.engine.stopping import Replies, StopRule
 NEARLY_EMPTY = 1 / 4  # Further prompts start once the lanes that are left fill only this share of a batch.
 
 
-class NotFinite(Exception):
-    """The logits hold NaN or infinity."""
-
-
 class Decoder:
     """Teacher-forces the start of each lane's right answer, and then lets the lane write, into `lanes.tokens`.
 
@@ -85,7 +81,7 @@ class Decoder:
             assert logits is not None
             chosen = self.sampling.choose(logits, logit_row_of_lane, self.seeds[live], lengths)
         if (chosen < 0).any():
-            raise NotFinite
+            raise engine.network.not_finite()
         is_writing = lengths >= self.firsts[live]
         self.lanes.tokens[live[is_writing], lengths[is_writing]] = chosen[is_writing]
         self.lengths[live] += 1

@@ -54,6 +54,13 @@ class Network:
         """Returns the keyword argument that gives the model this cache, or no argument for None."""
         return {} if cache is None else {str(self.cache_argument): cache}
 
+    def not_finite(self) -> NumleverError:
+        """Returns the error for activations or logits that are not finite."""
+        return NumleverError(
+            f"The model gave NaN or infinity in {str(self.hf.dtype).removeprefix('torch.')}. "
+            "Use --dtype float32 or bfloat16, or a smaller strength."
+        )
+
     @contextmanager
     def running(self) -> Iterator[None]:
         """Turns dropout and gradients off. Afterwards the model is as it was."""

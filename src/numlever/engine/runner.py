@@ -20,8 +20,8 @@ from numlever.engine.batching import (
     lanes_that_fit,
 )
 from numlever.engine.context_length import check_context_length
-from numlever.engine.decoding import Decoder, NotFinite
-from numlever.engine.edits import Arm, Boost
+from numlever.engine.decoding import Decoder
+from numlever.engine.edits import Arm
 from numlever.engine.engines import Engine, SharingEngine
 from numlever.engine.lanes import Lanes
 from numlever.engine.network import Network, unwrapped, weight_of
@@ -82,7 +82,7 @@ class Runner:
         return max(self.batch * FEWEST_TOKENS // max(tokens, FEWEST_TOKENS), 1)
 
     def lanes_together(self, tokens: int) -> int:
-        """Returns how many lanes of that length are decoded together, in batches that join as they empty."""
+        """Returns how many lanes of that length are decoded together, in batches that start as others empty."""
         return min(BATCHES_TOGETHER * self.lanes(tokens), MOST_LANES)
 
     def read(
@@ -133,7 +133,9 @@ class Runner:
         def cut(schedule: Schedule, pairs: np.ndarray) -> list[np.ndarray]:
             is_limited = schedule.is_on_cpu and not schedule.engine.mixes_lengths
             max_lanes = CPU_READ_LANES * len(arms) if is_limited else MOST_LANES
-            return schedule.batches(pairs, lambda length: min(self.lanes(length + longest_answer), max_lanes))
+            return schedule.batches(
+                pairs, lambda length: min(self.lanes(length + longest_answer), max_lanes), pads=True
+            )
 
         lengths = reader.places.max(axis=1, initial=0) + 1
         self._in_batches(prompts, arms, wanted, lengths, run, cut, reader.sites)
@@ -207,10 +209,7 @@ class Runner:
                 lanes, forced_tokens[where], token_limits[where], stop, reader, sampling, seeds[lanes.row]
             )
             batches = schedule.batches(pairs, batch_size)
-            try:
-                decoder.run(schedule.engine, self.network, batches, batch_size(int(lanes.starts.max())))
-            except NotFinite:
-                raise self._not_finite() from None
+            decoder.run(schedule.engine, self.network, batches, batch_size(int(lanes.starts.max())))
             tokens[where] = decoder.written(tokens.shape[2])
 
         def cut(_: Schedule, pairs: np.ndarray) -> list[np.ndarray]:
@@ -236,7 +235,7 @@ class Runner:
             )
             assert logits is not None
             if (likeliest(logits) < 0).any():
-                raise self._not_finite()
+                raise self.network.not_finite()
             if callable(keep):
                 kept = keep(lanes.row, rows_of(logits, stream).float()).cpu()
             else:
@@ -324,14 +323,8 @@ class Runner:
 
     def _finish(self, reader: Reader) -> None:
         if not reader.is_finite():
-            raise self._not_finite()
+            raise self.network.not_finite()
         reader.mark_missing()
-
-    def _not_finite(self) -> NumleverError:
-        return NumleverError(
-            f"The model gave NaN or infinity in {str(self.dtype).removeprefix('torch.')}. "
-            "Use --dtype float32 or bfloat16, or a smaller strength."
-        )
 
     def check_length(self, tokens: int) -> None:
         """Refuses a sequence that is longer than the model can be run on."""
@@ -353,11 +346,3 @@ class Runner:
 
 def _lengths(prompts: Sequence[Prompt]) -> np.ndarray:
     return np.array([len(prompt) for prompt in prompts], dtype=int)
-
-
-def writing_tokens(model: Runner, tokens: Sequence[Sequence[int]], strength: float) -> Boost:
-    """Returns an edit after the last block that adds, at each step, the unembedding of that row's next token."""
-    vocabulary = sorted({token for row in tokens for token in row})
-    indices = [torch.from_numpy(np.searchsorted(vocabulary, row)) for row in tokens]
-    choices = torch.nn.utils.rnn.pad_sequence(indices, batch_first=True, padding_value=-1)
-    return Boost(model.n_layers - 1, model.unembedding_rows(vocabulary), choices, strength, at="answer")

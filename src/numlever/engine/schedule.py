@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from numlever.engine.batching import batches_of_whole_rows
-from numlever.engine.chunks import CPU_PASS_TOKENS
+from numlever.engine.chunks import ACCELERATOR_PASS_COST, CPU_PASS_TOKENS, PASS_COST
 from numlever.engine.edits import Arm
 from numlever.engine.engines import Engine
 from numlever.engine.positions import OPEN_END, Positions
@@ -50,17 +50,32 @@ class Schedule:
         """Returns these lanes' `lengths`."""
         return self.lengths[pairs[:, 1], pairs[:, 0]]
 
-    def batches(self, pairs: np.ndarray, most_lanes: Callable[[int], int]) -> list[np.ndarray]:
-        """Returns each batch as indices into `pairs`. `most_lanes` says how many lanes fit, given a prompt's length."""
+    def batches(self, pairs: np.ndarray, most_lanes: Callable[[int], int], pads: bool = False) -> list[np.ndarray]:
+        """Returns each batch as indices into `pairs`. `most_lanes` says how many lanes fit, given a prompt's length.
+
+        An engine that does not mix lengths gets batches of one prompt length. With `pads`, shorter prompts may join
+        them, and are then padded on the right. That suits reading, as no token depends on a later one.
+        """
         rows = pairs[:, 0]
         prompt_lengths = np.array([len(prompt) for prompt in self.prompts])[rows]
         if self.engine.mixes_lengths:
             return batches_of_whole_rows(rows, most_lanes(int(prompt_lengths.max())), self._shares_of_a_pass(pairs))
+        if pads:
+            prompt_lengths = self._padded(prompt_lengths)
         batches = []
         for length in np.unique(prompt_lengths).tolist():
             indices = np.flatnonzero(prompt_lengths == length)
             batches += [indices[batch] for batch in batches_of_whole_rows(rows[indices], most_lanes(length))]
         return batches
+
+    def _padded(self, lengths: np.ndarray) -> np.ndarray:
+        """Returns the lanes' lengths, each raised to a longer one wherever that costs less than the pass it saves."""
+        pass_cost = PASS_COST["cpu"] if self.is_on_cpu else ACCELERATOR_PASS_COST
+        padded = lengths.copy()
+        for shorter, longer in pairwise(np.unique(lengths).tolist()):
+            if (is_shorter := padded == shorter).sum() * (longer - shorter) <= pass_cost:
+                padded[is_shorter] = longer
+        return padded
 
     def _shares_of_a_pass(self, pairs: np.ndarray) -> np.ndarray:
         """Returns about what share of a packed pass's tokens each lane adds to those of the lanes before it."""
