@@ -1,6 +1,6 @@
 """Scores the greater-than pairs of Hanna et al. (github.com/hannamw/EAP-IG), whose column `label` is the start year.
 
-numlever circuit gpt2 --pairs greater_than_data.csv --task examples/later_years.py --bos --edges
+numlever circuit gpt2 --pairs greater_than_data.csv --task examples/later_years.py:TASK --bos --edges
 """
 
 from functools import cache

@@ -5,14 +5,15 @@ its token, and change which of them the model must fetch. No column carries, so 
 
     python examples/where_to_look.py written 3 > written3.csv
 
-written   `441+354=79` beside `441+354= 7`. The operands are the same, and one digit fewer has been written.
-shorter   `441+354=7` beside ` 41+ 54=9`. As many digits have been written, and the operands have lost their first.
+written   The corrupted prompt has one digit fewer of the answer, and an empty line before it to keep the length.
+shorter   The corrupted prompt has as many digits of the answer, and a space in place of each operand's first digit.
 """
 
 import csv
 import random
 import sys
 
+QUESTION = "Question: What is the sum of {} and {}?\n"
 SPLITS = {"train": 32, "val": 16, "test": 32}
 
 
@@ -25,9 +26,13 @@ def pair(contrast: str, digits: int, rng: random.Random) -> list[str]:
         step = rng.randrange(digits - 1)
         if total[step] == total[step + 1]:
             continue
+        question = QUESTION.format(a, b)
         if contrast == "written":
-            return [f"{a}+{b}={total[: step + 1]}", f"{a}+{b}= {total[:step]}", total[step + 1], total[step]]
-        return [f"{a}+{b}={total[:step]}", f" {a[1:]}+ {b[1:]}={total[1 : step + 1]}", total[step], total[step + 1]]
+            prompts = f"{question}Answer: {total[: step + 1]}", f"{question}\nAnswer: {total[:step]}"
+            return [*prompts, total[step + 1], total[step]]
+        shorter = QUESTION.format(f" {a[1:]}", f" {b[1:]}")
+        prompts = f"{question}Answer: {total[:step]}", f"{shorter}Answer: {total[1 : step + 1]}"
+        return [*prompts, total[step], total[step + 1]]
 
 
 if __name__ == "__main__":

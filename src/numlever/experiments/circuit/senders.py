@@ -66,11 +66,11 @@ def sender_results(
     sites = receiver_sites(settings.into or (), graph.layers)
     result = note_on_layers(work, graph)
     try:
-        gaps = {}
         for split, name in (("train", "training"), ("val", "validation"), ("test", "test")):
             require_enough(pairs[split], name)
-            gaps[split] = require_gap(patch_edges(work, graph, pairs[split], []), name)
-        ranking = rank_edges(work, graph, pairs["train"], edge_method(settings)).as_shares_of(gaps["train"])
+        gap = require_gap(patch_edges(work, graph, pairs["train"], []), "training")
+        require_gap(patch_edges(work, graph, pairs["test"], []), "test")
+        ranking = rank_edges(work, graph, pairs["train"], edge_method(settings)).as_shares_of(gap)
     except Unavailable as reason:
         result.note("edges", f"No senders could be sought for {variable}: {reason}.")
         for site in sites:
@@ -136,7 +136,7 @@ class _RankedSenders:
         patches = [self.edges[:count].ravel() for count in counts]
         patched = patch_edges(self.work, self.graph, self.pairs["val"], patches)
         shares = [patched.restored(index) for index in range(len(counts))]
-        if not excludes_zero(shares[-1]):
+        if not (excludes_zero(patched.gap) and excludes_zero(shares[-1])):
             return None
         values = np.array([share.value for share in shares], dtype=float)
         return counts[int(np.argmax(values / values[-1] >= ENOUGH_RESTORED))]
