@@ -166,23 +166,35 @@ class _PatchBlock:
             donor_activations |= self._read_all_tokens(model)
 
         @cache
-        def edit_of(site: Site, token: int | None) -> Replace:
+        def edits_of(site: Site, token: int | None) -> tuple[Replace, ...]:
             whole = donor_activations[str(site.whole)]
             if pairs.at != "all":
-                return Replace(site, select_units(site, whole), at=pairs.at)
-            values = select_units(site, whole.flatten(0, 1)).unflatten(0, whole.shape[:2])
-            is_left_alone = None if token is None else (torch.arange(whole.shape[1]) != token).expand(whole.shape[:2])
-            return Replace(site, values, at="all", padding=is_left_alone)
+                return (Replace(site, select_units(site, whole), at=pairs.at),)
+            is_patched = self._patched_tokens(token)
+            tokens_by_row = [np.flatnonzero(row).tolist() for row in is_patched]
+            values = select_units(site, whole[torch.from_numpy(is_patched)])
+            return (Replace(site, values, at=tokens_by_row),) if len(values) else ()
 
         def score_and_token(runs: np.ndarray, logits: torch.Tensor) -> torch.Tensor:
             return torch.stack([pairs.score(runs % len(pairs), logits).float(), logits.argmax(dim=1).float()], 1)
 
-        placed_patches = zip(self.patches, self.tokens or [None] * len(self.patches), strict=True)
-        arms = [(), *(tuple(edit_of(site, token) for site in patch) for patch, token in placed_patches)]
+        tokens: Sequence[int | None] = [None] * len(self.patches) if self.tokens is None else self.tokens
+        placed_patches = zip(self.patches, tokens, strict=True)
+        arms = [(), *(sum((edits_of(site, token) for site in patch), ()) for patch, token in placed_patches)]
         arm_outputs = model.read(pairs.prompts, ["last"], [Site(model.n_layers - 1)], arms)[:, 0, 0]
         outputs = torch.cat([donor_activations["output"][None], arm_outputs])
         results = model.unembed(outputs.flatten(0, 1), score_and_token).view(len(outputs), -1, 2).numpy()
         return {"scores": results[..., 0], "tokens": results[..., 1].astype(int)}
+
+    def _patched_tokens(self, token: int | None) -> np.ndarray:
+        """Returns a mask (rows, tokens) of all tokens, or of one, from where a prompt and its source first differ.
+
+        Before that a patch would change nothing, and the arms can share the clean run.
+        """
+        mask = np.zeros((len(self.sources), max(map(len, self.sources))), dtype=bool)
+        for row, (prompt, source) in enumerate(zip(self.pairs.prompts, self.sources, strict=True)):
+            mask[row, : len(prompt)] = np.logical_or.accumulate(np.array(prompt.ids) != source.ids)
+        return mask if token is None else mask & (np.arange(mask.shape[1]) == token)
 
     def _read_all_tokens(self, model: Model) -> dict[str, torch.Tensor]:
         """Returns the sources' activations (rows, tokens, ...) at each site that is patched."""
@@ -192,4 +204,4 @@ class _PatchBlock:
         lengths = np.array([[len(source)] for source in self.sources])
         tokens = np.arange(lengths.max())
         reader = model.reading(self.sources, np.where(tokens < lengths, tokens, -1), sites)
-        return {str(site): reader.shaped(site)[0].transpose(0, 1).nan_to_num().contiguous() for site in sites}
+        return {str(site): reader.shaped(site)[0].transpose(0, 1) for site in sites}
