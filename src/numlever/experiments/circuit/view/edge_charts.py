@@ -55,7 +55,7 @@ def _diagram(edges: pd.DataFrame, variable: str) -> Spec:
     shapes: list[Shape] = []
     position_names = edges.groupby("token")["position"].first()
     for number, (token, (left, right)) in enumerate(layout.bands.items()):
-        if number % 2 == len(layout.bands) % 2:
+        if number % 2 != len(layout.bands) % 2:
             shapes.append({"shape": "band", "x": left, "x2": right, "y": 0, "y2": height})
         for line, text in enumerate(_label_lines(position_names[token], right - left)):
             y = LABELS_HEIGHT - LABEL_LINE * (line + 1)

@@ -6,6 +6,7 @@ import pandas as pd
 
 from numlever.experiments.circuit.edge_metrics import ON_OTHER_HEADS, EdgeMetrics, SenderMetrics
 from numlever.experiments.circuit.metrics import RANDOM
+from numlever.experiments.circuit.view.edge_charts import edge_charts
 from numlever.metrics import BEATS_CONTROL, TOO_FEW_CASES, Estimate
 from numlever.reporting.reported_run import ReportedRun
 from numlever.reporting.topic import Conclusion, Topic, VerdictRow, versus
@@ -108,4 +109,4 @@ def _reservation(figure: Estimate) -> str:
     return ", which is not clearly more than a control does" if figure.verdict else ", with no control to compare"
 
 
-TOPIC = Topic("edges", "Edges", "Which component feeds which?", answer, findings, terms=TERMS, order=81)
+TOPIC = Topic("edges", "Edges", "Which component feeds which?", answer, findings, edge_charts, TERMS, order=79)

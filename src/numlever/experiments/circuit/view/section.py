@@ -7,7 +7,6 @@ from dataclasses import replace
 from numlever.experiments.circuit.metrics import OTHER_HEADS, RANDOM, SAME_CARRY, CircuitMetrics
 from numlever.experiments.circuit.view.charts import evidence_charts
 from numlever.experiments.circuit.view.diagram import component_diagram
-from numlever.experiments.circuit.view.edge_charts import edge_charts
 from numlever.experiments.circuit.view.reported_circuit import (
     KIND_NAMES,
     ReportedCircuit,
@@ -67,11 +66,10 @@ def findings(run: ReportedRun) -> Iterator[str]:
 
 
 def figures(run: ReportedRun) -> Iterator[Chart]:
-    """Yields the diagrams of the circuits, that of any edges first, and then the charts of the evidence."""
+    """Yields the diagram of the circuits, and then the charts of the evidence."""
     circuits = circuits_of(run)
     if not circuits:
         return
-    yield from edge_charts(run)
     if (diagram := component_diagram(run, circuits)).panels:
         yield diagram
     yield from evidence_charts(run, circuits)
