@@ -47,6 +47,14 @@ def test_the_page_on_circuits_runs(adder_folder, capsys):
     assert "Over all 2 scored rows" in run("circuit", adder_folder, "--pairs", "pairs.csv").stdout
 
 
+def test_the_page_on_transfer_runs(adder_folder, capsys, undrawn):
+    find = shlex.split(snippets("transfer.md", "sh")[0].splitlines()[0])[1:]
+    assert "ablate on: sum_in_words" in run(*find, adder_folder, "--dry-run").stdout
+    code = snippets("transfer.md", "python")[0].replace(DEFAULT_MODEL, adder_folder.as_posix())
+    exec(code.replace("digits=2", "digits=2, search_rows=12, test_rows=20, max_tokens=4"), {})
+    assert "'verdict'" in capsys.readouterr().out
+
+
 def test_the_tutorial_runs_from_top_to_bottom(adder_folder):
     lines = "".join(snippets("tutorial.md", "sh")).replace("23456 + 31211", "23 + 31").splitlines()
     for line in lines:

@@ -31,6 +31,7 @@ FLAGS = {
     "steer": f"{SWEEP} search-rows penalty {STEERING} controls",
     "map": f"{SWEEP} search-rows penalty controls variable {SUBSPACES}",
     "circuit": f"{SWEEP} search-rows variable pairs at exact gradients",
+    "transfer": f"{SWEEP} search-rows tasks variable at heads",
     "encoding": f"{SWEEP} search-rows",
     "repair": f"{SWEEP} search-rows {REPAIRING}",
     "inspect": f"{PROBLEMS} {PROMPT_AND_MODEL}",

@@ -111,8 +111,8 @@ def data(
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
-        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
-            sums and 2-10 with --size full. Limit: 100.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for transfer
+            and the task sums, and 2-10 with --size full. Limit: 100.
         operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
         n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
             for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
@@ -194,8 +194,8 @@ def inspect(
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
-        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
-            sums and 2-10 with --size full. Limit: 100.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for transfer
+            and the task sums, and 2-10 with --size full. Limit: 100.
         operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
         n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
             for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
@@ -363,8 +363,8 @@ def tour(
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
-        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
-            sums and 2-10 with --size full. Limit: 100.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for transfer
+            and the task sums, and 2-10 with --size full. Limit: 100.
         operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
         n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
             for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
@@ -486,8 +486,8 @@ def study(
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
-        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
-            sums and 2-10 with --size full. Limit: 100.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for transfer
+            and the task sums, and 2-10 with --size full. Limit: 100.
         operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
         n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
             for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
@@ -615,8 +615,8 @@ def eval(
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
-        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
-            sums and 2-10 with --size full. Limit: 100.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for transfer
+            and the task sums, and 2-10 with --size full. Limit: 100.
         operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
         n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
             for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
@@ -722,8 +722,8 @@ def probe(
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
-        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
-            sums and 2-10 with --size full. Limit: 100.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for transfer
+            and the task sums, and 2-10 with --size full. Limit: 100.
         operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
         n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
             for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
@@ -833,8 +833,8 @@ def patch(
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
-        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
-            sums and 2-10 with --size full. Limit: 100.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for transfer
+            and the task sums, and 2-10 with --size full. Limit: 100.
         operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
         n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
             for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
@@ -944,8 +944,8 @@ def steer(
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
-        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
-            sums and 2-10 with --size full. Limit: 100.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for transfer
+            and the task sums, and 2-10 with --size full. Limit: 100.
         operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
         n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
             for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
@@ -1061,8 +1061,8 @@ def map(
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
-        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
-            sums and 2-10 with --size full. Limit: 100.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for transfer
+            and the task sums, and 2-10 with --size full. Limit: 100.
         operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
         n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
             for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
@@ -1182,8 +1182,8 @@ def circuit(
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
-        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
-            sums and 2-10 with --size full. Limit: 100.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for transfer
+            and the task sums, and 2-10 with --size full. Limit: 100.
         operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
         n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
             for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
@@ -1231,6 +1231,119 @@ def circuit(
 
     Example:
         result = numlever.circuit("HuggingFaceTB/SmolLM2-360M", variable="carry")
+        print(result)
+    """
+
+def transfer(
+    model: Any = None,
+    problems: Problems = None,
+    *,
+    config: str | Path | None = None,
+    tokenizer: Any = None,
+    out: str | Path | None = None,
+    seeds: str | int | Iterable[int] | None = None,
+    dry_run: bool = False,
+    progress: bool = True,
+    on_finding: Callable[[str], None] | None = None,
+    on_step: Callable[[str], None] | None = None,
+    task: Task | str | None = None,
+    data: str | Path | None = None,
+    encoding: str | None = None,
+    op: str = 'add',
+    digits: int | str | Iterable[int] | None = None,
+    operands: int | None = None,
+    n: int | None = None,
+    split_by: str = 'problem',
+    seed: int = 0,
+    size: str = 'quick',
+    template: str | Iterable[str] | None = None,
+    shots: int = 0,
+    chat: bool = False,
+    chat_options: str | Mapping[str, Any] | None = None,
+    prefill: str | None = None,
+    bos: bool = False,
+    answer: str | None = None,
+    max_tokens: int | None = None,
+    stop: str | Sequence[str] | Callable[[str], bool] | None = None,
+    parse: str | Callable[..., Any] | None = None,
+    device: str = 'auto',
+    dtype: str | torch.dtype = 'auto',
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    ray: str | None = None,
+    workers: int | None = None,
+    tasks: str | Iterable[Task | str] | None = None,
+    variable: str | Iterable[str] | None = None,
+    at: str | None = None,
+    heads: int | None = None,
+    layers: int | str | Iterable[int] | None = None,
+    search_rows: int | None = None,
+    test_rows: int | None = None,
+) -> Result:
+    r"""Do these tasks share a circuit?
+
+    It finds each task's attention heads on its training problems, mean-ablates them on the test problems of every
+    task, beside random heads of the same layers, and names the heads that the tasks share.
+
+    Args:
+        model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
+        problems: A list of the task's problems, or a file of them. By default they are drawn.
+        config: A study file in TOML. Arguments take precedence over its keys.
+        tokenizer: The tokenizer of a transformers model that is already loaded.
+        out: The run folder. By default it is a new one under runs/.
+        seeds: Seeds with which to repeat the run, as "0-4", for each figure's mean and spread.
+        dry_run: Whether to return an estimate of the work and its cost, and do none of it.
+        progress: Whether to show progress bars.
+        on_finding: A function that is called with each finding, as a sentence, as soon as it is known.
+        on_step: A function that is called with each step's table, as text, as soon as it is known.
+        task: arithmetic, larger, sums, compare, compare_decimals, greater-than, mib, next_numeral, next_word,
+            next_month, sum_in_words, or your own as FILE.py:NAME. Default: arithmetic.
+        data: A file of arithmetic problems: CSV, JSON, Parquet or text.
+        encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
+        op: The operation: add, sub, mul. It is required where a template or a file names none.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for transfer
+            and the task sums, and 2-10 with --size full. Limit: 100.
+        operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
+        n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
+            for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
+        split_by: What is hashed to assign a split: problem, or one input such as a, to hold out its values.
+        seed: The random seed for the problems, the controls and the fits. Limit: 18,446,744,073,709,551,615.
+        size: quick, or full for the sample sizes of Zhu et al.
+        template: The prompt: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line
+            break and \\n is not. Default: question, or the task's own.
+        shots: The number of few-shot examples before each problem. Limit: 1,000.
+        chat: Wrap each problem in the chat template.
+        chat_options: Options for the chat template, as enable_thinking=false.
+        prefill: Text that begins each reply. It may use the template's fields, as in '{a} {op} {b} = '.
+        bos: Start each prompt with the start token, if the tokenizer does not add it.
+        answer: Read the first answer, the final one of a whole reply, or only the first word. Default: first; with
+            --chat, final.
+        max_tokens: The most tokens to generate for an answer. Default: 30, or more for longer answers; with
+            --answer final, 512, or 4,096 for a model that thinks. Limit: 131,072.
+        stop: A stop sequence for generation, in place of the one that --answer implies.
+        parse: Your own function that reads the answer from a reply, as FILE.py:NAME.
+        device: The device to run on, such as cpu, cuda or cuda:1.
+        dtype: float32, bfloat16 or float16. Default: float32, or bfloat16 on a GPU that has it.
+        revision: The branch, tag or commit of the model to load.
+        trust_remote_code: Run code that comes with the model.
+        ray: Spread the work over Ray: a cluster's address, or local.
+        workers: The number of Ray actors, each with a copy of the model. Default: one per GPU or node. Limit:
+            1,024.
+        tasks: Two to 12 tasks: any that --task takes, or the operations add, sub, mul. One may have its own number
+            of digits, as in mul:2. Default: add,sub.
+        variable: Variables whose heads make up a circuit. A task that has none of them takes all its own.
+        at: all, to find and ablate heads at every token. Default: where each variable is.
+        heads: Take so many top heads for each variable. Default: the fewest that restore 90% of its effect; with
+            --at all, those that each restore 1%. Limit: 100,000.
+        layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
+        search_rows: Training pairs that rank a task's heads. Default: set by --size. Limit: 1,000,000.
+        test_rows: The most test problems on which an intervention is scored. Limit: 1,000,000.
+
+    Returns:
+        A `Result`, with the figures in `summary`, the data frames in `tables` and the report's path in `report`.
+
+    Example:
+        result = numlever.transfer("HuggingFaceTB/SmolLM2-360M", tasks="add,sub,sum_in_words")
         print(result)
     """
 
@@ -1297,8 +1410,8 @@ def encoding(
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
-        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
-            sums and 2-10 with --size full. Limit: 100.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for transfer
+            and the task sums, and 2-10 with --size full. Limit: 100.
         operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
         n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
             for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.
@@ -1409,8 +1522,8 @@ def repair(
         data: A file of arithmetic problems: CSV, JSON, Parquet or text.
         encoding: The encoding of the --data file, such as cp1251. Default: Unicode, or Windows-1252.
         op: The operation: add, sub, mul. It is required where a template or a file names none.
-        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task
-            sums and 2-10 with --size full. Limit: 100.
+        digits: Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for transfer
+            and the task sums, and 2-10 with --size full. Limit: 100.
         operands: How many numbers each problem adds, from 3 up. It selects the task sums. Limit: 5.
         n: The number of problems, split 80/10/10 into train, validation and test. Default: 700, of which 200 are
             for testing; patch scores 32, and repair 1,000. Limit: 1,000,000.

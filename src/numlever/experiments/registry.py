@@ -19,6 +19,7 @@ EXPERIMENTS = (
     "steer",
     "map",
     "circuit",
+    "transfer",
     "encoding",
     "repair",
 )

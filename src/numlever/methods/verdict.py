@@ -27,6 +27,7 @@ LEVEL = 0.05  # This is the significance level of the rank tests and the permuta
 FEWEST_CONTROLS = 19  # With fewer random directions, not even the first rank reaches that level.
 FEWEST_CASES = 30  # On fewer cases, a real lever often ties with a random direction.
 FEWEST_PROBLEMS = 10  # One long problem has a case in every column, and those succeed or fail together.
+LEAST_ACCURACY = 0.5  # Where a model is mostly wrong, its right answers may be luck, which any edit undoes.
 PUSHES_ALONG = "it pushes the answer along whatever the variable's value"
 
 
@@ -127,6 +128,16 @@ def skill_check(leads: Sequence[Estimate]) -> Check:
     return Check(None, "the model's answers are not clearly better than a constant guess")
 
 
+def ability_checks(accuracy: Estimate, lead_over_guessing: Estimate, task_name: str) -> list[Check]:
+    """Pass if the model gets most of a task's problems right, and clearly more of them than a constant guess does."""
+    if accuracy.value is None:
+        return [Check(None, f"{task_name} has no test problem")]
+    return [
+        Check(accuracy.value >= LEAST_ACCURACY, f"the model gets only {accuracy.value:.0%} of {task_name} right"),
+        Check(skill_check([lead_over_guessing]).passed, f"a constant guess does about as well on {task_name}"),
+    ]
+
+
 @dataclass(frozen=True)
 class RankAmongControls:
     """Ranks a direction among random directions that had the same search, by their effects on the same test rows."""
@@ -185,10 +196,13 @@ def on_every_layer(checks: Sequence[Check], searched: int, available: int, width
 
 def provided(figure: Estimate, checks: Sequence[Check]) -> Estimate:
     """Returns the figure, but as not tested if it beats its controls while one of these checks does not pass."""
+    return only_if(figure, checks) if figure.verdict == BEATS_CONTROL else figure
+
+
+def only_if(figure: Estimate, checks: Sequence[Check]) -> Estimate:
+    """Returns the figure, but as not tested, whatever its verdict was, if one of these checks does not pass."""
     reasons = [check.reason for check in checks if not check.passed]
-    if figure.verdict == BEATS_CONTROL and reasons:
-        return replace(figure, verdict=NOT_TESTED, reason=reasons[0])
-    return figure
+    return replace(figure, verdict=NOT_TESTED, reason=reasons[0]) if reasons else figure
 
 
 def judged(figure: Estimate, checks: Sequence[Check]) -> Estimate:

@@ -47,8 +47,8 @@ class ProblemSettings(Settings):
     )
     digits: tuple[int, ...] | None = setting(
         ranges(1, MOST_DIGITS),
-        "Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for the task sums "
-        "and 2-10 with --size full.",
+        "Digits in each operand, as 5 or 2-10. Default: 5, but 4 for patch, 2 for encoding, 3 for transfer and "
+        "the task sums, and 2-10 with --size full.",
     )
     operands: int | None = setting(
         whole(3, 5), "How many numbers each problem adds, from 3 up. It selects the task sums."

@@ -25,6 +25,7 @@ def find_circuit(
     layers: Sequence[int] | None = None,
     size: int | None = None,
     alone: bool = False,
+    least_effect: float | None = None,
 ) -> Circuit:
     """Returns the fewest top components that restore 90% of the gap when they are patched from the donors.
 
@@ -41,18 +42,36 @@ def find_circuit(
         layers: The layers whose components are ranked, or None for all.
         size: A number of top components of each kind to take, whatever they restore.
         alone: Whether to take the fewest that keep 90% of the gap while all the others are patched, which is more.
+        least_effect: A share of the gap. If it is given, the circuit is instead every leading component that restores
+            so much when it is patched alone, with an interval above zero. Twice as many leaders are then patched.
     """
     (names,) = subjects_of(data.task, [variable]).values()
     training_pairs = draw_pairs(work, data, names, "train", pairs, seed, at)
-    ranking = rank(work, training_pairs, {kind: LEADERS[kind] for kind in kinds}, layers)
+    leaders = {kind: LEADERS[kind] * (2 if least_effect else 1) for kind in kinds}
+    ranking = rank(work, training_pairs, leaders, layers)
     if size:
         sizes = dict.fromkeys(ranking.kinds, size)
+    elif least_effect:
+        return _with_own_effect(work.model, variable, ranking, least_effect)
     else:
         curve = "all but top" if alone else "top"
         sizes = Faithfulness.search(work, training_pairs, ranking.kinds, seed, curve).least_sizes
     if not sizes:
         raise Unavailable(f"no set of {' or '.join(f'{kind}s' for kind in kinds)} restores 90% of the gap")
     return top_components(work.model, variable, ranking, sizes)
+
+
+def _with_own_effect(model: Model, name: str, ranking: ComponentRanking, least_effect: float) -> Circuit:
+    """Returns the circuit of the leaders that each clearly restore a share of the gap alone."""
+    sites = [
+        ranked.site(index)
+        for ranked in ranking.kinds.values()
+        for index, effect in enumerate(ranked.effects)
+        if (effect.value or 0) >= least_effect and (effect.low or 0) > 0
+    ]
+    if not sites:
+        raise Unavailable(f"no component clearly restores {least_effect:.0%} of the gap alone")
+    return replace(Circuit.of(model, sites, name), means=ranking.means)
 
 
 def top_components(model: Model, name: str, ranking: ComponentRanking, sizes: Mapping[str, int]) -> Circuit:
