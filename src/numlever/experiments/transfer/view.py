@@ -64,8 +64,8 @@ def figures(run: ReportedRun) -> Iterator[Chart]:
     if "transfer_heads" not in run.tables:
         return
     how_to_read = (
-        "A cell has the figure, and under it that of random heads from the same layers. One that beats them has a star, "
-        "and is the darker the more answers are lost, or the more heads are shared."
+        "A cell has the figure, and under it that of random heads from the same layers. One that beats them has a "
+        "star, and is the darker the more answers are lost, or the more heads are shared."
     )
     panels = [_matrix(run, "Right answers kept under mean ablation", "kept"), _matrix(run, "Overlap", "overlap")]
     yield Chart("Each task's heads, on every task", how_to_read, "transfer", panels, columns=2)

@@ -4,6 +4,8 @@ const specOf = (panel, reviver) => JSON.parse(panel.nextElementSibling.textConte
 const isFolded = (panel) => panel.closest("details:not([open])");
 // The parameter `letters` says after how many letters the label of a row is broken.
 const lettersFor = (width) => [{name: "letters", value: width < 420 ? 22 : 34}];
+// A diagram or a matrix keeps its height on the first screen, or its text would overlap.
+const holdsText = ({encoding: {y}, layer}) => (y?.axis === null || y?.type === "nominal") && layer.some(({mark}) => mark.type === "text");
 
 // The page shows a panel's title itself, and its legend too where the figure has one for all its panels.
 async function draw(panel) {
@@ -12,7 +14,7 @@ async function draw(panel) {
   const hasSharedLegend = figure.querySelector(".key");
   const withoutLegend = (name, value) => name === "legend" && !value?.title ? null : value;
   const {title, ...spec} = specOf(panel, hasSharedLegend ? withoutLegend : undefined);
-  const height = Math.min(spec.height, figure.dataset.height ?? Infinity);
+  const height = holdsText(spec) ? spec.height : Math.min(spec.height, figure.dataset.height ?? Infinity);
   panel.dataset.state = "drawing";
   await vegaEmbed(panel, {...spec, height, width: "container", params: lettersFor(panel.clientWidth)}, EMBEDDING);
   panel.dataset.state = "drawn";

@@ -13,10 +13,11 @@ from numlever.reporting.words import variable_titles
 
 MOST_EDGES_DRAWN = 30
 MOST_ROWS = 15  # More would not fit on a page.
-LABELS_HEIGHT = 30  # in points, for the names of the positions
+LABELS_HEIGHT = 28  # in points, for the names of the positions
 LABEL_LINE = 11
 WIDEST_EDGE = 4.5
-THINNEST_EDGE = 0.6
+THINNEST_EDGE = 0.3
+SPREAD = 0.5  # The edges that meet a box's side are spread over this share of it.
 # By the input at which an edge ends, its name in the legend and its colour.
 _PORTS = {"query": ("to a query", COLOURS[1]), "key": ("to a key", COLOURS[2]), "value": ("to a value", COLOURS[0])}
 _OTHER_PORT = ("to an MLP or the logits", GREYS[0])
@@ -104,7 +105,7 @@ def _edge_shapes(links: Sequence[Link], centres: dict) -> Iterator[Shape]:
             return (other_x - x) / abs(other_y - y), neighbour.port
 
         neighbours = sorted((other for other in links if getattr(other, end) == node), key=slope)
-        return x + 0.8 * NODE_WIDTH * ((neighbours.index(link) + 0.5) / len(neighbours) - 0.5)
+        return x + SPREAD * NODE_WIDTH * ((neighbours.index(link) + 0.5) / len(neighbours) - 0.5)
 
     for link in sorted(links, key=lambda link: abs(link.attribution)):
         yield {
@@ -124,7 +125,7 @@ def _marks(links: Sequence[Link]) -> dict[str, tuple[Spec, Spec]]:
     ports = {_PORTS.get(link.port, _OTHER_PORT) for link in links}
     colours = dict(port for port in (*_PORTS.values(), _OTHER_PORT) if port in ports)
     largest = round_up(max(abs(link.attribution) for link in links) or 1)
-    widths = {"domain": [0, largest], "range": [THINNEST_EDGE, WIDEST_EDGE]}
+    widths = {"type": "sqrt", "domain": [0, largest], "range": [THINNEST_EDGE, WIDEST_EDGE]}
     edge = ENDS | {
         "color": keyed("input", colours) | {"legend": {"title": None, "symbolType": "stroke", "symbolOpacity": 1}},
         "strokeWidth": {"field": "size", "type": "quantitative", "scale": widths, "legend": None},

@@ -13,9 +13,10 @@ import pandas as pd
 NODE_WIDTH = 0.135
 NODE_HEIGHT = 14
 SLOT_WIDTH = 0.142  # This is a node with the gap beside it.
-ROW_HEIGHT = 29
+CLEARANCE = 0.095  # An edge that passes nearer than this to a node's middle may be drawn behind it.
+ROW_HEIGHT = 28
 PLACES_IN_A_SLOT = 4  # A node is tried at so many places along each slot's width.
-STARTS = 6
+STARTS = 8
 MOST_SWEEPS = 8
 # What the layout minimises, in units of one crossing of two edges.
 BEHIND_A_BOX_COST = 5
@@ -202,7 +203,7 @@ class _Search:
         crossings = ((gaps_below * gaps_above < -1e-9) & (lowest < highest)).sum(axis=(1, 2)) / 2
 
         sides = [x_at(self.ys[None] + offset) - layouts[:, None] for offset in (-NODE_HEIGHT / 2, NODE_HEIGHT / 2)]
-        touches = (np.minimum(*sides) < SLOT_WIDTH / 2) & (np.maximum(*sides) > -SLOT_WIDTH / 2)
+        touches = (np.minimum(*sides) < CLEARANCE) & (np.maximum(*sides) > -CLEARANCE)
         passes_row = (bottoms[:, None] < self.ys) & (self.ys < tops[:, None])
         behind_boxes = (touches & passes_row).sum(axis=(1, 2))
         return crossings + BEHIND_A_BOX_COST * behind_boxes + SLANT_COST * np.abs(shifts).sum(axis=1)
