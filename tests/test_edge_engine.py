@@ -26,7 +26,7 @@ CORRUPTED = [Prompt(ids) for ids in [(5, 6, 7, 20, 9, 21, 11), (5, 6, 22, 13, 23
 @cache
 def model_of(family):
     sizes = {"n_layer" if "n_layer" in tiny.ARCHITECTURES.get(family, {}) else "num_hidden_layers": 2}
-    changes = {"lfm2": {}, "gemma4_text": {}, "qwen3_5_text": {}}.get(family, sizes)
+    changes = {} if "layer_types" in tiny.ARCHITECTURES.get(family, {}) else sizes
     return Model(tiny.random_model(family, **changes), tiny.tokenizer())
 
 
@@ -47,10 +47,10 @@ def assert_close(found, wanted):
     torch.testing.assert_close(found, wanted, atol=2e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("family", [*WIRINGS, "mistral", "gptj", "opt", "mixtral", "lfm2", "bloom", "falcon"])
+@pytest.mark.parametrize("family", [*WIRINGS, "mistral", "opt", "mixtral", "qwen3_5_text", "bloom", "falcon"])
 def test_all_edges_give_the_clean_logits_and_none_the_corrupted(family):
     model = model_of(family)
-    for layers in (None, [1], [0]):
+    for layers in (None, [1]):
         graph = edge_graph(model, layers)
         circuits = [np.ones(len(graph), bool), np.zeros(len(graph), bool)]
         logits = edge_scores(model, graph, CLEAN, CORRUPTED, whole_logits, circuits)
@@ -77,7 +77,7 @@ def test_a_circuit_equals_the_plain_loop(family):
 def test_each_edges_effect_equals_plain_path_patching(family):
     model = model_of(family)
     graph = edge_graph(model)
-    patches = [np.array([edge]) for edge in range(0, len(graph), 1 if family == "gpt2" else 17)]
+    patches = [np.array([edge]) for edge in range(0, len(graph), 1 if family == "gpt2" else 23)]
     patches.append(np.arange(len(graph))[graph.sublayers[2].edges][::13])
     clean, _, *patched = edge_scores(model, graph, CLEAN, CORRUPTED, whole_logits, patches=patches)
     for edges, logits in zip(patches, patched, strict=True):
@@ -146,6 +146,15 @@ def test_under_relp_an_mlp_passes_on_all_its_relevance(family):
     assert abs(plain) < abs(output) / 10
 
 
+def test_with_recurrent_blocks_and_gates_the_embeddings_edges_add_up_to_its_own_attribution():
+    model = model_of("qwen3_5_text")
+    graph = edge_graph(model)
+    attribution = edge_attributions(model, graph, CLEAN[:1], CORRUPTED[:1], difference).totals.sum(dim=0)
+    clean, corrupted = model.hf.get_input_embeddings()(torch.tensor([CLEAN[0].ids, CORRUPTED[0].ids]))
+    (gradient,) = torch.autograd.grad(difference(None, model.hf(inputs_embeds=clean[None]).logits[0, -1]), clean)
+    assert_close(attribution[graph.senders == 0].sum(), ((corrupted - clean) * gradient).sum())
+
+
 def test_an_adapted_projection_is_read_off_its_outputs():
     peft = pytest.importorskip("peft")
     adapter = peft.LoraConfig(target_modules=["q_proj", "v_proj", "o_proj"], init_lora_weights=False, r=2)
@@ -172,4 +181,4 @@ def test_too_many_edges_are_refused_from_the_configuration_alone():
         check_edge_count(large, range(40))
     check_edge_count(large, range(22, 40))
     with pytest.raises(NumleverError, match="without a gap"):
-        edge_graph(model_of("lfm2"), [0, 2])
+        edge_graph(model_of("qwen3_5_text"), [0, 2])

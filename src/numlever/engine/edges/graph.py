@@ -130,8 +130,11 @@ class EdgeGraph:
             site = Site(layer, part)
             sender_names = receiver_names = [str(site)]
             if part == "head":
-                for vector in VECTORS:
-                    model.parts.shape(Site(layer, vector))  # This refuses a site that the model lacks.
+                if any(Site(layer, vector) not in model.parts.shapes for vector in VECTORS):
+                    raise NumleverError(
+                        f"Edges end at each head's own query, key and value, which layer {layer} of {model.parts.name} "
+                        "does not have. Run circuit without --edges."
+                    )
                 heads = range(head_count(block))
                 sender_names = [str(Site(layer, part, head)) for head in heads]
                 receiver_names = [str(Site(layer, vector, head)) for vector in VECTORS for head in heads]

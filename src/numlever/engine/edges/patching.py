@@ -1,7 +1,7 @@
 """Runs circuits of edges, and patches edges (path patching), in the model's own forward pass."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from numlever.engine.batching import is_out_of_memory
 from numlever.engine.edges.batch import PairBatch, Recording, in_batches
 from numlever.engine.edges.graph import EdgeGraph, Sublayer, consecutive
-from numlever.engine.edges.weights import head_vectors
+from numlever.engine.edges.weights import has_gates, head_gates, head_vectors
 from numlever.engine.layouts import VECTORS
 from numlever.engine.norms import widened
 from numlever.engine.projections import projection_of
@@ -153,13 +153,20 @@ class EdgeRuns:
             inputs = changed(base.inputs[sublayer], np.array(sublayer.receivers), sublayer.norm)[0].transpose(0, 1)
             return with_input(inputs.reshape(block_input(args, kwargs).shape).contiguous(), args, kwargs)
 
+        def feed_heads(site: Site, project: Callable[..., Tensor], hidden: Tensor) -> Tensor:
+            sublayer, fed_receivers = fed_heads[site]
+            heads = fed_receivers - sublayer.receivers_of(site.part).start
+            inputs = changed(base.inputs[sublayer], fed_receivers, sublayer.norm)
+            vectors = project(projection_of(blocks[site.layer], site.part), heads, inputs)
+            return hidden.index_copy(2, sent(heads, hidden.device), vectors.permute(2, 1, 0, 3).to(hidden.dtype))
+
+        def feed_gates(site: Site, module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+            queries, gates = output.unflatten(-1, (len(fed_heads[site][0].senders), 2, -1)).unbind(-2)
+            return torch.stack([queries, feed_heads(site, head_gates, gates)], dim=-2).flatten(-3)
+
         def visit(site: Site, hidden: Tensor) -> Tensor:
             if site in fed_heads:
-                sublayer, fed_receivers = fed_heads[site]
-                heads = (fed_receivers - sublayer.receivers.start) % len(sublayer.senders)
-                inputs = changed(base.inputs[sublayer], fed_receivers, sublayer.norm)
-                vectors = head_vectors(projection_of(blocks[site.layer], site.part), heads, inputs)
-                return hidden.index_copy(2, sent(heads, hidden.device), vectors.permute(2, 1, 0, 3).to(hidden.dtype))
+                return feed_heads(site, head_vectors, hidden)
             if site == batch.last_stream and receivers[-1] == logits_receiver:
                 return changed(base.streams[site], receivers[-1:])[0].transpose(0, 1).contiguous()
             return visit_stream(site, hidden)
@@ -173,6 +180,9 @@ class EdgeRuns:
                 elif len(_among(receivers, sublayer.receivers)):
                     hook = partial(feed_whole, sublayer)
                     hooks.enter_context(sublayer.entry.register_forward_pre_hook(hook, with_kwargs=True))
+            for site in fed_heads:
+                if has_gates(projection := projection_of(blocks[site.layer], site.part)):
+                    hooks.enter_context(projection.module.register_forward_hook(partial(feed_gates, site)))
             return batch.forward(ids, visit, fed_heads, skipped)
 
 

@@ -17,16 +17,18 @@ from torch import Tensor, nn
 
 from numlever.engine.attribution import score_gradients
 from numlever.engine.edges.batch import PairBatch, Recording, in_batches
-from numlever.engine.edges.graph import EdgeGraph
-from numlever.engine.edges.weights import input_gradients
+from numlever.engine.edges.graph import EdgeGraph, Sublayer
+from numlever.engine.edges.weights import gate_gradients, has_gates, input_gradients
 from numlever.engine.gradients import frozen
 from numlever.engine.layouts import VECTORS
 from numlever.engine.norms import Norm, widened
-from numlever.engine.projections import projection_of
+from numlever.engine.projections import Projection, projection_of
 from numlever.engine.relevance import PLAIN, AttributionMethod
 from numlever.engine.runner import Runner, Score
 from numlever.engine.sites import Site, block_input, with_input
 from numlever.tasks import Prompt
+
+GATES = "gates"  # This part stands for the whole output of a projection that makes queries and gates.
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,9 @@ class _BatchRanking:
             watched[site] = block_input(args, kwargs).clone()  # Only this module reads the copy.
             return with_input(watched[site], args, kwargs)
 
+        def watch_gates(layer: int, module: nn.Module, inputs: Any, output: Tensor) -> None:
+            watched[Site(layer, GATES)] = output
+
         sublayers = self.graph.sublayers
         vectors = [Site(sublayer.site.layer, part) for sublayer in sublayers if sublayer.has_heads for part in VECTORS]
         skipped = batch.blocks_below(self.graph.layers[0], self.corrupted) if corrupted_share else {}
@@ -135,6 +140,8 @@ class _BatchRanking:
                 if not sublayer.has_heads:
                     hook = partial(watch_input, sublayer.site)
                     hooks.enter_context(sublayer.entry.register_forward_pre_hook(hook, with_kwargs=True, prepend=True))
+                elif has_gates(queries := self._projection(sublayer, "query")):
+                    hooks.enter_context(queries.module.register_forward_hook(partial(watch_gates, sublayer.site.layer)))
             logits = batch.forward(batch.clean_ids, visit, vectors, skipped)
         return run, dict(zip(watched, score_gradients(self.score, logits, list(watched.values())), strict=True))
 
@@ -167,13 +174,19 @@ class _BatchRanking:
             if not sublayer.has_heads:
                 yield sublayer.edges, through_norm(by_unit(sublayer.site, stream))
                 continue
-            block = self.batch.model.network.blocks[sublayer.site.layer]
             normalised = sublayer.norm.forward(stream) if sublayer.norm else stream
             for part in VECTORS:
                 at_vectors = by_unit(Site(sublayer.site.layer, part), stream, len(sublayer.senders))
-                at_entry = input_gradients(projection_of(block, part), normalised, at_vectors, self.method.relp)
+                projection = self._projection(sublayer, part)
+                at_entry = input_gradients(projection, normalised, at_vectors, self.method.relp)
+                if has_gates(projection):
+                    at_gates = by_unit(Site(sublayer.site.layer, GATES), stream, 2 * len(sublayer.senders))[1::2]
+                    at_entry += gate_gradients(projection, normalised, at_gates)
                 yield sublayer.edges_into(sublayer.receivers_of(part)), through_norm(at_entry)
         yield self.graph.logit_edges, by_unit(self.batch.last_stream, gradients[self.batch.last_stream])
+
+    def _projection(self, sublayer: Sublayer, part: str) -> Projection:
+        return projection_of(self.batch.model.network.blocks[sublayer.site.layer], part)
 
     def _add(self, edges: slice, gradients: Tensor) -> None:
         """Adds the product of each receiver's gradient with the difference of each sender that it reads."""

@@ -28,11 +28,26 @@ def head_vectors(projection: Projection, heads: np.ndarray, inputs: Tensor) -> T
     if projection.norm is not None and projection.norm_spans_heads:
         whole = projection.norm.forward(projection.module.forward(inputs)).unflatten(-1, (-1, projection.d_head))
         return whole[torch.arange(len(heads), device=inputs.device), ..., slices, :]
-    weight, bias = linear_map(projection.module, inputs)
-    vectors = torch.einsum("h...d,hkd->h...k", inputs, weight.unflatten(0, (-1, projection.d_head))[slices])
-    if bias is not None:
-        vectors += bias.view(-1, projection.d_head)[slices, None, None]
+    vectors = _through_slices(projection, slices, inputs)
     return vectors if projection.norm is None else projection.norm.forward(vectors)
+
+
+def has_gates(projection: Projection) -> bool:
+    """Returns whether each head's query is followed by a gate for its output, as in Qwen3.5. They share a receiver."""
+    return (
+        projection.packing == "separate" and projection.module.out_features == 2 * projection.heads * projection.d_head
+    )
+
+
+def head_gates(projection: Projection, heads: np.ndarray, inputs: Tensor) -> Tensor:
+    """Returns the same as `head_vectors` for the gates."""
+    return _through_slices(projection, _slices(projection, heads, inputs.device) + 1, inputs)
+
+
+def gate_gradients(projection: Projection, inputs: Tensor, gradients: Tensor) -> Tensor:
+    """Returns the same as `input_gradients` for the gates."""
+    weight, _ = linear_map(projection.module, inputs)
+    return torch.einsum("h...k,hkd->h...d", gradients, widened(weight.unflatten(0, (-1, projection.d_head))[1::2]))
 
 
 def input_gradients(projection: Projection, inputs: Tensor, gradients: Tensor, constant_divisor: bool) -> Tensor:
@@ -52,6 +67,12 @@ def input_gradients(projection: Projection, inputs: Tensor, gradients: Tensor, c
         by_head = projected.unflatten(-1, (-1, projection.d_head))[..., slices, :].movedim(-2, 0)
         gradients = Norm.of(projection.norm, by_head).backward_(by_head, gradients[None], constant_divisor)[0]
     return torch.einsum("h...k,hkd->h...d", gradients, widened(weight.unflatten(0, (-1, projection.d_head))[slices]))
+
+
+def _through_slices(projection: Projection, slices: Tensor, inputs: Tensor) -> Tensor:
+    weight, bias = linear_map(projection.module, inputs)
+    vectors = torch.einsum("h...d,hkd->h...k", inputs, weight.unflatten(0, (-1, projection.d_head))[slices])
+    return vectors if bias is None else vectors + bias.view(-1, projection.d_head)[slices, None, None]
 
 
 def _slices(projection: Projection, heads: np.ndarray, device: torch.device) -> Tensor:
