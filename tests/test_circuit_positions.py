@@ -64,6 +64,7 @@ def test_a_patch_at_one_of_all_positions_equals_a_plain_hook(adder, words, undra
         with mlp.register_forward_hook(lambda _, __, output, seen=seen: torch.cat([seen[0][:, :1], output[:, 1:]], 1)):
             shift += score(clean)
         shift -= score(clean)
+    assert "neurons" not in " ".join(result.in_short)  # None was ranked, so no conclusion may speak of them.
     assert place["position"] == "token[0]" and abs(shift / gap) > 0.05
     assert place["effect"] == pytest.approx(shift / gap, abs=1e-3)
 

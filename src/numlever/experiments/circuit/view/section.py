@@ -142,7 +142,11 @@ def _conclusion_clause(circuit: ReportedCircuit, is_first: bool) -> str:
     ]
     effect = f"90% of the effect of {circuit.title}" if is_first else f"90% of that of {circuit.title}"
     if not kinds:
-        return f"no heads or neurons both restore {effect} and clearly beat random ones"
+        ranked = [f"{kind}s" for kind in _KINDS_IN_CONCLUSION if not circuit.ranked(kind).empty]
+        layers = circuit.components["layer"]
+        where = f"layers {layers.min()} to {layers.max()}" if layers.nunique() > 1 else f"layer {layers.min()}"
+        searched = f"{listed(ranked or ['heads'], 'or')} of {where}"
+        return f"no {searched} both restore {effect} and clearly beat random ones"
     components = listed((_name_components(circuit, kind) for kind in kinds), "or")
     clause = f"{components} can restore {effect}"
     if "head" in kinds and (chained := circuit.kinds["head"].chained):
