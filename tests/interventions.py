@@ -87,5 +87,5 @@ def equals_the_plain_loop(model, plain):
 def equals_on_attention_weights(model, plain):
     """Checks the edits and gradients of patterns on any device against a `Model` on the processor."""
     arms = [[Apply("1.pattern", torch.square, at="all")], [Replace("2.pattern[1]", 0, at="numbers")]]
-    close(*(each.logprobs(TEXTS, REPLIES, arms) for each in (model, plain)))
-    close(*(each.gradients(TEXTS, "1.pattern", lambda logits: logits[:, 5], arms=arms) for each in (model, plain)))
+    close(*(side.logprobs(TEXTS, REPLIES, arms) for side in (model, plain)))
+    close(*(side.gradients(TEXTS, "1.pattern", lambda logits: logits[:, 5], arms=arms) for side in (model, plain)))

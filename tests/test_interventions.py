@@ -133,13 +133,55 @@ def test_gradients_are_taken_where_the_user_has_turned_them_off(model, mode):
     close(gradient, plain_gradient(model.hf, TEXTS[0], 2, None)[-1])
 
 
-def test_padded_ids_are_refused():
-    tokenizer = tiny.tokenizer()
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("tensors", ["pt", None])
+def test_padded_ids_are_refused(model, side, tensors):
+    tokenizer = tiny.tokenizer()  # The model's own has no padding token, as GPT-2's has none.
     tokenizer.pad_token = tokenizer.eos_token
-    model = Model(tiny.random_model(num_hidden_layers=1), tokenizer)
-    for call in (model.logits, model.generate):
+    padded = tokenizer(TEXTS, padding=True, padding_side=side, return_tensors=tensors).input_ids
+    for call in (model.logits, model.generate, lambda ids: model.logprobs(TEXTS, ids)):
         with pytest.raises(NumleverError, match="are padded"):
-            call(tokenizer(TEXTS, padding=True, return_tensors="pt").input_ids)
+            call(padded)
+
+
+def test_a_continuation_may_finish_with_the_end_token(model):
+    ended, going_on = model.logprobs(["7", "7"], [[5, WORDS.eos_token_id], [5, 6]])[0]
+    logits = model.logits([[*ids_of("7"), 5]])[0, 0]
+    close(ended - going_on, logits[WORDS.eos_token_id] - logits[6])
+
+
+def test_a_function_that_holds_a_value_for_each_row_is_right_or_refused(model, monkeypatch):
+    texts = ["z 12", "b 345 6", "a 7"]  # A pass sorts them, by their tokens or by their lengths.
+    targets = torch.tensor([5, 6, 7])
+
+    def of_targets(logits):
+        return logits[range(len(logits)), targets]
+
+    told_the_rows = model.gradients(texts, 1, lambda logits, rows: logits[range(len(rows)), targets[rows]])[1]
+    close(model.gradients(texts, 1, of_targets)[1], told_the_rows)
+    close(*model.logits(texts, [Apply(1, lambda h: h + VALUES[:3]), Add(1, VALUES[:3])]))
+    close(*model.logits(texts, [Apply(1, lambda h: VALUES[:4], at="numbers"), Replace(1, VALUES[:4], at="numbers")]))
+    monkeypatch.setattr(model, "batch", 1)
+    with pytest.raises(NumleverError, match="a parameter `rows`"):
+        model.gradients(texts, 1, of_targets)
+    with pytest.raises(NumleverError, match="treat each token by itself"):
+        model.logits(texts, [Apply(1, lambda h: h + VALUES[:3])])
+
+
+@pytest.mark.parametrize("most_bytes", [scoring.MOST_BYTES, 1])
+def test_a_continuation_that_ends_before_an_edit_is_left_alone(model, monkeypatch, most_bytes):
+    monkeypatch.setattr(scoring, "MOST_BYTES", most_bytes)
+    clean, edited = model.logprobs(["7", "8"], ["1", "1234"], [[], Add(1, VALUES[0], at="generated[2]")])
+    close(edited[0], clean[0])
+    logits, _ = reference.forward(model.hf, ids_of("8123"), reference.adding({1: VALUES[0]}, 3, 3))
+    close(edited[1], logits.log_softmax(-1)[range(4), ids_of("1234")].sum())
+
+
+def test_each_row_with_its_own_continuation_must_fit_the_context():
+    model = Model(tiny.random_model("gpt2", n_layer=1, n_positions=16), WORDS)
+    texts = ["x" * 15, "x"]
+    replies = ["1", "1" * 15]
+    close(model.logprobs(texts, replies), torch.cat(list(map(model.logprobs, texts, replies)), dim=1))
 
 
 def edited_forward(model, edit):
@@ -171,6 +213,7 @@ BAD_CALLS = {
     "token 5, which is outside row 0": lambda m: m.activations(TEXTS, 1, lambda trace: [len(trace.ids)]),
     "reply of 0 tokens has no position 'generated[0]'": lambda m: m.activations(TEXTS, 1, "generated[0]"),
     "at generated[2] would apply nowhere": lambda m: m.generate(TEXTS, [Add(1, 1, at="generated[2]")], max_tokens=3),
+    "no token is predicted from it": lambda m: m.logprobs(TEXTS, "19", [Add(1, 1, at="generated[1]")]),
     "take 2049 tokens, but the model holds 2048": lambda m: m.logprobs("x" * 2047, "xx"),
     "but the model holds": lambda m: m.gradients(m.tokenize("x" * 2049), 0, lambda logits: logits[:, 5]),
     "the model holds": lambda m: m.rollouts("x" * 2040, max_tokens=20),

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import reference
 import tiny
 import torch
 from test_prompts import OPTIONAL
@@ -14,6 +15,9 @@ from transformers import PreTrainedTokenizerFast
 
 from numlever import Model, NumleverError, Probe, Problem, Trace
 from numlever.engine.trace import Tracer
+from numlever.experiments.repair.gating import other_text
+from numlever.experiments.repair.metrics import RepairMetrics
+from numlever.experiments.repair.side_effects import perplexity_figures
 from numlever.tasks import Prompt, Wording
 
 QUESTION = "Ann has $1,234.50 and twenty-one cats.\nAnswer:"
@@ -169,3 +173,17 @@ def test_a_run_with_bos_uses_it_and_its_saved_probe_remembers(on_adder):
     )
     assert [Probe.load(file).prompt["bos"] for file in (plain, started)] == [False, True]
     assert not np.allclose(Probe.load(plain).direction, Probe.load(started).direction, atol=1e-3)
+
+
+@pytest.mark.parametrize("bos", [False, True])
+def test_a_repairs_perplexity_scores_the_same_tokens_after_any_start_token(model, monkeypatch, bos):
+    texts = ["The cat sat down.", "It rained all day."]
+    monkeypatch.setattr(other_text, "ORDINARY_TEXT", texts)
+    losses = []
+    for text, prompt_length in zip(texts, (3, 5), strict=True):
+        ids = model.tokenizer(text).input_ids
+        scored = ids[prompt_length:]
+        logits, _ = reference.forward(model.hf, [model.tokenizer.bos_token_id] * bos + ids[:-1])
+        losses.append(-logits[-len(scored) :].log_softmax(-1)[range(len(scored)), scored])
+    perplexity = RepairMetrics.read(perplexity_figures(model, [], bos).summary, "plain").perplexity
+    assert perplexity.value == pytest.approx(float(torch.cat(losses).mean().exp()), rel=1e-4)

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from numlever.engine.batching import is_out_of_memory
 from numlever.engine.edits import Edit
-from numlever.engine.positions import At
+from numlever.engine.positions import OPEN_END, At
 from numlever.engine.sites import Site
 from numlever.errors import NumleverError
 from numlever.tasks import Prompt
@@ -20,8 +20,9 @@ from numlever.tasks import Prompt
 class Apply(Edit):
     """An intervention that replaces the activations at a site by any function of them, also while generating.
 
-    The function must treat each token by itself. It is given the selected tokens of several rows at once, in no fixed
-    order, and a token that rows or arms share may be given only once. Results under it are never stored for reuse.
+    The function must treat each token by itself. It is given some of the selected tokens at a time, and one that rows
+    share may be given only once. For values that differ by row, use `Add` or `Replace`. Results under it are never
+    stored for reuse.
 
     Args:
         site: Where to apply it: "embed", a block's number for the residual stream after that block, or a part of a
@@ -56,13 +57,16 @@ class Apply(Edit):
 
     def change(self, old: Tensor, rows: Tensor, steps: Tensor) -> Tensor:
         shape = tuple(old.shape)
-        new = call_on_tensor(self.function, f"Apply's function at {self.site}", old)
+        # The tokens are given in the order of `Model.activations`, whatever that of the pass. So a function that holds
+        # a value for each row is either right or fails on the number of tokens, and never mixes up the rows.
+        order = (rows * OPEN_END + steps).argsort()
+        new = call_on_tensor(self.function, f"Apply's function at {self.site}", old[order])
         if new.shape != shape:
             raise NumleverError(
                 f"Apply's function at {self.site} was given activations of shape {shape}, and returned "
                 f"{tuple(new.shape)}. Return the same shape, and treat each token by itself."
             )
-        return new.to(old.device)
+        return new.to(old.device)[order.argsort()]
 
     def weigh(self, old: Tensor, rows: Tensor, steps: Tensor, tokens: Tensor) -> Tensor:
         columns = max(self.fewest_keys, int(tokens.max()) + 1)

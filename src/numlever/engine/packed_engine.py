@@ -14,7 +14,7 @@ from numlever.engine.network import Network
 from numlever.engine.reading import Watcher
 from numlever.engine.sites import Site
 from numlever.engine.stream_cache import StreamCache, Streams
-from numlever.engine.token_pass import Plan, TokenPass
+from numlever.engine.token_pass import PassPlan, TokenPass
 from numlever.engine.token_tree import TokenTree
 
 Layout = TypeVar("Layout", TokenTree, Streams)
@@ -57,7 +57,7 @@ class PackedEngine(Engine):
         plan = self._plan_step(live, lengths) if is_step else self._plan_prompts(live, lengths, stop_after)
         return TokenPass(self.network, self.lanes, plan, watch).run()
 
-    def _plan_prompts(self, live: np.ndarray, lengths: np.ndarray, stop_after: int | None) -> Plan:
+    def _plan_prompts(self, live: np.ndarray, lengths: np.ndarray, stop_after: int | None) -> PassPlan:
         width = lengths.max()
         symbols = np.where(np.arange(width) < lengths[:, None], self.lanes.tokens[live, :width] + 1, 0)
 
@@ -78,9 +78,9 @@ class PackedEngine(Engine):
                 tree.forget_tiles()
             return heads
 
-        return Plan(live, np.zeros_like(lengths), lengths, trees, output, edited, attend, stop_after is None)
+        return PassPlan(live, np.zeros_like(lengths), lengths, trees, output, edited, attend, stop_after is None)
 
-    def _plan_step(self, live: np.ndarray, lengths: np.ndarray) -> Plan:
+    def _plan_step(self, live: np.ndarray, lengths: np.ndarray) -> PassPlan:
         positions = lengths - 1
         rows = self.cache_rows[:, live]
         has_rows_of_below = [False, *(rows[1:] == rows[:-1]).all(axis=1).tolist()]
@@ -107,7 +107,7 @@ class PackedEngine(Engine):
         def attend(layer: int, call: AttentionCall) -> Tensor:
             return self.caches[layer].attend(blocks[layer], call)
 
-        return Plan(live, positions, lengths, blocks, output, edited, attend, unembeds=True)
+        return PassPlan(live, positions, lengths, blocks, output, edited, attend, unembeds=True)
 
     def _layouts(
         self,

@@ -174,8 +174,11 @@ class Positions:
     def check_reach(self, prompts: Sequence[Prompt], extra_tokens: int | np.ndarray, wanted: Any = True) -> None:
         """Refuses positions that an edit would miss, given that up to `extra_tokens` are fed after each prompt.
 
-        Only the rows where the mask `wanted` is true count.
+        Only the rows where the mask `wanted` is true count. A reply may end before a named position, as in generation,
+        if the longest one reaches it.
         """
+        if not self.is_ragged:
+            extra_tokens = int(np.max(extra_tokens, initial=0))
         lengths = np.array(list(map(len, prompts)), dtype=np.int64) + extra_tokens
         lengths = np.where(wanted, lengths, OPEN_END + 1)
         if self.is_ragged:
@@ -186,7 +189,7 @@ class Positions:
             if max(indices, default=0) >= length:
                 raise NumleverError(
                     f"An edit at {self} would apply nowhere: a prompt has no such position, or it lies past "
-                    "--max-tokens. `numlever inspect` lists the positions."
+                    "--max-tokens, or no token is predicted from it. `numlever inspect` lists the positions."
                 )
             if len(set(indices)) < len(indices) and length <= OPEN_END:
                 raise NumleverError(f"An edit at {self} names a token of row {row} twice. Select each token once.")

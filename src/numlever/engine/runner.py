@@ -107,10 +107,12 @@ class Runner:
         arms: Sequence[Arm] = ((),),
         wanted: np.ndarray | None = None,
         stacked: bool = False,
+        is_checked: bool = False,
     ) -> Reader:
         """Returns a `Reader` that holds the activations, each site's in its own shape.
 
         Answer steps are teacher-forced. Nothing runs above the highest site or after the last position.
+        `is_checked` says that these rows are some of a larger call, which has passed `check_arms` as a whole.
         """
         wanted = np.ones((len(arms), len(prompts)), dtype=bool) if wanted is None else wanted
         answer_lengths = np.array([len(prompt.answer_ids) for prompt in prompts], dtype=int)
@@ -121,7 +123,8 @@ class Runner:
             positions = at if isinstance(at, Positions) else Positions(at)
             places = positions.places(prompts)
             reader = Reader(self.parts, prompts, places, sites, len(arms), stacked, positions.is_ragged)
-        self._check(prompts, arms, wanted, answer_lengths)
+        if not is_checked:
+            self.check_arms(prompts, arms, wanted, answer_lengths)
 
         def run(schedule: Schedule, pairs: np.ndarray) -> None:
             lanes = Lanes(pairs, prompts, schedule.arms, room=longest_answer)
@@ -133,9 +136,7 @@ class Runner:
         def cut(schedule: Schedule, pairs: np.ndarray) -> list[np.ndarray]:
             is_limited = schedule.is_on_cpu and not schedule.engine.mixes_lengths
             max_lanes = CPU_READ_LANES * len(arms) if is_limited else MOST_LANES
-            return schedule.batches(
-                pairs, lambda length: min(self.lanes(length + longest_answer), max_lanes), pads=True
-            )
+            return schedule.batches(pairs, lambda size: min(self.lanes(size + longest_answer), max_lanes), pads=True)
 
         lengths = reader.places.max(axis=1, initial=0) + 1
         self._in_batches(prompts, arms, wanted, lengths, run, cut, reader.sites)
@@ -194,7 +195,7 @@ class Runner:
     ) -> np.ndarray:
         """Returns what each lane writes after `forced_tokens` of the right answer. Both counts are (arms, rows)."""
         steps = int((forced_tokens + token_limits).max(initial=1))
-        self._check(prompts, arms, token_limits > 0, steps - 1)
+        self.check_arms(prompts, arms, token_limits > 0, steps - 1)
         tokens = np.full((*token_limits.shape, int(token_limits.max(initial=1))), -1, dtype=np.int32)
         extra_tokens = steps // 2  # Answers that end early make room for those that run on.
         seeds = sampling.row_seeds(prompts)
@@ -224,7 +225,7 @@ class Runner:
     ) -> Tensor:
         """Returns the float32 logits (arms, rows, ...) after each prompt. Only what is kept leaves the device."""
         wanted = np.ones((len(arms), len(prompts)), dtype=bool)
-        self._check(prompts, arms, wanted, 0)
+        self.check_arms(prompts, arms, wanted, 0)
         result: Tensor | None = None  # Its shape is known only after the first batch.
 
         def run(schedule: Schedule, pairs: np.ndarray) -> None:
@@ -330,7 +331,7 @@ class Runner:
         """Refuses a sequence that is longer than the model can be run on."""
         check_context_length(self.config, tokens)
 
-    def _check(
+    def check_arms(
         self, prompts: Sequence[Prompt], arms: Sequence[Arm], wanted: np.ndarray, extra_tokens: int | np.ndarray
     ) -> None:
         """Refuses an edit that would apply nowhere, given that up to `extra_tokens` are fed after each prompt."""

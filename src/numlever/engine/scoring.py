@@ -39,6 +39,7 @@ def forced_scores(
     """
     wanted = np.ones((len(arms), len(prompts)), dtype=bool) if wanted is None else wanted
     counts = np.array([len(prompt.answer_ids) for prompt in prompts], dtype=np.int64)
+    model.check_arms(prompts, arms, wanted, counts)
     predicting = Positions([range(len(prompt) - 1, len(prompt) - 1 + len(prompt.answer_ids)) for prompt in prompts])
     targets = np.array([token for prompt in prompts for token in prompt.answer_ids], dtype=np.int64)
     last_block = Site(model.n_layers - 1)
@@ -52,7 +53,10 @@ def forced_scores(
         rows = group.tolist()
         group_arms = [tuple(edit.take(rows) for edit in arm) for arm in arms]
         group_prompts = [prompts[row] for row in rows]
-        reader = model.reading(group_prompts, predicting.take(rows), [last_block], group_arms, wanted[:, rows])
+        group_positions = predicting.take(rows)
+        reader = model.reading(
+            group_prompts, group_positions, [last_block], group_arms, wanted[:, rows], is_checked=True
+        )
         arm_index, token_index = np.nonzero(wanted[:, rows].repeat(counts[rows], axis=1))
         if not len(arm_index):
             continue

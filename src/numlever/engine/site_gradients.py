@@ -40,7 +40,11 @@ def read_gradients(model: Runner, prompts: Sequence[Prompt], arms: Sequence[Arm]
 
 
 def _batches(model: Runner, prompts: Sequence[Prompt], rows: np.ndarray) -> list[np.ndarray]:
-    """Groups rows of similar length. A backward pass keeps every layer's activations, so the groups are small."""
+    """Groups rows of similar length. A backward pass keeps every layer's activations, so the groups are small.
+
+    A group's rows keep their order. So a score that holds a target for each prompt, and is never told the rows, is
+    either right or fails on the number of rows.
+    """
     batches: list[list[int]] = []
     for row in sorted(rows.tolist(), key=lambda row: len(prompts[row])):
         length = len(prompts[row])
@@ -49,7 +53,7 @@ def _batches(model: Runner, prompts: Sequence[Prompt], rows: np.ndarray) -> list
             batches[-1].append(row)
         else:
             batches.append([row])
-    return [np.array(batch) for batch in batches]
+    return [np.sort(batch) for batch in batches]
 
 
 def _read_batch(

@@ -55,7 +55,7 @@ def _selected(source: Nodes, members: np.ndarray, positions: np.ndarray) -> Node
 
 
 @dataclass(frozen=True)
-class Plan:
+class PassPlan:
     """What one pass computes.
 
     Attributes:
@@ -82,7 +82,7 @@ class Plan:
 class TokenPass:
     """One call of the model's own forward. It hooks only the sites and blocks at which something happens."""
 
-    def __init__(self, network: Network, lanes: Lanes, plan: Plan, watch: Watcher | None) -> None:
+    def __init__(self, network: Network, lanes: Lanes, plan: PassPlan, watch: Watcher | None) -> None:
         self.network = network
         self.lanes = lanes
         self.plan = plan

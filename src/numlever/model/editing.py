@@ -23,7 +23,8 @@ class Editing(TextRunner):
         """Applies an arm to every pass of the transformers model inside the block. On exit the model is as it was.
 
         Positions count from each row's first token that is not padding. Pad on the left to generate. "numbers" and
-        functions choose among each batch's prompts, and values for each row must match the batch's rows.
+        functions choose among each batch's prompts, and values for each row must match the batch's rows, which
+        `generate` repeats for beams and samples.
 
         Args:
             arm: The edits that act together.

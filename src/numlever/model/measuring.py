@@ -95,7 +95,8 @@ class Measuring(TextRunner):
             prompts: One prompt or a list of them: texts, problems, traces or lists of token ids.
             sites: One site or a list of them, as for `activations`.
             score: Turns the float32 logits (rows, vocabulary) of some of the prompts into one number for each, and
-                treats each by itself. If it has a parameter `rows`, that is given those prompts' indices.
+                treats each by itself. For a target that differs by prompt, give it a parameter `rows`, which gets
+                those prompts' indices.
             at: The tokens whose gradients are returned, as for `activations`.
             arms: Lists of edits under which to run. By default only the clean run is used.
             **wording: `template`, `shots`, `chat`, `chat_options`, `prefill` and `bos`, as `Model` describes them.
@@ -110,7 +111,7 @@ class Measuring(TextRunner):
         site_of_name = _sites_by_name(sites)
         positions = self._located(at, tokenised)
         prepared_arms = self.prepare([()] if arms is None else arms, tokenised)
-        self._check(tokenised, prepared_arms, np.ones((len(prepared_arms), len(tokenised)), dtype=bool), 0)
+        self.check_arms(tokenised, prepared_arms, np.ones((len(prepared_arms), len(tokenised)), dtype=bool), 0)
         places = positions.places(tokenised)
         distinct_sites = list(dict.fromkeys(site_of_name.values()))
         layout = {"stacked": False, "ragged": positions.is_ragged}
@@ -176,8 +177,8 @@ class Measuring(TextRunner):
         continued = self._continued(tokenised, continuations)
         lengths = [len(prompt.answer_ids) for prompt in continued]
         prepared_arms = self.prepare(arms, tokenised)
-        for positions in {edit.positions for arm in prepared_arms for edit in arm if edit.positions.is_listed}:
-            positions.check_reach(continued, np.array(lengths))
+        for positions in {edit.positions for arm in prepared_arms for edit in arm if not edit.positions.is_listed}:
+            positions.check_reach(continued, max(lengths) - 1)  # As in generation, the last token is never fed.
         by_token = forced_scores(self, continued, prepared_arms)
         return torch.stack([row.sum(dim=1) for row in by_token.split(lengths, dim=1)], dim=1)
 
@@ -192,6 +193,7 @@ class Measuring(TextRunner):
 
     def _continued(self, prompts: Sequence[Prompt], continuations: Any) -> list[Prompt]:
         """Returns the prompts with a user's continuations as their answers."""
+        self._refuse_padding(continuations)
         listed = [continuations] * len(prompts) if isinstance(continuations, str) else nonempty_list(continuations)
         if len(prompts) == 1 and all(map(is_whole_number, listed)):
             listed = [listed]
@@ -233,13 +235,17 @@ def _checked_score(function: Callable[..., Tensor]) -> Score:
     takes_rows = False
     with suppress(ValueError):  # Some built-in functions have no signature.
         takes_rows = "rows" in signature(function).parameters
+    hint = "" if takes_rows else " It gets only some prompts at a time; a parameter `rows` would tell it which."
 
     def score(rows: np.ndarray, logits: Tensor) -> Tensor:
-        result = call_on_tensor(function, "The score", logits, **({"rows": rows} if takes_rows else {}))
+        try:
+            result = call_on_tensor(function, "The score", logits, **({"rows": rows} if takes_rows else {}))
+        except NumleverError as error:
+            raise NumleverError(f"{str(error).rstrip('.')}.{hint}") from error.__cause__
         if result.shape not in ((len(rows),), (len(rows), 1)):
             raise NumleverError(
                 f"The score was given logits of shape {tuple(logits.shape)}, and returned {tuple(result.shape)}. "
-                "Return one number for each row."
+                f"Return one number for each row.{hint}"
             )
         if not result.requires_grad:
             raise NumleverError("The score has no gradient. Compute it from the logits with torch, without detaching.")

@@ -120,12 +120,23 @@ class TextRunner(Runner):
                 raise NumleverError(f"Cannot use the prompt {item!r:.60}. Give some text, or a problem with template=.")
         return prompts
 
-    def _refuse_padding(self, inputs: Prompts) -> None:
-        """Refuses a batch of token ids in which only some rows begin or end with the padding token."""
-        if isinstance(inputs, Tensor | np.ndarray) and inputs.ndim == 2 and inputs.shape[1]:
-            for edge in (inputs[:, 0].tolist(), inputs[:, -1].tolist()):
-                if 0 < edge.count(self.tokenizer.pad_token_id) < len(edge):
-                    raise NumleverError("These token ids are padded. Give each prompt's own ids, as a list of lists.")
+    def _refuse_padding(self, given: Any) -> None:
+        """Refuses rows of token ids, all of one length, of which only some begin or end with padding.
+
+        Models without a padding token are padded with the end token. In a list, one start or end token may be meant,
+        so there it takes two of them to count as padding.
+        """
+        is_array = isinstance(given, Tensor | np.ndarray)
+        rows = given.tolist() if is_array else given
+        is_nested = isinstance(rows, list) and all(isinstance(row, list) for row in rows)
+        if not is_nested or len(set(map(len, rows))) != 1:
+            return
+        tokenizer = self.tokenizer
+        pad_token = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+        count = 2 if not is_array and pad_token in (tokenizer.bos_token_id, tokenizer.eos_token_id) else 1
+        for edge in (slice(count), slice(-count, None)):
+            if 0 < [row[edge] for row in rows].count([pad_token] * count) < len(rows):
+                raise NumleverError("These token ids are padded. Give each row's own ids, as a list of lists.")
 
     def _tokenised(self, given: Prompt | TokenIds) -> Prompt:
         """Returns a trace as it is, or token ids as a prompt, once they are known to suit this model."""

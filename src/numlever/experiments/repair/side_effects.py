@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from numlever.framework.result import ExperimentResult, estimate_rows
 from numlever.methods.stats.intervals import bootstrap, clustered_rate
 from numlever.metrics import Estimate
 from numlever.model import Model
+from numlever.tasks import Prompt, Wording
 
 MAX_LOG_PERPLEXITY = math.log(1e30)
 
@@ -50,30 +52,39 @@ def false_firing_figures(repairs: Sequence[Repair], gatings: Mapping[str, Gating
     return result
 
 
-def perplexity_figures(model: Model, repairs: Sequence[Repair]) -> ExperimentResult:
-    """Returns the perplexity of the unedited model, and that under each repair with and without its gate."""
+def perplexity_figures(model: Model, repairs: Sequence[Repair], bos: bool) -> ExperimentResult:
+    """Returns the perplexity of the unedited model, and that under each repair with and without its gate.
+
+    With `bos`, each paragraph begins with the start token, as the prompts on which the repairs were fitted did.
+    """
+    paragraphs = _paragraphs(model.tokenizer, bos)
     result = ExperimentResult()
-    result.put(RepairMetrics(perplexity=_perplexity(model, (), None)), "plain")
+    result.put(RepairMetrics(perplexity=_perplexity(model, paragraphs, (), None)), "plain")
     for repair in repairs:
         if REPAIRS[repair.method].calculates_outside:
             continue
         edits = method_named(repair.method).attachable(repair, model.hf, model.tokenizer)
-        ungated = _perplexity(model, edits, None) if repair.gate else None
-        gated = _perplexity(model, edits, repair.gate)
+        ungated = _perplexity(model, paragraphs, edits, None) if repair.gate else None
+        gated = _perplexity(model, paragraphs, edits, repair.gate)
         result.put(RepairMetrics(perplexity=gated, perplexity_ungated=ungated), repair.method)
     return result
 
 
-def _perplexity(model: Model, edits: Arm | Plan, gate: Gate | None) -> Estimate:
-    """Returns the perplexity of some ordinary paragraphs, each after a prompt of its first few tokens.
+def _paragraphs(tokenizer: Any, bos: bool) -> list[Prompt]:
+    """Returns some ordinary paragraphs. The first few tokens of each are its prompt, and the rest its reply."""
+    wording = Wording(bos=bos)
+    paragraphs = []
+    for index, text in enumerate(other_text.ORDINARY_TEXT):
+        ids = tuple(tokenizer(text)["input_ids"])
+        prompt_length = 2 * index + 3
+        paragraphs.append(wording.started(Prompt(ids, reply_length=len(ids) - prompt_length), tokenizer))
+    return paragraphs
 
-    The interval resamples whole paragraphs.
-    """
-    paragraphs = {
-        2 * index + 3: model.tokenizer(text)["input_ids"] for index, text in enumerate(other_text.ORDINARY_TEXT)
-    }
-    losses = np.array([text_loss(model, ids, prompt_length, edits, gate) for prompt_length, ids in paragraphs.items()])
-    token_counts = np.array([len(ids) - prompt_length for prompt_length, ids in paragraphs.items()])
+
+def _perplexity(model: Model, paragraphs: Sequence[Prompt], edits: Arm | Plan, gate: Gate | None) -> Estimate:
+    """Returns the perplexity of the paragraphs' replies. The interval resamples whole paragraphs."""
+    losses = np.array([text_loss(model, text.ids, text.prompt_length, edits, gate) for text in paragraphs])
+    token_counts = np.array([text.reply_length for text in paragraphs])
 
     def weighted_perplexity(weights: np.ndarray) -> np.ndarray:
         mean_loss = weights @ losses / (weights @ token_counts)

@@ -163,7 +163,7 @@ class RepairStep(Step):
                     result |= ladder.condition(name, Sweep(work, data, "test"), length)
             gatings = {repair.method: self._gating(training, repair.method) for repair in repairs if repair.gate}
             result |= false_firing_figures(repairs, gatings)
-            return result | perplexity_figures(training.work.model, repairs)
+            return result | perplexity_figures(training.work.model, repairs, test.data.wording.bos)
 
         return Choice(arms_on_the_model(plans), score, fit_result.saved)
 
