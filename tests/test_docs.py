@@ -55,6 +55,13 @@ def test_the_page_on_transfer_runs(adder_folder, capsys, undrawn):
     assert "'verdict'" in capsys.readouterr().out
 
 
+def test_the_page_on_reasoning_runs(adder_folder, capsys, undrawn):
+    default = shlex.split(snippets("reasoning.md", "sh")[0].splitlines()[0])[1:]
+    assert "reasoning: ablate" in run(*default, adder_folder, "--shots", 0, "--dry-run").stdout
+    exec(snippets("reasoning.md", "python")[0].replace(DEFAULT_MODEL, adder_folder.as_posix()), {})
+    assert re.search(r"16 - 7 = 9 +right\n.*9 \* 2 = \$19 +wrong", capsys.readouterr().out)
+
+
 def test_the_tutorial_runs_from_top_to_bottom(adder_folder):
     lines = "".join(snippets("tutorial.md", "sh")).replace("23456 + 31211", "23 + 31").splitlines()
     for line in lines:

@@ -32,6 +32,8 @@ FLAGS = {
     "map": f"{SWEEP} search-rows penalty controls variable {SUBSPACES}",
     "circuit": f"{SWEEP} search-rows variable pairs at exact gradients",
     "transfer": f"{SWEEP} search-rows tasks variable at heads",
+    "reasoning": " ".join(sorted(set(RUN.split()) - {"task", "op", "operands", "split-by", "size", "answer"}))
+    + " steps solutions temperature samples questions layers circuit components",
     "encoding": f"{SWEEP} search-rows",
     "repair": f"{SWEEP} search-rows {REPAIRING}",
     "inspect": f"{PROBLEMS} {PROMPT_AND_MODEL}",
@@ -57,6 +59,7 @@ MEMBERS = {
     "Apply": "site function at",
     "Trace": "ids text reply prompt_length numbers token_texts tokens_of",
 }
+OTHER_NAMES = ("read", "parse_answer", "find_steps", "NumleverError", "__version__")
 ROOT = Path(__file__).parent.parent
 FOR_CONTRIBUTORS = ("architecture.md", "contributing.md")
 
@@ -67,7 +70,7 @@ def code_in_the_manual():
 
 
 def test_the_public_names_are_those_that_the_manual_shows():
-    assert set(numlever.__all__) == {*FLAGS, *MEMBERS, "read", "parse_answer", "NumleverError", "__version__"}
+    assert set(numlever.__all__) == {*FLAGS, *MEMBERS, *OTHER_NAMES}
     code = code_in_the_manual()
     assert set(re.findall(r"\bnumlever\.(\w+)\(", code)) <= set(numlever.__all__)
     words = set(re.findall(r"\w+", code))

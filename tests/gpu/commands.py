@@ -13,11 +13,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import numlever
 from gpu.engine import placed
 from numlever.engine.sites import Site
+from numlever.experiments.reasoning import ablation, continuing, uses
 from numlever.experiments.repair.gating import gate, other_text
 from numlever.experiments.repair.methods import pointer
 from numlever.experiments.repair.pointing import fitting, guide, method
 from numlever.experiments.repair.pointing.heads import Heads
 from numlever.experiments.tour import plan as tour
+from numlever.framework.result import ExperimentResult
 from numlever.tasks import draw_problems
 
 ADDER = Path(__file__).parent.parent / "stored/version1/model"
@@ -32,6 +34,7 @@ RUNS = {
     "circuit": {"n": 400, "variable": "carry", "layers": "1-2", "edges": True, **FEW},
     "transfer": {"n": 400, "tasks": "add,sub", "variable": "carry", "layers": "1-2", "heads": 2, **FEW},
     "encoding": {"search_rows": 6, "test_rows": 20},
+    "reasoning": {"n": 5, "steps": 2, "solutions": "given", "layers": "1", "template": "{question}"},
     "repair": {"n": 150, "method": "vector,lowrank,calculator", "fit_steps": 2, "rank": 2, "lengths": "none", **FEW},
     "tour": {"fit_steps": 2},
     "study": {"n": 150, "layers": "2", "experiments": "probe,patch", "test_rows": 6},
@@ -45,6 +48,7 @@ REACHES = {  # figures that show that so small a run has left no step out
     "circuit": "circuit.carry.gap circuit.carry.edges_for_90",
     "transfer": "transfer.add.add.kept",
     "encoding": "encoding.full.gain",
+    "reasoning": "reasoning.follows_activation reasoning.ablation.other_tokens.control",
     "repair": "repair.lowrank.accuracy",
     "tour": "repair.pointer.accuracy",
     "study": "patch.mean_effect",
@@ -70,9 +74,16 @@ def result(command, *devices):
         patch.object(method, "SHORT_PROBLEMS", 32),
         patch.object(fitting, "POINTER_BATCH", 4),
         patch.object(guide, "STEPS", 2),
+        patch.object(ablation, "adding_heads", _two_heads),
+        patch.object(uses.UsesStep, "_checks_continuations", False),  # The adder can go on with no word problem.
+        patch.multiple(continuing, LENGTH_FACTOR=0, SPARE_TOKENS=3),
         patch.object(tour, "draw_problems", _few_problems),
     ):
         return getattr(numlever, command)(adder(*devices), out=mkdtemp(dir="."), **USUAL | RUNS[command])
+
+
+def _two_heads(context, seed):
+    return numlever.Circuit.of(context.work.model, ["1.head[0]", "2.head[3]"]), ExperimentResult()
 
 
 def _few_problems(op, digits, counts, *rest):

@@ -21,6 +21,7 @@ EXPERIMENTS = (
     "circuit",
     "transfer",
     "encoding",
+    "reasoning",
     "repair",
 )
 _SUBTRACTION = "sub."  # A full study repeats some steps on subtraction, and stores their figures under this prefix.
