@@ -86,6 +86,7 @@ def test_the_curve_ends_at_the_clean_score_and_the_sentences_name_the_path(found
     scores = found.tables["pair_scores"].query("split == 'test'").sort_values("row").head(32)
     assert curve["faithfulness"] == pytest.approx(1, abs=1e-4)
     assert curve["score"] == pytest.approx(scores["clean_score"].mean(), abs=1e-4)
+    assert any("0.head[2] → 1.value[1] (" in finding for finding in found.findings)
 
 
 def test_on_shuffled_pairs_no_edge_is_found(planted, tmp_path):

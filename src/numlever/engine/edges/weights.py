@@ -1,5 +1,7 @@
 """Takes each head's own input through that head's slice of the weights, and its gradient back."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -10,7 +12,7 @@ from numlever.engine.projections import Projection
 from numlever.engine.transfers import sent
 
 
-def linear_map(module: nn.Module, like: Tensor) -> tuple[Tensor, Tensor | None]:
+def linear_map(module: Any, like: Tensor) -> tuple[Tensor, Tensor | None]:
     """Returns a linear module's matrix (outputs, inputs) and its bias. `like` is an input of the module.
 
     A module that is quantised, adapted or offloaded has no such matrix, so it is read off the module's outputs.
@@ -34,9 +36,8 @@ def head_vectors(projection: Projection, heads: np.ndarray, inputs: Tensor) -> T
 
 def has_gates(projection: Projection) -> bool:
     """Returns whether each head's query is followed by a gate for its output, as in Qwen3.5. They share a receiver."""
-    return (
-        projection.packing == "separate" and projection.module.out_features == 2 * projection.heads * projection.d_head
-    )
+    two_for_each_head = 2 * projection.heads * projection.d_head
+    return projection.packing == "separate" and bool(projection.module.out_features == two_for_each_head)
 
 
 def head_gates(projection: Projection, heads: np.ndarray, inputs: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from numlever.methods.circuits.component_patching import (
     PAIRS_IN_A_UNIT,
     UNIT_VERSION,
     Patch,
-    PatchScores,
+    Scores,
     patch_each,
 )
 from numlever.methods.circuits.means import Means, measure_means
@@ -166,7 +166,7 @@ def require_enough(pairs: CounterfactualPairs, split: str) -> None:
     raise Unavailable(reason)
 
 
-def require_gap(patched: PatchScores, split: str) -> Estimate:
+def require_gap(patched: Scores, split: str) -> Estimate:
     """Returns the gap between the clean and the donors' scores, or raises `Unavailable` if it may be zero."""
     gap = patched.gap
     if not excludes_zero(gap):
