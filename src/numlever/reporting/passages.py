@@ -1,5 +1,6 @@
 """Texts that a report shows as they are, with marks on them and lines between the marks. No text is read as HTML."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -51,9 +52,13 @@ class MarkedText:
     def pieces(self) -> Iterator[Piece]:
         """The text, cut wherever a mark begins or ends. A line starts and ends at a mark's first piece."""
         cuts = sorted({0, len(self.text), *(edge for mark in self.marks for edge in (mark.start, mark.end))})
+        marks_by_start = defaultdict(list)
+        for mark in self.marks:
+            marks_by_start[mark.start].append(mark)
+        covering: list[Mark] = []
         for start, end in pairwise(cuts):
-            covering = [mark for mark in self.marks if mark.start <= start and end <= mark.end]
-            beginning = [mark for mark in covering if mark.start == start]
+            beginning = marks_by_start[start]
+            covering = [mark for mark in covering + beginning if mark.end > start]
             yield Piece(
                 self.text[start:end],
                 kinds=" ".join(dict.fromkeys(mark.kind for mark in covering if mark.kind)),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from itertools import groupby
 
 from numlever.experiments.reasoning.problems.answers import as_number
 from numlever.experiments.reasoning.problems.word_problem import Number
@@ -123,12 +124,12 @@ class Working:
     def results_if(self, source: int, value: Fraction) -> dict[int, Fraction] | None:
         """Returns the counterfactual results of a step and of those downstream, or None if one would divide by zero."""
         results = {source: value}
-        for index in self.downstream(source):
-            operands = list(self.steps[index].operands)
-            for use in self.uses:
-                if use.step == index and use.source in results:
-                    operands[use.operand] = results[use.source]
-            result = self.steps[index].evaluate(operands)
+        for index, uses in groupby(self.uses, key=lambda use: use.step):
+            changed = {use.operand: results[use.source] for use in uses if use.source in results}
+            if not changed:
+                continue
+            step = self.steps[index]
+            result = step.evaluate([changed.get(place, operand) for place, operand in enumerate(step.operands)])
             if result is None:
                 return None
             results[index] = result

@@ -13,11 +13,8 @@ TERMS = {
     "follow": "To become the answer that the solution's own later steps give with the changed result.",
     "unused number": "An operand of the same step, which no later step uses. Any change of the answer counts for it.",
 }
-_OPENINGS = {
-    BEATS_CONTROL: "The model uses what it wrote. ",
-    BELOW_CONTROL: "The answers do not rest on the written result. ",
-    NOT_CLEAR: "It is not clear that the model uses what it wrote. ",
-}
+_OPENINGS = {BEATS_CONTROL: "The model uses what it wrote. "}
+_OPENINGS |= dict.fromkeys([BELOW_CONTROL, NOT_CLEAR], "The model is not shown to use what it wrote. ")
 
 
 def answer(run: ReportedRun) -> Conclusion | None:
