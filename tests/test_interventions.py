@@ -184,6 +184,17 @@ def test_each_row_with_its_own_continuation_must_fit_the_context():
     close(model.logprobs(texts, replies), torch.cat(list(map(model.logprobs, texts, replies)), dim=1))
 
 
+def test_a_forward_pass_reaches_a_reply_only_when_told_where_the_prompt_ends(model):
+    edit = Add(1, VALUES[0], at="generated[0]")
+    ids = ids_of("7+12=19")
+    with model.editing(edit, prompt_length=5):
+        logits = model.hf(torch.tensor([ids])).logits[0]
+    close(logits, reference.forward(model.hf, ids, reference.adding({1: VALUES[0]}, 5, 5))[0])
+    with pytest.raises(NumleverError, match="applied nowhere"):
+        edited_forward(model, edit)
+    assert is_as_it_was(model.hf)
+
+
 def edited_forward(model, edit):
     with model.editing(edit):
         model.hf(torch.tensor([ids_of(TEXTS[0])]))

@@ -23,6 +23,7 @@ WRITTEN = {
     "Twenty-one of a hundred and five": {"Twenty-one": "21", "a hundred and five": "105"},
     "between two hundred and twelve hundred": {"two hundred": "200", "twelve hundred": "1200"},
     "negative three point one four": {"negative three point one four": "-3.14"},
+    "a non-negative 5 or a negative 3-digit number": {"5": "5", "3": "3"},
     "No one gave one another one pear on the twenty-first; someone often does": {},
 }
 

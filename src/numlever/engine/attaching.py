@@ -81,6 +81,8 @@ class Attachment:
         self.gate = gate
         self.thread = threading.get_ident()
         self.tracker = PassTracker(prompt_length, ends_matter=gate is not None or not is_everywhere)
+        self.has_run_prompts = False  # It is set by a forward pass that takes all its tokens for prompts.
+        self.has_run_replies = False  # It is set by any other pass, and by a call that decides itself where to stop.
         # A batch is planned once before its answers have begun, and once after.
         self.planned: WeakKeyDictionary[PromptBatch, dict[bool, tuple[Arm, np.ndarray]]] = WeakKeyDictionary()
         self.step_tables: WeakKeyDictionary[PromptBatch, dict[Positions, np.ndarray]] = WeakKeyDictionary()
@@ -88,6 +90,7 @@ class Attachment:
 
     def whole_plan(self, model: "Runner", prompts: Sequence[Prompt]) -> tuple[Arm, np.ndarray]:
         """Returns the edits for one of numlever's passes, and a mask of the rows that get them."""
+        self.has_run_replies = True
         if isinstance(self.edits, tuple):
             return self.edits, np.ones(len(prompts), dtype=bool)
         return greedy_plan(model, self.edits, prompts)
@@ -120,6 +123,10 @@ class Attachment:
         if current_pass is None:
             return hidden
         batch = current_pass.batch
+        if batch.call is None and current_pass.tokens[-1] <= batch.last.max():
+            self.has_run_prompts = True
+        else:
+            self.has_run_replies = True
         rows = np.arange(len(hidden))
         tokens = current_pass.tokens[-hidden.shape[1] :]  # Gemma 4 drops the earlier ones on its way up.
         if self.gate and site == Site(self.gate.layer) and batch.gate_fired is None:

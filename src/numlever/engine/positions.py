@@ -75,6 +75,11 @@ class Positions:
         return isinstance(self.at, str) and not self.is_span and not self.needs_text
 
     @property
+    def needs_reply(self) -> bool:
+        """Whether a name stands for a token of the reply."""
+        return not self.is_ragged and any(map(_GENERATED.fullmatch, self._names))
+
+    @property
     def _names(self) -> tuple[str, ...]:
         return (self.at,) if isinstance(self.at, str) else self.at
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from numlever.engine.attaching import attached
+from numlever.engine.attaching import attached, attachments_of
 from numlever.engine.edits import Arm
 from numlever.engine.sites import Site
+from numlever.errors import NumleverError
 from numlever.model.arguments import OneArm, with_known_keywords
 from numlever.model.text import TextRunner
 from numlever.tasks import Prompt
@@ -45,8 +46,16 @@ class Editing(TextRunner):
             if not edit.depends_on_rows:
                 edit.check(1, shape)
         depends_on_rows = any(edit.depends_on_rows for edit in edits)
-        with attached(self.hf, _ArmForEachBatch(self, edits) if depends_on_rows else edits, None, prompt_length):
+        plan = _ArmForEachBatch(self, edits) if depends_on_rows else edits
+        with attached(self.hf, plan, None, prompt_length):
+            attachment = attachments_of(self.network.blocks)[-1]
             yield
+        for edit in edits:
+            if edit.positions.needs_reply and attachment.has_run_prompts and not attachment.has_run_replies:
+                raise NumleverError(
+                    f"An edit at {edit.positions} applied nowhere, as every token was taken for the prompt. Use "
+                    "generate, or say where the prompt ends with prompt_length=."
+                )
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ _NUMBER = re.compile(
 )
 
 _LOOK_BACK = 24  # This many characters before a number decide its sign.
-_SIGN = re.compile(rf"(?:{MINUS}{CURRENCY}?|\b[Nn]egative )\Z")
+_SIGN = re.compile(rf"(?:{MINUS}{CURRENCY}?|(?<![\w-])[Nn]egative )\Z")
 # After these, a dash subtracts, joins a range or hyphenates.
 _BINDS_DASH = re.compile(rf"(?:[\d)\]%°²³][ \t]*|\d\}}+[ \t]*|(?<![\\A-Za-z])[A-Za-z]+{MINUS}?|\d[a-z] )\Z")
 _ORDINAL = re.compile(r"(?i)-(?:first|second|third|fourth|fifth|sixth|seventh|eighth|ninth)\b")
@@ -128,7 +128,7 @@ def _start_with_sign(match: re.Match[str], previous_end: int) -> int:
     sign = _SIGN.search(text, max(window, previous_end), match.start())
     if sign is None:
         return match.start()
-    if sign[0].endswith("egative "):
-        return sign.start()
+    if sign[0].endswith("egative "):  # In "a negative 3-digit number", the word belongs to the noun.
+        return match.start() if text.startswith("-digit", match.end()) else sign.start()
     is_sign = match["digits"] and not _BINDS_DASH.search(text, window, sign.start())
     return sign.start() if is_sign else match.start()
