@@ -9,6 +9,7 @@ from numlever.tasks.text.steps.judging import Equation, has_unknown_letters, jud
 from numlever.tasks.text.steps.results import result_after
 from numlever.tasks.text.steps.senses import read_tokens
 from numlever.tasks.text.steps.tokens import Kind, Token
+from numlever.tasks.text.steps.vocabulary import CLAUSE_WORDS
 
 
 @dataclass
@@ -70,9 +71,11 @@ def _with_repeated_names_joined(chains: Iterator[Chain]) -> Iterator[Chain]:
 
 
 def _ends_with(side: list[Token], name: list[str]) -> bool:
-    """Returns whether a side is a name, perhaps after other words."""
+    """Returns whether a side is a name, perhaps after a word such as "the" or "so"."""
     before = side[-len(name) - 1 : -len(name)]
-    return [token.text for token in side[-len(name) :]] == name and all(token.kind is Kind.WORD for token in before)
+    return [token.text for token in side[-len(name) :]] == name and all(
+        token.text in CLAUSE_WORDS | {"the"} for token in before
+    )
 
 
 def _whole_expression(side: list[Token]) -> Expression | None:

@@ -7,7 +7,14 @@ from functools import cached_property
 from itertools import pairwise
 
 from numlever.tasks.text.steps.tokens import Kind, Token
-from numlever.tasks.text.steps.vocabulary import ALGEBRA_WORDS, CLAUSE_WORDS, FUNCTION_WORDS, LABELS, PREPOSITIONS
+from numlever.tasks.text.steps.vocabulary import (
+    ALGEBRA_WORDS,
+    CHANGES_BY_SHARE,
+    CLAUSE_WORDS,
+    FUNCTION_WORDS,
+    LABELS,
+    PREPOSITIONS,
+)
 
 _OPERATOR_NAMES = {"+": "add", "-": "sub", "*": "mul", "of": "mul", "/": "div", "^": "pow"}
 _ARTICLES = ("the", "a", "an", "his", "her", "their", "another")
@@ -146,7 +153,7 @@ class _Reader:
         texts = [word.text for word in self.words]
         is_share = self.terms[-1].kind is Kind.PERCENT or (len(self.terms) > 1 and self.terms[-2].is_bar)
         multiplies = texts[0] == "times" and texts[1:2] not in ([], ["a"], ["per"], ["each"], ["every"])
-        is_algebra = multiplies or (is_share and texts[0] == "of") or not ALGEBRA_WORDS.isdisjoint(texts)
+        is_algebra = multiplies or (is_share and texts[0] in CHANGES_BY_SHARE) or not ALGEBRA_WORDS.isdisjoint(texts)
         return is_algebra or self.in_new_clause or any(word.is_doubtful for word in self.words)
 
     def _take_word(self, word: Token) -> None:
@@ -201,7 +208,7 @@ class _Reader:
             self._take_operator(Token(Kind.OPERATOR, "*", token.start, token.start, is_doubtful=is_apart))
             return True
         last_words = [word.text for word in self.words[-3:] if word.text not in _ARTICLES]
-        describes = len(self.words) <= 3 and (not last_words or last_words[-1] in PREPOSITIONS)
+        describes = len(self.words) <= 3 and (len(last_words) < 2 or last_words[-1] in PREPOSITIONS)
         follows_result = previous is self.earlier_result and last_words[-1:] == ["and"]
         starts_afresh = self.in_new_clause or follows_result or last_words[-2:] == ["total", "of"]
         is_apart = starts_afresh or not (self.has_operator or self.has_unknown or describes)

@@ -14,7 +14,9 @@ from numlever.tasks.text.steps.vocabulary import CALENDAR_FACTORS, CLOCK_WORDS, 
 
 _CONTEXT = 80  # This many characters on each side of a step are searched for words such as "remainder".
 _ESTIMATE_ERROR = Fraction(1, 10)  # A result that is given as an estimate may be this far off, as a share.
-_REMAINDER = re.compile(r"(?i)[a-z ,(\\{}]{0,24}?(?<![a-z])(?:r|rem\.?|remainder)(?: of| is)?[ :=}]{0,3}(\d{1,30})\b")
+_REMAINDER = re.compile(
+    r"(?i)[a-z ,(\\{}]{0,24}?(?<![a-z])(?:r|rem\.?|remainder)(?: of| is)?[ :=}]{0,3}(\d{1,30})(?![.,]?\d)"
+)
 _ROUNDED_OPERAND = re.compile(r"\.\d*(?:33|66|67)$|\.\d{3,}$|^3\.14$|^(?:33\.3|66\.[67]|16\.7)$")
 
 
@@ -100,7 +102,8 @@ def _trailing_zeros(whole: Fraction) -> int:
 def _holds_with_remainder(equation: Equation) -> bool | None:
     """Checks "17 / 5 = 3 remainder 2". It returns None for any other kind of equation."""
     remainder = _REMAINDER.match(equation.after)
-    if not remainder or equation.expression.operators != {"div"} or len(equation.operands) != 2:
+    is_division = equation.expression.operators == {"div"} and len(equation.operands) == 2
+    if not (remainder and is_division and equation.result.places == 0):
         return None
     dividend, divisor = equation.operands
     return dividend == equation.result.value * divisor + int(remainder[1])
@@ -151,11 +154,13 @@ def _converts_units(equation: Equation, value: Fraction) -> bool:
 
 
 def _adds_names(equation: Equation, value: Fraction) -> bool:
-    """The nouns stand for prices or parts, as in "2 cows + 3 hens = 14 legs"."""
+    """The nouns stand for prices or parts, as in "2 cows + 3 hens = 14 legs" and "3 packs + 2 packs = 60 cards"."""
     words = equation.first_unit_words
     result_word = "".join(equation.result.unit[:1])
-    are_nouns = all(words) and len(set(words)) > 1 and result_word not in words
-    return are_nouns and equation.expression.operators == {"add"} and equation.result.value >= value * Fraction(3, 2)
+    if not all(words) or result_word in words or not equation.expression.operators <= {"add", "sub"} or value <= 0:
+        return False
+    factor = equation.result.value / value
+    return factor >= Fraction(3, 2) if len(set(words)) > 1 else bool(result_word) and factor.denominator == 1
 
 
 def _mixes_percentages(equation: Equation, value: Fraction) -> bool:

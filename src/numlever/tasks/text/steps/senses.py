@@ -43,9 +43,8 @@ def _with_mixed_numbers(tokens: list[Token], text: str) -> list[Token]:
         if token.start < mixed_end:
             continue
         previous = merged[-1]
-        is_whole = token.kind is Kind.NUMBER and token.text.lstrip("-−").isdecimal()
         is_bound = previous.text in LABELS or (previous.is_operator("/", "^") and previous.end == token.start)
-        part = _FRACTION_PART.match(text, token.end) if is_whole and not is_bound else None
+        part = _FRACTION_PART.match(text, token.end) if token.is_integer and not is_bound else None
         if part:
             terms = [int(group) for group in part.groups() if group]
             fraction = Fraction(terms[0], terms[1] or 1) if terms else tokens[index + 1].value

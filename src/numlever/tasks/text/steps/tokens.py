@@ -52,8 +52,8 @@ class Token:
 
     @property
     def is_integer(self) -> bool:
-        """Whether it is a whole number without a sign or separators."""
-        return self.kind is Kind.NUMBER and self.text.isdecimal()
+        """Whether it is a whole number in digits, without separators."""
+        return self.kind is Kind.NUMBER and self.text.lstrip("-−").isdecimal()
 
     def is_operator(self, *symbols: str) -> bool:
         """Returns whether it is one of these operators."""
@@ -97,6 +97,7 @@ _PATTERNS: list[tuple[str, Kind | None, str]] = [
     (r"[(\[（]|\\\{", Kind.OPEN, "("),
     (r"[)\]）]|\\\}", Kind.CLOSE, ")"),
     (r"(?<=\d)[:,.](?=\d)|(?<=[\d)])!(?= ?[-+*/=×)])|\.\.\.+(?= ?[-+*×])|\?(?= ?[-+*/=×])", Kind.UNKNOWN, ""),
+    (r"(?:(?<=\$\d)|(?<=\$\d\d)),(?= \d{3}(?!\d))", Kind.UNKNOWN, ""),  # It may be a separator, as in "$1, 200".
     (r"[.,;:!?|—…。，；：#]", Kind.STOP, ""),
     (rf"{_LETTER}+(?:['’]{_LETTER}*)?|[¢'’~]", Kind.WORD, ""),
 ]

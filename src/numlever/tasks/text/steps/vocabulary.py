@@ -13,15 +13,17 @@ CLAUSE_WORDS = _words(
     "means makes making leaves leaving if when while as he she they we you it there that's it's that’s it’s"
 )
 # After a number, these make the next number a part of its description, as in "3 boxes of 12".
-PREPOSITIONS = _words("of for in per by from than and to at on with each every off into over")
+PREPOSITIONS = _words("of for in per by from than and to at on with each every off into over away")
 # These change a value in a way that no operator shows.
 FUNCTION_WORDS = _words(
     "half twice double doubled triple tripled thrice third thirds fourth fourths fifth fifths times than square "
     "squared cubed root sqrt average mean median remainder mod modulo log ln sin cos tan exp abs max min round floor "
-    "ceil factorial choose pi"
+    "ceil factorial choose pi power many much groups sets lots"
 )
 # After a number, these stand for an unknown, or change the number.
 ALGEBRA_WORDS = _words("than twice half double triple squared cubed mod modulo factorial pi age number unknown thirds")
+# After a share, these say that it is taken of something, or added to it.
+CHANGES_BY_SHARE = _words("of off more less increase decrease discount markup")
 # After these a number is a name, as in "Day 2".
 LABELS = _words("day week month year step part team group option problem question case round box bag person store plan")
 APPROXIMATELY = _words("about approximately approx around roughly nearly almost ~")
