@@ -26,7 +26,7 @@ FLAGS = {
     "study": f"{SWEEP} search-rows penalty {PROBING} {STEERING} {REPAIRING} experiments donor controls {SUBSPACES}",
     "tour": f"{RUN} fit-steps",
     "eval": RUN,
-    "probe": f"{RUN} layers at site penalty {PROBING}",
+    "probe": f"{RUN} layers at site penalty {PROBING} texts",
     "patch": f"{SWEEP} at site donor",
     "steer": f"{SWEEP} search-rows penalty {STEERING} controls",
     "map": f"{SWEEP} search-rows penalty controls variable {SUBSPACES}",
@@ -39,10 +39,11 @@ FLAGS = {
     "inspect": f"{PROBLEMS} {PROMPT_AND_MODEL}",
     "data": PROBLEMS,
     "ask": f"{PROMPT_AND_MODEL} model repair lever code column value scale strength",
+    "read": f"{PROMPT_AND_MODEL} model",
     "export": "to out scale",
     "report": "out figures",
 }
-TELLING = set(FLAGS) - {"inspect", "data", "ask", "export"}
+TELLING = set(FLAGS) - {"inspect", "data", "ask", "read", "export"}
 MEMBERS = {
     "Problem": "a b op split question answer digits carries",
     "Result": "findings in_short summary tables folder report record load steps",
@@ -81,7 +82,7 @@ def test_the_public_names_are_those_that_the_manual_shows():
         assert set(members.split()) <= words, name
 
 
-@pytest.mark.parametrize("name", [*FLAGS, "read"])
+@pytest.mark.parametrize("name", FLAGS)
 def test_a_public_function_names_types_and_describes_each_parameter(name):
     function = getattr(numlever, name)
     for parameter in inspect.signature(function).parameters.values():

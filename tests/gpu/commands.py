@@ -131,5 +131,18 @@ def saved_files_act_as_on_the_processor(devices):
     assert_alike(used(adder(*devices)), used(adder("cpu")))
 
 
+def texts_are_read_as_on_the_processor(devices):
+    file = Path(mkdtemp(dir="."), "texts.txt")
+    file.write_text("\n".join("12" + "+34" * count + "=" for count in range(1, 6)))
+
+    def tables(model):
+        result = numlever.probe(model, texts=file, n=60, layers=1, progress=False, out=mkdtemp(dir="."))
+        read = numlever.read(model, result.folder / "probes/number.magnitude.safetensors", "47+385=")
+        return {"read": read, "by layer": result.tables["text_probes"]}
+
+    assert_alike(tables(adder(*devices)), tables(adder("cpu")))
+
+
 CHECKS = {command: partial(gives_the_processors_tables, command) for command in RUNS}
+CHECKS["texts"] = texts_are_read_as_on_the_processor
 CHECKS["saved files"] = saved_files_act_as_on_the_processor

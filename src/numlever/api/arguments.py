@@ -41,7 +41,7 @@ def settle(command: str, problems: Problems, values: dict[str, Any]) -> Request:
     given = _as_list(problems)
     if settings.problems.data is not None and given is not None:
         raise NumleverError("Both problems and a data file were given. Leave one out.")
-    if settings.problems.encoding and not (settings.problems.data or values.get("pairs")):
+    if settings.problems.encoding and not (settings.problems.data or values.get("pairs") or values.get("texts")):
         raise NumleverError("--encoding describes a file of problems. Add --data FILE, or leave it out.")
     if command in EXPERIMENTS and (special_source := experiment_named(command).own_source(settings, given)):
         return Request(command, settings, *special_source)

@@ -189,31 +189,47 @@ def inspect(
 
 @with_settings(AskSettings)
 def read(
-    model: Any, probe: Probe | str | Path, problems: Problems, *, tokenizer: Any = None, **settings: Any
+    model: Any,
+    probe: Probe | str | Path,
+    problems: Problems = None,
+    *,
+    texts: Problems = None,
+    tokenizer: Any = None,
+    **settings: Any,
 ) -> pd.DataFrame:
-    """Applies a saved probe to new problems.
+    """Applies a saved probe to every number in some texts, or to new problems.
 
-    Unless a `template` is given, problems of the probe's task are put in the probe's template, and those of another
-    task in that task's.
+    Texts are fed as they stand, and read at each number's last token. Unless a `template` is given, problems of the
+    probe's task are put in the probe's template, and those of another task in that task's.
 
     Args:
         model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
         probe: A `Probe`, or its file.
-        problems: A list of one task's problems, or a file of them.
+        problems: A text, a list of texts or traces, a list of one task's problems, or a file of either.
+        texts: Another name for `problems`.
         tokenizer: The tokenizer of a transformers model that is already loaded.
 
     Returns:
-        A data frame with a row for each problem, and the probe's reading in the column `read`.
+        A data frame with the probe's reading in the column `read`. It has a row for each problem or, for texts, for
+        each number, with its `value`. A number's sign and decimal point are taken from the text, and not read.
 
     Example:
+        table = numlever.read(model, "runs/t/probes/number.digits.safetensors", ["It opened in 1932."])
         table = numlever.read(model, "runs/a/probes/a.magnitude.safetensors", [numlever.Problem(314, 159)])
     """
     from numlever.api.inspecting import read_with
+    from numlever.api.reading_texts import read_texts_with, texts_for
     from numlever.methods.probes import Probe
 
+    if problems is not None and texts is not None:
+        raise NumleverError("Both problems and texts were given. Leave one out.")
+    problems = problems if texts is None else texts
     loaded_probe = probe if isinstance(probe, Probe) else Probe.load(probe)
     if isinstance(problems, Iterable) and not isinstance(problems, str):
         problems = list(problems)
+    if given_texts := texts_for(loaded_probe, problems):
+        return read_texts_with(model, tokenizer, settings, loaded_probe, given_texts)
+    if isinstance(problems, list):
         tasks = {(task_of(problem).name, task_of(problem).template) for problem in problems}
         if len(tasks) > 1:
             names = ", ".join(sorted(name for name, _ in tasks))

@@ -230,8 +230,9 @@ def inspect(
 def read(
     model: Any,
     probe: Probe | str | Path,
-    problems: Problems,
+    problems: Problems = None,
     *,
+    texts: Problems = None,
     tokenizer: Any = None,
     template: str | None = None,
     shots: int = 0,
@@ -248,15 +249,16 @@ def read(
     revision: str | None = None,
     trust_remote_code: bool = False,
 ) -> pd.DataFrame:
-    r"""Applies a saved probe to new problems.
+    r"""Applies a saved probe to every number in some texts, or to new problems.
 
-    Unless a `template` is given, problems of the probe's task are put in the probe's template, and those of another
-    task in that task's.
+    Texts are fed as they stand, and read at each number's last token. Unless a `template` is given, problems of the
+    probe's task are put in the probe's template, and those of another task in that task's.
 
     Args:
         model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
         probe: A `Probe`, or its file.
-        problems: A list of one task's problems, or a file of them.
+        problems: A text, a list of texts or traces, a list of one task's problems, or a file of either.
+        texts: Another name for `problems`.
         tokenizer: The tokenizer of a transformers model that is already loaded.
         template: The prompt: question, numprobe, bare, spaced, or a text with {a} and {b}, in which \n is a line
             break and \\n is not. Default: question, or the task's own.
@@ -277,9 +279,11 @@ def read(
         trust_remote_code: Run code that comes with the model.
 
     Returns:
-        A data frame with a row for each problem, and the probe's reading in the column `read`.
+        A data frame with the probe's reading in the column `read`. It has a row for each problem or, for texts, for
+        each number, with its `value`. A number's sign and decimal point are taken from the text, and not read.
 
     Example:
+        table = numlever.read(model, "runs/t/probes/number.digits.safetensors", ["It opened in 1932."])
         table = numlever.read(model, "runs/a/probes/a.magnitude.safetensors", [numlever.Problem(314, 159)])
     """
 
@@ -697,6 +701,7 @@ def probe(
     site: str | None = None,
     penalty: float | None = None,
     target: str | Iterable[str] | Callable[[Any], Any] | None = None,
+    texts: str | Path | str | Iterable[str | Path] | None = None,
     analysis: str | Iterable[str] | None = None,
     kind: str | None = None,
     name: str | None = None,
@@ -704,7 +709,7 @@ def probe(
     r"""What can be read, at which layer and position?
 
     `target` may also be any function of a problem. `kind` and `name` then describe it; a "magnitude" is read in
-    log2.
+    log2. With `texts`, one probe is fitted for every number in the sentences of those files.
 
     Args:
         model: A hub name, a folder, a `Model`, or a transformers model that is already loaded.
@@ -756,6 +761,7 @@ def probe(
             one such as 24.head[0,2]. Default: the residual stream after the block.
         penalty: The ridge penalty. Default: 0.1; small runs choose it on validation.
         target: What to read: an input such as a, a variable, output, correct or error. Default: all but error.
+        texts: Files of sentences, in place of problems: one probe is fitted for every number in them.
         analysis: More to measure, from exact,positions,mlp,partial,transfer; or all, or none. Default: exact.
         kind: For a target that is a function of the problem: "number" (the default), "magnitude" or "class".
         name: For a target that is a function: the name of its figures.

@@ -19,7 +19,7 @@ from numlever.cli.options import with_flags
 from numlever.errors import NumleverError
 from numlever.experiments.registry import all_experiments, combined_view
 from numlever.settings import DEFAULT_MODEL
-from numlever.terminal import printable
+from numlever.terminal import aligned, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -130,6 +130,38 @@ def _ask(
         print(json.dumps(result.summary, indent=2) if as_json else result)
 
 
+def _read(
+    probe: Annotated[Path, typer.Argument(help="A file from a run's probes/ folder.")],
+    texts: Annotated[list[str], typer.Argument(help="One or more texts, or one file of them.")],
+    model: Annotated[str | None, typer.Option(help="A hub name or a folder. Default: that of the probe.")] = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    with _polite_exit():
+        from numlever.api.reading_texts import texts_for
+
+        loaded_probe = numlever.Probe.load(probe)
+        given = texts[0] if len(texts) == 1 else texts
+        if dry_run:
+            what = "The texts" if texts_for(loaded_probe, given) else "The problems"
+            _print_estimate(f"{what} would be read at layer {loaded_probe.layer}", "no", as_json)
+            return
+        settings = _one_template("read", settings)
+        table = numlever.read(model or loaded_probe.model["name"], loaded_probe, given, **settings)
+        rows = table.to_dict("records")
+        if as_json:
+            print(json.dumps(rows, indent=2, default=str))
+        elif rows:
+            _print("\n".join(aligned([list(table), *(list(map(_as_cell, row.values())) for row in rows)])))
+        else:
+            _print("The texts have no number.")
+
+
+def _as_cell(value: Any) -> str:
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
 def _export(
     file: Annotated[Path, typer.Argument(help="A constant repair, or a lever scored at every token.")],
     to: Annotated[str, typer.Option(help="The format: gguf, a control vector for llama.cpp.")] = "gguf",
@@ -189,6 +221,12 @@ for _experiment in all_experiments():
 _register("inspect", with_flags("inspect", _inspect), "A prompt's tokens and positions; self-checks.", "gpt2")
 _register("data", with_flags("data", _data), "The problems as read, one JSON object a line.", "--digits 3 --n 10")
 _register("ask", with_flags("ask", _ask), "One problem, digit by digit, clean and edited.", "'12345 + 67890'")
+_register(
+    "read",
+    with_flags("read", _read),
+    "What a probe reads at each number of any text.",
+    "runs/texts/probes/number.digits.safetensors 'It opened in 1932.'",
+)
 _register("export", _export, "A lever or a repair, for other tools.", "runs/fix/repairs/constant.safetensors --to gguf")
 _register("report", _report, "Draw a report again, or compare several runs.", "runs/first runs/second")
 

@@ -16,6 +16,7 @@ from numlever.metrics import (
 CHANCE = "chance"
 MEAN = "mean"
 SHUFFLED = "shuffled"
+UNTRAINED = "untrained"
 DIGIT_COUNT = "digit count"
 CONSTANT = "constant"
 PROBLEM_ALONE = "problem alone"
@@ -77,3 +78,24 @@ class ProbeMetrics(Metrics):
     pearson_within_carry: Estimate | None = declare(MINUS_ONE_TO_ONE)
     pearson_within_carry_control: Estimate | None = declare(MINUS_ONE_TO_ONE)
     pearson_within_carry_problem_only: Estimate | None = declare(MINUS_ONE_TO_ONE)
+
+
+@dataclass(frozen=True)
+class TextProbeMetrics(Metrics):
+    """The probes of every number in some texts. A subject is a form of number, or a pair of files."""
+
+    topic = "probe.number"
+    exact: Estimate | None = declare(ZERO_TO_ONE, headline=True)
+    exact_control: Estimate | None = declare(ZERO_TO_ONE)
+    exact_untrained: Estimate | None = declare(ZERO_TO_ONE)
+    r2: Estimate | None = declare(AT_MOST_ONE, headline=True)
+    r2_within_length: Estimate | None = declare(AT_MOST_ONE)
+    aacc: Estimate | None = declare(ZERO_TO_ONE)
+    r2_control: Estimate | None = declare(AT_MOST_ONE)
+    r2_length_only: Estimate | None = declare(AT_MOST_ONE)
+    r2_untrained: Estimate | None = declare(AT_MOST_ONE)
+    r2_within_length_untrained: Estimate | None = declare(AT_MOST_ONE)
+
+    @classmethod
+    def has_headlines(cls, subject: str, variant: str) -> bool:
+        return not subject

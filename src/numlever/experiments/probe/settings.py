@@ -16,6 +16,7 @@ from numlever.settings import (
     shared,
 )
 from numlever.settings.kinds import (
+    PATH,
     TEXT,
     Kind,
     choice,
@@ -58,6 +59,9 @@ class ProbeSettings(Settings):
     site: str | None = shared("site")
     penalty: float | None = shared("penalty")
     target: tuple[str, ...] | TargetFunction | None = setting(_NAMES_OR_FUNCTION, TARGET_HELP)
+    texts: tuple[str, ...] | None = setting(
+        several(PATH), "Files of sentences, in place of problems: one probe is fitted for every number in them."
+    )
     analysis: tuple[str, ...] | None = setting(
         several(choice(*ANALYSES, "all", "none")),
         f"More to measure, from {','.join(ANALYSES)}; or all, or none. Default: exact.",

@@ -23,7 +23,9 @@ _FORMS = {"": "%", " R²": ".3f", " AUC": ".2f"}
 
 
 def _probed(part: ReportedRun) -> list[tuple[str, ProbeMetrics]]:
-    """Returns each target with its figures, but for the stepwise targets, which have their own tables and sections."""
+    """Returns each target with its figures, but for stepwise targets and texts, which have their own sections."""
+    if "text_probes" in part.tables:
+        return []
     by_target = ProbeMetrics.by_subject(part.summary)
     return [(target, metrics) for target, metrics in by_target if f"{target}_probes" not in part.tables]
 

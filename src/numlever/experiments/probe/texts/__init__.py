@@ -1,0 +1,1 @@
+"""`probe --texts`: one probe for every number in ordinary sentences."""
