@@ -15,6 +15,7 @@ async function draw(panel) {
   const withoutLegend = (name, value) => name === "legend" && !value?.title ? null : value;
   const {title, ...spec} = specOf(panel, hasSharedLegend ? withoutLegend : undefined);
   const height = holdsText(spec) ? spec.height : Math.min(spec.height, figure.dataset.height ?? Infinity);
+  if (spec.encoding.y?.axis === null) panel.style.maxWidth = "26rem"; // A diagram is laid out for a printed column.
   panel.dataset.state = "drawing";
   await vegaEmbed(panel, {...spec, height, width: "container", params: lettersFor(panel.clientWidth)}, EMBEDDING);
   panel.dataset.state = "drawn";

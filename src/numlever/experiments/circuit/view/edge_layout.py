@@ -16,11 +16,11 @@ SLOT_WIDTH = 0.142  # This is a node with the gap beside it.
 CLEARANCE = 0.095  # An edge that passes nearer than this to a node's middle may be drawn behind it.
 ROW_HEIGHT = 28
 PLACES_IN_A_SLOT = 4  # A node is tried at so many places along each slot's width.
-STARTS = 8
+STARTS = 12
 MOST_SWEEPS = 8
 # What the layout minimises, in units of one crossing of two edges.
-BEHIND_A_BOX_COST = 5
-SLANT_COST = 0.6
+BEHIND_A_BOX_COST = 12
+SLANT_COST = 2  # for an edge that crosses the whole width between two neighbouring rows
 
 _LOGITS_LAYER = 10**9
 
@@ -151,14 +151,15 @@ class _Search:
         return np.flatnonzero([node[:3] == self.nodes[index][:3] for node in self.nodes])
 
     def start(self, seed: int) -> np.ndarray:
-        """Returns each node's x, with those of one row and band spread evenly in a random order."""
-        priorities = np.random.default_rng(seed).random(len(self.nodes))
+        """Returns each node's x, drawn at random within its band, where it leaves room for its neighbours."""
+        shares = np.random.default_rng(seed).random(len(self.nodes))
         xs = np.zeros(len(self.nodes))
         for index, node in enumerate(self.nodes):
             neighbours = self._neighbours(index)
             left, right = self.bands[node.token]
-            place = np.count_nonzero(priorities[neighbours] < priorities[index])
-            xs[index] = left + (right - left) * (place + 0.5) / len(neighbours)
+            spare = right - left - SLOT_WIDTH * len(neighbours)
+            place = np.count_nonzero(shares[neighbours] < shares[index])
+            xs[index] = left + SLOT_WIDTH * (place + 0.5) + spare * shares[index]
         return xs
 
     def improved(self, xs: np.ndarray) -> np.ndarray:
@@ -206,4 +207,5 @@ class _Search:
         touches = (np.minimum(*sides) < CLEARANCE) & (np.maximum(*sides) > -CLEARANCE)
         passes_row = (bottoms[:, None] < self.ys) & (self.ys < tops[:, None])
         behind_boxes = (touches & passes_row).sum(axis=(1, 2))
-        return crossings + BEHIND_A_BOX_COST * behind_boxes + SLANT_COST * np.abs(shifts).sum(axis=1)
+        slants = (np.abs(shifts) * (ROW_HEIGHT - NODE_HEIGHT) / (tops - bottoms)).sum(axis=1)
+        return crossings + BEHIND_A_BOX_COST * behind_boxes + SLANT_COST * slants
