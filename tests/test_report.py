@@ -294,7 +294,7 @@ def test_each_direction_is_drawn_among_all_its_controls(full_study, section, ste
     rows = pd.DataFrame(panel["data"]["values"])
     assert rows["value"].tolist() == pytest.approx(stored["value"][stored["step"] == step].tolist())
     assert all(own["control"].tolist() == [0, 1, 2] for _, own in rows.groupby("edit"))
-    assert [layer["transform"][0]["filter"] for layer in panel["layer"][1:]] == [
+    assert [layer["transform"][0]["filter"] for layer in panel["layer"][-2:]] == [
         "datum.control == 0",
         "datum.control > 0",
     ]

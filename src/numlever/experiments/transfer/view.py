@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, product
+from typing import Any
 
 import pandas as pd
 
@@ -181,7 +182,7 @@ def _matrix(run: ReportedRun, title: str, metric: str) -> Spec:
         figures = vars(_cell(run, source, target))
         figure = figures[metric]
         random = figures[f"{metric}_random"]
-        cell = {"source": source, "target": target, "figure": "–", "beside": "", "shade": None}
+        cell: dict[str, Any] = {"source": source, "target": target, "figure": "–", "beside": "", "shade": None}
         if figure and figure.value is not None:
             cell |= figure.as_row() | {"figure": f"{figure.value:.0%}"}
             cell["beside"] = f"{random.value:.0%}" if random else ""

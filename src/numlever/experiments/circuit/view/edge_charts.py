@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from numlever.experiments.circuit.view.edge_layout import NODE_HEIGHT, NODE_WIDTH, Link, fits, lay_out, links_of
+from numlever.experiments.circuit.view.edge_layout import NODE_HEIGHT, NODE_WIDTH, Link, Node, fits, lay_out, links_of
 from numlever.experiments.circuit.view.shapes import BOXES, ENDS, LETTER_WIDTH, WORDS, Shape, diagram_panel
 from numlever.reporting.charts import COLOURS, DASHES, GREYS, SOLID, Chart, Spec, counted, keyed, lines
 from numlever.reporting.reported_run import ReportedRun
@@ -59,8 +59,8 @@ def _diagram(edges: pd.DataFrame, variable: str) -> Spec:
         if number % 2 != len(layout.bands) % 2:
             shapes.append({"shape": "band", "x": left, "x2": right, "y": 0, "y2": height})
         for line, text in enumerate(_label_lines(position_names[token], right - left)):
-            y = LABELS_HEIGHT - LABEL_LINE * (line + 1)
-            shapes.append({"shape": "position", "x": (left + right) / 2, "y": y, "text": text})
+            label_y = LABELS_HEIGHT - LABEL_LINE * (line + 1)
+            shapes.append({"shape": "position", "x": (left + right) / 2, "y": label_y, "text": text})
     centres = {node: (x, floor + y) for node, (x, y) in layout.centres.items()}
     shapes += _edge_shapes(links, centres)
     for node, (x, y) in centres.items():
@@ -93,7 +93,7 @@ def _label_lines(name: str, width: float) -> list[str]:
     return [name[:cut], rest]
 
 
-def _edge_shapes(links: Sequence[Link], centres: dict) -> Iterator[Shape]:
+def _edge_shapes(links: Sequence[Link], centres: dict[Node, tuple[float, float]]) -> Iterator[Shape]:
     """Yields the edges from the weakest up. Those that share a box's side are spread along it, so that all show."""
 
     def spread(link: Link, end: str, other_end: str) -> float:
