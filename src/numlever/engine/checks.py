@@ -166,10 +166,10 @@ def _engine_for(
             if _is_ignored(model, prompts[0], name):
                 state = name.replace("_", " ")
                 return PlainEngine, f"the model ignores its cached {state} when it is given several tokens"
-    outcome = f"sharing, equal to the plain one (relative difference {largest:.0e})"
+    agreement = f"equal to the plain one (relative difference {largest:.0e})"
     if obstacle := _obstacle_to_packing(model, lambda: compare(PackedEngine)[0] and has_packed_logits()):
-        return SharingEngine, f"{outcome}; each prompt length takes its own passes, as {obstacle}"
-    return PackedEngine, f"{outcome}; prompts of any lengths share passes"
+        return SharingEngine, f"sharing, one prompt length at a time as {obstacle}; {agreement}"
+    return PackedEngine, f"sharing, with any prompt lengths in one pass; {agreement}"
 
 
 def _obstacle_to_packing(model: Runner, agrees: Callable[[], bool]) -> str | None:
