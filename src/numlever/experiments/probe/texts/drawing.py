@@ -74,7 +74,7 @@ class Texts(Task):
         """Checks nothing, as the checks of a task concern a user's inputs and variables."""
 
     @property
-    def names(self) -> list[str]:  # type: ignore[override]
+    def names(self) -> list[str]:
         return ["text", AT]
 
     def fill(self, template: str, problem: NumberedText) -> tuple[str, Spans]:

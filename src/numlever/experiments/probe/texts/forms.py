@@ -19,7 +19,7 @@ TITLES = {
     LONGER: "5–6 digits",
     DECIMAL: "with two decimals",
     SEPARATED: "with separators",
-    AS_WRITTEN: "the texts' own, up to 4 digits",
+    AS_WRITTEN: "as written, 1–4 digits (mostly seen values)",
 }
 
 

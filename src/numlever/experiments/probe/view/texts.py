@@ -85,8 +85,17 @@ def figures(run: ReportedRun) -> Iterator[Chart]:
 
     if "text_transfer" in run.tables:
         transfer = run.tables["text_transfer"]
-        titles = {"x_title": "tested on", "y_title": "fitted on"}
-        matrix = heat(transfer, "Every digit right", "source", "share", "target", row=32, domain=[0, 1], **titles)
+        matrix = heat(
+            transfer,
+            "Every digit right",
+            "source",
+            "share",
+            "target",
+            x_title="tested on",
+            y_title="fitted on",
+            row=32,
+            domain=[0, 1],
+        )
         how_to_read = "Each row is one probe, at the layer that its own file's validation texts chose."
         yield Chart("Transfer between files", how_to_read, "text_transfer", [matrix])
 

@@ -10,6 +10,8 @@ from numlever.tasks.text.steps.tokens import Kind, Token
 MOST_BITS = 14_000  # An expression with a larger value on the way is not evaluated.
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "of": 2, "negate": 4, "^": 5}
 _BAR_PRECEDENCE = 3
+# Where a percentage is added or subtracted, it may be one of the value before it.
+_RELATIVE: dict[tuple[int | str, int | str], int | str] = {("%", "+"): "raise by", ("%", "-"): "lower by"}
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,7 @@ def formulas_of(terms: Sequence[Token], gives_percentage: bool) -> list[Formula]
         if gives_percentage or (only_percentages and not {"*", "/", "of"} & set(program)):
             formulas.append(Formula(tuple(item for item in program if item != "%")))
         if "%" in program and not only_percentages:
-            relative = {("%", "+"): "raise by", ("%", "-"): "lower by"}
-            formulas.append(Formula((program[0], *(relative.get(pair, pair[1]) for pair in pairwise(program)))))
+            formulas.append(Formula((program[0], *(_RELATIVE.get(pair, pair[1]) for pair in pairwise(program)))))
     return list(dict.fromkeys(formulas))
 
 
