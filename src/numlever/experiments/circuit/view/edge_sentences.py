@@ -96,7 +96,7 @@ def _strongest(table: pd.DataFrame, names: pd.Series) -> str:
     for row in order:
         position = table["position"][row]
         place = "" if pd.isna(position) else places.get(position, f" at {position}")
-        items.append(f"{names[row]} ({rough(table['effect'][row])}, mostly{place})" if place else names[row])
+        items.append(f"{names[row]} ({rough(table['effect'][row])}, largest{place})" if place else names[row])
     return listed(items)
 
 
