@@ -22,8 +22,8 @@ def checked(*arguments):
 
 def test_every_command_runs_on_one_imitated_card_and_on_two():
     passed = checked("--device imitated")
-    assert all(passed[f"{command}, on {count}"] for command in RUNS for count in (1, 2))
-    assert set(RUNS) == set(EXPERIMENTS)
+    assert all(passed[f"{name}, on {count}"] for name in RUNS for count in (1, 2))
+    assert {name.split()[0] for name in RUNS} == set(EXPERIMENTS)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

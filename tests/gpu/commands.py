@@ -25,16 +25,21 @@ from numlever.tasks import draw_problems
 ADDER = Path(__file__).parent.parent / "stored/version1/model"
 USUAL = {"template": "bare", "digits": 2, "max_tokens": 4, "progress": False}
 FEW = {"search_rows": 8, "test_rows": 8}
-RUNS = {
+CARRY = {"n": 400, "variable": "carry", "layers": "1-2", **FEW}
+STORIES = {"steps": 2, "template": "{question}"}
+RUNS = {  # Each name begins with its command.
     "eval": {"n": 20, "digits": "1-2"},
     "probe": {"n": 150, "layers": "1-2", "target": "a,correct,error"},
     "patch": {"layers": "1-2", "at": "a.last,last", "test_rows": 6},
     "steer": {"n": 150, "layers": "2", "direction": "meandiff,magnitude,oracle", "controls": 1, **FEW},
     "map": {"n": 150, "layers": "2", "controls": 1, "subspace_sites": 1, "subspace_steps": 2, **FEW},
-    "circuit": {"n": 400, "variable": "carry", "layers": "1-2", "edges": True, **FEW},
-    "transfer": {"n": 400, "tasks": "add,sub", "variable": "carry", "layers": "1-2", "heads": 2, **FEW},
+    "circuit": {"edges": True, **CARRY},
+    "circuit at every position": CARRY | {"at": "all", "layers": "0-1"},
+    "circuit of senders": {"into": "2.value[0,1],2.mlp", "attribution": "relp", **CARRY},
+    "transfer": {"tasks": "add,sub", "heads": 2, **CARRY},
     "encoding": {"search_rows": 6, "test_rows": 20},
-    "reasoning": {"n": 5, "steps": 2, "solutions": "given", "layers": "1", "template": "{question}"},
+    "reasoning": {"n": 5, "solutions": "given", "layers": "1", **STORIES},
+    "reasoning on samples": {"n": 2, "temperature": 1.0, "samples": 3, "shots": 0, "questions": "errors", **STORIES},
     "repair": {"n": 150, "method": "vector,lowrank,calculator", "fit_steps": 2, "rank": 2, "lengths": "none", **FEW},
     "tour": {"fit_steps": 2},
     "study": {"n": 150, "layers": "2", "experiments": "probe,patch", "test_rows": 6},
@@ -46,9 +51,12 @@ REACHES = {  # figures that show that so small a run has left no step out
     "steer": "steer.meandiff.fixed",
     "map": "map.carry.steerable map.carry.interchange",
     "circuit": "circuit.carry.gap circuit.carry.edges_for_90",
+    "circuit at every position": "circuit.carry.heads_restored",
+    "circuit of senders": "circuit.carry.2.mlp.senders_all",
     "transfer": "transfer.add.add.kept",
     "encoding": "encoding.full.gain",
     "reasoning": "reasoning.follows_activation reasoning.ablation.other_tokens.control",
+    "reasoning on samples": "reasoning.accuracy",
     "repair": "repair.lowrank.accuracy",
     "tour": "repair.pointer.accuracy",
     "study": "patch.mean_effect",
@@ -63,7 +71,7 @@ def adder(*devices):
 
 
 @cache
-def result(command, *devices):
+def result(name, *devices):
     """With few prompts for the gate and the guide. The pointer's heads are given, one on each card."""
     heads = Heads([Site(1, "pattern", 0), Site(2, "pattern", 3)], np.eye(2, 4, dtype=np.float32), [])
     with (
@@ -79,7 +87,7 @@ def result(command, *devices):
         patch.multiple(continuing, LENGTH_FACTOR=0, SPARE_TOKENS=3),
         patch.object(tour, "draw_problems", _few_problems),
     ):
-        return getattr(numlever, command)(adder(*devices), out=mkdtemp(dir="."), **USUAL | RUNS[command])
+        return getattr(numlever, name.split()[0])(adder(*devices), out=mkdtemp(dir="."), **USUAL | RUNS[name])
 
 
 def _two_heads(context, seed):
@@ -98,10 +106,10 @@ def assert_alike(found, wanted):
         pd.testing.assert_frame_equal(found[name], table, rtol=1e-3, atol=1e-3, obj=f"The table {name}")
 
 
-def gives_the_processors_tables(command, devices):
-    found, wanted = result(command, *devices), result(command, "cpu")
+def gives_the_processors_tables(run, devices):
+    found, wanted = result(run, *devices), result(run, "cpu")
     measured = [name for name, figure in wanted.summary.items() if figure.get("value") is not None]
-    assert set(REACHES[command].split()) <= set(measured), measured
+    assert set(REACHES[run].split()) <= set(measured), measured
     assert_alike(found.tables, wanted.tables)
 
 
@@ -143,6 +151,20 @@ def texts_are_read_as_on_the_processor(devices):
     assert_alike(tables(adder(*devices)), tables(adder("cpu")))
 
 
-CHECKS = {command: partial(gives_the_processors_tables, command) for command in RUNS}
-CHECKS["texts"] = texts_are_read_as_on_the_processor
+def edits_are_scored_as_on_the_processor(devices):
+    def scored(model):
+        circuit = numlever.Circuit.of(model, ["1.head[0]", "2.head[3]"])
+        circuit = circuit.with_means(model, ["12+34=", "47+38=", "65+29="])
+        edits = {"halved": [numlever.Apply("1.mlp", lambda h: h / 2, at="all")], "ablated": circuit.ablation("heads")}
+        return numlever.eval(model, n=20, edits=edits, out=mkdtemp(dir="."), **USUAL)
+
+    wanted = scored(adder("cpu"))
+    assert wanted.summary["eval.halved.kept"]["value"] < 1
+    assert wanted.summary["eval.ablated.kept_random"]["value"] is not None
+    assert_alike(scored(adder(*devices)).tables, wanted.tables)
+
+
+CHECKS = {name: partial(gives_the_processors_tables, name) for name in RUNS}
+CHECKS["eval with edits"] = edits_are_scored_as_on_the_processor
+CHECKS["probe with texts"] = texts_are_read_as_on_the_processor
 CHECKS["saved files"] = saved_files_act_as_on_the_processor

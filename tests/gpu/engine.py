@@ -1,5 +1,7 @@
 """The engine and the probes on a device, against the plain loop on the processor."""
 
+import re
+
 import interventions
 import numpy as np
 import reference
@@ -11,7 +13,7 @@ from numlever import Add, Model, Problem, Replace
 from numlever.engine.engines import SharingEngine
 from numlever.engine.sites import Site
 from numlever.methods.probes import fit_ridge
-from numlever.tasks import Wording
+from numlever.tasks import Prompt, Wording
 
 WORDS = tiny.tokenizer()
 PROMPTS = Wording("bare").prompts([Problem(12, 34), Problem(12, 39), Problem(507, 88)], WORDS)
@@ -44,6 +46,39 @@ def edits_equal_the_plain_loop(devices):
             assert [own[own >= 0].tolist() for own in done.tokens[:, row]] == wanted, family
             alone = reference.forward(plain, prompt.ids)[1][3, -1]
             torch.testing.assert_close(done.activations[0, 0, 0, row], alone, atol=1e-3, rtol=1e-3)
+
+
+def mixed_lengths_equal_each_row_alone(devices):
+    """The texts share beginnings and fill several tiles of attention, and some start while others still write."""
+    ids = tuple(np.random.default_rng(0).integers(2, 90, 200).tolist())
+    prompts = [Prompt(part) for part in (ids[:75], ids[:40] + ids[101:131], ids[:12], ids[150:151], ids[160:])]
+    middles = [[len(prompt) // 2] for prompt in prompts]
+    arms = [(), (Add(1, VECTORS[0], at=middles),)]
+    for family in ("llama", "gemma2") if len(devices) == 1 else ("llama",):
+        plain, model = tiny.random_model(family), Model(placed(tiny.random_model(family), devices), WORDS)
+        assert model.packs, model.checks
+        model.batch = 4
+        done = model.decode(prompts, arms, model.stop_rule(4, re.compile("[a-z]")))
+        read = model.read(prompts, ["last"], [3], arms)
+        assert len(np.unique((done.tokens >= 0).sum(axis=-1))) > 1, "All replies ended together."
+        for row, (prompt, (middle,)) in enumerate(zip(prompts, middles, strict=True)):
+            last = len(prompt) - 1
+            for arm, change in enumerate([None, reference.adding({1: VECTORS[0]}, middle, middle)]):
+                written = [token for token in done.tokens[arm, row].tolist() if token >= 0]
+                logits, states = reference.forward(plain, [*prompt.ids, *written[:-1]], change)
+                assert logits[last:].argmax(dim=-1).tolist() == written, family
+                torch.testing.assert_close(read[arm, 0, 0, row], states[3, last], atol=1e-3, rtol=1e-3)
+
+
+def samples_equal_the_processors(devices):
+    """In float64, so that no device rounds a close draw the other way."""
+    plain, model = (Model(placed(tiny.random_model().double(), where), WORDS) for where in (["cpu"], devices))
+    options = {"n": 4, "arm": [Add(1, VECTORS[0], at="answer")], "temperature": 0.9, "top_p": 0.8, "max_tokens": 4}
+    texts = ["12+34=", "507+88 is"]
+    traces = model.rollouts(texts, **options)
+    assert traces == plain.rollouts(texts, **options)
+    assert traces[4:] == model.rollouts(texts[1:], **options)
+    assert len(set(traces)) > len(texts), "A prompt's samples are all alike."
 
 
 def sites_inside_attention_equal_the_processors(devices):
@@ -91,6 +126,8 @@ def ridge_equals_the_processors(devices):
 
 ON_ONE = (
     edits_equal_the_plain_loop,
+    mixed_lengths_equal_each_row_alone,
+    samples_equal_the_processors,
     any_intervention_equals_the_plain_loop,
     sites_inside_attention_equal_the_processors,
     coarse_rounding_passes_the_check_on_load,
@@ -98,6 +135,8 @@ ON_ONE = (
 )
 ON_TWO = (
     edits_equal_the_plain_loop,
+    mixed_lengths_equal_each_row_alone,
+    samples_equal_the_processors,
     any_intervention_equals_the_plain_loop,
     sites_inside_attention_equal_the_processors,
 )
