@@ -5,6 +5,7 @@ import tiny
 from test_cli import run
 
 import numlever
+from numlever.api.study_file import read_study_file
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SMALL = {"n": 60, "test_rows": 4, "max_tokens": 7, "progress": False}
@@ -35,6 +36,21 @@ def test_a_file_may_name_a_built_in_task(words):
     assert len(answers) == 20
     assert answers["prompt"].str.contains("Which is larger").all()
     assert answers["answer"].tolist() == answers[["a", "b"]].max(axis=1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("command", "key", "written", "expected"),
+    [
+        ("circuit", "pairs", '"a.csv"', "study/a.csv"),
+        ("reasoning", "circuit", '"a.safetensors"', "study/a.safetensors"),
+        ("probe", "texts", '"a.txt,b.txt"', ["study/a.txt", "study/b.txt"]),
+        ("probe", "texts", '["a.txt", "/b.txt"]', ["study/a.txt", "/b.txt"]),
+    ],
+)
+def test_an_input_is_sought_beside_the_study_file(command, key, written, expected):
+    Path("study").mkdir()
+    Path("study/s.toml").write_text(f"{key} = {written}")
+    assert read_study_file("study/s.toml", command) == {key: expected}
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.toml")), ids=lambda path: path.name)

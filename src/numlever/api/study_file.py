@@ -38,8 +38,14 @@ def read_study_file(path: str | Path, command: str) -> dict[str, Any]:
         raise NumleverError(f"In the study file {path}: {error}") from None
     if encoding_is_assumed:
         warnings.warn(f"{path} was read as Windows-1252. If its letters look wrong, save it as UTF-8.", stacklevel=2)
-    for key in values.keys() & {"data", "start_from"}:
-        values[key] = str(Path(path).parent / Path(str(values[key])).expanduser())
+
+    def beside_the_file(name: object) -> str:
+        return str(Path(path).parent / Path(str(name)).expanduser())
+
+    for key in values.keys() & {"data", "pairs", "circuit", "start_from"}:
+        values[key] = beside_the_file(values[key])
+    if "texts" in values:
+        values["texts"] = [beside_the_file(name) for name in items("texts", values["texts"])]
     if "model" in values:
         values["models"] = [values.pop("model")]
     return values
