@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH_BIN := .venv-bench/bin
 
-.PHONY: install demo test test-cluster lint stub bench gpu-check
+.PHONY: install demo test test-cluster lint stub reference bench gpu-check
 
 install: .venv/installed
 
@@ -24,6 +24,9 @@ lint: install
 
 stub: install
 	$(BIN)/python scripts/make_stub.py
+
+reference: install
+	$(BIN)/python scripts/make_reference.py
 
 # The peers cap transformers, so they get an environment of their own.
 bench: .venv-bench/installed

@@ -24,6 +24,7 @@ from numlever.api.arguments import Problems
 from numlever.api.result import Result
 from numlever.experiments.encoding.codes import Code
 from numlever.experiments.repair.repair import Repair
+from numlever.methods.circuits.circuit import Circuit
 from numlever.methods.lever import Lever
 from numlever.methods.probes import Probe
 from numlever.tasks import Problem, Task

@@ -11,7 +11,7 @@ from test_cli import run
 
 import numlever
 from numlever.cli.app import app
-from scripts import make_stub
+from scripts import make_reference, make_stub
 
 PROBLEMS = "task data encoding op digits operands n split-by seed size"
 PROMPT_AND_MODEL = (
@@ -62,11 +62,11 @@ MEMBERS = {
 }
 OTHER_NAMES = ("read", "parse_answer", "find_steps", "NumleverError", "__version__")
 ROOT = Path(__file__).parent.parent
-FOR_CONTRIBUTORS = ("architecture.md", "contributing.md")
+NOT_GUIDES = ("architecture.md", "contributing.md", "reference.md")
 
 
 def code_in_the_manual():
-    pages = [page for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if page.name not in FOR_CONTRIBUTORS]
+    pages = [page for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if page.name not in NOT_GUIDES]
     return "\n".join(code for page in pages for code in re.findall(r"```.*?```|`[^`\n]+`", page.read_text(), re.S))
 
 
@@ -95,6 +95,20 @@ def test_a_public_function_names_types_and_describes_each_parameter(name):
 
 def test_the_stub_for_editors_is_up_to_date():
     assert make_stub.PATH.read_text(encoding="utf-8") == make_stub.stub(), "Run `make stub`."
+
+
+def test_the_reference_page_is_up_to_date():
+    assert make_reference.PATH.read_text(encoding="utf-8") == make_reference.reference(), "Run `make reference`."
+
+
+def test_the_reference_page_describes_every_member_and_argument():
+    parts = re.split(r"^### `(\w+)`$", make_reference.reference(), flags=re.M)
+    sections = dict(zip(parts[1::2], parts[2::2], strict=True))
+    assert set(sections) == set(numlever.__all__) - {"__version__"}
+    promised = {name: members.split() for name, members in MEMBERS.items()}
+    promised |= {name: inspect.signature(getattr(numlever, name)).parameters for name in FLAGS}
+    for name, members in promised.items():
+        assert [member for member in members if not re.search(rf"`({name}\.)?{member}[`=]", sections[name])] == [], name
 
 
 def test_the_first_formats_figures_tables_and_columns_are_still_made(study, repaired):

@@ -7,10 +7,8 @@ from difflib import get_close_matches
 class NumleverError(ValueError):
     """An error that the user can put right, such as a bad setting, template or input file.
 
-    It is a `ValueError`. The command line prints its message without a traceback.
-
-    Args:
-        message: Names the cause and the fix. `str(error)` returns it.
+    It is a `ValueError`. The command line prints its message without a traceback. The message, which `str(error)`
+    returns, names the cause and the fix.
 
     Example:
         try:

@@ -12,6 +12,7 @@ from numlever.api.arguments import Problems
 from numlever.api.result import Result
 from numlever.experiments.encoding.codes import Code
 from numlever.experiments.repair.repair import Repair
+from numlever.methods.circuits.circuit import Circuit
 from numlever.methods.lever import Lever
 from numlever.methods.probes import Probe
 from numlever.tasks import Problem, Task
@@ -1218,7 +1219,7 @@ def circuit(
             1,024.
         layers: Layers to use, as 4 or 0-7,20. Default: all, though a quick sweep tries only some. Limit: 9,999.
         test_rows: The most test problems on which an intervention is scored. Limit: 1,000,000.
-        search_rows: The most validation problems that a search uses. Default: set by --size. Limit: 1,000,000.
+        search_rows: Training pairs that rank the components. Default: set by --size. Limit: 1,000,000.
         variable: Variables of the task, or answer. Default: all.
         pairs: A file of your own pairs, with the columns clean, corrupted, answer and wrong_answer. With --task,
             its metric scores them.

@@ -26,7 +26,7 @@ class CircuitSettings(Settings):
     cluster: ClusterSettings = group(ClusterSettings)
     layers: tuple[int, ...] | None = shared("layers")
     test_rows: int | None = shared("test_rows")
-    search_rows: int | None = shared("search_rows")
+    search_rows: int | None = setting(whole(1), "Training pairs that rank the components. Default: set by --size.")
     variable: tuple[str, ...] | None = setting(several(TEXT), "Variables of the task, or answer. Default: all.")
     pairs: str | None = setting(
         PATH,
