@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from numlever.engine.context_length import context_length
 from numlever.errors import NumleverError
 from numlever.methods.dataset import Dataset
 from numlever.settings import Settings, flag_of
@@ -29,11 +30,11 @@ def check_context(hf: Any, data: Dataset, max_tokens: int) -> None:
 
     Only the longest problem is tried, as many worked examples make every prompt slow to tokenise.
     """
-    limit = getattr(hf.config.get_text_config(decoder=True), "max_position_embeddings", None)
+    limit = context_length(hf.config.get_text_config(decoder=True))
     longest_problem = max(data.problems, key=lambda problem: len(problem.question or "") + len(str(problem)))
     (prompt,) = data.of([longest_problem]).prompts
     fed_tokens = len(prompt) + max_tokens - 1  # The answer's last token is not fed back.
-    if limit and 0 < limit < fed_tokens:
+    if limit and limit < fed_tokens:
         raise NumleverError(
             f"A prompt takes {len(prompt):,} tokens and its answer up to {max_tokens:,}, but the model holds "
             f"{limit:,}, which is the limit. Use fewer --shots, a shorter template or a lower --max-tokens."

@@ -34,7 +34,7 @@ def stream_before(layer: int) -> Site:
 
 
 @dataclass
-class Recording:
+class PassRecord:
     """The activations of one pass. Each is (rows, tokens, ...), from the batch's `start` on."""
 
     streams: dict[Site, Tensor] = field(default_factory=dict)  # This is the residual stream between the blocks.
@@ -69,9 +69,9 @@ class PairBatch:
         self.first_stream = stream_before(graph.layers[0])
         self.last_stream = Site(graph.layers[-1])
 
-    def record(self, ids: Tensor) -> Recording:
+    def record(self, ids: Tensor) -> PassRecord:
         """Runs the clean or the corrupted tokens without an edit."""
-        recording = Recording()
+        recording = PassRecord()
 
         def keep_stream(site: Site, hidden: Tensor) -> Tensor:
             recording.streams[site] = hidden
@@ -118,12 +118,12 @@ class PairBatch:
         assert logits is not None
         return logits
 
-    def blocks_below(self, layer: int, recording: Recording) -> dict[nn.Module, Any]:
+    def blocks_below(self, layer: int, recording: PassRecord) -> dict[nn.Module, Any]:
         """Returns the blocks below a layer with their outputs in a recording, for `forward` to skip."""
         return {block: recording.returned[block] for block in self.model.network.blocks[:layer]}
 
     @contextmanager
-    def recording_into(self, recording: Recording, sublayers: Iterable[Sublayer]) -> Iterator[None]:
+    def recording_into(self, recording: PassRecord, sublayers: Iterable[Sublayer]) -> Iterator[None]:
         """Keeps what these sublayers read and write, as a pass reaches them."""
 
         def keep(kept: dict[Sublayer, Tensor], sublayer: Sublayer, activations: Tensor) -> None:
@@ -150,7 +150,7 @@ class PairBatch:
                 hooks.enter_context(sublayer.exit.register_forward_hook(partial(keep_output, sublayer)))
             yield
 
-    def difference(self, sublayer: Sublayer, units: np.ndarray, run: Recording, other: Recording) -> Tensor:
+    def difference(self, sublayer: Sublayer, units: np.ndarray, run: PassRecord, other: PassRecord) -> Tensor:
         """Returns what some of a sublayer's senders write in one run less that in another (units, tokens, rows, d)."""
         outputs = widened(run.outputs[sublayer]).transpose(0, 1)
         other_outputs = widened(other.outputs[sublayer]).transpose(0, 1)
@@ -170,7 +170,7 @@ class PairBatch:
         other_scaled = written(other_outputs) * other.scales[sublayer].transpose(0, 1)
         return (scaled - other_scaled).to(self.device)
 
-    def embedding_difference(self, run: Recording, other: Recording) -> Tensor:
+    def embedding_difference(self, run: PassRecord, other: PassRecord) -> Tensor:
         """Returns the same as `difference` for the first sender, which is the embedding."""
         difference = widened(run.streams[self.first_stream]) - widened(other.streams[self.first_stream])
         return difference.transpose(0, 1)[None].to(self.device)

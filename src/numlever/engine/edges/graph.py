@@ -70,9 +70,9 @@ class EdgeGraph:
         self.sublayers: list[Sublayer] = []
         self.sender_names = ["embed"]
         self.receiver_names: list[str] = []
-        trace = _Trace(model, self.layers)
+        wiring = _Wiring(model, self.layers)
         for layer in self.layers:
-            self._add_block(model, layer, trace)
+            self._add_block(model, layer, wiring)
         self.receiver_names.append(LOGITS)
         self.logit_edges = slice(self._edges_so_far, self._edges_so_far + len(self.sender_names))
 
@@ -123,7 +123,7 @@ class EdgeGraph:
     def _edges_so_far(self) -> int:
         return self.sublayers[-1].edges.stop if self.sublayers else 0
 
-    def _add_block(self, model: Runner, layer: int, trace: "_Trace") -> None:
+    def _add_block(self, model: Runner, layer: int, wiring: "_Wiring") -> None:
         block = model.network.blocks[layer]
         senders_below = len(self.sender_names)
         for part, (entry, exit) in _ends_of_sublayers(block).items():
@@ -138,8 +138,8 @@ class EdgeGraph:
                 heads = range(head_count(block))
                 sender_names = [str(Site(layer, part, head)) for head in heads]
                 receiver_names = [str(Site(layer, vector, head)) for vector in VECTORS for head in heads]
-            norm = trace.norm_before(block, entry)
-            reads_block_input = trace.have_one_input(block, norm or entry)  # So does the MLP of a parallel block.
+            norm = wiring.norm_before(block, entry)
+            reads_block_input = wiring.have_one_input(block, norm or entry)  # So does the MLP of a parallel block.
             earlier_senders = senders_below if reads_block_input else len(self.sender_names)
             sublayer = Sublayer(
                 site=site,
@@ -207,7 +207,7 @@ def _ends_of_sublayers(block: nn.Module) -> dict[str, tuple[nn.Module, nn.Module
     return {"head": (module_of(block, "pattern"), module_of(block, "attention")), "mlp": mlp_ends}
 
 
-class _Trace:
+class _Wiring:
     """What the blocks and their children take and give on one short prompt, which shows how they are wired."""
 
     def __init__(self, model: Runner, layers: range) -> None:

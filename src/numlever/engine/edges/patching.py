@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from numlever.engine.batching import is_out_of_memory
-from numlever.engine.edges.batch import PairBatch, Recording, in_batches
+from numlever.engine.edges.batch import PairBatch, PassRecord, in_batches
 from numlever.engine.edges.graph import EdgeGraph, Sublayer, consecutive
 from numlever.engine.edges.weights import has_gates, head_gates, head_vectors
 from numlever.engine.layouts import VECTORS
@@ -108,7 +108,7 @@ class EdgeRuns:
         edges = _edges_that_matter(graph, is_kept)
         if not len(edges):
             return self.corrupted.logits
-        this_run = Recording(streams=self.clean.streams)
+        this_run = PassRecord(streams=self.clean.streams)
         change = _InputChange(batch, edges, this_run, self.corrupted)
 
         def reset_stream(site: Site, hidden: Tensor) -> Tensor:
@@ -133,7 +133,7 @@ class EdgeRuns:
     def _forward(
         self,
         ids: Tensor,
-        base: Recording,
+        base: PassRecord,
         change: "_InputChange",
         skipped: Mapping[nn.Module, Any],
         visit_stream: Visit = unchanged,
@@ -192,7 +192,7 @@ class _InputChange:
     The first run may be under way, as a sender is read only when a receiver asks for it.
     """
 
-    def __init__(self, batch: PairBatch, edges: np.ndarray, run: Recording, other: Recording) -> None:
+    def __init__(self, batch: PairBatch, edges: np.ndarray, run: PassRecord, other: PassRecord) -> None:
         graph = batch.graph
         self.batch = batch
         self.runs = run, other

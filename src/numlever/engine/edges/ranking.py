@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from numlever.engine.attribution import score_gradients
-from numlever.engine.edges.batch import PairBatch, Recording, in_batches
+from numlever.engine.edges.batch import PairBatch, PassRecord, in_batches
 from numlever.engine.edges.graph import EdgeGraph, Sublayer
 from numlever.engine.edges.weights import gate_gradients, has_gates, input_gradients
 from numlever.engine.gradients import frozen
@@ -108,10 +108,10 @@ class _BatchRanking:
             for edges, at_receivers in self._at_receivers(run, gradients, is_finite):
                 self._add(edges, at_receivers.to(self.differences))
 
-    def _gradients(self, corrupted_share: float) -> tuple[Recording, dict[Site, Tensor]]:
+    def _gradients(self, corrupted_share: float) -> tuple[PassRecord, dict[Site, Tensor]]:
         """Runs one pass, and returns the gradients at the first and last streams and where each receiver begins."""
         batch = self.batch
-        run = Recording()
+        run = PassRecord()
         watched: dict[Site, Tensor] = {}
 
         def visit(site: Site, hidden: Tensor) -> Tensor:
@@ -145,7 +145,7 @@ class _BatchRanking:
             logits = batch.forward(batch.clean_ids, visit, vectors, skipped)
         return run, dict(zip(watched, score_gradients(self.score, logits, list(watched.values())), strict=True))
 
-    def _differences(self, clean: Recording) -> Tensor:
+    def _differences(self, clean: PassRecord) -> Tensor:
         embedding = self.batch.embedding_difference(self.corrupted, clean)
         differences = embedding.new_empty(len(self.graph.sender_names), *embedding.shape[1:])
         differences[:1] = embedding
@@ -156,7 +156,7 @@ class _BatchRanking:
         return differences
 
     def _at_receivers(
-        self, run: Recording, gradients: dict[Site, Tensor], is_finite: Tensor
+        self, run: PassRecord, gradients: dict[Site, Tensor], is_finite: Tensor
     ) -> Iterator[tuple[slice, Tensor]]:
         """Yields the edges of a few receivers at a time, with the gradients (receivers, tokens, rows, d) of those."""
         rows, tokens = self.batch.clean_ids.shape

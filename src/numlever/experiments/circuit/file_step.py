@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from numlever.engine.context_length import context_length
 from numlever.errors import NumleverError
 from numlever.experiments.circuit.component_tables import logit_lens_rows
 from numlever.experiments.circuit.metrics import CircuitMetrics
@@ -49,7 +50,7 @@ class FileCircuitStep(CircuitStep):
     def check(self, hf: Any, data: Dataset, layers: Sequence[int]) -> None:
         super().check(hf, data, layers)
         config = hf.config.get_text_config(decoder=True)
-        context = getattr(config, "max_position_embeddings", None) or 0
+        context = context_length(config)
         for pair in _all_pairs(data):
             where = f"{self.settings.pairs}, {pair.problem.row.where}"
             for prompt in (pair.prompt, pair.donor_prompt):
@@ -58,7 +59,7 @@ class FileCircuitStep(CircuitStep):
                         f"{where}: this model has no token {prompt.answer_ids[0]}, as its ids end at "
                         f"{config.vocab_size - 1:,}. Give the answers as texts, or the model that the ids are for."
                     )
-                if 0 < context < len(prompt):
+                if context and context < len(prompt):
                     raise NumleverError(
                         f"{where}: a prompt has {len(prompt):,} tokens, and the model holds {context:,}. Shorten it."
                     )

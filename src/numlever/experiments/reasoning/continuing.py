@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from numlever.engine import Arm, Replace
+from numlever.engine.context_length import context_length
 from numlever.experiments.reasoning.counterfactuals import Change, Counterfactual
 from numlever.experiments.reasoning.metrics import FOLLOWS, OTHER, STAYS, UNPARSED
 from numlever.experiments.reasoning.problems.word_problem import Number
@@ -92,8 +93,8 @@ def _ids(case: Counterfactual, intervention: Intervention) -> tuple[int, ...]:
 
 def _token_limit(work: Work, case: Counterfactual) -> int:
     limit = LENGTH_FACTOR * (len(case.solution.trace) - len(case.ids)) + SPARE_TOKENS
-    context = getattr(work.model.config, "max_position_embeddings", None) or 0
-    return min(limit, context - len(case.ids)) if context > 0 else limit
+    context = context_length(work.model.config)
+    return min(limit, context - len(case.ids)) if context else limit
 
 
 def _patching_arms(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from numlever.engine.context_length import context_length
 from numlever.engine.sampling import Sampling
 from numlever.engine.trace import Trace, Tracer
 from numlever.errors import NumleverError
@@ -68,8 +69,8 @@ class SolutionStep(Step):
         return False
 
     def check(self, hf: Any, data: Dataset, layers: Sequence[int]) -> None:
-        context = getattr(hf.config.get_text_config(decoder=True), "max_position_embeddings", None) or 0
-        if self.settings.solutions != "given" or context <= 0:
+        context = context_length(hf.config.get_text_config(decoder=True))
+        if self.settings.solutions != "given" or context is None:
             return
         for row, prompt, tokens in _given_replies(data):
             if len(prompt) + len(tokens) > context:

@@ -45,7 +45,7 @@ class EdgeRanking:
         return replace(self, by_position=self.by_position / (gap.value or 1))
 
     def main_position(self, edges: Sequence[int] | np.ndarray) -> dict[str, Any]:
-        """Returns the table's columns for the position at which these edges together have most of their attribution."""
+        """Returns the table's columns for the position at which these edges' joint attribution is largest."""
         strengths = np.abs(self.by_position[:, edges].sum(axis=1))
         if not strengths.any():
             return {"token": NO_TOKEN, "position": None, "position_share": np.nan}

@@ -30,19 +30,16 @@ class Faithfulness:
     kinds: dict[str, Ranked]
     seed: int
     points: dict[CurvePoint, PatchScores]  # each with one patch, or with one for each random draw
-    sized_by: str = "top"  # the curve that decides the least size: "top", or "all but top", which must restore little
 
     @classmethod
-    def search(
-        cls, work: Work, pairs: CounterfactualPairs, kinds: dict[str, Ranked], seed: int, curve: str = "top"
-    ) -> "Faithfulness":
-        """Finds the least size that is enough on one curve, and measures no control."""
+    def search(cls, work: Work, pairs: CounterfactualPairs, kinds: dict[str, Ranked], seed: int) -> "Faithfulness":
+        """Finds the least size that is enough, and measures no control."""
         first_points: dict[CurvePoint, int] = {}
         for kind, ranked in kinds.items():
             sizes = {*range(1, EVERY_SIZE_BELOW[kind]), *CURVE_SIZES, len(ranked)}
-            first_points |= {(kind, curve, size): 1 for size in sorted(sizes) if size <= len(ranked)}
-        result = cls(kinds, seed, {}, curve)._with_points(work, pairs, first_points)
-        while untried := {(kind, curve, size): 1 for kind in kinds for size in result._next_sizes(kind)}:
+            first_points |= {(kind, "top", size): 1 for size in sorted(sizes) if size <= len(ranked)}
+        result = cls(kinds, seed, {})._with_points(work, pairs, first_points)
+        while untried := {(kind, "top", size): 1 for kind in kinds for size in result._next_sizes(kind)}:
             result = result._with_points(work, pairs, untried)
         return result
 
@@ -94,7 +91,7 @@ class Faithfulness:
             sizes, shares = self._top_curve(kind, weights)
             return np.where(shares >= ENOUGH_RESTORED, sizes, sizes[-1]).min(axis=1).astype(float)
 
-        size = bootstrap(least_sizes_under, len(self.points[kind, self.sized_by, least].clean))
+        size = bootstrap(least_sizes_under, len(self.points[kind, "top", least].clean))
         return replace(size, value=least, low=int(size.low or least), high=int(np.ceil(size.high or least)))
 
     def _top_curve(self, kind: str, weights: np.ndarray | None = None) -> tuple[list[int], np.ndarray]:
@@ -102,10 +99,9 @@ class Faithfulness:
 
         Each row of `weights` is one weighting of the pairs. By default there is one, in which all count alike.
         """
-        sizes = sorted(size for point_kind, curve, size in self.points if (point_kind, curve) == (kind, self.sized_by))
-        runs = [self.points[kind, self.sized_by, size] for size in sizes]
-        shares = restored_under(runs, np.ones((1, len(runs[0].clean))) if weights is None else weights)
-        return sizes, 1 - shares if self.sized_by == "all but top" else shares
+        sizes = sorted(size for point_kind, curve, size in self.points if (point_kind, curve) == (kind, "top"))
+        runs = [self.points[kind, "top", size] for size in sizes]
+        return sizes, restored_under(runs, np.ones((1, len(runs[0].clean))) if weights is None else weights)
 
     def _next_sizes(self, kind: str) -> list[int]:
         """Returns sizes that lie between the least that is enough so far and the next smaller one that was tried."""

@@ -24,7 +24,6 @@ def find_circuit(
     seed: int = 0,
     layers: Sequence[int] | None = None,
     size: int | None = None,
-    alone: bool = False,
     least_effect: float | None = None,
 ) -> Circuit:
     """Returns the fewest top components that restore 90% of the gap when they are patched from the donors.
@@ -41,7 +40,6 @@ def find_circuit(
         seed: The seed from which donors are chosen.
         layers: The layers whose components are ranked, or None for all.
         size: A number of top components of each kind to take, whatever they restore.
-        alone: Whether to take the fewest that keep 90% of the gap while all the others are patched, which is more.
         least_effect: A share of the gap. If it is given, the circuit is instead every leading component that restores
             so much when it is patched alone, with an interval above zero. Twice as many leaders are then patched.
     """
@@ -54,8 +52,7 @@ def find_circuit(
     elif least_effect:
         return _with_own_effect(work.model, variable, ranking, least_effect)
     else:
-        curve = "all but top" if alone else "top"
-        sizes = Faithfulness.search(work, training_pairs, ranking.kinds, seed, curve).least_sizes
+        sizes = Faithfulness.search(work, training_pairs, ranking.kinds, seed).least_sizes
     if not sizes:
         raise Unavailable(f"no set of {' or '.join(f'{kind}s' for kind in kinds)} restores 90% of the gap")
     return top_components(work.model, variable, ranking, sizes)

@@ -114,4 +114,5 @@ def _is_usable(work: Work, pairs: CounterfactualPairs) -> np.ndarray:
     """Returns whether both runs of each pair give the right token; with a metric, or from a file, a finite score."""
     if pairs.metric or pairs.from_file:
         return np.isfinite(scores_of_both(work, pairs).sum(axis=0))
-    return predicts_next_token(work, pairs.prompts + pairs.donor_prompts).reshape(2, -1).all(axis=0)
+    clean_is_right, donor_is_right = predicts_next_token(work, pairs.prompts + pairs.donor_prompts).reshape(2, -1)
+    return clean_is_right & donor_is_right

@@ -32,7 +32,7 @@ def edge_charts(run: ReportedRun) -> Iterator[Chart]:
         panels = [_diagram(edges, titles.get(str(variable), str(variable))) for variable, edges in by_variable]
         how_to_read = (
             "The first edges that greedy selection takes, as many as fit. Layers run upward, and positions to the "
-            "right; 9.1 is head 1 of layer 9. An edge stands at the position where most of it acts, and a key or a "
+            "right; 9.1 is head 1 of layer 9. An edge stands at the position where it is strongest, and a key or a "
             "value carries it to a later one. Its width grows with its attribution, and it is dashed if that is "
             "negative. A box with no edge into it gets its input through weaker edges."
         )

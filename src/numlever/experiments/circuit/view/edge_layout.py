@@ -81,7 +81,7 @@ def _node(site: str, token: int) -> Node:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Placement:
     """Where the nodes stand.
 
     Attributes:
@@ -123,7 +123,7 @@ def _bands(nodes: Sequence[Node]) -> dict[int, tuple[float, float]]:
     return {token: (edges[index], edges[index + 1]) for index, token in enumerate(slots)}
 
 
-def lay_out(links: Sequence[Link]) -> Layout:
+def lay_out(links: Sequence[Link]) -> Placement:
     """Returns the best layout that a seeded local search finds for links that `fits` accepts."""
     nodes = nodes_of(links)
     bands = _bands(nodes)
@@ -133,7 +133,7 @@ def lay_out(links: Sequence[Link]) -> Layout:
     receivers = np.array([nodes.index(link.receiver) for link in links])
     search = _Search(nodes, bands, ys, senders, receivers)
     xs = min((search.improved(search.start(seed)) for seed in range(STARTS)), key=lambda xs: search.costs(xs[None])[0])
-    return Layout(bands, {node: (float(x), float(y)) for node, x, y in zip(nodes, xs, ys, strict=True)})
+    return Placement(bands, {node: (float(x), float(y)) for node, x, y in zip(nodes, xs, ys, strict=True)})
 
 
 @dataclass(frozen=True)

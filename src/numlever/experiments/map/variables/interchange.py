@@ -17,8 +17,8 @@ from numlever.experiments.map.variables.cases import Case, come_true, seed_of, s
 from numlever.experiments.map.variables.reading import VariableProbes
 from numlever.experiments.map.variables.subspaces import (
     ActivationCache,
+    ClassMeans,
     Learning,
-    Means,
     RowToken,
     Swap,
     span_of,
@@ -143,7 +143,7 @@ class InterchangeDesign:
             value = self.donor_values[case.slot][case.row]
             if value is not None:
                 spots_by_class[case.slot, value].append(_spot_of(self.data, case.row, case.slot))
-        class_means = work.get(Means(activations, sites, list(spots_by_class.values())))
+        class_means = work.get(ClassMeans(activations, sites, list(spots_by_class.values())))
 
         subspaces = []
         for site in sites:

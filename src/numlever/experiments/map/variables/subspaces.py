@@ -98,7 +98,7 @@ class ActivationCache:
 
 
 @dataclass(frozen=True)
-class Means:
+class ClassMeans:
     """A job that gives, for each site, the mean activation of each class (classes, width)."""
 
     activation_cache: ActivationCache

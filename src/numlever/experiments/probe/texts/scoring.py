@@ -118,7 +118,7 @@ class Numbers:
         return _covering(by_text, by_value)
 
 
-def widened(lead: Estimate, margin: float) -> Estimate:
+def with_margin(lead: Estimate, margin: float) -> Estimate:
     """Returns a lead whose interval reaches further by `margin` at each end."""
     if lead.low is None or lead.high is None:
         return lead

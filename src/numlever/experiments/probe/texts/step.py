@@ -13,7 +13,7 @@ from numlever.experiments.probe.settings import ProbeSettings
 from numlever.experiments.probe.texts.activations import on_untrained_model, read_numbers, up_to_last_number
 from numlever.experiments.probe.texts.drawing import TASK, drawn_texts
 from numlever.experiments.probe.texts.forms import AT, PLACES, TITLES, WHOLE
-from numlever.experiments.probe.texts.scoring import DIGITS, NAME, Numbers, widened
+from numlever.experiments.probe.texts.scoring import DIGITS, NAME, Numbers, with_margin
 from numlever.experiments.probe.texts.source import ALL_FILES, TextSource
 from numlever.framework.costs import Cost, Prices
 from numlever.framework.part import Part
@@ -122,7 +122,7 @@ class TextProbeStep(Step):
 
         Two untrained models differ by more than an interval over texts shows, so that lead must exceed a margin.
         """
-        over_untrained = widened(leads[UNTRAINED], MARGIN)
+        over_untrained = with_margin(leads[UNTRAINED], MARGIN)
         figure = against_controls(figure, {**leads, UNTRAINED: over_untrained})
         if figure.verdict == BELOW_CONTROL and is_partial:
             return replace(figure, verdict=NOT_TESTED, reason="only some layers were read")

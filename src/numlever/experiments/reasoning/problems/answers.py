@@ -11,7 +11,7 @@ from numlever.tasks.files.integers import EXACT_FLOATS
 from numlever.tasks.text.numbers import find_numbers
 
 LONGEST_ANSWER = 300  # A number with more digits is the model running on, and would overflow a float.
-_NEXT_QUESTION = re.compile(r"\n[ \t#*]*(?:Question|Q|Problem)[ 0-9]*:")
+NEXT_QUESTION = re.compile(r"\n[ \t#*]*(?:Question|Q|Problem)[ 0-9]*:")
 _RESULT = re.compile(r"(?:=|\bequals) ?[(\[]?$")
 _GOES_ON = re.compile(r"%?\)* ?(?:=|[-+*x/^] ?[(\[]*-?\d)|[,.:]\d")  # Before these, a number is part of something.
 
@@ -54,7 +54,7 @@ def as_number(value: Decimal | Fraction) -> Number:
 def _before_next_question(solution: str) -> str:
     """Returns a solution without the question that a base model makes up after it. A heading before it stays."""
     first_result = re.search(r"=|answer", solution)
-    heading = _NEXT_QUESTION.search(solution, first_result.end() if first_result else 0)
+    heading = NEXT_QUESTION.search(solution, first_result.end() if first_result else 0)
     return solution[: heading.start()] if heading else solution
 
 

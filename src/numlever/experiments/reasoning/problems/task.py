@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from numlever.errors import NumleverError
-from numlever.experiments.reasoning.problems.answers import read_reply
+from numlever.experiments.reasoning.problems.answers import NEXT_QUESTION, read_reply
 from numlever.experiments.reasoning.problems.stories import draw_stories
 from numlever.experiments.reasoning.problems.word_problem import WordProblem, WorkedExample
 from numlever.experiments.reasoning.settings import BASE_TEMPLATE
@@ -17,7 +17,7 @@ from numlever.tasks.task import Spans
 EXAMPLE_STEPS = (2, 3)
 EXAMPLE_DIGITS = (2,)
 # A base model has no end of turn. Its solution ends with the line that declares the answer, or at the next question.
-SOLUTION_ENDS = re.compile(r"(?i:answer is|####)[^\n\d]{0,20}\d[^\n]*\n|\n[ \t#*]*(?:Question|Q|Problem)[ 0-9]*:")
+SOLUTION_ENDS = re.compile(r"(?i:answer is|####)[^\n\d]{0,20}\d[^\n]*\n|" + NEXT_QUESTION.pattern)
 
 
 class WordProblems(Task):

@@ -8,7 +8,7 @@ from numlever.tasks.text.steps.formulas import Formula
 from numlever.tasks.text.steps.judging import Equation, has_unknown_letters, judge
 from numlever.tasks.text.steps.results import result_after
 from numlever.tasks.text.steps.senses import read_tokens
-from numlever.tasks.text.steps.tokens import Kind, Token
+from numlever.tasks.text.steps.tokens import Token, TokenKind
 from numlever.tasks.text.steps.vocabulary import CLAUSE_WORDS
 
 
@@ -42,10 +42,10 @@ def _chains(text: str) -> Iterator[Chain]:
     """Yields each clause that has any token."""
     chain = Chain()
     for token in read_tokens(text):
-        if token.kind is Kind.EQUALS:
+        if token.kind is TokenKind.EQUALS:
             chain.signs.append(token)
             chain.sides.append([])
-        elif token.kind is not Kind.STOP:
+        elif token.kind is not TokenKind.STOP:
             chain.sides[-1].append(token)
         elif chain.signs or chain.sides[0]:
             yield chain
@@ -59,7 +59,9 @@ def _with_repeated_names_joined(chains: Iterator[Chain]) -> Iterator[Chain]:
     for chain in chains:
         name = [token.text for token in chain.sides[0]]
         is_named = (
-            chain.signs and current.signs and any(token.kind in (Kind.WORD, Kind.UNKNOWN) for token in chain.sides[0])
+            chain.signs
+            and current.signs
+            and any(token.kind in (TokenKind.WORD, TokenKind.UNKNOWN) for token in chain.sides[0])
         )
         if is_named and _ends_with(current.sides[0], name) and _whole_expression(current.sides[-1]):
             current.signs += chain.signs

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import cached_property
 from itertools import pairwise
 
-from numlever.tasks.text.steps.tokens import Kind, Token
+from numlever.tasks.text.steps.tokens import Token, TokenKind
 from numlever.tasks.text.steps.vocabulary import (
     ALGEBRA_WORDS,
     CHANGES_BY_SHARE,
@@ -41,7 +41,7 @@ class Expression:
 
     @cached_property
     def operands(self) -> list[Token]:
-        return [term for term in self.terms if term.kind is Kind.NUMBER]
+        return [term for term in self.terms if term.kind is TokenKind.NUMBER]
 
     @cached_property
     def operators(self) -> set[str]:
@@ -49,7 +49,7 @@ class Expression:
         return {
             _OPERATOR_NAMES[term.text]
             for previous, term in pairwise(self.terms)
-            if term.kind is Kind.OPERATOR and previous.kind not in (Kind.OPEN, Kind.OPERATOR)
+            if term.kind is TokenKind.OPERATOR and previous.kind not in (TokenKind.OPEN, TokenKind.OPERATOR)
         }
 
     @property
@@ -104,31 +104,35 @@ class _Reader:
         """Returns the expression with which the tokens end, if there is one."""
         for index, token in enumerate(side):
             if self.skipped_depth:
-                self.skipped_depth += (token.kind is Kind.OPEN) - (token.kind is Kind.CLOSE)
-            elif token.kind is Kind.WORD:
+                self.skipped_depth += (token.kind is TokenKind.OPEN) - (token.kind is TokenKind.CLOSE)
+            elif token.kind is TokenKind.WORD:
                 self._take_word(token)
-            elif token.kind in (Kind.NUMBER, Kind.OPEN):
+            elif token.kind in (TokenKind.NUMBER, TokenKind.OPEN):
                 self._take_value(token)
-            elif token.kind is Kind.OPERATOR:
+            elif token.kind is TokenKind.OPERATOR:
                 self._take_operator(token)
-            elif token.kind is Kind.PERCENT and self._ends_with_value and self.terms[-1].kind is not Kind.PERCENT:
+            elif (
+                token.kind is TokenKind.PERCENT
+                and self._ends_with_value
+                and self.terms[-1].kind is not TokenKind.PERCENT
+            ):
                 self._append(token)
-            elif token.kind is Kind.CLOSE and self._ends_with_value and self.open_brackets:
+            elif token.kind is TokenKind.CLOSE and self._ends_with_value and self.open_brackets:
                 self.open_brackets.pop()
                 self._append(token)
             else:
-                ends_list_marker = token.kind is Kind.CLOSE and index == 1
+                ends_list_marker = token.kind is TokenKind.CLOSE and index == 1
                 self._restart(is_sure=ends_list_marker)
                 self.last_unknown = None if ends_list_marker else token
         return self._finished(side[-1].end) if self._ends_with_value and not self.skipped_depth else None
 
     @property
     def _ends_with_value(self) -> bool:
-        return bool(self.terms) and self.terms[-1].kind in (Kind.NUMBER, Kind.CLOSE, Kind.PERCENT)
+        return bool(self.terms) and self.terms[-1].kind in (TokenKind.NUMBER, TokenKind.CLOSE, TokenKind.PERCENT)
 
     @property
     def _follows_operator(self) -> bool:
-        return self.last_unknown is not None and self.last_unknown.kind is Kind.OPERATOR
+        return self.last_unknown is not None and self.last_unknown.kind is TokenKind.OPERATOR
 
     def _append(self, term: Token) -> None:
         self.is_sure &= not term.is_doubtful and not self._unit_is_doubtful()
@@ -151,7 +155,7 @@ class _Reader:
         if not (self.words and self._ends_with_value):
             return False
         texts = [word.text for word in self.words]
-        is_share = self.terms[-1].kind is Kind.PERCENT or (len(self.terms) > 1 and self.terms[-2].is_bar)
+        is_share = self.terms[-1].kind is TokenKind.PERCENT or (len(self.terms) > 1 and self.terms[-2].is_bar)
         multiplies = texts[0] == "times" and texts[1:2] not in ([], ["a"], ["per"], ["each"], ["every"])
         is_algebra = multiplies or (is_share and texts[0] in CHANGES_BY_SHARE) or not ALGEBRA_WORDS.isdisjoint(texts)
         return is_algebra or self.in_new_clause or any(word.is_doubtful for word in self.words)
@@ -189,7 +193,7 @@ class _Reader:
             self.is_sure &= not self.has_unknown and not _applies_function(self.words, token)
         self.last_unknown = None
         self.words = []
-        if token.kind is Kind.OPEN:
+        if token.kind is TokenKind.OPEN:
             self.open_brackets.append(len(self.terms))
         else:
             self.units.append([])
@@ -199,13 +203,13 @@ class _Reader:
         """Handles a value that follows another with no operator between, and returns False if it is to be skipped."""
         previous = self.terms[-1]
         may_skip = self.skip is Skip.ALL or (self.skip is Skip.AFTER_AN_OPERATOR and self.has_operator)
-        is_remark = token.kind is Kind.OPEN and previous.end < token.start
+        is_remark = token.kind is TokenKind.OPEN and previous.end < token.start
         if may_skip and not self.in_new_clause and (self.words or is_remark):
-            self.skipped_depth = int(token.kind is Kind.OPEN)
+            self.skipped_depth = int(token.kind is TokenKind.OPEN)
             return False
-        if not self.words and (token.kind is Kind.OPEN or previous.kind is Kind.CLOSE):
+        if not self.words and (token.kind is TokenKind.OPEN or previous.kind is TokenKind.CLOSE):
             is_apart = previous.end < token.start - token.currency
-            self._take_operator(Token(Kind.OPERATOR, "*", token.start, token.start, is_doubtful=is_apart))
+            self._take_operator(Token(TokenKind.OPERATOR, "*", token.start, token.start, is_doubtful=is_apart))
             return True
         last_words = [word.text for word in self.words[-3:] if word.text not in _ARTICLES]
         describes = len(self.words) <= 3 and (len(last_words) < 2 or last_words[-1] in PREPOSITIONS)
@@ -219,7 +223,7 @@ class _Reader:
         """Returns what has been read, from after the last bracket that is still open."""
         first = self.open_brackets[-1] + 1 if self.open_brackets else 0
         terms = tuple(self.terms[first:])
-        operand_count = sum(term.kind is Kind.NUMBER for term in terms)
+        operand_count = sum(term.kind is TokenKind.NUMBER for term in terms)
         if operand_count < 2:
             return None
         is_sure = self.is_sure and first <= 1 and not self._unit_is_doubtful() and len(self.words) <= _LONGEST_LAST_UNIT

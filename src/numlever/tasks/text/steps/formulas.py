@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
 
-from numlever.tasks.text.steps.tokens import Kind, Token
+from numlever.tasks.text.steps.tokens import Token, TokenKind
 
 MOST_BITS = 14_000  # An expression with a larger value on the way is not evaluated.
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "of": 2, "negate": 4, "^": 5}
@@ -90,19 +90,19 @@ def _postfix(terms: Sequence[Token], bars_bind: bool) -> tuple[int | str, ...]:
     program: list[int | str] = []
     waiting: list[tuple[str, int]] = []  # These are operations and open brackets, each with its precedence.
     operand_count = 0
-    previous_kind = Kind.OPEN
+    previous_kind = TokenKind.OPEN
     for term in terms:
-        if term.kind is Kind.NUMBER:
+        if term.kind is TokenKind.NUMBER:
             program.append(operand_count)
             operand_count += 1
-        elif term.kind is Kind.PERCENT:
+        elif term.kind is TokenKind.PERCENT:
             program.append("%")
-        elif term.kind is Kind.OPEN:
+        elif term.kind is TokenKind.OPEN:
             waiting.append(("(", 0))
-        elif term.kind is Kind.CLOSE:
+        elif term.kind is TokenKind.CLOSE:
             while (operation := waiting.pop()[0]) != "(":
                 program.append(operation)
-        elif previous_kind in (Kind.OPEN, Kind.OPERATOR):
+        elif previous_kind in (TokenKind.OPEN, TokenKind.OPERATOR):
             waiting.append(("negate", _PRECEDENCE["negate"]))
         else:
             precedence = _BAR_PRECEDENCE if term.is_bar and bars_bind else _PRECEDENCE[term.text]

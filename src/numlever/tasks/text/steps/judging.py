@@ -9,7 +9,7 @@ from itertools import permutations
 from numlever.tasks.text.steps.expressions import Expression
 from numlever.tasks.text.steps.formulas import Formula, formulas_of
 from numlever.tasks.text.steps.results import StatedResult
-from numlever.tasks.text.steps.tokens import Kind
+from numlever.tasks.text.steps.tokens import TokenKind
 from numlever.tasks.text.steps.vocabulary import CALENDAR_FACTORS, CLOCK_WORDS, UNIT_OF
 
 _CONTEXT = 80  # This many characters on each side of a step are searched for words such as "remainder".
@@ -165,7 +165,7 @@ def _adds_names(equation: Equation, value: Fraction) -> bool:
 
 def _mixes_percentages(equation: Equation, value: Fraction) -> bool:
     """A percentage is written as its number alone, or a share as a percentage."""
-    has_percent = any(term.kind is Kind.PERCENT for term in equation.expression.terms)
+    has_percent = any(term.kind is TokenKind.PERCENT for term in equation.expression.terms)
     if not (has_percent or equation.result.is_percentage or equation.mentions("percent|%")):
         return False
     return bool(equation.result.value) and any(rounds_to(x, equation.result) for x in (value * 100, value / 100))
@@ -174,7 +174,7 @@ def _mixes_percentages(equation: Equation, value: Fraction) -> bool:
 def _names_a_share(equation: Equation, value: Fraction) -> bool:
     """A share of something is equated with its amount, as in "1/4 = 5 pupils" and "20% + 30% = $15"."""
     terms = equation.expression.terms
-    shares = sum(2 * term.is_bar + (term.kind is Kind.PERCENT) for term in terms)
+    shares = sum(2 * term.is_bar + (term.kind is TokenKind.PERCENT) for term in terms)
     is_amount = equation.result.value > 1 and not equation.result.is_percentage
     return shares == len(equation.operands) and 0 < value <= 1 and is_amount
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 from itertools import takewhile
 
 from numlever.tasks.text.steps.senses import EDGE
-from numlever.tasks.text.steps.tokens import Kind, Token
+from numlever.tasks.text.steps.tokens import Token, TokenKind
 from numlever.tasks.text.steps.vocabulary import ALGEBRA_WORDS, APPROXIMATELY, CLAUSE_WORDS, UNIT_OF
 
 _LONGEST = 40  # Only this many tokens after the equals sign are looked at.
@@ -57,9 +57,9 @@ def result_after(equals: Token, side: Sequence[Token], whole_fraction: bool = Tr
         return None
     number = tokens[0]
     end = tokens[length - 1].end
-    is_percentage = tokens[length].kind is Kind.PERCENT
+    is_percentage = tokens[length].kind is TokenKind.PERCENT
     rest = tokens[length + is_percentage :]
-    words = list(takewhile(lambda token: token.kind is Kind.WORD and token.text not in CLAUSE_WORDS, rest))
+    words = list(takewhile(lambda token: token.kind is TokenKind.WORD and token.text not in CLAUSE_WORDS, rest))
     is_decimal = length == 1 and (value * 10**number.places).denominator == 1
     goes_on = _goes_on(end, words, rest[len(words) :])
     may_continue = not goes_on and _may_continue(words, rest[len(words) :])
@@ -77,10 +77,10 @@ def result_after(equals: Token, side: Sequence[Token], whole_fraction: bool = Tr
 
 def _leading_value(tokens: Sequence[Token], whole_fraction: bool) -> tuple[int, Fraction | None]:
     """Returns the length in tokens and the value of the number or fraction with which some tokens start."""
-    shape = "".join("0" if token.kind is Kind.NUMBER else token.text for token in tokens[: len(_LATEX_FRACTION)])
+    shape = "".join("0" if token.kind is TokenKind.NUMBER else token.text for token in tokens[: len(_LATEX_FRACTION)])
     if whole_fraction and shape == _LATEX_FRACTION and tokens[6].value:
         return len(_LATEX_FRACTION), tokens[2].value / tokens[6].value
-    if tokens[0].kind is not Kind.NUMBER:
+    if tokens[0].kind is not TokenKind.NUMBER:
         return 0, None
     if whole_fraction and tokens[1].is_bar and tokens[2].value:
         return 3, tokens[0].value / tokens[2].value
@@ -89,26 +89,26 @@ def _leading_value(tokens: Sequence[Token], whole_fraction: bool) -> tuple[int, 
 
 def _goes_on(end: int, words: Sequence[Token], rest: Sequence[Token]) -> bool:
     """Returns whether a number that ends at `end` is the first term of an expression."""
-    if rest[0].kind is Kind.OPERATOR:
-        is_punctuation = rest[0].text in "-*" and rest[1].kind in (Kind.WORD, Kind.STOP)
+    if rest[0].kind is TokenKind.OPERATOR:
+        is_punctuation = rest[0].text in "-*" and rest[1].kind in (TokenKind.WORD, TokenKind.STOP)
         return not is_punctuation
     if words:
         return False
-    return rest[0].kind in (Kind.UNKNOWN, Kind.OPEN) and rest[0].start == end
+    return rest[0].kind in (TokenKind.UNKNOWN, TokenKind.OPEN) and rest[0].start == end
 
 
 def _may_continue(words: Sequence[Token], rest: Sequence[Token]) -> bool:
     """Returns whether the words after a number, or the tokens after those, may change its meaning."""
     texts = [word.text for word in words]
-    if rest[0].kind is Kind.OPERATOR or (rest[0].kind is Kind.UNKNOWN and not words):
+    if rest[0].kind is TokenKind.OPERATOR or (rest[0].kind is TokenKind.UNKNOWN and not words):
         return True
     if words and words[0].is_doubtful and texts[0] not in _ORDINAL_ENDINGS:
         return True
-    if texts[:1] == ["times"] and rest[0].kind is Kind.NUMBER:
+    if texts[:1] == ["times"] and rest[0].kind is TokenKind.NUMBER:
         return True
     if (texts and texts[0] in ALGEBRA_WORDS) or texts[:2] == ["out", "of"]:
         return True
-    if rest[0].kind is not Kind.NUMBER:
+    if rest[0].kind is not TokenKind.NUMBER:
         return False
     if texts[-1:] == ["than"]:
         return True

@@ -7,12 +7,12 @@ import re
 from dataclasses import replace
 from fractions import Fraction
 
-from numlever.tasks.text.steps.tokens import Kind, Token, tokenize
+from numlever.tasks.text.steps.tokens import Token, TokenKind, tokenize
 from numlever.tasks.text.steps.vocabulary import APPROXIMATELY, CLAUSE_WORDS, LABELS, PREPOSITIONS, UNIT_OF
 
-EDGE = Token(Kind.STOP, "", -1, -1)  # It stands before the first token and after the last.
-_ENDS_VALUE = (Kind.NUMBER, Kind.CLOSE, Kind.PERCENT)
-_STARTS_VALUE = (Kind.NUMBER, Kind.OPEN)
+EDGE = Token(TokenKind.STOP, "", -1, -1)  # It stands before the first token and after the last.
+_ENDS_VALUE = (TokenKind.NUMBER, TokenKind.CLOSE, TokenKind.PERCENT)
+_STARTS_VALUE = (TokenKind.NUMBER, TokenKind.OPEN)
 _LONGEST_UNIT = 8  # A unit, such as "pieces of straw per hamster cage", has at most this many words.
 _FRACTION_PART = re.compile(
     r"(?: | and )(\d{1,2})/(\d{1,2})(?![\d/]|[.,]\d)| ?\\[dt]?frac\{(\d{1,2})\}\{(\d{1,2})\}| ?[¼½¾⅐-⅞]"
@@ -24,11 +24,11 @@ def read_tokens(text: str) -> list[Token]:
     tokens = _without_remarks(_with_lines_joined(_with_mixed_numbers(list(tokenize(text)), text)))
     settled = [EDGE]
     for token, following in zip(tokens, [*tokens[1:], EDGE], strict=False):
-        if token.kind is Kind.WORD:
+        if token.kind is TokenKind.WORD:
             settled.append(_settle_word(token, settled, following))
-        elif token.kind is Kind.OPERATOR:
+        elif token.kind is TokenKind.OPERATOR:
             settled.append(_settle_operator(token, settled[-1], following, text))
-        elif token.kind is Kind.NUMBER:
+        elif token.kind is TokenKind.NUMBER:
             settled += _settle_number(token, settled, following)
         else:
             settled.append(token)
@@ -62,9 +62,9 @@ def _with_lines_joined(tokens: list[Token]) -> list[Token]:
     joined = [EDGE]
     for token in tokens:
         previous = joined[-1]
-        if token.text == "\n" and (previous.kind is Kind.EQUALS or previous.is_operator("+", "-", "/")):
+        if token.text == "\n" and (previous.kind is TokenKind.EQUALS or previous.is_operator("+", "-", "/")):
             joined[-1] = replace(previous, is_doubtful=True)  # It may be a blank that was left open, as in "3 + 4 =".
-        elif previous.text == "\n" and token.kind is Kind.EQUALS:
+        elif previous.text == "\n" and token.kind is TokenKind.EQUALS:
             joined[-1] = token
         elif not previous.text == token.text == "\n":
             joined.append(token)
@@ -76,13 +76,13 @@ def _without_remarks(tokens: list[Token]) -> list[Token]:
     kept = [EDGE]
     for token in tokens:
         kept.append(token)
-        if token.kind is not Kind.CLOSE:
+        if token.kind is not TokenKind.CLOSE:
             continue
         opening = len(kept) - 2
-        while kept[opening].kind is Kind.WORD and len(kept) - opening < 2 * _LONGEST_UNIT:
+        while kept[opening].kind is TokenKind.WORD and len(kept) - opening < 2 * _LONGEST_UNIT:
             opening -= 1
         words = kept[opening + 1 : -1]
-        is_apart = kept[opening].kind is Kind.OPEN and kept[opening - 1].end < kept[opening].start
+        is_apart = kept[opening].kind is TokenKind.OPEN and kept[opening - 1].end < kept[opening].start
         if is_apart and any(len(word.text) > 1 for word in words):
             kept[opening:] = [word for word in words if word.text not in CLAUSE_WORDS]
     return kept[1:]
@@ -91,7 +91,7 @@ def _without_remarks(tokens: list[Token]) -> list[Token]:
 def _follows_value(settled: list[Token]) -> bool:
     """Returns whether the last tokens are a value, perhaps with its unit."""
     for token in reversed(settled[-_LONGEST_UNIT - 1 :]):
-        if token.kind is not Kind.WORD:
+        if token.kind is not TokenKind.WORD:
             return token.kind in _ENDS_VALUE
     return False
 
@@ -103,33 +103,35 @@ def _settle_word(word: Token, settled: list[Token], following: Token) -> Token:
     if following.kind in _STARTS_VALUE and _follows_value(settled):
         if word.text in ("x", "times"):
             may_be_unknown = word.text == "x" and is_attached and not following.text[0].isdecimal()
-            return replace(word, kind=Kind.OPERATOR, text="*", is_doubtful=may_be_unknown and not following.currency)
-        is_denominator = previous.kind is Kind.NUMBER and settled[-2].is_bar
-        is_share = previous.kind in (Kind.PERCENT, Kind.CLOSE) or is_denominator or 0 < previous.value < 1
+            return replace(
+                word, kind=TokenKind.OPERATOR, text="*", is_doubtful=may_be_unknown and not following.currency
+            )
+        is_denominator = previous.kind is TokenKind.NUMBER and settled[-2].is_bar
+        is_share = previous.kind in (TokenKind.PERCENT, TokenKind.CLOSE) or is_denominator or 0 < previous.value < 1
         if word.text == "of" and is_share:
-            return replace(word, kind=Kind.OPERATOR)
+            return replace(word, kind=TokenKind.OPERATOR)
     if word.text in ("is", "gives", "makes", "yields") and previous.kind in _ENDS_VALUE:
         leads_to_value = following.kind in _STARTS_VALUE or following.text in APPROXIMATELY
-        return replace(word, kind=Kind.EQUALS, text="is") if leads_to_value else word
+        return replace(word, kind=TokenKind.EQUALS, text="is") if leads_to_value else word
     if word.text in UNIT_OF or not word.text.isalpha() or not word.text.isascii():
         return word
-    is_english = word.text in ("a", "i") and following.kind is Kind.WORD and not is_attached
-    if len(word.text) == 1 and not is_english and (previous.kind is not Kind.WORD or word.text in "xy"):
-        return replace(word, kind=Kind.UNKNOWN)
+    is_english = word.text in ("a", "i") and following.kind is TokenKind.WORD and not is_attached
+    if len(word.text) == 1 and not is_english and (previous.kind is not TokenKind.WORD or word.text in "xy"):
+        return replace(word, kind=TokenKind.UNKNOWN)
     return replace(word, is_doubtful=is_attached)  # It may be a product of unknowns, as in "3xy".
 
 
 def _settle_operator(operator: Token, previous: Token, following: Token, text: str) -> Token:
     """Returns a slash, a dash or a caret as a part of a unit, where it is one."""
     is_tight = previous.end == operator.start and operator.end == following.start
-    joins_word = following.kind is Kind.WORD and (len(following.text) > 1 or following.text in UNIT_OF)
+    joins_word = following.kind is TokenKind.WORD and (len(following.text) > 1 or following.text in UNIT_OF)
     if operator.text == "/" and joins_word:
-        may_divide = previous.kind is not Kind.WORD and not previous.currency
-        return replace(operator, kind=Kind.WORD, text="per", is_doubtful=may_divide)
+        may_divide = previous.kind is not TokenKind.WORD and not previous.currency
+        return replace(operator, kind=TokenKind.WORD, text="per", is_doubtful=may_divide)
     if operator.text == "-" and joins_word and is_tight:
-        return replace(operator, kind=Kind.WORD, is_doubtful=previous.kind is not Kind.WORD)
-    if operator.text == "^" and previous.kind is Kind.WORD and previous.text in UNIT_OF:
-        return replace(operator, kind=Kind.WORD)
+        return replace(operator, kind=TokenKind.WORD, is_doubtful=previous.kind is not TokenKind.WORD)
+    if operator.text == "^" and previous.kind is TokenKind.WORD and previous.text in UNIT_OF:
+        return replace(operator, kind=TokenKind.WORD)
     if text[operator.start : operator.end] in ("/", "⁄") and is_tight and previous.is_integer and following.is_integer:
         return replace(operator, is_bar=True)
     return operator
@@ -138,14 +140,17 @@ def _settle_operator(operator: Token, previous: Token, following: Token, text: s
 def _settle_number(number: Token, settled: list[Token], following: Token) -> list[Token]:
     """Returns a number as a word if it only describes, and apart from its sign in "16 eggs -3" and "-3^2"."""
     previous = settled[-1]
-    is_unit_exponent = previous.kind is Kind.WORD and previous.text == "^"
-    is_calculated = Kind.OPERATOR in (previous.kind, following.kind) or Kind.EQUALS in (previous.kind, following.kind)
+    is_unit_exponent = previous.kind is TokenKind.WORD and previous.text == "^"
+    is_calculated = TokenKind.OPERATOR in (previous.kind, following.kind) or TokenKind.EQUALS in (
+        previous.kind,
+        following.kind,
+    )
     in_words = number.text[0].isalpha()
     if is_unit_exponent or (in_words and not is_calculated and following.text not in ("x", "times")):
-        return [replace(number, kind=Kind.WORD, is_doubtful=in_words and number.value != 1)]
-    follows_unit = previous.kind is Kind.WORD and previous.text not in CLAUSE_WORDS | PREPOSITIONS | APPROXIMATELY
-    subtracts = previous.kind is Kind.UNKNOWN or (follows_unit and _follows_value(settled))
+        return [replace(number, kind=TokenKind.WORD, is_doubtful=in_words and number.value != 1)]
+    follows_unit = previous.kind is TokenKind.WORD and previous.text not in CLAUSE_WORDS | PREPOSITIONS | APPROXIMATELY
+    subtracts = previous.kind is TokenKind.UNKNOWN or (follows_unit and _follows_value(settled))
     if number.value < 0 and not in_words and (subtracts or following.is_operator("^")):
-        minus = Token(Kind.OPERATOR, "-", number.start, number.start + 1)
+        minus = Token(TokenKind.OPERATOR, "-", number.start, number.start + 1)
         return [minus, replace(number, text=number.text[1:], start=minus.end, value=-number.value)]
     return [number]

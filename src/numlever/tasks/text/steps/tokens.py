@@ -10,7 +10,7 @@ from fractions import Fraction
 from numlever.tasks.text.numbers import CURRENCY, MINUS, find_numbers
 
 
-class Kind(Enum):
+class TokenKind(Enum):
     """What a token is."""
 
     NUMBER = auto()
@@ -40,7 +40,7 @@ class Token:
         is_doubtful: Whether it could be read in another way, so that a step with it is never called wrong.
     """
 
-    kind: Kind
+    kind: TokenKind
     text: str
     start: int
     end: int
@@ -53,11 +53,11 @@ class Token:
     @property
     def is_integer(self) -> bool:
         """Whether it is a whole number in digits, without separators."""
-        return self.kind is Kind.NUMBER and self.text.lstrip("-−").isdecimal()
+        return self.kind is TokenKind.NUMBER and self.text.lstrip("-−").isdecimal()
 
     def is_operator(self, *symbols: str) -> bool:
         """Returns whether it is one of these operators."""
-        return self.kind is Kind.OPERATOR and self.text in symbols
+        return self.kind is TokenKind.OPERATOR and self.text in symbols
 
 
 _END = r"(?![A-Za-z])"
@@ -79,27 +79,27 @@ _MARKUP = "|".join(
     ]
 )
 # The first pattern that matches decides. Each has the kind and the text of its token.
-_PATTERNS: list[tuple[str, Kind | None, str]] = [
-    (r"(?<=[\d)])\*\*(?=[\d(])|(?<=[\d)] )\*\*(?= [\d(])", Kind.OPERATOR, "^"),
-    (r"(?:\r\n?|\n|\\\\|<br ?/?>|\A)[^\S\r\n]*+(?:[-*•–>] |\*(?=\w))|\r\n?|\n|\\\\|<br ?/?>", Kind.STOP, "\n"),
+_PATTERNS: list[tuple[str, TokenKind | None, str]] = [
+    (r"(?<=[\d)])\*\*(?=[\d(])|(?<=[\d)] )\*\*(?= [\d(])", TokenKind.OPERATOR, "^"),
+    (r"(?:\r\n?|\n|\\\\|<br ?/?>|\A)[^\S\r\n]*+(?:[-*•–>] |\*(?=\w))|\r\n?|\n|\\\\|<br ?/?>", TokenKind.STOP, "\n"),
     (_MARKUP, None, ""),
-    (r"[<>!]=|=/=|=>|->|[<>≤≥≠→⇒]", Kind.STOP, ""),
-    (rf"\\(?:[lg]eq?|neq?|[lg]t|[rR]ightarrow|implies|to|q?quad|therefore){_END}", Kind.STOP, ""),
-    (rf"[≈≅≃]|~=|=~|\\(?:approx|simeq|sim){_END}", Kind.EQUALS, "≈"),
-    (r"==?|＝|(?:, )?(?:which |that )?(?:equals|is equal to|equal to)\b", Kind.EQUALS, "="),
-    (r"(?:, )?(?:which|that) (?:is|gives(?: us)?|makes)\b", Kind.EQUALS, "is"),
-    (r"[+＋➕]|plus\b", Kind.OPERATOR, "+"),
-    (rf"{MINUS}|minus\b", Kind.OPERATOR, "-"),
-    (rf"\\?\*|[×·⋅∙∗✕✖＊]|\\(?:times|cdot|ast){_END}|multiplied by\b", Kind.OPERATOR, "*"),
-    (rf"[/÷⁄∕]|\\div{_END}|divided by\b", Kind.OPERATOR, "/"),
-    (r"\^", Kind.OPERATOR, "^"),
-    (r"\\?[%％]|per ?cent\b", Kind.PERCENT, "%"),
-    (r"[(\[（]|\\\{", Kind.OPEN, "("),
-    (r"[)\]）]|\\\}", Kind.CLOSE, ")"),
-    (r"(?<=\d)[:,.](?=\d)|(?<=[\d)])!(?= ?[-+*/=×)])|\.\.\.+(?= ?[-+*×])|\?(?= ?[-+*/=×])", Kind.UNKNOWN, ""),
-    (r"(?:(?<=\$\d)|(?<=\$\d\d)),(?= \d{3}(?!\d))", Kind.UNKNOWN, ""),  # It may be a separator, as in "$1, 200".
-    (r"[.,;:!?|—…。，；：#]", Kind.STOP, ""),
-    (rf"{_LETTER}+(?:['’]{_LETTER}*)?|[¢'’~]", Kind.WORD, ""),
+    (r"[<>!]=|=/=|=>|->|[<>≤≥≠→⇒]", TokenKind.STOP, ""),
+    (rf"\\(?:[lg]eq?|neq?|[lg]t|[rR]ightarrow|implies|to|q?quad|therefore){_END}", TokenKind.STOP, ""),
+    (rf"[≈≅≃]|~=|=~|\\(?:approx|simeq|sim){_END}", TokenKind.EQUALS, "≈"),
+    (r"==?|＝|(?:, )?(?:which |that )?(?:equals|is equal to|equal to)\b", TokenKind.EQUALS, "="),
+    (r"(?:, )?(?:which|that) (?:is|gives(?: us)?|makes)\b", TokenKind.EQUALS, "is"),
+    (r"[+＋➕]|plus\b", TokenKind.OPERATOR, "+"),
+    (rf"{MINUS}|minus\b", TokenKind.OPERATOR, "-"),
+    (rf"\\?\*|[×·⋅∙∗✕✖＊]|\\(?:times|cdot|ast){_END}|multiplied by\b", TokenKind.OPERATOR, "*"),
+    (rf"[/÷⁄∕]|\\div{_END}|divided by\b", TokenKind.OPERATOR, "/"),
+    (r"\^", TokenKind.OPERATOR, "^"),
+    (r"\\?[%％]|per ?cent\b", TokenKind.PERCENT, "%"),
+    (r"[(\[（]|\\\{", TokenKind.OPEN, "("),
+    (r"[)\]）]|\\\}", TokenKind.CLOSE, ")"),
+    (r"(?<=\d)[:,.](?=\d)|(?<=[\d)])!(?= ?[-+*/=×)])|\.\.\.+(?= ?[-+*×])|\?(?= ?[-+*/=×])", TokenKind.UNKNOWN, ""),
+    (r"(?:(?<=\$\d)|(?<=\$\d\d)),(?= \d{3}(?!\d))", TokenKind.UNKNOWN, ""),  # It may be a separator, as in "$1, 200".
+    (r"[.,;:!?|—…。，；：#]", TokenKind.STOP, ""),
+    (rf"{_LETTER}+(?:['’]{_LETTER}*)?|[¢'’~]", TokenKind.WORD, ""),
 ]
 _SPECIAL = {
     "currency": CURRENCY,
@@ -131,7 +131,7 @@ def tokenize(text: str) -> Iterator[Token]:
         if number := numbers.get(position):
             currency = _CURRENCY_BEFORE.search(text, max(position - 2, 0), position)
             currency_length = len(currency[0]) if currency else 0
-            yield Token(Kind.NUMBER, number.text, *number.span, number.value, number.places, currency_length)
+            yield Token(TokenKind.NUMBER, number.text, *number.span, number.value, number.places, currency_length)
             position = number.span[1]
             continue
         match = _TOKEN.match(text, position)
@@ -140,7 +140,7 @@ def tokenize(text: str) -> Iterator[Token]:
         if match.lastgroup in _SPECIAL:
             yield from _special_tokens(match, braces)
         elif match.lastgroup == "unknown":
-            yield Token(Kind.UNKNOWN, match[0], *match.span())
+            yield Token(TokenKind.UNKNOWN, match[0], *match.span())
         else:
             _, kind, plain = _PATTERNS[int(match.lastgroup[1:])]
             if kind is not None:
@@ -150,14 +150,14 @@ def tokenize(text: str) -> Iterator[Token]:
 def _special_tokens(match: re.Match[str], braces: list[str]) -> Iterator[Token]:
     """Yields the tokens of a brace, a superscript or a character such as ½, and keeps `braces` up to date."""
     start, end = match.span()
-    opening = Token(Kind.OPEN, "{", start, end)
-    closing = Token(Kind.CLOSE, "}", start, start + 1)
+    opening = Token(TokenKind.OPEN, "{", start, end)
+    closing = Token(TokenKind.CLOSE, "}", start, start + 1)
     if match.lastgroup == "fraction":
         braces.append("numerator")
         yield from (opening, opening)
     elif match.lastgroup == "bar" and braces[-1:] == ["numerator"]:
         braces[-1] = "denominator"
-        yield from (closing, Token(Kind.OPERATOR, "/", start, end, is_bar=True), opening)
+        yield from (closing, Token(TokenKind.OPERATOR, "/", start, end, is_bar=True), opening)
     elif match.lastgroup == "brace":
         is_argument = match.string[max(start - 2, 0) : start].rstrip()[-1:].isalpha()  # as in \text{eggs}
         braces.append("markup" if is_argument else "group")
@@ -169,8 +169,8 @@ def _special_tokens(match: re.Match[str], braces: list[str]) -> Iterator[Token]:
         if match.lastgroup == "bar":
             braces.append("markup")
     elif match.lastgroup == "power":
-        yield Token(Kind.OPERATOR, "^", start, start)
-        yield Token(Kind.NUMBER, match[0], start, end, Fraction(unicodedata.normalize("NFKC", match[0])))
+        yield Token(TokenKind.OPERATOR, "^", start, start)
+        yield Token(TokenKind.NUMBER, match[0], start, end, Fraction(unicodedata.normalize("NFKC", match[0])))
     elif match.lastgroup == "vulgar":
         value = Fraction(unicodedata.numeric(match[0])).limit_denominator(10)
-        yield Token(Kind.NUMBER, match[0], start, end, value)
+        yield Token(TokenKind.NUMBER, match[0], start, end, value)
