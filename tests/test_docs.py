@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -40,7 +41,7 @@ def test_the_page_on_circuits_runs(adder_folder, capsys):
     small = ["--template", "bare", "--digits", 2, "--search-rows", 16, "--test-rows", 16, "--max-tokens", 4]
     assert "heads for 90% of the carry" in run(*seek, adder_folder, *small).stdout
     assert run(*save).exit_code == 0 and Path("figures/01-the-circuit.pdf").is_file()
-    for code, printed in zip(snippets("circuits.md", "python"), (".head[", "", "[["), strict=True):
+    for code, printed in zip(snippets("circuits.md", "python"), (".head[", ""), strict=True):
         exec(code.replace(DEFAULT_MODEL, adder_folder.as_posix()), {})
         assert printed in capsys.readouterr().out
     Path("pairs.csv").write_text(snippets("circuits.md", "csv")[0])
@@ -62,18 +63,37 @@ def test_the_page_on_reasoning_runs(adder_folder, capsys, undrawn):
     assert re.search(r"16 - 7 = 9 +right\n.*9 \* 2 = \$19 +wrong", capsys.readouterr().out)
 
 
-def test_the_tutorial_runs_from_top_to_bottom(adder_folder):
-    lines = "".join(snippets("tutorial.md", "sh")).replace("23456 + 31211", "23 + 31").splitlines()
-    for line in lines:
-        program, command, *rest = shlex.split(line)
-        if program != "numlever":
-            subprocess.run(line, shell=True, check=True)
-            continue
-        template = [] if "--template" in rest else ["--template", "bare"]
-        small = [adder_folder, *template, "--digits", 2, "--max-tokens", 6]
-        done = run(command, *{"ask": ["--model", adder_folder], "data": [], "report": []}.get(command, small), *rest)
+def test_the_tutorial_runs_from_top_to_bottom(adder_folder, capsys):
+    task, script = snippets("tutorial.md", "python")
+    Path("mine.py").write_text(task)
+    lines = [shlex.split(line)[1:] for line in "".join(snippets("tutorial.md", "sh")).splitlines()]
+    assert run(*lines[0], adder_folder).exit_code == 0
+    Path("mine.py").write_text(re.sub(r'template=".*"', 'template="{a}+{b}="', task))  # The adder knows no other.
+    small = [adder_folder, "--shots", 0, "--max-tokens", 4]
+    few_rows = ["--search-rows", 12, "--test-rows", 12]
+    added = {"report": [], "circuit": [*small, *few_rows], "transfer": [*small, *few_rows, "--template", "bare"]}
+    for command, *rest in lines:
+        done = run(command, *rest, *added.get(command, small))
+        assert done.exit_code == 0, (command, done.stderr)
+    named = set(re.findall(r"`(heads_\w+)`", (DOCS / "tutorial.md").read_text()))
+    assert named and {f"circuit.carry.{name}" for name in named} <= set(numlever.Result.load("runs/prices").summary)
+    files = re.findall(r"\{(figures/.+)\}", snippets("tutorial.md", "latex")[0])
+    assert [Path(file).is_file() for file in files] == [True] * 3
+    exec(script.replace(DEFAULT_MODEL, adder_folder.as_posix()), {})
+    assert ".head[" in capsys.readouterr().out
+
+
+def test_the_commands_that_ask_run(study, adder_folder):
+    lines = snippets("commands.md", "sh")[-1].replace("23456 + 31211", "23 + 31")
+    for line in lines.replace("runs/first", study.folder.as_posix()).splitlines():
+        done = run(*shlex.split(line)[1:], "--model", adder_folder)
         assert done.exit_code == 0, (line, done.stderr)
-    assert list(Path("figures").glob("*-readable-beside-steerable.pdf"))
+
+
+def test_the_page_on_sites_runs(adder_folder, capsys):
+    (code,) = snippets("sites.md", "python")
+    exec(code.replace(DEFAULT_MODEL, adder_folder.as_posix()), {})
+    assert "[[" in capsys.readouterr().out
 
 
 def test_the_readmes_script_runs(adder_folder, capsys):
@@ -260,9 +280,17 @@ def test_every_flag_and_table_is_in_the_manual(full_study):
     assert [name for name in full_study.tables if f"`{name.removeprefix('sub.')}`" not in tables] == []
 
 
+def anchors_of(page):
+    """Returns the anchors that GitHub gives a page's headings. One that recurs gets a number."""
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    counts = Counter(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings)
+    return {f"{name}-{number}" if number else name for name, count in counts.items() for number in range(count)}
+
+
 def test_every_link_in_the_manual_leads_somewhere():
-    for page in (ROOT / "README.md", *DOCS.glob("*.md")):
+    for page in (*ROOT.glob("*.md"), *DOCS.glob("*.md")):
         for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-            text = (page.parent / file if file else page).read_text()
-            headings = [re.sub(r"[^\w -]", "", line).strip().lower() for line in re.findall(r"^#+ (.*)", text, re.M)]
-            assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings], (page.name, anchor)
+            target = page.parent / file if file else page
+            assert target.is_file(), (page.name, file)
+            assert not anchor or anchor in anchors_of(target), (page.name, file, anchor)
