@@ -134,7 +134,7 @@ def ability_checks(accuracy: Estimate, lead_over_guessing: Estimate, task_name: 
         return [Check(None, f"{task_name} has no test problem")]
     return [
         Check(accuracy.value >= LEAST_ACCURACY, f"the model gets only {accuracy.value:.0%} of {task_name} right"),
-        Check(skill_check([lead_over_guessing]).passed, f"a constant guess does about as well on {task_name}"),
+        Check(skill_check([lead_over_guessing]).passed, f"no lead over a constant guess is shown on {task_name}"),
     ]
 
 
