@@ -1,7 +1,7 @@
 """The pairs on which attribution is timed, and compared with exact patching."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,19 +23,26 @@ class Pairs(NamedTuple):
 
 
 def years(model: Model, count: int, seed: int) -> Pairs:
-    """Returns greater-than pairs for gpt2, scored by the probability of later years less that of the others."""
+    """Returns random greater-than pairs for gpt2."""
     rng = random.Random(seed)
-    encode = model.tokenizer.encode
-    endings = torch.tensor([encode(f"{year:02}")[0] for year in range(100)], device=model.network.device)
-    prompts, donors, starts = [], [], []
-    while len(prompts) < count:
+    rows: list[tuple[str, str, int]] = []
+    while len(rows) < count:
         century = rng.randint(11, 17)
         start = rng.randint(2, 98)
         text = f"The {rng.choice(NOUNS)} lasted from the year {century}{{:02}} to the year {century}"
-        if len(encode(text.format(start))) == len(encode(text.format(1))) == 12:
-            prompts.append(Prompt((model.tokenizer.bos_token_id, *encode(text.format(start)))))
-            donors.append(Prompt((model.tokenizer.bos_token_id, *encode(text.format(1)))))
-            starts.append(start)
+        if all(len(model.tokenizer.encode(text.format(year))) == 12 for year in (start, 1)):
+            rows.append((text.format(start), text.format(1), start))
+    return scored_years(model, rows)
+
+
+def scored_years(model: Model, rows: Sequence[tuple[str, str, int]]) -> Pairs:
+    """Takes clean texts, corrupted texts and start years. The score is the chance of later years less the others'."""
+    tokenizer = model.tokenizer
+    clean, corrupted, starts = zip(*rows, strict=True)
+    prompts, donors = (
+        [Prompt((tokenizer.bos_token_id, *tokenizer.encode(text))) for text in texts] for texts in (clean, corrupted)
+    )
+    endings = torch.tensor([tokenizer.encode(f"{year:02}")[0] for year in range(100)], device=model.network.device)
     signs = torch.where(torch.arange(100) > torch.tensor(starts)[:, None], 1, -1).to(endings.device)
     return Pairs(prompts, donors, lambda rows, logits: (logits.softmax(dim=-1)[:, endings] * signs[rows]).sum(dim=-1))
 
