@@ -289,7 +289,7 @@ def test_long_integers_stay_exact(save):
         ("1.5 + 2", "a fraction"),
         *((text, "more to them") for text in ("10² + 1", "(1 + 2)^x", "x + 5 = 12?", "-(3 + 4)", "sqrt(16) + 9")),
         *((f"What is {text}?", "more to them") for text in ("17 mod 5", "2 million plus 3", "negative 5 plus 3")),
-        *((f"What is {text}?", "more to them") for text in ("2 + 3 + four", "a hundred and five plus two")),
+        ("What is 2 + 3 + four?", "more to them"),
         ("12 \\div 4", "are divisions"),
         ("2 + 3 = 7", "does not follow"),
         ("Week 3 of 2024", "name no operation"),
@@ -542,3 +542,8 @@ def test_a_mistake_in_a_study_file_is_named(text, cause):
     Path("study.toml").write_text(text)
     with pytest.raises(NumleverError, match=f"study.toml: .*{cause}"):
         read_study_file("study.toml", "study")
+
+
+def test_a_number_in_several_words_is_one_operand():
+    (problem,), _ = read("What is a hundred and five plus two?\n")
+    assert (problem.a, problem.b, problem.op) == (105, 2, "add")

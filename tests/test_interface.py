@@ -30,7 +30,7 @@ FLAGS = {
     "patch": f"{SWEEP} at site donor",
     "steer": f"{SWEEP} search-rows penalty {STEERING} controls",
     "map": f"{SWEEP} search-rows penalty controls variable {SUBSPACES}",
-    "circuit": f"{SWEEP} search-rows variable pairs at exact gradients",
+    "circuit": f"{SWEEP} search-rows variable pairs at exact gradients edges into attribution signed",
     "transfer": f"{SWEEP} search-rows tasks variable at heads",
     "reasoning": " ".join(sorted(set(RUN.split()) - {"task", "op", "operands", "split-by", "size", "answer"}))
     + " steps solutions temperature samples questions layers circuit components",

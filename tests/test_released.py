@@ -1,6 +1,6 @@
-"""Every command on the stored tiny model gives the summary and the tables that commit fc86faf gave.
+"""Every command on the stored tiny model gives its stored summary and tables.
 
-`stored/tables-fc86faf.zip` holds that commit's results. Running this file as a script stores them anew.
+`stored/tables.zip` holds them. Running this file as a script stores them anew.
 The model runs in float64, so that no processor rounds a close choice the other way, and fits take two or three steps,
 which is too few for gradient descent to drift apart.
 """
@@ -21,7 +21,7 @@ from numlever.runs.tables import read_table
 
 pytestmark = pytest.mark.usefixtures("all_undrawn")
 STORED = Path(__file__).parent / "stored"
-ARCHIVE = STORED / "tables-fc86faf.zip"
+ARCHIVE = STORED / "tables.zip"
 TOLERANCE = 2e-3
 
 USERS_TASK = numlever.Task(
