@@ -328,7 +328,7 @@ def test_a_finished_run_drops_its_largest_units_and_still_gives_the_same(on_adde
     assert (computed, said) == ([], first.findings)
     for change in (
         Path("run/directions/meandiff.safetensors").unlink,
-        lambda: monkeypatch.setattr("numlever.api.running.hash_of_code", lambda _: "a later release"),
+        lambda: monkeypatch.setattr("numlever.api.running.hash_of_code", lambda *_: "a later release"),
     ):
         change()
         computed.clear()

@@ -169,7 +169,7 @@ def _engine_for(
     agreement = f"equal to the plain one (relative difference {largest:.0e})"
     if obstacle := _obstacle_to_packing(model, lambda: compare(PackedEngine)[0] and has_packed_logits()):
         return SharingEngine, f"sharing, one prompt length at a time as {obstacle}; {agreement}"
-    return PackedEngine, f"sharing, with any prompt lengths in one pass; {agreement}"
+    return PackedEngine, f"sharing, with long and short prompts in one pass; {agreement}"
 
 
 def _obstacle_to_packing(model: Runner, agrees: Callable[[], bool]) -> str | None:
