@@ -7,7 +7,7 @@ from numlever.reporting.charts import COLOURS, GREYS, Spec, panel, row_axis
 MATRIX_ROW = 32
 HEAD_ROW = 13
 MOST_HEADS = 45  # More rows would not fit on a page.
-_DARK = 0.55  # On a cell that is shaded more than this, the text is white.
+_DARK = 0.7  # On a cell that is shaded more than this, the text is white.
 
 
 def matrix(table: pd.DataFrame, title: str, y: str, x: str, y_title: str, x_title: str) -> Spec:
@@ -27,7 +27,7 @@ def matrix(table: pd.DataFrame, title: str, y: str, x: str, y_title: str, x_titl
         "mark": {"type": "rect", "stroke": "white", "strokeWidth": 2, "invalid": None},
         "encoding": {"fill": shade | {"legend": None, "condition": unshaded}},
     }
-    layers = [cells, text("figure", "#111111", dy=-5, fontWeight=600), text("beside", GREYS[0], dy=7)]
+    layers = [cells, text("figure", "#111111", dy=-5, fontWeight=600), text("beside", GREYS[2], dy=7)]
     rows = row_axis(table, y)
     rows["axis"]["domain"] = False
     encoding = {"y": rows | {"title": y_title}, "x": _column_axis(table, x) | {"title": x_title}}
