@@ -170,6 +170,14 @@ def test_a_model_that_is_no_sum_of_its_components_is_refused():
         edge_graph(normed_stream)
 
 
+def test_a_model_whose_first_tokens_are_alike_is_not_refused():
+    """SmolLM2's are reserved and untrained, so that rounding is as large as the difference between them."""
+    hf = tiny.random_model("llama", num_hidden_layers=2)
+    embeddings = hf.get_input_embeddings().weight.data
+    embeddings[7:17] = embeddings[7] + 1e-7 * embeddings[7:17]
+    assert len(edge_graph(Model(hf, tiny.tokenizer()))) == 110
+
+
 def test_too_many_edges_are_refused_from_the_configuration_alone():
     def blocks(family, **sizes):
         with torch.device("meta"):

@@ -68,7 +68,9 @@ def edge_graph(model: Runner, layers: Sequence[int] | None = None) -> EdgeGraph:
     if span in by_layers:
         return by_layers[span]
     graph = EdgeGraph(model, span)
-    pair = [Prompt((7, 8, 9, 10))], [Prompt((7, 11, 12, 13))]
+    # The tokens lie far apart, since the first ids are often reserved ones, which a model can hardly tell apart.
+    first, *others = (model.config.vocab_size * sixteenths // 16 for sixteenths in range(1, 8))
+    pair = [Prompt((first, *others[:3]))], [Prompt((first, *others[3:]))]
     try:
         clean, corrupted, whole = edge_scores(
             model, graph, *pair, lambda _, logits: logits, [np.ones(len(graph), bool)]
