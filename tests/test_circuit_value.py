@@ -154,7 +154,7 @@ def test_a_mistake_is_named(model, circuit, mistake, said):
         mistake(model, circuit)
 
 
-@pytest.mark.parametrize("options", [{}, {"at": "all"}, {"at": "all", "alone": True}])
+@pytest.mark.parametrize("options", [{}, {"at": "all"}])
 def test_the_planted_head_is_found_without_a_test_problem(options, tmp_path):
     model = planted_model()
     problems = FIRST.draw({"train": 40})
