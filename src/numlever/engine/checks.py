@@ -168,7 +168,7 @@ def _engine_for(
                 return PlainEngine, f"the model ignores its cached {state} when it is given several tokens"
     agreement = f"equal to the plain one (relative difference {largest:.0e})"
     if obstacle := _obstacle_to_packing(model, lambda: compare(PackedEngine)[0] and has_packed_logits()):
-        return SharingEngine, f"sharing, one prompt length at a time as {obstacle}; {agreement}"
+        return SharingEngine, f"sharing, among equally long prompts as {obstacle}; {agreement}"
     return PackedEngine, f"sharing, with long and short prompts in one pass; {agreement}"
 
 
