@@ -85,6 +85,8 @@ _current: ContextVar[tuple[str, Attend]] = ContextVar("attention")
 @contextmanager
 def attending(config: Any, attend: Attend) -> Iterator[None]:
     """Sends every attention call of the model with this configuration to `attend`. Each row must be one token."""
+    # It is registered on each use, since importing numlever again would put another copy's function in its place.
+    AttentionInterface.register(IMPLEMENTATION, _attention)
     kernel = config._attn_implementation
     reset_token = _current.set((kernel, attend))
     try:
@@ -110,6 +112,3 @@ def _attention(
         raise NumleverError(f"{type(module).__name__} makes its own mask or keys.")
     kernel, attend = current
     return attend(AttentionCall(module, kernel, query, key, value, options)), None
-
-
-AttentionInterface.register(IMPLEMENTATION, _attention)
