@@ -95,6 +95,8 @@ def test_a_circuit_survives_its_file_and_refuses_another_model(model, circuit):
     other.hf.lm_head.weight.data += 1
     with pytest.raises(NumleverError, match="other weights"):
         other.logits(TEXTS, [loaded.ablation()])
+    with pytest.raises(NumleverError, match="other weights"), other.editing(loaded.ablation()):
+        pass
     with pytest.raises(NumleverError, match="means nothing in another model"):
         loaded.overlap(Circuit.of(other, "1.head[2]"))
     with pytest.raises(NumleverError, match="is a circuit, not a lever"):
@@ -165,3 +167,11 @@ def test_the_planted_head_is_found_without_a_test_problem(options, tmp_path):
     is_right = model.logits(problems, arms).argmax(-1) == torch.tensor([2 + problem.a for problem in problems])
     ablated, alone, control = is_right.float().mean(1)
     assert ablated < 0.5 < 0.9 < min(alone, control)
+
+
+def test_means_for_each_position_refuse_another_length_in_plain_transformers_code(model, circuit):
+    ablation = circuit.with_means(model, TEXTS[:2], at="all", by_token=True).ablation("heads")
+    with model.editing(ablation):
+        model.hf(**model.tokenizer(TEXTS[0], return_tensors="pt"))
+        with pytest.raises(NumleverError, match="a mean for each of 6 positions"):
+            model.hf(**model.tokenizer(TEXTS[2], return_tensors="pt"))

@@ -124,3 +124,20 @@ def test_two_attached_edits_of_one_pattern_act_in_order(model, words):
     with attached(model.hf, (first,)), attached(model.hf, (second,)), torch.no_grad():
         logits = model.hf(torch.tensor([words(FOUR[0]).input_ids])).logits[0, -1]
     torch.testing.assert_close(logits, model.logits(FOUR[0], [second])[0, 0], atol=1e-4, rtol=1e-4)
+
+
+def test_the_padding_of_a_short_reply_is_not_written_at_a_list_of_names(model):
+    at, texts = ["generated[0]", "generated[1]"], ["7+1=", "7+12="]
+    traces = [model.rollouts(text, max_tokens=length)[0] for text, length in zip(texts, (1, 2), strict=True)]
+    values = model.activations(traces, 1, at)[1]
+    assert not values[0, 1].any()
+    arms = [[], [Replace(1, values, at=at)], [Replace(1, 0 * values, at=at)]]
+    clean, replaced, zeroed = model.generate(texts, arms, max_tokens=4)
+    assert replaced == clean != zeroed
+    with pytest.raises(NumleverError, match=r"zeros at generated\[1\] of prompt 0.*padding="):
+        model.logits(traces[1:], [Replace(1, values[:1], at=at)])
+
+
+def test_a_name_that_no_row_has_is_not_read_as_zeros(model):
+    with pytest.raises(NumleverError, match="pass traces"):
+        model.activations(FOUR, 1, ["last", "generated[0]"])

@@ -21,7 +21,7 @@ from interventions import (
     plain_gradient,
 )
 
-from numlever import Add, Apply, Model, NumleverError, Replace
+from numlever import Add, Apply, Model, NumleverError, Problem, Replace
 from numlever.engine import scoring
 from numlever.methods.units import Read
 
@@ -139,9 +139,33 @@ def test_padded_ids_are_refused(model, side, tensors):
     tokenizer = tiny.tokenizer()  # The model's own has no padding token, as GPT-2's has none.
     tokenizer.pad_token = tokenizer.eos_token
     padded = tokenizer(TEXTS, padding=True, padding_side=side, return_tensors=tensors).input_ids
+    to_a_length = tokenizer(TEXTS, padding="max_length", max_length=64, padding_side=side, return_tensors=tensors)
     for call in (model.logits, model.generate, lambda ids: model.logprobs(TEXTS, ids)):
-        with pytest.raises(NumleverError, match="are padded"):
-            call(padded)
+        for ids in (padded, list(padded), to_a_length.input_ids):
+            with pytest.raises(NumleverError, match="are padded"):
+                call(ids)
+
+
+@pytest.mark.parametrize(("at", "index"), [("answer.step[-1]", 6), ("answer.last", 7), ("answer.column[1]", 5)])
+def test_the_right_answer_names_the_positions_in_any_continuation(model, at, index):
+    vector = torch.randn(model.d_model, generator=torch.Generator().manual_seed(0))
+    arms = [[], [Add(1, vector, at=at)], [Add(1, vector, at=[[index]])]]
+    clean, named, listed = model.logprobs(Problem(12, 34), "57 or", arms, template="bare")
+    close(named, listed)
+    assert not torch.allclose(named, clean)
+
+
+def test_a_listed_token_must_be_fed_in_the_longest_continuation(model):
+    edit = Add(1, 3.0, at=lambda trace: [len(trace) + 2])
+    clean, edited = model.logprobs(["7", "8"], ["1", "1234"], [[], [edit]])
+    assert torch.isclose(clean, edited).tolist() == [True, False]
+    with pytest.raises(NumleverError, match="outside row 0"):
+        model.logprobs("7", "123", [edit])
+
+
+def test_an_attached_edit_that_would_apply_nowhere_is_refused(model):
+    with model.editing(Add(1, 3.0, at="token[50]")), pytest.raises(NumleverError, match="apply nowhere"):
+        model.logits("hi")
 
 
 def test_a_continuation_may_finish_with_the_end_token(model):

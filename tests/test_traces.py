@@ -10,7 +10,7 @@ import reference
 import tiny
 import torch
 from test_prompts import OPTIONAL
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerFast
 
 from numlever import Model, NumleverError, Probe, Problem, Trace
@@ -151,6 +151,35 @@ def test_a_reply_gets_the_space_that_its_problem_leaves_to_it():
     (prompt,) = Wording("spaced").prompts([Problem(12, 34)], tokenizer)
     for reply in ("46", " 46"):
         assert Tracer(tokenizer).trace(prompt, reply).ids == prompt.ids + prompt.answer_ids
+
+
+def test_a_token_after_a_problem_gets_that_space_too():
+    tokenizer = tiny.tokenizer("irregular")
+    model, problem = Model(tiny.random_model(vocabulary=len(tokenizer)), tokenizer), Problem(12, 34)
+    every_logit = model.logits(problem)[0, 0]
+    assert model.logits(problem, tokens=["46"]).item() == every_logit[tokenizer.convert_tokens_to_ids(" 46")]
+    assert model.logprobs(problem, "46").item() == pytest.approx(
+        model.logits(problem, tokens=["46"]).item() - every_logit.logsumexp(0).item(), abs=1e-4
+    )
+    with pytest.raises(NumleverError, match="only some of these prompts"):
+        model.logits([problem, "12+34="], tokens=["46"])
+
+
+def test_a_text_goes_on_where_the_tokenizer_appends_an_end_token():
+    tokenizer = tiny.tokenizer()
+    marks = [("<bos>", 1), ("<eos>", 0)]
+    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing("<bos> $A <eos>", special_tokens=marks)
+    assert tokenizer("7").input_ids == [1, 9, 0]
+    assert [Wording().other(text, tokenizer).ids for text in ("7", "")] == [(1, 9), (1,)]
+
+
+def test_a_users_turn_is_measured_in_the_prompt_that_generate_continues():
+    tokenizer = tiny.tokenizer()
+    tokenizer.chat_template = OPTIONAL
+    model = Model(tiny.random_model(), tokenizer)
+    for wording in ({"chat": True}, {"chat": True, "prefill": ""}):
+        (trace,) = model.rollouts("Hello", max_tokens=1, **wording)
+        assert model.logits("Hello", **wording).equal(model.logits(trace[:-1]))
 
 
 def test_bos_starts_every_kind_of_prompt_once(model):

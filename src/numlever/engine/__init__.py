@@ -12,7 +12,7 @@ Its modules share these words:
 """
 
 from numlever.engine.attaching import Gate, attached
-from numlever.engine.edits import Arm, Boost, Edit, LowRank, Stretch
+from numlever.engine.edits import Arm, Boost, Edit, LowRank, Owner, Stretch
 from numlever.engine.function_edit import Apply
 from numlever.engine.loading import load_outline
 from numlever.engine.oracle import writing_tokens
@@ -28,6 +28,7 @@ __all__ = [
     "Edit",
     "Gate",
     "LowRank",
+    "Owner",
     "Replace",
     "StopRule",
     "Stretch",

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from numlever.engine.edits import Arm, Edit
 from numlever.engine.generation_tracking import PassTracker, PromptBatch, TrackedPass, prompts_from_generate
 from numlever.engine.network import find_blocks, unwrapped
-from numlever.engine.positions import OPEN_END, Positions
+from numlever.engine.positions import Positions
 from numlever.engine.sites import Site, visiting
 from numlever.engine.switches import eagerly
 from numlever.errors import NumleverError
@@ -94,6 +94,11 @@ class Attachment:
         if isinstance(self.edits, tuple):
             return self.edits, np.ones(len(prompts), dtype=bool)
         return greedy_plan(model, self.edits, prompts)
+
+    def check_present(self, prompts: Sequence[Prompt]) -> None:
+        """Refuses a user's prompts if one lacks a position of the fixed edits. A plan checks its own."""
+        for edit in self.edits if isinstance(self.edits, tuple) else ():
+            edit.positions.check_present(prompts)
 
     def _plan(self, batch: PromptBatch) -> tuple[Arm, np.ndarray]:
         """Returns the edits for the user's pass over a batch, and a mask of the rows that get them."""
@@ -246,10 +251,8 @@ def _attached_arms(model: "Runner", attachments: Sequence[Attachment], prompts: 
 
 def _check_reach(positions: Positions, batch: PromptBatch) -> None:
     """Refuses positions that an attached edit would miss in a batch."""
-    first_edited = positions.first_edited(batch.prompts)
-    if (first_edited == OPEN_END).any() and not positions.is_ragged:
-        raise NumleverError(f"A prompt has no position {positions}, so the attached edit would apply nowhere.")
-    if (first_edited + batch.first).min() < batch.unedited:
+    positions.check_present(batch.prompts)
+    if (positions.first_edited(batch.prompts) + batch.first).min() < batch.unedited:
         raise NumleverError(
             "The cache holds tokens that the attached edit should have changed. Run the whole prompt inside the block."
         )

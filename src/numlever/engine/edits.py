@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -19,6 +19,13 @@ from numlever.errors import NumleverError
 from numlever.tasks import Prompt
 
 
+class Owner(NamedTuple):
+    """The only model that an edit may act on, and the kind of thing that was fitted on it, such as "lever"."""
+
+    model: dict[str, Any]
+    kind: str
+
+
 @dataclass(frozen=True, eq=False)
 class Edit:
     """An intervention: a change to the activations at `site`.
@@ -28,6 +35,7 @@ class Edit:
 
     site: Any  # It may be given as a name or a layer's number, and is stored as a `Site`.
     at: Any = field(default="last", kw_only=True)
+    owner: Owner | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "site", Site.of(self.site))
@@ -96,8 +104,12 @@ class Edit:
     def check(self, rows: int, shape: tuple[int, ...]) -> None:
         """Refuses tensors that do not suit so many prompts, and activations of that shape."""
 
-    def prepared(self, hf: Any, prompts: Sequence[Prompt]) -> Self:
-        """Returns the edit as it acts on these prompts of this transformers model, or refuses them.
+    def owned_by(self, owner: Owner | None) -> Self:
+        """Returns the same edit, which only a `Model` with the owner's weights takes, or with None any."""
+        return self._with(owner=owner)
+
+    def prepared(self, prompts: Sequence[Prompt]) -> Self:
+        """Returns the edit as it acts on these prompts, or refuses them.
 
         `Model` calls this once on each edit that a user gives it, after `check`. The result is a copy, because the
         edit's tensors may have been changed in place since its digest was taken.
@@ -156,7 +168,7 @@ class Edit:
     @cached_property
     def _digest_of_fields(self) -> str:
         sha = hashlib.sha256(type(self).__name__.encode())
-        for value in (getattr(self, spec.name) for spec in fields(self)):
+        for value in (getattr(self, spec.name) for spec in fields(self) if spec.compare):
             if isinstance(value, Tensor):
                 sha.update(f"{value.dtype}{value.shape}".encode())
                 sha.update(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)

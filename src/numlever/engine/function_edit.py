@@ -52,7 +52,7 @@ class Apply(Edit):
     def depends_on_rows(self) -> bool:
         return super().depends_on_rows or self.site.part == "pattern"
 
-    def prepared(self, hf: Any, prompts: Sequence[Prompt]) -> Self:
+    def prepared(self, prompts: Sequence[Prompt]) -> Self:
         return self._with(fewest_keys=max(map(len, prompts)))
 
     def change(self, old: Tensor, rows: Tensor, steps: Tensor) -> Tensor:

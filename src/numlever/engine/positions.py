@@ -13,6 +13,7 @@ from numlever.errors import NumleverError
 from numlever.tasks.prompts.prompt import MAY_LACK, Prompt
 
 OPEN_END = 2**31  # This position lies past every token.
+REPLY_NAMES = (*MAY_LACK, "generated")  # A short reply lacks some of the positions whose names begin so.
 _GENERATED = re.compile(r"generated\[([0-9]+)\]")
 _KINDS = (
     "Give a name such as 'last', 'token[0]' or 'numbers', a list of names, a function from a Trace to token indices, "
@@ -137,12 +138,18 @@ class Positions:
             places[row, : len(indices)] = indices
         return places
 
+    def check_readable(self, prompts: Sequence[Prompt]) -> None:
+        """Refuses a list with a name that every prompt lacks, which would read nothing but padding."""
+        for name in self.at if isinstance(self.at, tuple) and not self.is_listed else ():
+            if all(self._place(name, prompt) < 0 for prompt in prompts):
+                Positions(name).places(prompts)  # Alone, the name raises the error that describes a prompt.
+
     def _place(self, name: str, prompt: Prompt) -> int:
         """Returns the token that is read for a name, or -1 where a short answer may lack it."""
         index = _find(name, prompt)
         if index is not None and index < len(prompt) + len(prompt.answer_ids):
             return index
-        if not self.is_single and name.startswith((*MAY_LACK, "generated")):
+        if not self.is_single and name.startswith(REPLY_NAMES):
             return -1
         if _GENERATED.fullmatch(name):
             raise NumleverError(
@@ -179,12 +186,10 @@ class Positions:
     def check_reach(self, prompts: Sequence[Prompt], extra_tokens: int | np.ndarray, wanted: Any = True) -> None:
         """Refuses positions that an edit would miss, given that up to `extra_tokens` are fed after each prompt.
 
-        Only the rows where the mask `wanted` is true count. A reply may end before a named position, as in generation,
-        if the longest one reaches it.
+        Only the rows where the mask `wanted` is true count. A reply may end before a position, as in generation, if
+        the longest one reaches it.
         """
-        if not self.is_ragged:
-            extra_tokens = int(np.max(extra_tokens, initial=0))
-        lengths = np.array(list(map(len, prompts)), dtype=np.int64) + extra_tokens
+        lengths = np.array(list(map(len, prompts)), dtype=np.int64) + int(np.max(extra_tokens, initial=0))
         lengths = np.where(wanted, lengths, OPEN_END + 1)
         if self.is_ragged:
             self._listed(prompts, lengths.tolist())
@@ -198,6 +203,11 @@ class Positions:
                 )
             if len(set(indices)) < len(indices) and length <= OPEN_END:
                 raise NumleverError(f"An edit at {self} names a token of row {row} twice. Select each token once.")
+
+    def check_present(self, prompts: Sequence[Prompt]) -> None:
+        """Refuses names that a prompt lacks, however many tokens follow it."""
+        if not self.is_ragged and not self.is_span and any(OPEN_END in indices for indices in self._to_edit(prompts)):
+            raise NumleverError(f"A prompt has no position {self}, so the attached edit would apply nowhere.")
 
     def in_plain_text(self) -> "Positions":
         """Returns the positions as they apply to plain text, which has no right answer and no named inputs."""

@@ -136,6 +136,11 @@ class Trace(Prompt):
         return replace(self, ids=self.ids[index], token_texts=self.token_texts[index], **changes)
 
 
+def led_by(space: str, reply: str) -> str:
+    """Returns the reply after the space that its prompt owes it, unless it begins with white space of its own."""
+    return space + reply if reply[:1].strip() else reply
+
+
 class Tracer:
     """Makes traces with one tokenizer. It remembers each token's text, so keep it for many traces.
 
@@ -160,15 +165,14 @@ class Tracer:
         return Trace(**prompt_fields, token_texts=self._token_texts(prompt), special_ids=self.special_ids)
 
     def reply_ids(self, prompt: Prompt, reply: str | Sequence[int]) -> tuple[int, ...]:
-        """Returns the tokens of a reply as they follow the prompt, whose own tokens never depend on it.
-
-        Some tokenizers join a template's final space to the answer. A problem's reply then gets that space.
-        """
+        """Returns the tokens of a reply as they follow the prompt, whose own tokens never depend on it."""
         if not isinstance(reply, str):
             return tuple(reply)
-        if reply[:1].strip() and self.continuations.text(prompt.answer_ids).startswith(" "):
-            reply = " " + reply
-        return self.continuations.ids(reply)
+        return self.continuations.ids(led_by(self.owed_space(prompt), reply))
+
+    def owed_space(self, prompt: Prompt) -> str:
+        """Returns the final space of a problem's template if the tokenizer joins it to the answer, and else nothing."""
+        return " " if self.continuations.text(prompt.answer_ids).startswith(" ") else ""
 
     def _token_texts(self, prompt: Prompt) -> tuple[str, ...]:
         """Returns each token's text, without the start token, the space that may follow it, or the reply's marks."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from numlever.engine.edits import Edit
-from numlever.engine.padding import padding_of
+from numlever.engine.padding import padding_at_names, padding_of
 from numlever.engine.positions import OPEN_END, At
 from numlever.engine.sites import Site
 from numlever.errors import NumleverError
@@ -145,14 +145,15 @@ class _ValuesEdit(Edit):
         """Returns how many tokens the listed positions select in all rows."""
         return sum(map(len, self.at))
 
-    def prepared(self, hf: Any, prompts: Sequence[Prompt]) -> Self:
+    def prepared(self, prompts: Sequence[Prompt]) -> Self:
         self._refuse_ambiguous_heads(prompts)
-        if self._leading_axes < 2 or not self.positions.is_span or self.padding is not None:
+        if self._leading_axes < 2 or self.positions.is_single or self.padding is not None:
             return self._with()
         # Adding zeros is harmless, and a few neurons may well be zero by themselves.
         is_sparse = self.site.part == "neuron" and self.site.units is not None
         zeros_are_suspect = isinstance(self, Replace) and not is_sparse
-        return self._with(padding=padding_of(self.values, prompts, self.at, type(self).__name__, zeros_are_suspect))
+        find_padding = padding_of if self.positions.is_span else padding_at_names
+        return self._with(padding=find_padding(self.values, prompts, self.at, type(self).__name__, zeros_are_suspect))
 
     def _refuse_ambiguous_heads(self, prompts: Sequence[Prompt]) -> None:
         """Refuses values whose axis of heads could as well be an axis of prompts or tokens, as the counts agree."""

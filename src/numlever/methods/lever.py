@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from numlever.engine import Add, attached
+from numlever.engine import Add, Owner, attached
 from numlever.engine.identity import require_same_model
 from numlever.engine.sites import Site
 from numlever.errors import NumleverError
@@ -146,7 +146,7 @@ class Lever:
 
     @property
     def edits(self) -> tuple[Add, ...]:
-        """The lever as an arm for the methods of `Model`: one `Add` for each layer.
+        """The lever as an arm for the methods of `Model`: one `Add` for each layer. Another model refuses it.
 
         Example:
             clean, steered = model.generate(problems, [[], lever.edits])
@@ -156,10 +156,15 @@ class Lever:
             raise NumleverError(f"The lever {self.name} needs {needs} to write. In Python, use its `writing`.")
         part = "head" if self.heads else "output"
         shape = (1, self.heads, -1) if self.heads else (-1,)
+        owner = Owner(self.model, "lever") if self._names_its_model else None
         return tuple(
-            Add(Site(layer, part), vector.reshape(shape), at=self.at)
+            Add(Site(layer, part), vector.reshape(shape), at=self.at).owned_by(owner)
             for layer, vector in zip(self.layers, self.vectors, strict=True)
         )
+
+    @property
+    def _names_its_model(self) -> bool:
+        return isinstance(self.model, dict) and {"name", "signature"} <= self.model.keys()
 
     def attach(self, model: Any, *, prompt_length: int | None = None) -> AbstractContextManager[None]:
         """Returns a context manager, inside which plain transformers code runs with the lever on every prompt.
@@ -179,7 +184,7 @@ class Lever:
 
     def require_model(self) -> None:
         """Refuses a lever that was made by hand without the description of its model."""
-        if not (isinstance(self.model, dict) and {"name", "signature"} <= self.model.keys()):
+        if not self._names_its_model:
             raise NumleverError(
                 f"The lever {self.name} does not say which model it belongs to. Take `model` from a probe or a lever "
                 "of that model, or give the bare vector to `Add` or to steer(direction=...)."

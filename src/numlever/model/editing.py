@@ -40,7 +40,8 @@ class Editing(TextRunner):
                 output = hf_model.generate(**inputs, max_new_tokens=8)
         """
         (given,) = self._as_arms([arm])
-        edits = tuple(edit.moved_to(edit.positions.in_plain_text()) for edit in given)
+        # The model has just been checked, and need not be again for each batch.
+        edits = tuple(edit.moved_to(edit.positions.in_plain_text()).owned_by(None) for edit in given)
         for edit in edits:
             shape = self.parts.shape(edit.site)
             if not edit.depends_on_rows:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field
 from inspect import signature
 from typing import Any, Unpack
 
@@ -17,6 +17,7 @@ from numlever.engine.runner import Score
 from numlever.engine.scoring import forced_scores
 from numlever.engine.site_gradients import read_gradients
 from numlever.engine.sites import Site
+from numlever.engine.trace import led_by
 from numlever.errors import NumleverError
 from numlever.model.arguments import (
     Arms,
@@ -32,6 +33,17 @@ from numlever.model.arguments import (
 from numlever.model.text import TextRunner
 from numlever.settings import PromptSettings
 from numlever.tasks import Prompt
+
+
+@dataclass(frozen=True)
+class _Continued(Prompt):
+    """A prompt with a user's continuation as its `answer_ids`."""
+
+    asked: Prompt = field(kw_only=True)
+
+    def find(self, name: str) -> int | None:
+        """A problem's right answer still decides what a name such as `answer.last` means, as it does in generation."""
+        return self.asked.find(name) if self.asked.answer_ids else super().find(name)
 
 
 class Measuring(TextRunner):
@@ -134,7 +146,8 @@ class Measuring(TextRunner):
             prompts: One prompt or a list of them: texts, problems, traces or lists of token ids.
             arms: Lists of edits that act together. The default is the clean run alone.
             tokens: The tokens whose logits are returned; by default the whole vocabulary. Give ids, or texts of one
-                token each as they would follow the prompt: " the" has its space, and "1" has none.
+                token each as they would follow the prompt, such as " the". After a problem, a text gets the template's
+                final space if the tokenizer joins that to the answer.
             **wording: `template`, `shots`, `chat`, `chat_options`, `prefill` and `bos`, as `Model` describes them.
 
         Returns:
@@ -143,8 +156,8 @@ class Measuring(TextRunner):
         Example:
             clean, steered = model.logits(["3 + 4 = "], [[], [numlever.Add("2", vector)]], tokens=["7", "8"])
         """
-        ids = None if tokens is None else torch.tensor([self._token_id(token) for token in nonempty_list(tokens)])
         tokenised = self._forced_prompts(prompts, wording)
+        ids = None if tokens is None else torch.tensor(self._next_token_ids(tokenised, nonempty_list(tokens)))
         return self.last_logits(tokenised, self.prepare(arms, tokenised), ids)
 
     @with_known_keywords
@@ -163,7 +176,7 @@ class Measuring(TextRunner):
         Args:
             prompts: One prompt or a list of them: texts, problems, traces or lists of token ids.
             continuations: A text or a list of token ids for each prompt, or one text for all. A text is tokenised as it
-                would follow the prompt, whose own tokens never change: " the" has its space, and "1" has none.
+                would follow the prompt, whose own tokens never change. Spaces are as for `logits`.
             arms: Lists of edits that act together. The default is the clean run alone.
             **wording: `template`, `shots`, `chat`, `chat_options`, `prefill` and `bos`, as `Model` describes them.
 
@@ -177,18 +190,30 @@ class Measuring(TextRunner):
         continued = self._continued(tokenised, continuations)
         lengths = [len(prompt.answer_ids) for prompt in continued]
         prepared_arms = self.prepare(arms, tokenised)
-        for positions in {edit.positions for arm in prepared_arms for edit in arm if not edit.positions.is_listed}:
+        for positions in {edit.positions for arm in prepared_arms for edit in arm}:
             positions.check_reach(continued, max(lengths) - 1)  # As in generation, the last token is never fed.
         by_token = forced_scores(self, continued, prepared_arms)
         return torch.stack([row.sum(dim=1) for row in by_token.split(lengths, dim=1)], dim=1)
 
     def _forced_prompts(self, prompts: Prompts, wording: WordingOptions) -> list[Prompt]:
-        """Returns the prompts, worded so that an answer would come next."""
-        return self._prompts(prompts, PromptSettings(**wording).wording(seed=0).for_teacher_forcing())
+        """Returns the prompts, with each problem worded so that its answer would come next."""
+        return self._prompts(prompts, PromptSettings(**wording).wording(seed=0), forces_answers=True)
+
+    def _next_token_ids(self, prompts: Sequence[Prompt], tokens: Sequence[int | str]) -> list[int]:
+        """Returns the ids of a user's tokens, with each text spelt as it would follow the prompts."""
+        spaces = set(map(self.tracer.owed_space, prompts))
+        ids: list[int] = []
+        for token in tokens:
+            spellings = {led_by(space, token) for space in spaces} if isinstance(token, str) else [token]
+            if len(spellings) > 1:
+                raise NumleverError(f"{token!r} would have a space after only some of these prompts. Give its id.")
+            ids += map(self._token_id, spellings)
+        return ids
 
     def _located(self, at: At, prompts: Sequence[Prompt]) -> Positions:
         """Returns the positions that a user asks to read in these prompts."""
         positions = Positions(at if isinstance(at, str) or callable(at) else nonempty_list(at))
+        positions.check_readable(prompts)
         return positions.located(map(self.tracer.trace, prompts))
 
     def _continued(self, prompts: Sequence[Prompt], continuations: Any) -> list[Prompt]:
@@ -199,12 +224,11 @@ class Measuring(TextRunner):
             listed = [listed]
         if len(listed) != len(prompts):
             raise NumleverError(f"There are {len(listed)} continuations for {len(prompts)} prompts. Give one for each.")
-        continued = []
+        continued: list[Prompt] = []
         for row, (prompt, continuation) in enumerate(zip(prompts, listed, strict=True)):
             if not (ids := self._reply_ids(prompt, continuation)):
                 raise NumleverError(f"Continuation {row} has no tokens. Give some text or token ids.")
-            columns = prompt.columns if ids == prompt.answer_ids else ()
-            continued.append(replace(prompt, answer_ids=ids, columns=columns))
+            continued.append(_Continued(prompt.ids, ids, prompt.spans, reply_length=prompt.reply_length, asked=prompt))
         return continued
 
 

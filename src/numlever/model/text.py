@@ -8,7 +8,9 @@ from typing import Any, Unpack
 import numpy as np
 from torch import Tensor
 
-from numlever.engine.edits import Arm, Edit
+from numlever.engine.attaching import attachments_of
+from numlever.engine.edits import Arm, Edit, Owner
+from numlever.engine.identity import require_same_model
 from numlever.engine.positions import Positions
 from numlever.engine.runner import Runner
 from numlever.engine.stopping import StopRule
@@ -78,6 +80,8 @@ class TextRunner(Runner):
         Positions that depend on the text become token indices, so the edits hold no function that chooses tokens.
         """
         arms = self._as_arms(given)
+        for attachment in attachments_of(self.network.blocks):
+            attachment.check_present(prompts)
         located: dict[int, Positions] = {}  # A function that several edits share is called once for each row.
         traces: list[Trace] = []
 
@@ -90,26 +94,35 @@ class TextRunner(Runner):
             if edit.positions.is_listed and not any(edit.at):
                 raise NumleverError(f"An edit of {edit.site} selects no token in any row, so it would apply nowhere.")
             edit.check(len(prompts), self.parts.shape(edit.site))
-            return edit.prepared(self.hf, prompts)
+            return edit.prepared(prompts)
 
         return [tuple(map(prepared, arm)) for arm in arms]
 
     def _as_arms(self, given: Arms) -> list[Arm]:
-        """Returns a user's arms as tuples of edits. A single edit stands for an arm."""
+        """Returns a user's arms as tuples of edits, and refuses another model's. A single edit stands for an arm."""
         arms = [tuple(arm) if isinstance(arm, Iterable) else (arm,) for arm in nonempty_list(given)]
         if not all(isinstance(edit, Edit) for edit in chain.from_iterable(arms)):
             raise NumleverError("Each arm must be a list of edits, as in [[], [numlever.Add('0', vector)]].")
+        checked: list[Owner] = []  # A check reads every weight, so each owner gets one.
+        for edit in chain.from_iterable(arms):
+            if edit.owner and edit.owner not in checked:
+                require_same_model(self.hf, *edit.owner)
+                checked.append(edit.owner)
         return arms
 
-    def _prompts(self, inputs: Prompts, wording: Wording) -> list[Prompt]:
-        """Returns a user's texts and problems, worded and tokenised. Traces and token ids keep their tokens."""
+    def _prompts(self, inputs: Prompts, wording: Wording, forces_answers: bool = False) -> list[Prompt]:
+        """Returns a user's texts and problems, worded and tokenised. Traces and token ids keep their tokens.
+
+        With `forces_answers`, each problem is worded so that its answer comes next.
+        """
+        problem_wording = wording.for_teacher_forcing() if forces_answers else wording
         takes_text = wording.template is None and not wording.shots
         prefill = wording.prefill or ""
         self._refuse_padding(inputs)
         prompts = []
         for item in texts_or_ids(inputs):
             if isinstance(item, Problem | Example):
-                prompts += wording.prompts([item], self.tokenizer)
+                prompts += problem_wording.prompts([item], self.tokenizer)
             elif isinstance(item, Prompt | list | tuple | Tensor | np.ndarray):
                 if prefill or not takes_text:
                     raise NumleverError("Tokens are never worded again. Drop template, shots and prefill.")
@@ -121,21 +134,24 @@ class TextRunner(Runner):
         return prompts
 
     def _refuse_padding(self, given: Any) -> None:
-        """Refuses rows of token ids, all of one length, of which only some begin or end with padding.
+        """Refuses rows of token ids, all of one length, that begin or end with padding.
 
-        Models without a padding token are padded with the end token. In a list, one start or end token may be meant,
-        so there it takes two of them to count as padding.
+        Models without a padding token are padded with the end token, and one start or end token may be meant. So one
+        alone counts only where some rows lack it, and in a list only if padding has a token of its own.
         """
         is_array = isinstance(given, Tensor | np.ndarray)
-        rows = given.tolist() if is_array else given
+        if not (is_array or isinstance(given, list | tuple)):
+            return
+        rows = given.tolist() if is_array else [row.tolist() if hasattr(row, "tolist") else row for row in given]
         is_nested = isinstance(rows, list) and all(isinstance(row, list) for row in rows)
         if not is_nested or len(set(map(len, rows))) != 1:
             return
         tokenizer = self.tokenizer
         pad_token = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-        count = 2 if not is_array and pad_token in (tokenizer.bos_token_id, tokenizer.eos_token_id) else 1
-        for edge in (slice(count), slice(-count, None)):
-            if 0 < [row[edge] for row in rows].count([pad_token] * count) < len(rows):
+        is_telling = is_array or pad_token not in (tokenizer.bos_token_id, tokenizer.eos_token_id)
+        for edges in ([row[:2] for row in rows], [row[::-1][:2] for row in rows]):
+            n_padded = sum(edge[:1] == [pad_token] for edge in edges)
+            if [pad_token, pad_token] in edges or (is_telling and 0 < n_padded < len(rows)):
                 raise NumleverError("These token ids are padded. Give each row's own ids, as a list of lists.")
 
     def _tokenised(self, given: Prompt | TokenIds) -> Prompt:

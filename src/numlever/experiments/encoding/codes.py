@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from numlever.engine import Replace
-from numlever.engine.identity import require_same_model
+from numlever.engine import Owner, Replace
 from numlever.errors import NumleverError
 from numlever.runs import open_fitted, save_fitted
 from numlever.tasks import Prompt, digit_count
@@ -96,16 +95,13 @@ def weights_for(features: np.ndarray, activations: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class WriteValue(Replace):
-    """Overwrites one token of an operand with a code's activation, on the model and the length it was fitted on."""
+    """Overwrites one token of an operand with a code's activation, at the length that it was fitted on."""
 
-    fitted_on: dict[str, Any] = field(kw_only=True, repr=False)
     operand: str = field(kw_only=True)
     digits: int = field(kw_only=True)
     arm_positions: tuple[str, ...] = field(kw_only=True)  # the positions of all the edits that write the value together
 
-    def prepared(self, hf: Any, prompts: Sequence[Prompt]) -> Self:
-        if self.at == self.arm_positions[-1]:  # Comparing the weights takes time, and once is enough for an arm.
-            require_same_model(hf, self.fitted_on, "code")
+    def prepared(self, prompts: Sequence[Prompt]) -> Self:
         for prompt in prompts:
             _require_operand(dict(prompt.inputs), self.operand, self.digits)
             if set(prompt.tokens(self.operand)) != {prompt.find(at) for at in self.arm_positions}:
@@ -113,7 +109,7 @@ class WriteValue(Replace):
                     f"The code writes {self.operand} at {', '.join(self.arm_positions)}, and those are not all of "
                     "its tokens in this prompt. Use the template that the code was fitted with."
                 )
-        return super().prepared(hf, prompts)
+        return super().prepared(prompts)
 
 
 def _require_operand(inputs: Mapping[str, Any], operand: str, digits: int) -> None:
@@ -186,11 +182,10 @@ class Code:
                 site_of(self.layer),
                 vector,
                 at=at,
-                fitted_on=self.model,
                 operand=self.operand,
                 digits=self.span.length,
                 arm_positions=tuple(self.at),
-            )
+            ).owned_by(Owner(self.model, "code"))
             for at, vector in zip(self.at, vectors, strict=True)
         )
 

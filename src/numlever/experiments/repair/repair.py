@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from numlever.engine import Arm, Gate, attached
+from numlever.engine import Arm, Gate, Owner, attached
 from numlever.engine.attaching import Plan
 from numlever.engine.identity import require_same_model
 from numlever.errors import unknown
@@ -85,12 +85,13 @@ class Repair:
 
     @property
     def edits(self) -> Arm:
-        """The edits without the gate, as one arm (intervention) that `Model`'s methods take.
+        """The edits without the gate, as one arm (intervention) that `Model`'s methods take. Another model refuses it.
 
         The edits of the pointers and the calculator depend on the prompt, so for those this raises a `NumleverError`.
         """
         tensors = {name: torch.tensor(array) for name, array in self.arrays.items()}
-        return method_named(self.method).edits(self.layers, tensors)
+        edits = method_named(self.method).edits(self.layers, tensors)
+        return tuple(edit.owned_by(Owner(self.model, "repair")) for edit in edits)
 
     def attach(
         self, model: Any, *, tokenizer: Any = None, prompt_length: int | None = None

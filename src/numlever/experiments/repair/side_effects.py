@@ -75,7 +75,7 @@ def _paragraphs(tokenizer: Any, bos: bool) -> list[Prompt]:
     wording = Wording(bos=bos)
     paragraphs = []
     for index, text in enumerate(other_text.ORDINARY_TEXT):
-        ids = tuple(tokenizer(text)["input_ids"])
+        ids = Wording().other(text, tokenizer).ids
         prompt_length = 2 * index + 3
         paragraphs.append(wording.started(Prompt(ids, reply_length=len(ids) - prompt_length), tokenizer))
     return paragraphs

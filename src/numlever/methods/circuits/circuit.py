@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from numlever.engine import Arm
+from numlever.engine import Arm, Owner
 from numlever.engine.identity import describe, require_same_model
 from numlever.engine.signature import same_weights
 from numlever.engine.sites import Site
@@ -264,10 +264,7 @@ class Ablation(Arm):
                 "rank, or of which no set restores 90% of the gap."
             )
         patch = tuple(site for kind in kinds for site in _sites(circuit, kind, keeps_circuit))
-        edits = list(circuit.means.ablation(patch))
-        # Checking the model reads every weight, so one edit does it for the whole arm.
-        edits[:1] = [replace(edit, model=circuit.model) for edit in edits[:1]]
-        arm = cls(edits)
+        arm = cls(edit.owned_by(Owner(circuit.model, "circuit")) for edit in circuit.means.ablation(patch))
         arm.circuit = circuit
         arm.kinds = kinds
         arm.keeps_circuit = keeps_circuit

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,7 +11,6 @@ from torch import Tensor
 
 from numlever.engine import StopRule
 from numlever.engine.edits import Edit
-from numlever.engine.identity import require_same_model
 from numlever.engine.positions import Positions
 from numlever.engine.sites import Site
 from numlever.errors import NumleverError
@@ -28,14 +27,15 @@ class MeanAblation(Edit):
 
     means: Tensor = field(repr=False)  # (steps, ...)
     prompt_length: int | None = None  # the only length that the means suit, if each position has its own
-    model: dict[str, Any] | None = field(default=None, repr=False)  # the only model that may be edited
 
     def change(self, old: Tensor, rows: Tensor, steps: Tensor) -> Tensor:
         return self.means[steps.clamp(max=len(self.means) - 1)].to(old)
 
-    def prepared(self, hf: Any, prompts: Sequence[Prompt]) -> Self:
-        if self.model:
-            require_same_model(hf, self.model, "circuit")
+    @property
+    def depends_on_rows(self) -> bool:
+        return super().depends_on_rows or self.prompt_length is not None
+
+    def prepared(self, prompts: Sequence[Prompt]) -> Self:
         if self.prompt_length and (
             other_lengths := {prompt.prompt_length for prompt in prompts} - {self.prompt_length}
         ):
@@ -43,7 +43,7 @@ class MeanAblation(Edit):
                 f"The circuit has a mean for each of {self.prompt_length} positions, and a prompt has "
                 f"{min(other_lengths)} tokens. Measure means for these prompts with circuit.with_means."
             )
-        return super().prepared(hf, prompts)
+        return super().prepared(prompts)
 
 
 @dataclass(frozen=True, eq=False)

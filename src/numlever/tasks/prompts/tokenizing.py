@@ -23,7 +23,8 @@ class Tokens:
         require_unicode(text, "prompt")
         encoded = tokenizer(text, return_offsets_mapping=True, add_special_tokens=special_tokens)
         offsets = tuple((start, end) for start, end in encoded["offset_mapping"])
-        count = max((index + 1 for index, (_, end) in enumerate(offsets) if end), default=0)
+        n_start_tokens = int(encoded["input_ids"][:1] == [tokenizer.bos_token_id])
+        count = max((index + 1 for index, (_, end) in enumerate(offsets) if end), default=n_start_tokens)
         return cls(tuple(encoded["input_ids"][:count]), offsets[:count])
 
     @property

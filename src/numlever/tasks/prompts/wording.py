@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from numlever.errors import NumleverError
-from numlever.tasks.limits import require_unicode
 from numlever.tasks.lookup import task_of
 from numlever.tasks.prompts.chat import Chat
 from numlever.tasks.prompts.prompt import Prompt
 from numlever.tasks.prompts.template_checks import for_any_operation, names_an_operation
 from numlever.tasks.prompts.thinking import has_mark, left_open
-from numlever.tasks.prompts.tokenizing import tokenize
+from numlever.tasks.prompts.tokenizing import Tokens, tokenize
 from numlever.tasks.task import Spans
 
 RESTATED = "{a} {op} {b} = "
@@ -63,8 +62,7 @@ class Wording:
         chat = self.frame(tokenizer)
         text = chat.text([text.strip()]) if chat else text
         text = chat.begun(text, begun) if chat and self.prefill is not None else text + begun
-        require_unicode(text, "prompt")
-        return self.started(Prompt(tuple(tokenizer(text, add_special_tokens=not self.chat)["input_ids"])), tokenizer)
+        return self.started(Prompt(Tokens.of(text, tokenizer, special_tokens=not self.chat).ids), tokenizer)
 
     def started(self, prompt: Prompt, tokenizer: Any) -> Prompt:
         """Returns the prompt after the start token, if this wording asks for one and the prompt does not have it."""
@@ -85,6 +83,10 @@ class Wording:
         """Returns all the text that precedes the answer, and the characters that hold each input."""
         return self._text(problem, self.frame(tokenizer), None)[:2]
 
+    def examples_for(self, problem: Any) -> list[Any]:
+        """Returns the solved examples that precede a problem. One that is itself among them gets another instead."""
+        return task_of(problem).examples_for(problem, self.shots, self.seed) if self.shots else []
+
     def frame(self, tokenizer: Any) -> Chat | None:
         """Returns the tokenizer's chat template, or None if this wording uses none."""
         return Chat(tokenizer, self.chat_options or {}) if self.chat else None
@@ -96,7 +98,7 @@ class Wording:
         question, spans = task.fill(template, problem)
         if prefill is None and self.prefill is not None:
             prefill = task.prefilled(self.prefill, problem)
-        shots = task.examples_for(problem, self.shots, self.seed) if self.shots else []
+        shots = self.examples_for(problem)
         shot_prefill = self.prefill if self.prefill and not has_mark(self.prefill) else ""
         solved = [(task.fill(template, shot)[0], task.prefilled(shot_prefill, shot) + shot.written) for shot in shots]
         if chat:
