@@ -114,6 +114,18 @@ def test_a_model_that_reads_its_own_result_follows_it_up_to_the_planted_layer(pl
     assert all(metric_named(name) for name in planted.summary)
 
 
+def test_layers_at_which_nothing_follows_get_no_verdict_from_the_text(chainer, chains):
+    result = numlever.reasoning(chainer, chains, layers="2", questions="text,activations", **PLANTED)
+    assert figure(result, "follows_text")["verdict"] == "beats control"
+    assert figure(result, "follows_activation")["value"] is None
+
+
+def test_a_solution_that_was_cut_off_is_unparsed_whatever_the_parser(chainer, chains):
+    options = PLANTED | {"max_tokens": 9, "parse": lambda text: int(text[:2])}
+    result = numlever.reasoning(chainer, chains[:5], questions="errors", **options)
+    assert figure(result, "unparsed")["value"] == 1
+
+
 def test_the_control_changes_an_operand_and_leaves_the_result(planted, chainer):
     replies = planted.tables["edited_replies"].query("layer == -1").merge(planted.tables["solutions"], on="solution")
     for reply in replies.groupby("changed").head(4).itertuples():

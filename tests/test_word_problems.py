@@ -60,6 +60,20 @@ def test_stories_vary_and_each_step_uses_the_one_before():
         ("That is 20 - 8 = 12 steps.", 12),
         ("It is 3 - 8 = -5 degrees, or so.", -5),
         (f"{SOLUTION}\nQuestion: What is 3 + 4 = 7?", 18),
+        ("She has 16 - 7 = 9 eggs, so she earns $18.", 18),
+        ("She needs 100 / 30 = 3.33, or 4 boxes.", None),
+        ("She earns 9 * 2 = $18 for her 9 eggs of 16.", 18),
+        (f"{SOLUTION} The answer is \\boxed{{18}}.\nCheck: 18 / 2 = 9.", 18),
+        (f"The answer is 18.\n{SOLUTION}", 18),
+        (f"The answer is 20.\n{SOLUTION}", None),
+        ("Answer: 16 eggs less 7 are 9, and 9 * 2 = 18.", 18),
+        ("**Answer:** 7 eggs cost $14.", None),
+        ("Therefore, each of the 7 friends gets 3/4 of an egg.", None),
+        ("The answer is 400 000.", None),
+        ("She earns 9 * 2 = $18 altogether in 1 day.", None),
+        (f"The answer is 20. Let me check: {SOLUTION}", None),
+        ("The answer is 18. Check: 18 / 2 = 9, as it should be.", 18),
+        ("Adding 16 + 2 gives 18.", 18),
         ("She earns 18 or 19 dollars.", None),
         ("She earns 9 * 2 =", None),
         ("I do not know.", None),
@@ -136,6 +150,10 @@ def test_a_chat_logs_reply_is_not_taken_for_right_where_it_is_the_one_studied():
     assert read([chat(SOLUTION), chat(other)], solutions="given")[0] == [WordProblem(QUESTION, None, (SOLUTION, other))]
     assert read([chat(other) | {"answer": 18}], solutions="given")[0] == [WordProblem(QUESTION, 18, (other,))]
     assert read([chat(SOLUTION), chat(other)])[0][0].answer is None
+    declaring = [f"{other}\n#### 32", f"{SOLUTION}\n#### 18\nThe answer is: 18"]
+    for rows in (map(chat, declaring), ({"question": QUESTION, "response": reply} for reply in declaring)):
+        assert read(list(rows), solutions="given")[0] == [WordProblem(QUESTION, None, tuple(declaring))]
+    assert read([{"question": QUESTION, "answer": declaring[1]}])[0][0].answer == 18
     (problem,), remarks = read([chat(SOLUTION)])
     assert problem.answer == 18 and "that of their solution counts as right" in remarks
 

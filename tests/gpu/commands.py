@@ -56,7 +56,7 @@ REACHES = {  # figures that show that so small a run has left no step out
     "circuit of senders": "circuit.carry.2.mlp.senders_all",
     "transfer": "transfer.add.add.kept",
     "encoding": "encoding.full.gain",
-    "reasoning": "reasoning.follows_activation reasoning.ablation.other_tokens.control",
+    "reasoning": "reasoning.follows_text reasoning.ablation.other_tokens.control",
     "reasoning on samples": "reasoning.accuracy",
     "repair": "repair.lowrank.accuracy",
     "repair by pointing": "repair.pointer.accuracy",
@@ -112,6 +112,7 @@ def gives_the_processors_tables(run, devices):
     found, wanted = result(run, *devices), result(run, "cpu")
     measured = [name for name, figure in wanted.summary.items() if figure.get("value") is not None]
     assert set(REACHES[run].split()) <= set(measured), measured
+    assert run != "reasoning" or 1 in wanted.tables["edited_replies"]["layer"].tolist()
     assert_alike(found.tables, wanted.tables)
 
 

@@ -16,6 +16,7 @@ from numlever.engine.context_length import context_length
 from numlever.experiments.reasoning.counterfactuals import Change, Counterfactual
 from numlever.experiments.reasoning.metrics import FOLLOWS, OTHER, STAYS, UNPARSED
 from numlever.experiments.reasoning.problems.word_problem import Number
+from numlever.experiments.reasoning.solutions import answer_of
 from numlever.methods.work import Work
 from numlever.tasks import Prompt
 
@@ -134,6 +135,5 @@ def _continuation(work: Work, case: Counterfactual, intervention: Intervention, 
     change = intervention.change_of(case)
     beginning = change.in_text(case.text) if change else case.text
     text = work.stop.text(tokens)
-    trace = case.solution.trace
-    answer: Any = work.rule.parse(trace.thought + beginning + text, work.stop.done(tokens), trace.inputs)
+    answer = answer_of(work, case.solution.trace, beginning + text, work.stop.done(tokens))
     return Continuation(case, text, answer)

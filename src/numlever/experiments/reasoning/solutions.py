@@ -88,7 +88,7 @@ class SolutionStep(Step):
             problem = data.problems[row]
             trace = tracer.trace(prompt, tokens)
             ended = is_given or work.stop.done(tokens)
-            answer: Any = work.rule.parse(prompt.thought + trace.reply, ended, prompt.inputs)
+            answer = answer_of(work, trace, trace.reply, ended)
             working = Working(problem.question, trace.reply, answer, ended)
             solutions.append(Solution(len(solutions), row, problem, trace, working))
         return solutions
@@ -131,3 +131,8 @@ def _given_replies(data: Dataset) -> Iterator[tuple[int, Prompt, Sequence[int]]]
             follows_space = tracer.continuations.text(prompt.ids[-1:])[-1:].isspace()
             lead = "" if opens_turn or follows_space else " "
             yield row, prompt, tracer.continuations.ids(lead + text.removeprefix(prompt.thought).lstrip())
+
+
+def answer_of(work: Work, prompt: Prompt, reply: str, ended: bool) -> Any:
+    """Returns the answer of a reply to the prompt. One that the token limit cut off has none, whatever the parser."""
+    return work.rule.parse(prompt.thought + reply, True, prompt.inputs) if ended else None

@@ -177,8 +177,11 @@ def _activation_results(test: Replies, layers: Sequence[int], chosen: int, n_hel
         for layer in (EMBEDDING, *layers):
             shares = {outcome: _share(replies_at("result", layer), outcome) for outcome in (FOLLOWS, STAYS)}
             result.add("following", estimate_rows(shares, layer=layer))
-    if not n_held_out:
-        text = "No layer is chosen for the activations: none of the held-out solutions has a result to change."
+    if chosen == EMBEDDING:
+        reason = "none of the held-out solutions has a result to change"
+        if n_held_out:
+            reason = "at none of those tried do half as many held-out answers follow as with the text changed"
+        text = f"No layer is chosen for the activations: {reason}."
         result.unmeasured(USES_TOPIC, text, ReasoningMetrics, ["follows_activation"])
         return result
     follows, stays, control = _Following.of(replies_at("result", chosen), replies_at("control", chosen))

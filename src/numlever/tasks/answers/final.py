@@ -31,7 +31,7 @@ _MAYBE_IN_WORDS = re.compile(
     r"(?:^|(?<=\bis )|(?<=equals )|(?<=makes )|(?<=[=:] ))(negative |minus )?"
     r"((?:(?!is |equals |makes )[a-z, -]){1,200})(?=[.!]|$)"
 )
-_DOUBT = re.compile(
+DOUBT = re.compile(
     r"\b(?:wait|actually|oops|sorry|mistake|wrong|incorrect|correction|instead|should be|i mean|no[,.!])"
     r"|(?:\bnot|n't) (?:right|correct|sure)|不对"
 )
@@ -63,7 +63,7 @@ def _settled(reply: str, operands: tuple[int, ...]) -> Decimal | None:
     text = _tidied(plain_text(reply))
     numbers = numerals(text)
     results = results_in(text, numbers, operands)
-    is_declared = any(result.rank == Rank.DECLARED for result in results) and not _DOUBT.search(text)
+    is_declared = any(result.rank == Rank.DECLARED for result in results) and not DOUBT.search(text)
     lowest_rank = Rank.STATED if is_declared else Rank.IMPLIED
     claims = [result for result in results if result.rank >= lowest_rank]
     if not claims:
@@ -81,7 +81,7 @@ def _settled(reply: str, operands: tuple[int, ...]) -> Decimal | None:
 def _is_doubted(text: str, claim: Claim, after: list[Numeral]) -> bool:
     """Returns whether a claim is hedged or taken back, or is followed by a conclusion that cannot be read."""
     rest = text[claim.number.end :]
-    if _HEDGE.search(claim.lead) or _ALTERNATIVE.match(claim.number.after) or _DOUBT.search(rest):
+    if _HEDGE.search(claim.lead) or _ALTERNATIVE.match(claim.number.after) or DOUBT.search(rest):
         return True
     if re.search(rf"\bnot {claim.value}\b", rest):
         return True
@@ -106,7 +106,7 @@ def _contends(text: str, rival: Claim, last: Claim) -> bool:
     between = text[rival.number.end : last.number.start]
     if _ASIDE.search(between) and not last.restates and rival.rank > Rank.IMPLIED:
         return True
-    is_corrected = _DOUBT.search(between) or rival.value == -last.value > 0
+    is_corrected = DOUBT.search(between) or rival.value == -last.value > 0
     if is_corrected or last.rank == Rank.DECLARED or last.rank > rival.rank:
         return False
     concludes = last.rank == Rank.STATED and CONCLUDES.search(last.lead)

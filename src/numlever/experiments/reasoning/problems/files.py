@@ -93,29 +93,32 @@ def _distinct_problems(
 def _problem_of(row: FileRow) -> WordProblem:
     """Returns a row's problem, or raises `Unusable`.
 
-    The right answer is a column that holds one number, or what follows #### in a solution. A reply is not taken for
-    right just because it stands in the file.
+    The right answer is a column that holds one number, or what follows #### in a column of answers. A reply is not
+    taken for right just because it stands in the file.
     """
     question, fields = question_and_fields(row.fields)
     if not question or ("line" in fields and "?" not in question and not find_numbers(question)):
         raise Unusable("have no question")
     # A conversation's reply is its solution, even where another column has the answer.
     reply = question_and_fields({"question": row.fields.get("question", "")})[1].get("answer")
-    cells = [str(cell) for cell in (fields.get("working"), reply, fields.get("answer")) if cell is not None]
+    replies = [str(cell) for cell in (fields.get("working"), reply) if cell is not None]
+    cells = replies if fields.get("answer") is None else [*replies, str(fields["answer"])]
     if max(map(len, cells), default=0) > SOLUTION_CHARACTERS:
         raise NumleverError(f"The solution has more than {SOLUTION_CHARACTERS:,} characters, the limit. Shorten it.")
     if any(map(SURROGATE.search, cells)):
         raise Unusable("have a lone surrogate, which is no character")
 
     workings = [cell for cell in cells if _IS_WORKING.search(cell)]
-    stated_answers = [cell.rpartition("####")[2] for cell in cells if "####" in cell or cell not in workings]
+    stated_answers = [cell for cell in cells if cell not in workings or ("####" in cell and cell not in replies)]
     answer = _only_number(stated_answers[-1]) if stated_answers else None
     solutions = [_CALCULATOR_MARK.sub("", working).replace("\r\n", "\n").strip() for working in workings[:1]]
     return WordProblem(question.replace("\r\n", "\n"), answer, tuple(solutions))
 
 
 def _only_number(cell: str) -> Number:
-    numbers = find_numbers(cell)
+    """Returns the one number in a cell, or in the line that follows its last ####."""
+    _, mark, stated = cell.rpartition("####")
+    numbers = find_numbers(stated.strip().partition("\n")[0] if mark else cell)
     if len(numbers) != 1 or len(numbers[0].text) > LONGEST_ANSWER:
         raise Unusable("have an answer that is not one number")
     return as_number(numbers[0].value)

@@ -34,7 +34,7 @@ def answer(run: ReportedRun) -> Conclusion | None:
     ]
     if patched := figures.follows_activation:
         rows.append(versus("follow its activations", patched, {UNUSED_NUMBER: figures.follows_activation_control}))
-        if patched.verdict == BEATS_CONTROL and patched.setting["layer"] >= 0:
+        if patched.verdict == BEATS_CONTROL:
             sentence += (
                 f" With only its activations replaced, {rough(patched.value)} still follow at {layers(patched)}."
             )
