@@ -1,5 +1,6 @@
 """Which donors a circuit's pairs get, and why a problem gets none."""
 
+import pickle
 from dataclasses import replace
 
 import pytest
@@ -28,7 +29,7 @@ def outcomes(task, variable="answer"):
     words = ["?", "in", "then", "Ann", "7", "42", "365", *MONTHS, *NAMES]
     inner = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, unk_token="?"))
     inner.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    problems = task.draw({"train": 16, "test": 2})
+    problems = task.draw({"train": 16, "test": 6})
     data = Dataset(task, problems, Wording(), PreTrainedTokenizerFast(tokenizer_object=inner))
     search = DonorSearch(data, 0)
     return data, [search.pair(row, [variable], row) for row in range(len(problems))]
@@ -81,3 +82,47 @@ def test_a_tasks_donor_is_the_only_one_and_each_drop_has_its_cause():
         assert got == [expected[problem.name] for problem in data.problems]
     with_variable = replace(scored, variables={"place": lambda month: MONTHS.index(month)})
     assert set(outcomes(with_variable, "place")[1]) == {Dropped.SAME_VALUE}
+
+
+PRICES = Task(
+    "prices",
+    "{a}+{b}=",
+    {"a": range(10, 100), "b": range(10, 100)},
+    variables={"carry": lambda a, b: int(a % 10 + b % 10 > 9)},
+    answer=lambda a, b, carry: 10 * (a // 10 + b // 10 + carry) + (a + b) % 10,
+)
+
+
+def pairs_of(task, variable, words, wording):
+    data = Dataset(task, task.draw({"train": 40, "test": 40}), wording, words)
+    search = DonorSearch(data, 0)
+    return data, [search.pair(row, [variable], row) for row in range(len(data))]
+
+
+def test_a_carry_of_a_users_task_gets_donors_that_differ_in_the_units_alone(words):
+    data, pairs = pairs_of(PRICES, "carry", words, Wording())
+    for problem, pair in zip(data.problems, pairs, strict=True):
+        if problem.split == "test" and problem.a % 10 + problem.b % 10 != 9:  # Nineteen is no sum of two digits.
+            assert (pair.donor.a // 10, pair.donor.b // 10) == (problem.a // 10, problem.b // 10)
+            assert abs(pair.donor.answer - problem.answer) == 10
+
+
+def test_a_donor_that_is_another_problem_comes_from_the_same_split(words):
+    inputs = dict.fromkeys("abc", range(100, 1000))
+    tied = Task("tied", "{a}{b}{c}=", inputs, answer=lambda a: a, where=lambda a, b, c: a == b == c)
+    problems = [tied.problem(a=a, b=a, c=a).in_split("train" if a % 2 else "test") for a in range(100, 130)]
+    search = DonorSearch(Dataset(tied, problems, Wording(), words), 0)
+    assert all(search.pair(row, ["answer"], 0).donor.a % 2 == problem.a % 2 for row, problem in enumerate(problems))
+
+
+def test_a_solved_example_gives_no_pair_as_its_prompt_shows_another(words):
+    data, pairs = pairs_of(PRICES, "carry", words, Wording(shots=2))
+    assert {pairs[row] for row in data.rows("train", 2)} - {Dropped.NO_DONOR} == {Dropped.IS_EXAMPLE}
+    kept = [pair for pair in pairs if isinstance(pair, CounterfactualPair)]
+    openings = {side.ids[: side.first_input] for pair in kept for side in (pair.prompt, pair.donor_prompt)}
+    assert len(kept) > 50 and len(openings) == 1
+
+
+def test_a_pair_goes_to_a_worker_without_the_users_task(words):
+    pair = next(pair for pair in pairs_of(PRICES, "carry", words, Wording())[1] if isinstance(pair, CounterfactualPair))
+    assert pickle.loads(pickle.dumps(pair)) == replace(pair, problem=None, donor=None)

@@ -116,6 +116,13 @@ def test_at_all_positions_the_shared_head_is_named_and_a_constant_task_is_left_o
         numlever.transfer(planted, **options | {"tasks": [FIRST, replace(SECOND, template="{b}{c}{a}="), CONSTANT]})
 
 
+def test_an_overlap_that_could_not_beat_chance_is_not_tested():
+    model = Model(tiny.random_model(), tiny.tokenizer())  # One head of four is shared by chance a quarter of the time.
+    one, other = Circuit.of(model, "1.head[0]"), Circuit.of(model, "1.head[1]")
+    assert overlap_figures(one, one).overlap.verdict == NOT_TESTED
+    assert overlap_figures(one, other).overlap.verdict == NOT_CLEAR
+
+
 def test_the_chance_overlap_is_that_of_drawn_circuits_and_random_ones_seldom_beat_it(planted):
     source = Circuit.of(planted, [f"0.head[{unit}]" for unit in range(12)] + ["1.head[0]", "1.head[1]"])
     target = Circuit.of(planted, [f"0.head[{unit}]" for unit in range(6, 16)] + ["1.head[1]"])

@@ -41,6 +41,10 @@ class CounterfactualPair:
     values: Values  # the problem's inputs and variables
     forced_steps: int = field(default=0, kw_only=True)  # how many tokens of its answer each prompt ends in
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A Ray worker gets no problems, as they hold the user's whole task, which it may be unable to import."""
+        return vars(self) | {"problem": None, "donor": None}
+
     def unforced(self, prompt: Prompt) -> Prompt:
         """Returns one of the two prompts as it was asked, with the tokens that were appended as its answer."""
         length = len(prompt) - self.forced_steps

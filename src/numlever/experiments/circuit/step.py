@@ -105,7 +105,9 @@ class CircuitStep(Step):
     def _check_positions(self, data: Dataset) -> None:
         # A metric may leave out the problems of another layout, so then only the pairs that are drawn can tell.
         if self.settings.at == "all" and not data.task.metric:
-            require_fixed_layout(data.prompts)
+            # The solved examples are training problems, whose own prompts show others and give no pair.
+            checked = data.take(data.rows("test")) if data.wording.shots else data
+            require_fixed_layout(checked.prompts)
 
     @property
     def _leaders(self) -> dict[str, int]:

@@ -8,8 +8,10 @@ from scipy.stats import hypergeom
 from numlever.engine.sites import Site
 from numlever.experiments.transfer.metrics import RANDOM, TransferMetrics
 from numlever.methods.circuits.circuit import Circuit
-from numlever.methods.verdict import against_permutations
+from numlever.methods.verdict import LEVEL, Check, against_permutations, only_if
 from numlever.metrics import Estimate
+
+TOO_FEW_HEADS = "the circuits have too few heads in the same layers for any overlap to beat chance"
 
 
 def overlap_figures(source: Circuit, target: Circuit) -> TransferMetrics:
@@ -19,8 +21,11 @@ def overlap_figures(source: Circuit, target: Circuit) -> TransferMetrics:
     random_overlaps = shared_counts / (len(source.heads) + len(target.heads) - shared_counts)
     in_either = len((source | target).heads)
     p_value = Estimate(min(float(chances[len((source & target).heads) :].sum()), 1), None, None, in_either)
+    overlap = against_permutations(Estimate(source.overlap(target), None, None, in_either), p_value, RANDOM)
+    # Circuits that have no head in common need no test to show it.
+    could_pass = Check(not overlap.value or bool(chances[-1] <= LEVEL), TOO_FEW_HEADS)
     return TransferMetrics(
-        overlap=against_permutations(Estimate(source.overlap(target), None, None, in_either), p_value, RANDOM),
+        overlap=only_if(overlap, [could_pass]),
         overlap_random=Estimate(float(chances @ random_overlaps), None, None, in_either),
         overlap_p=p_value,
     )

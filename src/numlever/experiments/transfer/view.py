@@ -148,10 +148,10 @@ def _shared_sentence(run: ReportedRun, shared_count: Estimate) -> str:
     overlaps = [_cell(run, source, target).overlap for source, target in combinations(names, 2)]
     if all(overlap and overlap.verdict == BEATS_CONTROL for overlap in overlaps):
         return f"{subject} share {_counted_heads(shared_count)}: {listed(head_names)}."
-    return (
-        f"{subject} have {_counted_heads(shared_count)} in common, {listed(head_names)}, but not every two overlap "
-        "clearly more than random heads of the same layers."
-    )
+    in_common = f"{subject} have {_counted_heads(shared_count)} in common, {listed(head_names)}"
+    if any(overlap and overlap.verdict == NOT_CLEAR for overlap in overlaps):
+        return f"{in_common}, but not every two overlap clearly more than random heads of the same layers."
+    return f"{in_common}. Circuits so small cannot be tested against chance."
 
 
 def _target_sentence(run: ReportedRun, target: str) -> str:

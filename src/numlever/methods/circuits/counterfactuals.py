@@ -1,7 +1,7 @@
 """Finds a problem's donor: a counterfactual with as many tokens, and another value of one variable."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
@@ -10,7 +10,7 @@ from typing import Any
 
 from numlever.methods.counterfactual_pairs import CounterfactualPair
 from numlever.methods.dataset import Dataset
-from numlever.tasks import Prompt, Slot, Task
+from numlever.tasks import SPLITS, Prompt, Slot, Task
 from numlever.tasks.builtin.arithmetic import all_nines
 from numlever.tasks.donors import POOL, changes_of, distance, donors_for, with_inputs
 from numlever.tasks.mechanisms import Values
@@ -32,6 +32,7 @@ class Dropped(StrEnum):
     NO_DONOR = "with no donor whose answer differs through this variable alone"
     REPEATED = "with the contents of an earlier row"
     IN_EARLIER_SPLIT = "with a prompt that an earlier split has"
+    IS_EXAMPLE = "where the problem or its donor is one of the solved examples"
     SAME_PROMPT = "whose donor has the same prompt"
     OTHER_TOKENS = "whose donor has another number of tokens, or has them in other places"
     SAME_ANSWER = "whose donor has the same answer, which leaves no logit difference to score without a metric"
@@ -132,6 +133,8 @@ class DonorSearch:
         """Returns the pair, teacher-forced up to the step that is scored, or the reason why it cannot be patched."""
         data = self.data
         prompt = data.prompts[row]
+        if data.wording.examples_for(donor) != data.wording.examples_for(data.problems[row]):
+            return Dropped.IS_EXAMPLE
         donor_prompt = data.ask(donor)
         if donor_prompt.ids == prompt.ids:
             return Dropped.SAME_PROMPT
@@ -167,21 +170,30 @@ class DonorSearch:
                 yield with_inputs(task, problem, {name: values[name] for name in problem.inputs})
 
     def _changes(self, row: int, slot: Slot) -> Iterator[list[Values]]:
-        """Yields a list of the changes of one input, and then a list of larger changes to fall back on."""
-        problem = self.data.problems[row]
-        pool = self.data.problems[:POOL] if slot.column is None else []
-        rng = random.Random(f"{self.seed} {problem}")
-        singles = list(changes_of(self.data.task, problem, pool))
-        rng.shuffle(singles)
-        yield singles
-        columns = self.data.prompts[row].columns
-        if slot.column is None:
-            # The task's `where` may tie inputs together, so that none can change alone.
-            yield [other.inputs for other in rng.sample(pool, len(pool))]
-        elif columns.count(columns[slot.column]) > 1:
-            # In a token of several digits, only two changes can alter the carry and leave the digit below.
-            doubles = (first | second for first, second in combinations(singles, 2) if first.keys() != second.keys())
+        """Yields the changes of one input, and then ever larger changes to fall back on."""
+        data = self.data
+        problem = data.problems[row]
+
+        def shuffled(changes: Iterable[Values]) -> list[Values]:
+            listed = list(changes)
+            random.Random(f"{self.seed} {problem}").shuffle(listed)
+            return listed
+
+        yield shuffled(changes_of(data.task, problem, data.problems[:POOL] if slot.column is None else []))
+        columns = data.prompts[row].columns
+        # Where the digit below a carry is scored too, only two changes can alter the carry and leave that digit.
+        if slot.column is None or columns.count(columns[slot.column]) > 1:
+            in_one_digit = shuffled(changes_of(data.task, problem, []))
+            doubles = (one | other for one, other in combinations(in_one_digit, 2) if one.keys() != other.keys())
             yield list(islice(doubles, MOST_DOUBLE_CHANGES))
+        if slot.column is None:
+            # The task's `where` may tie inputs together. A problem of another split would leak into this one.
+            yield shuffled(other.inputs for other in self._pools[problem.split])
+
+    @cached_property
+    def _pools(self) -> dict[str, Sequence[Any]]:
+        """The first problems of each split."""
+        return {split: self.data.take(self.data.rows(split, POOL)).problems for split in SPLITS}
 
     def _explains(self, row: int, slot: Slot, donor_values: Values) -> bool:
         """Returns whether the donor has another value of the variable, from which alone its next token follows."""
