@@ -227,7 +227,7 @@ def test_patching_equals_the_reference_loop_in_every_cell(on_adder, adder, words
     )
     assert grid[0, "a.digit[0]", "place_value"] == pytest.approx(np.mean([80 / 87, 0, 40 / 42]))
     assert table["effect"].max() > 0.5
-    medians = table.groupby(["layer", "position"])["effect"].median()
+    medians = table.query("layer < 3").groupby(["layer", "position"])["effect"].median()
     assert result.summary["patch.median_effect"]["value"] == pytest.approx(medians.max())
     assert result.tables["patch_digits"]["patch"].tolist() == ["none", "full", "a.digit[0]", "a.digit[1]"]
 

@@ -16,6 +16,7 @@ import numlever
 from numlever import Lever, NumleverError, Problem
 from numlever.experiments.map.diagnosis import CAUSES, BestProbes, diagnosis_of
 from numlever.experiments.map.variables.cases import Case
+from numlever.experiments.map.variables.controls import _overshot
 from numlever.experiments.steer.oracle import neighbour_p_value
 from numlever.methods.clean_run import CleanRun
 from numlever.methods.dataset import Dataset
@@ -381,3 +382,31 @@ def test_a_new_value_that_changes_the_carry_out_contradicts_the_digits_before_it
     problem, units = Problem(21, 36), Slot("a_digit", 0)
     data = Dataset(ARITHMETIC, [problem], Wording(), words)
     assert [new for new in range(10) if case_of(problem, units, new).agrees_with_what_is_fed(data)] == [0, 1, 2, 3]
+
+
+def test_without_a_column_a_donors_answer_is_copied_in_the_first_token_that_the_value_changes(words):
+    data = Dataset(ARITHMETIC, [Problem(12, 34)], Wording("bare"), words)
+    case = Case(0, Slot("tens"), 0, old=4, new=6, answer=66, by_digit=False)
+    donors_part = case.decisive(data, 71)
+    assert donors_part != case.decisive(data, case.answer) == case.decisive(data, 60)
+    assert [case.shows(data, written, donors_part) for written in (76, 71, 66, None)] == [True, True, False, False]
+
+
+def test_without_a_column_only_a_flip_or_an_equal_step_back_overshoots():
+    assert _overshot(46, 56, [46, 47]) == {56, 36}
+    assert _overshot(0.3, 0.4, []) == {0.4, 0.2}
+    assert _overshot("May", "June", ["April", "May"]) == {"April", "June"}
+
+
+def test_a_variable_that_names_the_answer_is_not_held_to_the_donor_check(adder, words):
+    task = numlever.Task(
+        "named",
+        "{a}+{b}=",
+        {"a": range(10, 40), "b": range(10, 40)},
+        variables={"name": lambda a, b: f"tens {(a + b) // 10}"},
+        answer=lambda name: int(name[-1]),
+        stop=lambda text: len(text) > 0,
+    )
+    options = {"n": 600, "layers": 3, "variable": "name", "subspace_sites": 0, "max_tokens": 2, "progress": False}
+    figure = numlever.map(adder, tokenizer=words, task=task, **options).summary["map.name.steerable"]
+    assert figure["verdict"] == "lever"

@@ -85,3 +85,29 @@ def test_the_flag_reaches_free_generation_and_the_sentences(adder_folder):
 def test_a_site_that_cannot_be_used_is_refused(model, command, options, cause):
     with pytest.raises(NumleverError, match=cause):
         getattr(numlever, command)(model, **options, **SMALL)
+
+
+@pytest.mark.parametrize("part", ["key", "value"])
+def test_later_tokens_read_a_key_or_a_value_of_the_last_block(model, part):
+    donors, options = [Problem(71, 34), Problem(17, 21), Problem(805, 4)], SMALL | {"max_tokens": 1}
+    result = numlever.patch(model, PROBLEMS, site=f"3.{part}", at="a.first", donor=donors, **options)
+    assert abs(result.summary["patch.logit_difference"]["value"]) > 1e-4
+
+
+def test_the_patch_that_is_the_donors_logits_is_no_headline(on_adder):
+    result = on_adder("patch", layers="0,3", at="last", test_rows=8)
+    shares = result.tables["patch"].query("metric == 'logit_difference'").set_index("layer")["value"]
+    assert shares[3] > shares[0]
+    assert result.summary["patch.logit_difference"]["setting"]["layer"] == 0
+    assert "before the last block's output" in result.in_short[0]
+
+
+def test_the_default_grid_has_every_token_of_a_decimal(model):
+    result = numlever.patch(model, task="compare_decimals", n=40, test_rows=4, layers=0, max_tokens=1, progress=False)
+    assert {"a.digit[2]", "b.digit[2]"} & set(result.tables["patch"]["position"])
+
+
+def test_a_column_that_only_some_answers_have_is_refused(model):
+    problems = [Problem(99, 99), Problem(11, 11), Problem(98, 98, split="val"), Problem(97, 97, split="test")]
+    with pytest.raises(NumleverError, match="has no position 'answer.column"):
+        numlever.probe(model, problems, target="a", at="answer.column[2]", **SMALL)

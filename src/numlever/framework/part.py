@@ -16,6 +16,7 @@ from numlever.methods.work import Work
 from numlever.metrics import Estimate
 from numlever.settings import PromptSettings
 from numlever.tasks import Task
+from numlever.tasks.prompts.prompt import MAY_LACK
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,10 @@ class Part:
         check_layers(self.layers or (), n_layers)
         problem_by_shape = {(len(str(problem)), len(problem.question or "")): problem for problem in self.problems}
         sample = data.of(list(problem_by_shape.values()))
-        prompts = sample.prompts
         for step in self.steps:
             for position in step.required_positions(sample):
-                for prompt in prompts:
+                # Problems of one shape may still have answers of different lengths.
+                for prompt in data.prompts if position.startswith(MAY_LACK) else sample.prompts:
                     prompt.index(position)
             step.check(hf, data, self.layers or range(n_layers))
 

@@ -29,8 +29,8 @@ def grid_positions(at: Sequence[str] | None, prompts: Sequence[Prompt], changed:
     """Returns the names of the positions to patch.
 
     `at` is the user's choice, in which "all" stands for every token. Without it, the positions are the last token and
-    each input that donors change, with the tokens beside it. `changed` says of each such input whether it is an
-    integer, which is patched digit by digit.
+    each input that donors change, with the tokens beside it. `changed` says of each such input whether it is a
+    number, which is patched digit by digit.
     """
     longest = max(prompts, key=lambda prompt: sum(len(prompt.tokens(name)) for name in changed))
     if at and "all" not in at:
@@ -40,7 +40,7 @@ def grid_positions(at: Sequence[str] | None, prompts: Sequence[Prompt], changed:
         return list(at)
 
     digits = {name: [f"{name}.digit[{index}]" for index in range(len(tokens))] for name, tokens in longest.spans}
-    positions = [digit for name, is_integer in changed.items() if is_integer for digit in digits.get(name, ())]
+    positions = [digit for name, is_number in changed.items() if is_number for digit in digits.get(name, ())]
     candidates = ["last", *(f"{name}.{part}" for part in ("last", "first", "after", "before") for name in changed)]
     if at:
         candidates += [digit for input_digits in digits.values() for digit in input_digits]
@@ -77,7 +77,7 @@ class Patches:
         pairs = list(zip(prompts, donors, strict=True))
         is_possible = np.array([[_is_possible(*pair, edit.site, edit.at) for pair in pairs] for edit in edits])
         can_matter = np.array(
-            [[_can_matter(*pair, edit.at, edit.site.layer == last_layer) for pair in pairs] for edit in edits]
+            [[_can_matter(*pair, edit.site, edit.at, last_layer) for pair in pairs] for edit in edits]
         )
         arms: list[Arm] = [(), *((edit,) for edit in edits)]
         return cls(cells, arms, is_possible, can_matter & is_possible)
@@ -161,13 +161,14 @@ def _is_possible(prompt: Prompt, donor: Prompt, site: Site, position: str) -> bo
     return site.part != "pattern" or token == donor_token
 
 
-def _can_matter(prompt: Prompt, donor: Prompt, position: str, in_last_block: bool) -> bool:
+def _can_matter(prompt: Prompt, donor: Prompt, site: Site, position: str, last_layer: int) -> bool:
     """Returns False if the two prompts are the same up to the position, or if nothing reads the patched activation."""
     token = prompt.find(position)
     donor_token = donor.find(position)
     if token is None or donor_token is None or prompt.ids[: token + 1] == donor.ids[: donor_token + 1]:
         return False
-    return not in_last_block or token == len(prompt) - 1
+    reaches_later_tokens = site.layer < last_layer or site.part in ("key", "value")
+    return reaches_later_tokens or token == len(prompt) - 1
 
 
 def _donor_activations(

@@ -8,7 +8,7 @@ from numlever.metrics import Estimate
 def variable_checks(gain: Estimate, figures: MapMetrics, *, is_the_answer: bool) -> list[Check]:
     """Returns the check of a variable's gain over random edits, and those of its controls that it is able to fail.
 
-    `is_the_answer` says that the variable is itself what is judged, so that no donor's answer could differ from it.
+    `is_the_answer` says that the variable alone decides what is judged, so that no donor could bring another answer.
     """
     checks = [gain_check(gain)]
     if figures.steered_over_overshoots and figures.saturates_over_overshoots:

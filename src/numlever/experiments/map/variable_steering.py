@@ -96,7 +96,7 @@ class VariableSteering:
         rows = [case.row for case in cases]
         hits = writer.hits("", {lever: cases, control: cases})
         gain = mean_difference(hits[lever], hits[control], [case.slot for case in cases], rows)
-        checks = variable_checks(gain, figures, is_the_answer=decides_the_answer(cases))
+        checks = variable_checks(gain, figures, is_the_answer=decides_the_answer(figures))
         checks = on_every_layer([*checks, skill], len(writer.readings.clean_run.layers), n_layers)
 
         steerable = self._rate_with_setting(lever, cases)

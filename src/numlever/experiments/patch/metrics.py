@@ -13,7 +13,7 @@ from numlever.metrics import (
 
 @dataclass(frozen=True)
 class PatchMetrics(Metrics):
-    """Each effect is that of the layer and position where it is largest.
+    """Each effect is that of the layer and position where it is largest, short of the last block's output.
 
     A mean or median effect carries wider bounds than are declared here if any row's effect lies outside 0 to 1.
     """

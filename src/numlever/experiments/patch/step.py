@@ -70,8 +70,8 @@ class PatchStep(Step):
             if any(getattr(problem, name) != getattr(donor, name) for problem, donor in sample)
         ]
         inputs = changed_inputs or data.task.shown
-        is_integer = {name: isinstance(getattr(data.problems[0], name), int) for name in inputs}
-        return grid_positions(self.settings.at, data.prompts, is_integer)
+        is_number = {name: isinstance(getattr(data.problems[0], name), int | float) for name in inputs}
+        return grid_positions(self.settings.at, data.prompts, is_number)
 
     def check(self, hf: Any, data: Dataset, layers: Sequence[int]) -> None:
         self.positions(data)
@@ -133,7 +133,7 @@ class PatchStep(Step):
         if figures:
             # Numbers are ranked by the median, since one answer with a digit too many can decide a mean.
             ranked_by = "median_effect" if data.is_numeric else "mean_effect"
-            site, position = max(figures, key=lambda cell: figures[cell][ranked_by].value or 0)
+            site, position = _strongest(work, {cell: found[ranked_by] for cell, found in figures.items()})
             best = figures[site, position]
             mean_effect = best["mean_effect"].at(**site.place, at=position)
             median_effect = best["median_effect"].at(**site.place, at=position)
@@ -207,6 +207,16 @@ def _patched_answers(
     return rows_by_cell
 
 
+def _strongest(work: Work, effects: dict[Cell, Estimate]) -> Cell:
+    """Returns the cell with the largest effect.
+
+    In any model, the last block's output gives the donor's logits at the last token and does nothing at the others. So
+    it counts only if no other site is patched.
+    """
+    telling = [cell for cell in effects if cell[0] != Site(work.model.n_layers - 1)]
+    return max(telling or effects, key=lambda cell: effects[cell].value or 0)
+
+
 def _summarise(rows: list[TableRow]) -> dict[str, Estimate]:
     """Returns one cell's figures, from its rows of the table `patch_answers`."""
     effects = [row["effect"] for row in rows if not math.isnan(row["effect"])]
@@ -243,7 +253,7 @@ def _effects_on_score(
         return result
     for (site, position), share in shares.items():
         result.add("patch", estimate_rows({name: share}, **site.place, position=position))
-    site, position = max(shares, key=lambda cell: shares[cell].value or 0)
+    site, position = _strongest(work, shares)
     result.put(PatchMetrics(**{name: shares[site, position].at(**site.place, at=position)}))
     if not excludes_zero(mean(gaps)):
         reason = "the plain runs of problems and donors do not clearly differ in it"

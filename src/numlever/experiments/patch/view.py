@@ -6,6 +6,7 @@ import pandas as pd
 
 from numlever.experiments.eval.view import answers_are_words
 from numlever.experiments.patch.metrics import PatchMetrics
+from numlever.metrics import Estimate
 from numlever.reporting.charts import Chart, Spec, counted, heat, lines, ranges
 from numlever.reporting.comparison import RELATIVE_DEPTH, joined
 from numlever.reporting.reported_run import ReportedRun
@@ -40,9 +41,18 @@ def answer(run: ReportedRun) -> Conclusion | None:
     rows = [VerdictRow(label, figure, at=figure.setting["at"]) for label, figure in effects.items() if figure]
     if not rows:
         return None
+    ranked = f"the patched activations{_short_of_the_end(run, rows[0].figure)}"
     if value_of(rows[0].figure) <= 0:
-        return Conclusion("None of the patched activations moves a typical answer.", rows)
-    return Conclusion(f"Of the patched activations, the answer depends most on {rows[0].place}.", rows)
+        return Conclusion(f"None of {ranked} moves a typical answer.", rows)
+    return Conclusion(f"Of {ranked}, the answer depends most on {rows[0].place}.", rows)
+
+
+def _short_of_the_end(run: ReportedRun, strongest: Estimate) -> str:
+    """Returns the words that except the last block's output, if that was patched and left out of the ranking."""
+    last_layer = run.record["model"]["layers"] - 1
+    patches_it = "patch" in run.tables and (run.tables["patch"]["layer"] == last_layer).any()
+    is_left_out = patches_it and "site" not in strongest.setting and strongest.setting["layer"] != last_layer
+    return " before the last block's output" if is_left_out else ""
 
 
 def findings(run: ReportedRun) -> Iterator[str]:
@@ -50,7 +60,7 @@ def findings(run: ReportedRun) -> Iterator[str]:
     metrics = PatchMetrics.read(run.summary)
     mean = metrics.mean_effect
     median = metrics.median_effect
-    opening = "Of the layers and positions that were patched,"
+    opening = f"Of the layers and positions that were patched{_short_of_the_end(run, mean) if mean else ''},"
     if _has_words(run) and mean:
         yield (
             f"{opening} {where(mean)} turns the answer into the donor's most often: for {share(mean)} of {mean.n:,} "
@@ -67,8 +77,8 @@ def findings(run: ReportedRun) -> Iterator[str]:
     for measure, closed in (("logit difference", metrics.logit_difference), ("the task's own metric", metrics.metric)):
         if closed:
             yield (
-                f"By {measure}, the patch at {where(closed)} does most: it closes {share(closed)} of the gap between "
-                f"the clean run and the donor's, over {closed.n:,} problems."
+                f"By {measure}, the patch at {where(closed)} does most{_short_of_the_end(run, closed)}: it closes "
+                f"{share(closed)} of the gap between the clean run and the donor's, over {closed.n:,} problems."
             )
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 
 from numlever.engine.sites import Site
+from numlever.engine.trace import Tracer
 from numlever.experiments.map.pushes import Push, run_pushes
 from numlever.experiments.map.variables.reading import VariableProbes
 from numlever.methods.clean_run import CleanRun, final_outputs
@@ -52,11 +54,19 @@ class Case:
         """Returns the part of an answer by which this case is judged."""
         return self.in_column(answer) if self.by_digit else answer
 
-    def shows(self, written: Answer | None, digit: Answer) -> bool:
-        """Returns whether `written`, a result of `wrote`, has that digit in this case's column."""
+    def decisive(self, data: Dataset, answer: Answer) -> Answer | tuple[int, ...]:
+        """Returns an answer's digit in this case's column, or else its token where the new value first changes one."""
+        if self.slot.column is not None:
+            return self.in_column(answer)
+        true_ids, new_ids, ids = (_ids_of(data, each) for each in (data.answers[self.row], self.answer, answer))
+        step = next((step for step, pair in enumerate(zip_longest(true_ids, new_ids)) if pair[0] != pair[1]), 0)
+        return ids[step : step + 1]
+
+    def shows(self, data: Dataset, written: Answer | None, part: Answer | tuple[int, ...]) -> bool:
+        """Returns whether `written`, a result of `wrote`, has that decisive part."""
         if written is None:
             return False
-        return (written if self.by_digit else self.in_column(written)) == digit
+        return (written if self.by_digit else self.decisive(data, written)) == part
 
     def push(self, work: Work, data: Dataset, site: int | Site, vector: Callable[[], np.ndarray] | None) -> Push:
         """Returns the intervention that adds a vector at this case's position, and generates as much as is judged."""
@@ -96,6 +106,12 @@ class Case:
     def with_value(self, data: Dataset, new: Any) -> "Case":
         """Returns this case with another new value, and the answer that follows from it."""
         return replace(self, new=new, answer=data.task.answer_if(data.values[self.row], self.slot, new))
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _ids_of(data: Dataset, answer: Answer) -> tuple[int, ...]:
+    """Returns the tokens of any answer, as they would follow the dataset's prompts."""
+    return Tracer(data.tokenizer).reply_ids(data.prompts[0], str(answer))
 
 
 def right_cases(work: Work, probes: VariableProbes, rows: list[int]) -> dict[Slot, list[Case]]:

@@ -18,6 +18,8 @@ from numlever.experiments.map.variables.writing import MeanShift, Writer
 from numlever.methods.rng import stream
 from numlever.methods.stats import mean_difference, rate
 from numlever.metrics import Estimate
+from numlever.tasks import Answer
+from numlever.tasks.rounding import without_float_error
 
 DONORS_TRIED = 2000
 
@@ -96,10 +98,12 @@ def donated(writer: Writer, lever: MeanShift, cases: list[Case]) -> SpecificityC
         is_telling = []
         for (case, donor, _), tokens in zip(donations, written, strict=True):
             wrote = case.wrote(work, data, tokens)
-            donor_answer = case.in_column(data.answers[donor])
+            donor_answer = case.decisive(data, data.answers[donor])
             works.append(wrote == case.judged(case.answer))
-            copied.append(case.shows(wrote, donor_answer))
-            is_telling.append(donor_answer != case.in_column(case.answer))
+            # Whole answers often begin alike, and there one that stays as it was is no copy.
+            stays = case.slot.column is None and wrote == data.answers[case.row] != data.answers[donor]
+            copied.append(case.shows(data, wrote, donor_answer) and not stays)
+            is_telling.append(donor_answer != case.decisive(data, case.answer))
         result = donor_figures(works, copied, is_telling, [case.row for case, _, _ in donations])
         return replace(result, donor_over_copied=None) if has_two_values(writer, cases) else result
 
@@ -118,9 +122,9 @@ def has_two_values(writer: Writer, cases: list[Case]) -> bool:
     return all(len(writer.readings.options(case.slot)) == 2 for case in cases)
 
 
-def decides_the_answer(cases: list[Case]) -> bool:
-    """Returns whether the variable is itself what is judged, so that every donor's answer is the wanted one."""
-    return all(case.in_column(case.answer) == case.new for case in cases)
+def decides_the_answer(figures: MapMetrics) -> bool:
+    """Returns whether the variable alone decides what is judged: there are donors, and all have the wanted answer."""
+    return bool(figures.donor and figures.donor.n and figures.donor_copied and not figures.donor_copied.n)
 
 
 def saturation(writer: Writer, lever: MeanShift, cases: list[Case]) -> SpecificityControl:
@@ -142,14 +146,24 @@ def saturation(writer: Writer, lever: MeanShift, cases: list[Case]) -> Specifici
             true_answer = data.answers[case.row]
             stays.append(wrote == case.judged(true_answer))
             if case.slot.column is None:
-                overshoots.append(wrote != true_answer)
+                overshoots.append(wrote in _overshot(true_answer, case.answer, data.answers))
             else:
                 one_further = (2 * int(case.in_column(true_answer)) - int(case.in_column(case.answer))) % 10
-                overshoots.append(case.shows(wrote, one_further))
+                overshoots.append(case.shows(data, wrote, one_further))
         steered = writer.hits("Steering test cases", {lever: cases})[lever]
         return saturation_figures(steered, stays, overshoots, [case.row for case in cases])
 
     return SpecificityControl(pushes, figures)
+
+
+def _overshot(true_answer: Answer, counterfactual: Answer, answers: Sequence[Answer]) -> set[Answer]:
+    """Returns the answers of an edit that flips the variable whichever way it is pushed, or that adds a constant.
+
+    Words have no known order, so any other of the task's `answers` may lie one further.
+    """
+    if isinstance(true_answer, str) or isinstance(counterfactual, str):
+        return {counterfactual, *answers} - {true_answer}
+    return {counterfactual, without_float_error(2 * true_answer - counterfactual, [true_answer, counterfactual])}
 
 
 def saturation_figures(steered: ArrayLike, stays: ArrayLike, overshoots: ArrayLike, rows: Sequence[int]) -> MapMetrics:
@@ -211,6 +225,6 @@ def _donor(probes: VariableProbes, case: Case, pool: list[int], seed: int) -> in
 
     shuffled = stream("donors", *seed_of(data, case.row, slot, seed)).permutation(pool).tolist()
     with_new_value = [row for row in shuffled if probes.value(slot, row) == case.new]
-    wanted = case.in_column(case.answer)
-    with_other_answer = [row for row in with_new_value if case.in_column(data.answers[row]) != wanted]
+    wanted = case.decisive(data, case.answer)
+    with_other_answer = [row for row in with_new_value if case.decisive(data, data.answers[row]) != wanted]
     return next(filter(differs_elsewhere, with_other_answer or with_new_value), None)
