@@ -17,8 +17,9 @@ from numlever.methods.dataset import Dataset
 from numlever.methods.outcomes import Outcome
 from numlever.methods.work import Answers
 from numlever.metrics import BEATS_CONTROL, BELOW_CONTROL, LEVER, NO_LEVER, NOT_CLEAR, NOT_TESTED, UNMEASURED, Estimate
+from numlever.reporting.comparison import side_by_side
 from numlever.reporting.findings import findings, in_short, steps
-from numlever.reporting.topic import VerdictRow
+from numlever.reporting.topic import Conclusion, Topic, VerdictRow
 from numlever.reporting.words import rough
 from numlever.runs import RunResults
 from numlever.tasks import ARITHMETIC, Wording
@@ -322,3 +323,33 @@ def test_a_users_target_named_error_is_an_ordinary_probe():
     assert [
         topic.name for _, topic, _ in combined_view().conclusions(with_figures("probe.error", "probes", auc=0.9))
     ] == ["probe"]
+
+
+def test_each_of_two_gates_is_named_with_its_own_figure(study):
+    results = changed(study, {"repair.gate.false": 0.2})
+    results.summary["repair.gate.pointer.false"] = {"value": 0.5, "low": 0.4, "high": 0.6, "n": 100}
+    assert "fires on 20.0%" in sentence(results, "The gate of vector")
+    assert "fires on 50.0%" in sentence(results, "The gate of pointer")
+
+
+def test_a_comparison_keeps_each_variables_faithfulness(study):
+    results = changed(study, {})
+    for variable, value in (("carry", 0.9), ("operand_digit", 0.6)):
+        results.summary[f"circuit.{variable}.edges_for_90"] = {
+            "value": 5,
+            "low": None,
+            "high": None,
+            "n": 9,
+            "setting": {"of": 50},
+        }
+        results.summary[f"circuit.{variable}.edges_faithfulness"] = {"value": value, "low": 0, "high": 1, "n": 9}
+    rows = [row for topic in side_by_side([results], combined_view()).values() for (row,) in topic.values()]
+    found = {row.what: row.figure.value for row in rows if "faithfulness" in row.what}
+    assert sorted(found.values()) == [0.6, 0.9] and all(" for " in what for what in found)
+
+
+def test_a_comparison_keeps_two_rows_of_one_name(study):
+    rows = [VerdictRow("same", Estimate(value, None, None, 1)) for value in (0.1, 0.2)]
+    topic = Topic("any", "Any", "Why?", lambda _: Conclusion("", rows), lambda _: [], lambda _: [])
+    found = side_by_side([changed(study, {})], replace(combined_view(), topics=[topic]))
+    assert found["Any"] == {"same": rows[:1], "same (2)": rows[1:]}

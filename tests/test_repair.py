@@ -21,8 +21,11 @@ from numlever.experiments.repair.gating import gate
 from numlever.experiments.repair.gating.frames import framed_pair
 from numlever.experiments.repair.gating.other_text import ALSO_FITTED, ALSO_UNSEEN, FITTED, UNSEEN, other_prompts
 from numlever.experiments.repair.methods import lowrank
+from numlever.methods.stats import rate
+from numlever.methods.stats.intervals import across_draws
 from numlever.methods.work import Work
-from numlever.tasks.prompts.templates import fill, other_wordings
+from numlever.tasks import draw_problems, split_of
+from numlever.tasks.prompts.templates import fill, other_template, other_wordings
 
 
 def load(repaired, method):
@@ -91,6 +94,8 @@ def test_few_shot_takes_five_draws_of_examples_and_its_interval_spans_them(on_ad
         stats.ttest_1samp([1, 0, 0, 1, 0], 0).confidence_interval(),
     )
     assert (figure["value"], figure["low"], figure["high"]) == (0.4, max(low, 0), min(high, 1))
+    (row,) = result.tables["repairs"].query("method == 'fewshot' and metric == 'accuracy'").itertuples()
+    assert (row.low, row.high) == (figure["low"], figure["high"])
     for name in ("fewshot.gain", "constant.over_fewshot"):
         assert result.summary[f"repair.{name}"]["high"] - result.summary[f"repair.{name}"]["low"] > 0.8
 
@@ -280,6 +285,28 @@ def test_carry_chains_carry_through_every_column():
     chains = carry_chains(5, 40, 0)
     assert len(set(chains)) == 40
     assert {(p.carries[:5], p.split) for p in chains} == {((0, 1, 1, 1, 1), "test")}
+    assert {split_of("add", p.a, p.b, "a") for p in carry_chains(5, 40, 0, "a")} == {"test"}
+
+
+def test_a_tested_wording_is_known_however_it_is_spelt():
+    assert "What is {a} {op} {b}?\n" not in other_wordings("add", "What is {a} + {b}?")
+    assert other_template("Question: What is the sum of {a} and {b}?\nAnswer: ") == "spaced"
+
+
+def test_an_interval_over_some_rows_covers_their_draws():
+    is_right, every_other = np.arange(100) % 5 == 0, np.arange(100) % 2 == 0
+    pooled = rate(is_right[every_other])
+    assert across_draws(pooled, is_right, 5, rows=every_other).high > pooled.high + 0.2
+
+
+def test_other_problems_leave_out_a_files_training_rows_in_a_template_that_names_its_operation(on_adder, undrawn):
+    drawn = draw_problems("add", [3], {"test": 10})
+    problems = [*numlever.data(digits=2, n=100), *(problem.in_split("train") for problem in drawn[:6])]
+    result = on_adder("repair", problems, method="calculator", template="{a}+{b}=")
+    counts = (
+        result.tables["repairs"].query("method == 'calculator' and metric == 'accuracy'").set_index("condition")["n"]
+    )
+    assert (counts["3 digits"], counts["operation sub"]) == (4, 10)
 
 
 def test_a_control_vector_holds_each_layers_own_direction(repaired):
@@ -333,3 +360,14 @@ def test_the_gate_for_many_wordings_is_not_fitted_on_the_tested_one(on_adder, wo
     shapes = {re.sub(r"\d+", "n", text) for text in fed}
     assert {"n+n = ", "n + n="} & shapes
     assert not {"n+n=", "Question: What is the sum of n and n?\nAnswer: "} & shapes
+
+
+def test_the_arms_of_a_repair_and_a_lever_refuse_another_model(repaired, adder, words):
+    repair = numlever.Repair.load(repaired.folder / "repairs/constant.safetensors")
+    lever = numlever.Lever("any", (1,), "last", torch.ones(1, 64), repair.model, repair.prompt)
+    own, other = numlever.Model(adder, words), numlever.Model(tiny.random_model(hidden_size=64), words)
+    for arm in (repair.edits, lever.edits):
+        assert not own.logits("12+34=", [arm]).equal(own.logits("12+34="))
+        with pytest.raises(NumleverError, match="other weights"):
+            other.logits("12+34=", [arm])
+    assert other.logits("12+34=", [[numlever.Add(edit.site, edit.values, at=edit.at) for edit in lever.edits]]).any()

@@ -1,5 +1,6 @@
 """Sets the results of several runs side by side."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
@@ -104,9 +105,12 @@ def side_by_side(runs: Sequence[RunResults], view: View) -> dict[str, dict[str, 
     rows_by_topic: dict[str, dict[str, list[VerdictRow | None]]] = {}
     for index, results in enumerate(runs):
         for run, topic, conclusion in view.conclusions(results):
+            counts: Counter[str] = Counter()
             for row in conclusion.rows:
+                counts[row.what] += 1  # A row must not take the place of an earlier one with its name.
+                what = row.what if counts[row.what] == 1 else f"{row.what} ({counts[row.what]})"
                 measurements = rows_by_topic.setdefault(run.lead + topic.title, {})
-                row_of_each_run = measurements.setdefault(row.what, [None] * len(runs))
+                row_of_each_run = measurements.setdefault(what, [None] * len(runs))
                 row_of_each_run[index] = row
     return rows_by_topic
 

@@ -8,8 +8,8 @@ from numlever.experiments.repair.repair import Repair, method_named
 from numlever.experiments.repair.settings import RepairSettings
 from numlever.experiments.repair.training_data import TrainingData
 from numlever.runs import digest
-from numlever.tasks import ARITHMETIC, OPERATIONS, Problem
-from numlever.tasks.prompts.templates import fill, other_template, other_wordings
+from numlever.tasks import ARITHMETIC, OPERATIONS
+from numlever.tasks.prompts.templates import other_template, other_wordings, reads_alike
 
 
 def check_start(settings: RepairSettings, start: Repair) -> None:
@@ -61,9 +61,8 @@ def has_seen(repair: Repair, template: str) -> bool:
     """Returns whether any of a repair's fits had prompts in this template."""
     for fit in fits_of(repair):
         for op in OPERATIONS:
-            example = Problem(1, 2, op)
             fitted_templates = other_wordings(op, fit["template"]) if fit["wordings"] == "many" else [fit["template"]]
-            if fill(template, example)[0] in (fill(fitted, example)[0] for fitted in fitted_templates):
+            if any(reads_alike(template, fitted, op) for fitted in fitted_templates):
                 return True
     return False
 

@@ -63,7 +63,7 @@ def _may_be_fitted(op: str, a: int, b: int, split_by: str) -> bool:
     return splits == {"train"} and (a > b or not OPERATIONS[op].larger_first)
 
 
-def carry_chains(length: int, count: int, seed: int) -> list[Problem]:
+def carry_chains(length: int, count: int, seed: int, split_by: str = "problem") -> list[Problem]:
     """Returns test sums whose units carry, and in which every other column but the top one adds up to 9."""
     rng = random.Random(f"{seed} chains")
     chains: dict[Problem, None] = {}
@@ -72,7 +72,7 @@ def carry_chains(length: int, count: int, seed: int) -> list[Problem]:
         middle = [rng.randint(0, 9) for _ in range(length - 2)]
         a_digits = [rng.randint(1, 9), *middle, units]
         b_digits = [rng.randint(1, 9), *(9 - digit for digit in middle), rng.randint(10 - units, 9)]
-        problem = Problem(int("".join(map(str, a_digits))), int("".join(map(str, b_digits))))
-        if problem.split == "test" and len(chains) < count:
-            chains[problem] = None
+        a, b = (int("".join(map(str, digits))) for digits in (a_digits, b_digits))
+        if split_of("add", a, b, split_by) == "test" and len(chains) < count:
+            chains[Problem(a, b, split="test")] = None
     return list(chains)

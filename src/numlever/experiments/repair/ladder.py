@@ -50,15 +50,14 @@ class _Scored(NamedTuple):
 
     @property
     def accuracy(self) -> Estimate:
-        accuracy = rate(self.outcome.after)
-        return across_draws(accuracy, self.outcome.after, self.draws) if self.draws > 1 else accuracy
+        return across_draws(rate(self.outcome.after), self.outcome.after, self.draws)
 
     def lead_over(self, rival: "_Scored") -> Estimate:
         """Returns the paired difference in accuracy, with an interval that covers the draws of either rung."""
         lead = paired_difference(self.outcome.after, rival.outcome.after)
         draws = max(self.draws, rival.draws)
         differences = self.outcome.after.astype(float) - rival.outcome.after
-        return across_draws(lead, differences, draws, least=-1) if draws > 1 else lead
+        return across_draws(lead, differences, draws, least=-1)
 
 
 @dataclass(frozen=True)
@@ -174,8 +173,9 @@ class Ladder:
     ) -> ExperimentResult:
         result = ExperimentResult()
         for condition, rows in groups.items():
-            for name, (outcome, _) in scored.items():
-                figures = vars(fixing(outcome.before[rows], outcome.after[rows]))
+            for name, (outcome, draws) in scored.items():
+                accuracy = across_draws(rate(outcome.after[rows]), outcome.after, draws, rows=rows)
+                figures = vars(fixing(outcome.before[rows], outcome.after[rows])) | {"accuracy": accuracy}
                 if name in self.repairs and self.repairs[name].gate:
                     figures = figures | {"fired": rate(plans[name].is_edited[rows])}
                 result.add("repairs", estimate_rows(figures, condition=condition, method=name))
@@ -248,15 +248,21 @@ class Condition(NamedTuple):
     length: int | None = None
 
 
-def other_conditions(test: Dataset, settings: RepairSettings, more_lengths: set[int]) -> list[Condition]:
-    """Returns other lengths, another template, another operation and long carry chains, all from the test split."""
+def other_conditions(
+    training: TrainingData, test: Dataset, settings: RepairSettings, more_lengths: set[int]
+) -> list[Condition]:
+    """Returns other lengths, another template, another operation and long carry chains, all from the test split.
+
+    A user's file has splits of its own, so the problems that it gives for training or validation are left out.
+    """
     op = test.problems[0].op
     lengths = sorted(set(test.lengths.tolist()))
     count = min(OTHER_ROWS[settings.problems.size], len(test))
 
     def drawn(op: str, lengths: list[int]) -> list[Problem]:
         with suppress(NumleverError):  # There are too few problems of one digit.
-            return draw_problems(op, lengths, {"test": count}, settings.problems.seed, settings.problems.split_by)
+            problems = draw_problems(op, lengths, {"test": count}, training.seed, training.split_by)
+            return training.outside(problems, "train", "val")
         return []
 
     neighbours = {n for n in (lengths[0] - 1, lengths[-1] + 1) if n > 1 and settings.lengths is None}
@@ -268,5 +274,6 @@ def other_conditions(test: Dataset, settings: RepairSettings, more_lengths: set[
     other_op = other_operation(op)
     conditions.append(Condition(f"operation {other_op}", test.of_another_operation(drawn(other_op, lengths))))
     if op == "add" and lengths[-1] > 2:
-        conditions.append(Condition("carry chains", test.of(carry_chains(lengths[-1], count, settings.problems.seed))))
+        chains = carry_chains(lengths[-1], count, training.seed, training.split_by)
+        conditions.append(Condition("carry chains", test.of(training.outside(chains, "train", "val"))))
     return [condition for condition in conditions if condition.data.rows("test")]

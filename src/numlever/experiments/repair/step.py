@@ -106,6 +106,8 @@ class RepairStep(Step):
         """Fits every method. Returns a result that saves the repairs, and each control with its method's name."""
         result = ExperimentResult()
         controls: dict[str, tuple[str, ControlRung]] = {}
+        if training.wordings == "many" and training.data.wording.shots:
+            result.note("repair", "The solved examples are in the tested template, so the fits have seen it there.")
         fit_gate = cache(Gating.fit)  # Methods that read the same layer on the same problems share a gate.
         for method in self.methods:
             try:
@@ -158,7 +160,7 @@ class RepairStep(Step):
         def score() -> ExperimentResult:
             result = fit_result | ladder.test(test, plans)
             if self.tries_other_problems:
-                for name, data, length in other_conditions(test.data, self.settings, self.lengths):
+                for name, data, length in other_conditions(training, test.data, self.settings, self.lengths):
                     work = _with_room_for(training.work, data, test.data)
                     result |= ladder.condition(name, Sweep(work, data, "test"), length)
             gatings = {repair.method: self._gating(training, repair.method) for repair in repairs if repair.gate}

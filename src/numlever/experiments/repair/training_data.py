@@ -90,19 +90,19 @@ class TrainingData:
                 pattern = batch[row - 1] if is_later_sibling else batch[row]
                 batch[row] = fresh_problem(pattern, self.split_by, hardness, rng, keep_a=is_later_sibling)
             if not self.generated:
-                batch = self._without_held_out(batch)
+                batch = self.outside(batch, "val", "test")
         if self.wordings == "same":
             return batch
         return self._reworded(batch, rng.random())
 
-    def _without_held_out(self, problems: list[Problem]) -> list[Problem]:
-        """Drops the problems that a user's file keeps for validation or testing, with their operands in any order."""
+    def outside(self, problems: list[Problem], *splits: str) -> list[Problem]:
+        """Returns the problems that these splits of the run's own lack, with their operands in any order."""
 
         def identity(problem: Problem) -> tuple[str, frozenset[int]]:
             return problem.op, frozenset((problem.a, problem.b))
 
-        held_out = {identity(problem) for problem in self.data.problems if problem.split != "train"}
-        return [problem for problem in problems if identity(problem) not in held_out]
+        taken = {identity(problem) for problem in self.data.problems if problem.split in splits}
+        return [problem for problem in problems if identity(problem) not in taken]
 
     def _reworded(self, problems: list[Problem], draw: float) -> list[Problem]:
         """Returns the problems in one of the untested wordings, which a `draw` between 0 and 1 picks."""

@@ -50,14 +50,19 @@ def widened_to_draws(pooled: Estimate, draw_values: Sequence[float | None]) -> E
     return _widened(pooled, pooled.value - half_width, pooled.value + half_width)
 
 
-def across_draws(pooled: Estimate, values: np.ndarray, draws: int, least: float = 0) -> Estimate:
+def across_draws(
+    pooled: Estimate, values: np.ndarray, draws: int, least: float = 0, rows: np.ndarray | None = None
+) -> Estimate:
     """Widens an interval to cover the variation between a control's draws, and keeps it between `least` and 1.
 
-    The rows of `values` must have taken the draws in turn, so that row i used draw i modulo `draws`.
+    The rows of `values` must have taken the draws in turn, so that row i used draw i modulo `draws`. If `pooled`
+    is the figure of only some of them, `rows` is their mask.
     """
-    if len(values) < draws:
+    counted = np.arange(len(values)) if rows is None else np.flatnonzero(rows)
+    by_draw = [values[counted[counted % draws == draw]] for draw in range(draws)]
+    if draws == 1 or not all(map(len, by_draw)):
         return pooled
-    return clipped(widened_to_draws(pooled, [values[draw::draws].mean() for draw in range(draws)]), least, 1)
+    return clipped(widened_to_draws(pooled, [each.mean() for each in by_draw]), least, 1)
 
 
 def clipped(estimate: Estimate, least: float, most: float) -> Estimate:

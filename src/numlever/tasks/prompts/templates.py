@@ -45,15 +45,21 @@ _WORDINGS = (
 
 def other_template(template: str) -> str:
     """Returns the template on which to test whether a probe or a repair for `template` transfers."""
-    return "spaced" if template in ("question", "numprobe") else "question"
+    is_question = any(reads_alike(template, name, op) for name in ("question", "numprobe") for op in OPERATIONS)
+    return "spaced" if is_question else "question"
+
+
+def reads_alike(first: str, second: str, op: str) -> bool:
+    """Returns whether two templates give one prompt, but for the white space at its ends, which chat strips."""
+    example = Problem(1, 2, op)
+    return fill(first, example)[0].strip() == fill(second, example)[0].strip()
 
 
 def other_wordings(op: str, template: str) -> list[str]:
     """Returns many templates for an operation, none of which is `template` or its `other_template`."""
-    example = Problem(1, 2, op)
-    tested = [fill(held_out, example)[0] for held_out in (template, other_template(template))]
+    tested = (template, other_template(template))
     wordings = (wording.replace("{word}", OPERATIONS[op].word) for wording in _WORDINGS)
-    return [wording for wording in wordings if fill(wording, example)[0] not in tested]
+    return [wording for wording in wordings if not any(reads_alike(wording, other, op) for other in tested)]
 
 
 def resolve(template: str) -> str:

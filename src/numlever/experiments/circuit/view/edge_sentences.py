@@ -38,7 +38,7 @@ def answer(run: ReportedRun) -> Conclusion | None:
         )
         controls = {RANDOM: metrics.edges_random, ON_OTHER_HEADS: metrics.edges_other_heads}
         rows.append(VerdictRow(f"edges for 90% of {title}", size, form=",.0f"))
-        rows.append(versus("their faithfulness", metrics.edges_faithfulness, controls))
+        rows.append(versus(f"their faithfulness for {title}", metrics.edges_faithfulness, controls))
     for site, title, senders, table in _senders(run):
         assert senders.senders_all
         rows.append(VerdictRow(f"{title} restored through {site}", senders.senders_all))
@@ -49,7 +49,8 @@ def answer(run: ReportedRun) -> Conclusion | None:
             names += [f"{count - len(names):,} more"] if count > len(names) else []
             restored = senders.senders_restored
             sentence += f", and {listed(names)} alone {rough(restored.value)}{_reservation(restored)}"
-            rows.append(versus(f"by its first {count:,} of {len(table):,}", restored, {RANDOM: senders.senders_random}))
+            what = f"{title} by the first {count:,} of {len(table):,} senders of {site}"
+            rows.append(versus(what, restored, {RANDOM: senders.senders_random}))
         sentences.append(f"{sentence}.")
     return Conclusion(" ".join(sentences), rows) if rows else None
 

@@ -140,7 +140,7 @@ class Gating:
         for index, problem in zip(range(self._count(FRAMES, purpose)), itertools.cycle(problems)):
             asking, not_asking = framed_pair(problem, other_ops, f"{self.training.seed} {purpose} {index}")
             unworded = replace(problem, question=None)
-            if all(asking != fill(template, unworded)[0] for template in tested_templates):
+            if all(asking.strip() != fill(template, unworded)[0].strip() for template in tested_templates):
                 pairs.append((asking, not_asking))
         return pairs
 

@@ -58,11 +58,13 @@ class Calculator(Method):
     def reaches(self, repair: Repair, data: Dataset) -> np.ndarray:
         """Returns a mask of the problems with a fitted length, operation and prompt. The probes misread any other."""
         shapes = set(repair.settings["shapes"])
-        fitted_prompts = data.of(data.problems, **repair.prompt).prompts
+        as_fitted = data.of([], **repair.prompt)  # Its template may be one that cannot ask for another operation.
         return np.array(
             [
-                _shape(problem) in shapes and min(problem.a, problem.b) >= 0 and prompt.ids == fitted_prompt.ids
-                for problem, prompt, fitted_prompt in zip(data.problems, data.prompts, fitted_prompts, strict=True)
+                _shape(problem) in shapes
+                and min(problem.a, problem.b) >= 0
+                and prompt.ids == as_fitted.ask(problem).ids
+                for problem, prompt in zip(data.problems, data.prompts, strict=True)
             ]
         )
 

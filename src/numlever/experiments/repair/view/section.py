@@ -117,12 +117,31 @@ def findings(part: ReportedRun) -> Iterator[str]:
             yield _rung_finding(part, name, rungs[name], plain)
     gate = GateMetrics.read(part.summary)
     if gate.false and gate.missed:
-        on_unseen = share(gate.false_unseen) if gate.false_unseen else bare(None)
         yield (
-            f"The gate fires on {share(gate.false)} of prompts that ask for no such calculation (the interval "
-            f"{_gate_interval(part)}), and on {on_unseen} of unseen kinds. "
+            f"{_first_gate(part)} fires on {share(gate.false)} of prompts that ask for no such calculation (the "
+            f"interval {_gate_interval(part)}), and on {_on_unseen(gate)} of unseen kinds. "
             f"It misses {percent(gate.missed)} of the test problems."
         )
+    for method, other in _other_gates(part).items():
+        assert other.false
+        yield f"The gate of {method} fires on {share(other.false)}, and on {_on_unseen(other)} of unseen kinds."
+
+
+def _on_unseen(gate: GateMetrics) -> str:
+    return share(gate.false_unseen) if gate.false_unseen else bare(None)
+
+
+def _other_gates(part: ReportedRun) -> dict[str, GateMetrics]:
+    """Returns the figures of each gate that differs from the first, by the first method that has it."""
+    return {method: gate for method, gate in GateMetrics.by_subject(part.summary) if method and gate.false}
+
+
+def _first_gate(part: ReportedRun) -> str:
+    """Returns the words for the gate whose figures have no subject. They name its method if there are other gates."""
+    if not _other_gates(part):
+        return "The gate"
+    first_method = part.tables["repairs"].query("metric == 'fired'")["method"].iloc[0]
+    return f"The gate of {first_method}"
 
 
 def _gate_interval(part: ReportedRun) -> str:
@@ -185,7 +204,7 @@ def figures(part: ReportedRun) -> Iterator[Chart]:
     if not other_problems.empty:
         yield _other_problems_chart(table, other_problems)
     if "repair_gate" in tables:
-        yield _gate_chart(tables["repair_gate"], _gate_interval(part))
+        yield _gate_chart(tables["repair_gate"], _first_gate(part), _gate_interval(part))
     if "repair_losses" in tables and tables["repair_losses"]["method"].duplicated().any():
         yield _loss_chart(tables["repair_losses"])
 
@@ -200,6 +219,7 @@ def _accuracy_chart(table: pd.DataFrame) -> Chart:
     test = table[table["condition"] == "test"]
     accuracy = test[test["metric"] == "accuracy"]
     changes = test.query("metric in ('fixed', 'kept') and method != 'plain'")
+    changes = changes.assign(method=changes["method"].map(labelled))
     changes_axis = "share of wrong answers fixed, of right ones kept"
     return Chart(
         "Accuracy, against what each rung may know",
@@ -228,13 +248,15 @@ def _length_chart(curves: pd.DataFrame) -> Chart:
 
 
 def _other_problems_chart(table: pd.DataFrame, accuracies: pd.DataFrame) -> Chart:
-    fired = table.query("metric == 'fired'").drop_duplicates("condition").set_index("condition")["value"]
+    fired = table.query("metric == 'fired'")
     panels = []
     for condition, rows in accuracies.groupby("condition"):
         title = str(condition)
-        if condition in fired:
-            title += f" (the gate fires on {rough(fired[condition])})"
-        panels.append(ranges(rows, title, "method", "share right"))
+        if rates := list(dict.fromkeys(map(rough, sorted(fired["value"][fired["condition"] == condition])))):
+            title += (
+                f" (the gates fire on {rates[0]} to {rates[-1]})" if rates[1:] else f" (the gate fires on {rates[0]})"
+            )
+        panels.append(ranges(rows.assign(method=rows["method"].map(labelled)), title, "method", "share right"))
     return Chart(
         "On other problems",
         "The same repairs, unchanged. Where its gate stays off, a gated repair equals the plain model. "
@@ -244,14 +266,14 @@ def _other_problems_chart(table: pd.DataFrame, accuracies: pd.DataFrame) -> Char
     )
 
 
-def _gate_chart(table: pd.DataFrame, interval: str) -> Chart:
+def _gate_chart(table: pd.DataFrame, gate: str, interval: str) -> Chart:
     table = table.assign(kind=table["kind"] + table["seen"].map({True: "", False: " (unseen kind)"}))
     return Chart(
         "False firings of the gate",
         "Generated prompts that ask for no such calculation, none of which the gate was fitted on. Where it stays "
         f"off, the text continues exactly as before. {counted(table)} prompts of each kind. Each interval {interval}.",
         "repair_gate",
-        [ranges(table, "The gate fires", "kind", "share of prompts")],
+        [ranges(table, f"{gate} fires", "kind", "share of prompts")],
     )
 
 

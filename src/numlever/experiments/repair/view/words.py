@@ -22,7 +22,7 @@ BASELINES = {
     "pointer_random_knocked_out": _pointer_control("The pointer with as many random neurons ablated"),
     "pointer_random_heads": _pointer_control("The same guide and fit on as many random heads"),
     "pointer_random_mlps": _pointer_control("The same guide and fit on re-initialised MLPs"),
-    "oracle": Rung("The oracle, which is told the answer,", "is told the answer"),
+    "oracle": Rung("The oracle, which is told the answer,", "is told the answer", label="told the answer"),
 }
 
 
