@@ -170,3 +170,11 @@ def test_padding_after_commas_is_no_part_of_a_text_and_a_missing_space_is_pointe
 def test_a_mistake_is_refused_before_any_work(rows, options, said):
     with pytest.raises(NumleverError, match=said):
         numlever.circuit(tiny.random_model(), tokenizer=tiny.tokenizer(), pairs=saved(rows), dry_run=True, **options)
+
+
+def test_seeds_on_one_file_of_pairs_do_not_narrow_the_interval_of_its_rows(undrawn):
+    rows = [row | {"wrong_answer": index % 3 + 3} for index, row in enumerate(ROWS)]
+    joined = numlever.circuit(planted_model(), pairs=saved(rows), seeds="0-1", out="seeds", **BRIEF).summary
+    name = "circuit.answer.clean_score"
+    alone = numlever.Result.load("seeds/seed-0").summary[name]
+    assert joined[name]["high"] - joined[name]["low"] == pytest.approx(alone["high"] - alone["low"], rel=0.15)

@@ -13,7 +13,10 @@ from test_cli import SMALL, run
 
 import numlever
 from numlever import NumleverError
+from numlever.api.arguments import settle
 from numlever.api.seeds import over_seeds
+from numlever.api.series import Series
+from numlever.api.subjects import subjects_of
 from numlever.engine import loading
 from numlever.methods.stats import rate
 
@@ -47,6 +50,20 @@ def test_seeds_on_one_list_cover_the_sampling_of_its_problems(on_adder, undrawn)
     assert (joined["low"], joined["high"]) == pytest.approx((alone["low"], alone["high"]))
 
 
+def test_seeds_that_must_share_a_small_tasks_test_problems_do_not_narrow_their_interval(adder, words, undrawn):
+    task = numlever.Task("few", "{a}+{b}=", {"a": range(10, 30), "b": range(10, 20)}, answer=lambda a, b: a + b)
+    result = numlever.eval(adder, tokenizer=words, task=task, n=200, seeds="0-2", max_tokens=4, progress=False)
+    joined, alone = (run.summary["eval.accuracy"] for run in (result, numlever.Result.load(result.folder / "seed-0")))
+    assert (joined["low"], joined["high"]) == pytest.approx((alone["low"], alone["high"]))
+
+
+def test_only_the_figures_whose_samples_meet_count_as_shared(adder_folder):
+    request = settle("study", None, {"experiments": "probe,encoding"})
+    subjects = subjects_of([(adder_folder, None)], [request.settings.prompt.template], (0, 1))
+    shares = Series(request, subjects, None)._shared_problems()
+    assert shares == {"encoding.": pytest.approx(1, abs=0.02)}  # Both seeds have nearly every two-digit value.
+
+
 @pytest.mark.parametrize("taken", [200, 100])
 def test_the_interval_covers_the_true_rate_when_seeds_take_from_one_file(taken):
     rng = np.random.default_rng(0)
@@ -55,7 +72,7 @@ def test_the_interval_covers_the_true_rate_when_seeds_take_from_one_file(taken):
         file = rng.random(200) < 0.4
         seeds = [{"x": rate(rng.permutation(file)[:taken]).as_entry()} for _ in range(8)]
         for shared, results in ((taken / 200, covered), (0, covered_by_spread_alone)):
-            figure = over_seeds(seeds, shared)["x"]
+            figure = over_seeds(seeds, {"": shared})["x"]
             results.append(figure["low"] <= 0.4 <= figure["high"])
     assert 0.92 <= np.mean(covered) <= 0.995
     assert np.mean(covered_by_spread_alone) < 0.85
@@ -65,7 +82,7 @@ def test_no_interval_over_seeds_has_zero_width():
     perfect = over_seeds([{"eval.accuracy": rate([True] * 50).as_entry()}] * 3)["eval.accuracy"]
     assert 0.9 < perfect["low"] < perfect["high"] == 1
     for shared in (0, 1):
-        assert over_seeds([{"x": {"value": 3, "low": None, "high": None}}] * 3, shared)["x"]["low"] is None
+        assert over_seeds([{"x": {"value": 3, "low": None, "high": None}}] * 3, {"": shared})["x"]["low"] is None
 
 
 def test_an_interval_over_seeds_stays_within_the_bounds_that_its_metric_declares():

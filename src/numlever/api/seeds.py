@@ -14,15 +14,19 @@ from numlever.metrics import ANY_NUMBER, LEVER, NO_LEVER, NOT_CLEAR, NOT_TESTED,
 Entry = Mapping[str, Any]  # One figure of one seed's summary.json.
 
 
-def over_seeds(summaries: Sequence[Summary], shared_problems: float = 0.0) -> dict[str, dict[str, Any]]:
+def over_seeds(
+    summaries: Sequence[Summary], shared_problems: Mapping[str, float] | None = None
+) -> dict[str, dict[str, Any]]:
     """Joins the seeds' summaries into one.
 
-    `shared_problems` is the share of a seed's problems that another seed takes from the same file or list.
+    `shared_problems` has the share of a seed's problems that another seed has too, by the beginning of the names of the
+    figures that rest on them.
     """
     joined = {}
     for name in dict.fromkeys(name for summary in summaries for name in summary):
         figures = [summary.get(name, {}) for summary in summaries]
-        joined[name] = _mean(figures, shared_problems, _bounds(name, figures)) | _verdict(figures)
+        shares = (share for beginning, share in (shared_problems or {}).items() if name.startswith(beginning))
+        joined[name] = _mean(figures, max(shares, default=0.0), _bounds(name, figures)) | _verdict(figures)
     return joined
 
 

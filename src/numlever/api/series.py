@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -18,10 +19,13 @@ from numlever.api.series_summary import compared
 from numlever.api.subjects import Subject
 from numlever.engine import load_outline
 from numlever.errors import NumleverError
+from numlever.framework.step import inputs_of
 from numlever.progress import duration
 from numlever.runs.checksums import CHECKSUMS, Checksums
 from numlever.runs.files import read_json
 from numlever.runs.run import first_difference
+
+CHANCE_OVERLAP = 0.05  # Seeds that share no more of their samples count as independent.
 
 
 class _Member(Command):
@@ -75,16 +79,26 @@ class Series:
             (folder.path / "tables" / name).unlink(missing_ok=True)  # An earlier series may have left it.
         return compared(results, folder.path, self._shared_problems())
 
-    def _shared_problems(self) -> float:
-        """Returns the share of one seed's problems that another seed has too, if all come from one file or list.
+    def _shared_problems(self) -> dict[str, float]:
+        """Returns the share of one seed's sample that another seed has too, by the beginning of the figures' names.
 
-        Drawn problems are a new sample for each seed, even where two samples happen to meet.
+        Drawn problems are a new sample for each seed. But all seeds draw their test problems from one split, which in a
+        small task they must share.
         """
         seeds = [member for member in self.members if member.subject.group == self.subjects[0].group]
-        if len(seeds) < 2 or seeds[0].request.source.given is None:
-            return 0.0
-        counts = Counter(problem for member in seeds for problem in set(member.parts[0].problems))
-        return sum(count * (count - 1) for count in counts.values()) / (counts.total() * (len(seeds) - 1))
+        source = seeds[0].request.source
+        if len(seeds) < 2 or source.uses_every_row:
+            return {"": float(source.uses_every_row)}
+        shares = {}
+        if source.given is not None:
+            shares[""] = _overlap([set(map(inputs_of, member.parts[0].problems)) for member in seeds])
+        for parts in zip(*(member.parts for member in seeds), strict=True):
+            for step in parts[0].steps:
+                share = _overlap([step.sample(part.problems) for part in parts])
+                beginning = f"{parts[0].prefix}{step.command}."
+                if share > max(CHANCE_OVERLAP, shares.get(beginning, 0)):
+                    shares[beginning] = share
+        return shares
 
     def _check_prompts(self, members: list[_Member]) -> None:
         """Refuses a mistake in any of one model's runs, before the first run of the series begins."""
@@ -136,6 +150,8 @@ class _Folder:
                 may_differ |= {"model", "dtype", "template", "max_tokens", *prepared.about_model}
             # A run that this job repeats is scored again, with whatever its functions now compute.
             with_constants = label not in self.labels
+            if label in self.labels:  # It checks its own token limit, which by default follows its seed's answers.
+                may_differ.add("max_tokens")
             earlier = _settings_of(record, may_differ, with_constants)
             current = _settings_of(prepared.record, may_differ, with_constants)
             if difference := first_difference(earlier, current):
@@ -143,6 +159,13 @@ class _Folder:
                     f"{self.path / label} holds another run: {difference}. The runs in {self.path} share one summary, "
                     "so choose another --out, or repeat that run's settings."
                 )
+
+
+def _overlap(samples: Sequence[set[Hashable]]) -> float:
+    """Returns the mean share of one seed's sample that one other seed has too."""
+    counts = Counter(item for sample in samples for item in sample)
+    meetings = sum(count * (count - 1) for count in counts.values())
+    return meetings / max(counts.total() * (len(samples) - 1), 1)
 
 
 def _settings_of(record: dict[str, Any], left_out: set[str], with_constants: bool) -> dict[str, Any]:

@@ -21,7 +21,7 @@ _COLUMNS = ("value", "spread", "low", "high", "n", "verdict", "control")
 Groups = dict[str, dict[Subject, Result]]  # Under each label are the runs that differ only in their seed.
 
 
-def compared(results: dict[Subject, Result], folder: Path, shared_problems: float) -> Result:
+def compared(results: dict[Subject, Result], folder: Path, shared_problems: Mapping[str, float]) -> Result:
     """Joins the results, and writes them into `folder`. For `shared_problems`, see `over_seeds`."""
     groups: Groups = {}
     for subject, result in results.items():

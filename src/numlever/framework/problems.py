@@ -26,6 +26,7 @@ class ProblemSource:
     given: Sequence[Any] | None = None
     op_is_given: bool = True  # False if the setting `op` has only its default.
     remarks: list[str] = field(default_factory=list)  # `choose` adds a sentence about the problems that it leaves out.
+    uses_every_row: bool = False  # True if each seed's problems are made from all the rows of the same files.
 
     @classmethod
     def of(cls, task: Task, given: Sequence[Any] | None) -> "ProblemSource":

@@ -1,7 +1,7 @@
 """The unit of an experiment's computation, and what it is given to work with."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -70,6 +70,10 @@ class Step(ABC):
         """Returns the positions at which the clean run is to keep activations for this step."""
         return []
 
+    def sample(self, problems: Sequence[Any]) -> set[Hashable]:
+        """Returns what its intervals take for a random sample, so that a series can tell how much its seeds share."""
+        return {inputs_of(problem) for problem in problems if problem.split == "test"}
+
     def required_positions(self, data: Dataset) -> list[str]:
         """Returns the positions that every prompt must have."""
         return [position for position in self.clean_positions(data) if not position.startswith(MAY_LACK)]
@@ -95,3 +99,8 @@ class Step(ABC):
     def user_functions(self) -> dict[str, Any]:
         """Returns the user's functions that this step calls, by their role."""
         return {}
+
+
+def inputs_of(problem: Any) -> Hashable:
+    """Returns what tells a problem from the others of its task, whatever its split."""
+    return *problem.inputs.items(), problem.question

@@ -28,4 +28,4 @@ def pairs_source(settings: CircuitSettings, given: list[Any] | None) -> tuple[Pr
         raise NumleverError("A file of pairs has one circuit, which is called answer. Leave out --variable.")
     scoring = None if settings.problems.task is None else find_task(settings.problems.task)
     task, remarks = PairTask.read(settings.pairs, settings.problems.encoding, scoring)
-    return ProblemSource(task), remarks
+    return ProblemSource(task, uses_every_row=True), remarks

@@ -1,7 +1,7 @@
 """Measures what shape numbers have, and which the model uses (Kantamneni and Tegmark, arXiv 2502.00873)."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +51,10 @@ class EncodingStep(Step):
 
     def check(self, hf: Any, data: Dataset, layers: Sequence[int]) -> None:
         """Refuses nothing. If no code can be fitted to these problems, `run` says so in a note."""
+
+    def sample(self, problems: Sequence[Any]) -> set[Hashable]:
+        """The codes are fitted and scored on the values of the first input, in every split."""
+        return {next(iter(problem.inputs.values())) for problem in problems}
 
     def run(self, context: StepContext) -> ExperimentResult:
         work = context.work

@@ -1,14 +1,15 @@
 """Measures how well the model answers, and which digits go wrong."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
 
 from numlever.engine import StopRule
 from numlever.experiments.eval.carry_law_fit import fit_law
 from numlever.experiments.eval.metrics import EvalMetrics
 from numlever.framework.costs import Cost, Prices
 from numlever.framework.result import ExperimentResult, TableRow, estimate_rows
-from numlever.framework.step import Step, StepContext
+from numlever.framework.step import Step, StepContext, inputs_of
 from numlever.methods.clean_run import CleanRun
 from numlever.methods.dataset import Dataset
 from numlever.methods.outcomes import INTEGER_OUTCOMES, OTHER_OUTCOMES, outcome_of
@@ -28,6 +29,9 @@ class EvalStep(Step):
 
     def teacher_forces(self, data: Dataset) -> bool:
         return False
+
+    def sample(self, problems: Sequence[Any]) -> set[Hashable]:
+        return set(map(inputs_of, problems))
 
     def run(self, context: StepContext) -> ExperimentResult:
         return evaluate(context.clean_run, context.work.stop)

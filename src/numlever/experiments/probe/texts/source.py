@@ -53,7 +53,7 @@ def text_source(settings: ProbeSettings, given: list[Any] | None) -> tuple[TextS
             )
         remarks += [*file_remarks, account] if account else file_remarks
         originals[name] = _split(usable)
-    return TextSource(TASK, originals=originals), remarks
+    return TextSource(TASK, uses_every_row=True, originals=originals), remarks
 
 
 def _names_of(paths: Sequence[str]) -> list[str]:
