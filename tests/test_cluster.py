@@ -24,6 +24,7 @@ from numlever.runs import UnitStore, cluster, connection
 
 STUDY = {"template": "bare", "digits": 2, "n": 200, "max_tokens": 6, "progress": False, "dtype": "float32"}
 STUDY |= {"experiments": "probe,patch,steer,map,repair", "layers": [1, 3], "method": "constant", "fit_steps": 3}
+STUDY |= {"subspace_steps": 2}
 WORKERS = min(os.cpu_count(), 2)
 
 
@@ -96,14 +97,14 @@ def test_a_run_moves_to_ray_and_back_and_a_killed_worker_costs_only_its_unit(
     computed.clear()
     total, killed, submit = len(list((alone.folder / "units").iterdir())), [], cluster.Cluster.map
 
-    def killing(workers, jobs, **order):
+    def killing(workers, *arguments, **order):
         """The workers are frozen first, so that one dies with a unit in hand."""
         if not killed:
             killed.extend(ray.get([actor.__ray_call__.remote(lambda worker: os.getpid()) for actor in workers.actors]))
             for pid, then in zip(killed, (signal.SIGKILL, signal.SIGCONT), strict=False):
                 os.kill(pid, signal.SIGSTOP)
                 threading.Timer(1, os.kill, (pid, then)).start()
-        return submit(workers, jobs, **order)
+        return submit(workers, *arguments, **order)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(cluster.Cluster, "map", killing)

@@ -37,7 +37,7 @@ def assert_same_tables(first, second):
 
 
 def test_after_ctrl_c_the_same_command_goes_on_from_where_it_stopped(on_adder, computed, undrawn):
-    sizes = {"n": 300, "layers": "2-3", "fit_steps": 2}
+    sizes = {"n": 200, "layers": "2-3", "fit_steps": 2, "search_rows": 8}
     whole = on_adder("study", out="whole", **sizes)
     for more in (1, len(computed) - 2):  # after the first unit, and before the last
         computed[:] = [more]
@@ -434,3 +434,26 @@ def test_a_command_that_rewords_keeps_a_problem_in_one_split_whatever_its_wordin
     rows, (remark,) = distinct_rows(problems, True, is_reworded=True)
     assert rows == [0, 1]
     assert "1 test rows are left out" in remark
+
+
+def test_a_cluster_gets_the_token_limit_that_the_work_has_now(adder, words):
+    model, limits = numlever.Model(adder, words), []
+
+    def elsewhere(jobs, stop):
+        limits.append(stop[0])
+        return ((key, job.compute(model, model.stop_rule(*stop))) for key, job in jobs)
+
+    work = replace(Work(model, INTEGERS, 1, UnitStore(Path("units")), "model", True, elsewhere), max_tokens=3)
+    (answers,) = work.generate("", Wording("bare").prompts([numlever.Problem(12, 34)], words), [()])
+    assert limits == [3] and len(answers.tokens[0]) == 3
+
+
+def test_a_changed_fitted_file_makes_a_finished_run_unfinished(on_adder, undrawn):
+    folder = on_adder("probe", target="a", n=100, layers=1).folder
+    name, results = "probes/a.magnitude.safetensors", RunResults.load(folder)
+    probe = numlever.Probe.load(folder / name)
+    results.add_fitted(name, probe)
+    assert Result.load(folder).summary
+    results.add_fitted(name, replace(probe, layer=2))
+    with pytest.raises(NumleverError, match="not finished"):
+        Result.load(folder)

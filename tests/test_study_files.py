@@ -5,6 +5,8 @@ import tiny
 from test_cli import run
 
 import numlever
+from numlever.api.arguments import settle
+from numlever.api.running import Command
 from numlever.api.study_file import read_study_file
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -73,3 +75,16 @@ def test_several_models_run_as_one_job_and_flags_go_before_the_file(adder_folder
     result = numlever.eval(config="study/s.toml", seed=0, dtype="float32", progress=False)
     assert result.tables["answers"]["run"].value_counts().to_dict() == {adder_folder.name: 20, "random": 20}
     assert result.summary[adder_folder.name]["eval.accuracy"]["value"] > 0
+
+
+def test_a_key_of_a_file_may_need_a_flag():
+    Path("study.toml").write_text("workers = 2")
+    assert read_study_file("study.toml", "study") == {"workers": 2}
+
+
+@pytest.mark.parametrize(("template", "subtracts"), [("bare", True), ("{a}+{b}=", False), ("Add {a}, {b}: ", False)])
+def test_a_full_study_subtracts_only_in_a_prompt_that_asks_for_it(template, subtracts):
+    request = settle("study", None, {"size": "full", "n": 90, "op": "add", "template": template, "experiments": "eval"})
+    parts = Command(request, None).parts
+    assert any(part.prefix == "sub." for part in parts) is subtracts
+    assert bool(parts[0].notes) is not subtracts

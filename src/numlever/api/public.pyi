@@ -533,7 +533,7 @@ def study(
         subspace_rank: A learnt subspace's rank. Default: 16, or what the class means span if that is more. Limit:
             65,536, and the model's width.
         direction: From magnitude,null,meandiff,pca,oracle,random; or a saved probe, lever or .npy vector. Default:
-            meandiff,oracle,random; full: all.
+            meandiff,oracle,random; full study: all.
         strength: Absolute strengths to try, as 2,10; or none.
         relative: Strengths as shares of the layer's mean norm, as 0.1,0.3; or none.
         window: Layers in a window of magnitude steering. Default: 6; full: 6,5. Limit: 9,999.
@@ -984,7 +984,7 @@ def steer(
             needs 19. Default: 1, or 19 with --size full. Limit: 1,000.
         penalty: The ridge penalty. Default: 0.1; small runs choose it on validation.
         direction: From magnitude,null,meandiff,pca,oracle,random; or a saved probe, lever or .npy vector. Default:
-            meandiff,oracle,random; full: all.
+            meandiff,oracle,random; full study: all.
         strength: Absolute strengths to try, as 2,10; or none.
         relative: Strengths as shares of the layer's mean norm, as 0.1,0.3; or none.
         window: Layers in a window of magnitude steering. Default: 6; full: 6,5. Limit: 9,999.

@@ -154,11 +154,9 @@ class Command:
         model.batch = batch
         model_hash = digest(prepared.about_model)
         is_quiet = not progress
+        map_on_cluster = partial(host.cluster.map, batch=batch) if host.cluster else None
 
         def work_under(rule: AnswerRule) -> Work:
-            map_on_cluster = None
-            if host.cluster:
-                map_on_cluster = partial(host.cluster.map, batch=batch, stop=(prepared.max_tokens, rule.ending))
             return Work(model, rule, prepared.max_tokens, units, model_hash, is_quiet, map_on_cluster, host.device)
 
         return {task: work_under(rule) for task, rule in self.rules.items()}

@@ -9,6 +9,7 @@ from typing import Any
 
 from numlever.api.command_settings import SETTINGS, settings_of
 from numlever.errors import NumleverError, unknown
+from numlever.settings import flag_of
 from numlever.settings.kinds import items, ranges
 from numlever.tasks import limits
 from numlever.tasks.files.decoding import decode, read_bytes
@@ -78,7 +79,9 @@ def _check_keys(values: dict[str, Any], command: str) -> None:
             raise NumleverError(f"{key} cannot be set in a file. Pass --{key.replace('_', '-')} yourself.")
     _check_shape(values)
     series_keys = (*_STUDY_KEYS, "seeds", "template")  # These are not one run's settings, and are checked elsewhere.
-    SETTINGS[command].of({key: value for key, value in values.items() if key not in series_keys})
+    for key, value in values.items():
+        if key not in series_keys:  # Whether the values suit each other shows only beside the flags.
+            SETTINGS[command].flags()[key].kind.convert(flag_of(key), value)
 
 
 def seeds_of(value: Any, seed: Any) -> tuple[int, ...]:

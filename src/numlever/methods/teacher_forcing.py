@@ -37,7 +37,8 @@ class TeacherForcedReading:
 
     def key(self, context: str) -> str:
         rows = [(prompt.ids, prompt.answer_ids, prompt.index(self.at)) for prompt in self.prompts]
-        return digest("watch", context, rows, list(map(str, self.sites)), list(self.layers), name_of_arm(self.arm))
+        read = list(map(str, self.sites)), list(self.layers), self.at == "last"
+        return digest("watch", context, rows, read, name_of_arm(self.arm))
 
     def compute(self, model: Model, stop: StopRule) -> Arrays:
         prompts = self.prompts

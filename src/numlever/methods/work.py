@@ -21,15 +21,16 @@ from numlever.model import Model
 from numlever.progress import track
 from numlever.runs import Arrays, UnitStore, digest
 from numlever.tasks import Answer, AnswerRule, Prompt
+from numlever.tasks.answers.rule import Ending
 from numlever.tasks.mechanisms import code_of
 
-VERSION = 5  # Raise it whenever a change to the engine could change a stored unit.
+VERSION = 6  # Raise it whenever a change to the engine could change a stored unit.
 NO_PROMPT = Prompt(())  # It serves for parsing a bare number, which reads the same after any prompt.
 UNIT_ROWS = 256  # A unit has up to so many short rows, or a quarter of a batch if that is more.
 UNIT_BYTES = 2e8  # A unit holds at most so many bytes of activations.
 
-# A mapper computes jobs, which come with their keys, and gives back each key with its result, in any order.
-Mapper = Callable[[Iterable[tuple[str, Job]]], Iterator[tuple[str, Arrays]]]
+# A mapper computes jobs with their keys under a token limit and an ending, and gives each key's result, in any order.
+Mapper = Callable[[Iterable[tuple[str, Job]], tuple[int, Ending | None]], Iterator[tuple[str, Arrays]]]
 # A shard is a stored unit's key, with the numbers of the rows that the unit holds.
 Shards = list[tuple[str, np.ndarray]]
 
@@ -259,7 +260,7 @@ class Work:
     def _map(self, jobs: Iterable[tuple[str, Job]]) -> Iterator[tuple[str, Arrays]]:
         """Yields each job's key and result, computed on the cluster if there is one."""
         if self.elsewhere:
-            return self.elsewhere(jobs)
+            return self.elsewhere(jobs, (self.max_tokens, self.rule.ending))
         return ((key, job.compute(self.model, self.stop)) for key, job in jobs)
 
 

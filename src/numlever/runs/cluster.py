@@ -103,7 +103,7 @@ class Cluster:
     copy: Copy
     model: Model  # The driver's copy, on its processor, with the workers' dtype, batch size and self-checks.
 
-    def map(self, jobs: Iterable[tuple[str, Job]], batch: int, stop: Stopping) -> Iterator[tuple[str, Arrays]]:
+    def map(self, jobs: Iterable[tuple[str, Job]], stop: Stopping, batch: int) -> Iterator[tuple[str, Arrays]]:
         """Yields each job's key and result, as they finish. Jobs are taken from `jobs` only as they are needed."""
         from ray.util import ActorPool
 

@@ -49,8 +49,15 @@ class RunResults:
             self.tables[name] = pd.concat([*earlier, frame(rows)], ignore_index=True)
 
     def add_fitted(self, name: str, fitted: Any) -> None:
-        """Saves a probe, lever, repair or code at once, at a path inside the folder."""
-        fitted.save(self.folder / name)
+        """Saves a probe, lever, repair or code at once, at a path inside the folder.
+
+        If that changes the file, any earlier summary no longer describes the folder, which then counts as unfinished.
+        """
+        path = self.folder / name
+        earlier = path.read_bytes() if path.is_file() else None
+        fitted.save(path)
+        if earlier not in (None, path.read_bytes()):
+            (self.folder / "summary.json").unlink(missing_ok=True)
         self.fitted.add(name)
 
     def save(self) -> None:
@@ -58,7 +65,7 @@ class RunResults:
         folder = self.folder
         tables = {f"tables/{name}.parquet": table for name, table in self.tables.items()}
         (folder / "summary.json").unlink(missing_ok=True)
-        stale_files = set(Checksums.read_if_sound(folder).files) - {*tables, *self.fitted}
+        stale_files = set(Checksums.read_if_sound(folder).files) - {"run.json", *tables, *self.fitted}
         for name in stale_files:
             (folder / name).unlink(missing_ok=True)
         for name, table in tables.items():

@@ -34,7 +34,7 @@ class SteerSettings(Settings):
     direction: tuple[Any, ...] | None = setting(
         names_or_vectors(choice(*DIRECTIONS)),
         f"From {','.join(DIRECTIONS)}; or a saved probe, lever or .npy vector. "
-        "Default: meandiff,oracle,random; full: all.",
+        "Default: meandiff,oracle,random; full study: all.",
     )
     strength: tuple[float, ...] | None = setting(
         or_none(several(POSITIVE)), "Absolute strengths to try, as 2,10; or none."

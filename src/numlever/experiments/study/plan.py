@@ -27,6 +27,9 @@ from numlever.framework.part import Part
 from numlever.framework.plans import INTERVENTION_DIGITS, ZHANG_DIGITS, searching_part
 from numlever.framework.problems import ProblemSource
 from numlever.framework.step import Step
+from numlever.tasks import ARITHMETIC
+from numlever.tasks.prompts.template_checks import for_any_operation, names_an_operation
+from numlever.tasks.prompts.templates import resolve
 
 QUICK_ENCODING_PAIRS = (5, 16)  # A quick study searches on the first number of pairs, and tests on the second.
 
@@ -38,6 +41,10 @@ def plan_study(settings: StudySettings, source: ProblemSource) -> list[Part]:
     if "repair" in wanted and not source.task.has_repairs:
         wanted.remove("repair")
         notes.append(("repair", f"{ONLY_ARITHMETIC}, so this study has none."))
+    if settings.problems.size == "full" and _draws_sums(settings, source) and not _can_ask_for_differences(settings):
+        notes.append(
+            ("data", "Subtraction is left out, as the prompt does not follow the operation. Write {op} in it.")
+        )
     plan_main_parts = _full_study if settings.problems.size == "full" else _quick_study
     first, *later_parts = plan_main_parts(settings, source, wanted)
     if "circuit" in wanted:
@@ -67,7 +74,9 @@ def _quick_study(settings: StudySettings, source: ProblemSource, wanted: set[str
         steps.append(map_step)
     if "repair" in wanted:
         usual_repair = repair_step(settings.narrowed(RepairSettings), source, usual=("vector",))
-        steps.append(replace(usual_repair, short_steps=12, gate_share=1 / 3, tries_other_problems=False))
+        steps.append(
+            replace(usual_repair, short_steps=12, gate_share=1 / 3, tries_other_problems=bool(settings.lengths))
+        )
     parts = [searching_part(settings, problems, steps, usual_rows=24)]
     if "patch" in wanted:
         patching = patch_part(
@@ -88,7 +97,7 @@ def _full_study(settings: StudySettings, source: ProblemSource, wanted: set[str]
     """
     steer_settings = settings.narrowed(SteerSettings, direction=settings.direction or DIRECTIONS)
     settings_by_prefix = {"": settings}
-    if settings.problems.op == "add" and source.given is None and source.is_arithmetic:
+    if _draws_sums(settings, source) and _can_ask_for_differences(settings):
         settings_by_prefix["sub."] = settings.changed(op="sub")
     problems = source.choose(settings)
     steering = steering_steps(steer_settings, problems) if "steer" in wanted else []
@@ -107,6 +116,16 @@ def _full_study(settings: StudySettings, source: ProblemSource, wanted: set[str]
     if "repair" in wanted:
         parts += plan_repair(settings.narrowed(RepairSettings), source)
     return parts
+
+
+def _draws_sums(settings: StudySettings, source: ProblemSource) -> bool:
+    return settings.problems.op == "add" and source.given is None and source.is_arithmetic
+
+
+def _can_ask_for_differences(settings: StudySettings) -> bool:
+    """Returns whether the template follows each problem's operation, and any prefill names none."""
+    template = resolve(settings.prompt.template or ARITHMETIC.template)
+    return for_any_operation(template) == template and not names_an_operation(settings.prompt.prefill or "")
 
 
 def _parts_of_zhu_et_al(
