@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 from unittest.mock import patch
@@ -17,6 +18,10 @@ DRAWING = "numlever.api.running.write_report"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each collection of garbage would otherwise go through all of torch and transformers.
 
 
 @pytest.fixture(autouse=True)

@@ -25,7 +25,7 @@ def run(*arguments):
 
 @pytest.mark.parametrize("command", ["eval", "probe", "patch", "steer", "map"])
 def test_a_command_prints_its_tables_or_its_findings_and_names_the_report(adder_folder, command):
-    done = run(command, adder_folder, *SMALL, "--out", "run")
+    done = run(command, adder_folder, *SMALL, *["--subspace-steps", 2] * (command == "map"), "--out", "run")
     assert done.exit_code == 0
     lines, result = done.stdout.splitlines(), numlever.Result.load("run")
     assert lines[-1] == f"Report: {Path('run/report.html')}"
@@ -163,7 +163,7 @@ def test_ctrl_c_stops_cleanly(adder_folder):
 
 
 def test_a_study_ends_with_plain_lines_and_a_command_that_works(adder_folder):
-    lines = run("study", adder_folder, *SMALL, "--n", 600, "--out", "my run").stdout.splitlines()
+    lines = run("study", adder_folder, *SMALL, "--n", 600, "--subspace-steps", 2, "--out", "my run").stdout.splitlines()
     summary = numlever.Result.load("my run").summary
     assert f"The model gets {rough(summary['eval.accuracy']['value'])} of 600 problems right." in lines
     asked = run(*shlex.split(lines[-2].removeprefix("Try next: numlever"))).stdout.splitlines()

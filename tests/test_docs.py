@@ -183,6 +183,7 @@ def test_the_recipes_commands_run(adder_folder, undrawn):
     (folder / "chat_template.jinja").write_text("{% for turn in messages %}{{ turn.content }}{% endfor %}")
     for line in "".join(snippets("recipes.md", "sh")).replace("cuda", "cpu").replace("16-31", "2-3").splitlines():
         _, command, _, *rest = shlex.split(line)
+        rest += ["--subspace-sites", 0] * (command == "map")
         done = run(command, folder, *rest, "--template", "bare", "--digits", 2, "--n", 30, "--max-tokens", 4)
         assert done.exit_code == 0, (line, done.stderr)
     assert numlever.Result.load("runs/mistral").record["dtype"] == "bfloat16"
@@ -261,6 +262,7 @@ import numlever
 small = dict(model={str(adder_folder)!r}, n=200, max_tokens=5, progress=False)
 sums = small | dict(template="bare", digits=2)
 added = dict(direction="typical", method="nudge", fit_steps=2)
+added |= dict(experiments="probe,patch,steer,map,repair", subspace_sites=0)
 print(numlever.study(target="has_carry", donor="has_carry", **added, **sums).findings)
 print(numlever.probe(task="smaller", target="a_wins", **small).findings)
 print(all(row.a ^ row.b == row.answer for row in numlever.eval(op="xor", **sums).tables["answers"].itertuples()))

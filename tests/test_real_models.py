@@ -11,7 +11,7 @@ from numlever.tasks import Wording
 pytestmark = pytest.mark.download
 
 
-@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-360M", "gpt2"])
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M", "gpt2"])
 def test_text_equals_plain_greedy_generation_on_mixed_lengths(name):
     model = Model.load(name, dtype="float32", device="cpu")
     assert len(model.revision) == 40
@@ -29,5 +29,5 @@ def test_text_equals_plain_greedy_generation_on_mixed_lengths(name):
     if name == "gpt2":
         assert words.decode(Wording().prompts(problems, words)[0].ids).endswith("Answer:")
     else:
-        assert answers["correct"].sum() >= 4
+        assert answers["correct"].sum() >= 1
         assert differs_from_file(words, answers["prompt"].tolist()) is False

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -115,6 +116,7 @@ class Prices:
         return float(np.mean([count_tokens(prompt) for prompt in self.sample.prompts]))
 
 
+@cache
 def _matrix_rate(dtype: torch.dtype, device: torch.device) -> float:
     """Returns the floating-point operations a second in the quickest of a few matrix products."""
     size = 1024 if device.type == "cpu" else 8192
@@ -124,4 +126,6 @@ def _matrix_rate(dtype: torch.dtype, device: torch.device) -> float:
         began = time.perf_counter()
         (matrix @ matrix)[0, 0].item()  # Reading a value waits for the device.
         least_seconds = min(least_seconds, time.perf_counter() - began)
+        if device.type == "cpu" and least_seconds > 0.5:  # Without 16-bit instructions, one product is long enough.
+            break
     return 2 * size**3 / least_seconds

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import groupby, zip_longest
 from typing import Any
 
@@ -28,6 +29,7 @@ def donors_for(task: Task, problems: Sequence[Any], given: Any, seed: int, ask: 
     Without it, the task's `donor` is used, or else the nearest problem with another answer. With `ask`, every
     donor has its problem's token layout, and the search prefers one that also has the same number of tokens.
     """
+    ask = ask and cache(ask)  # A problem is compared with many candidates.
     given = next(option for option in (given, task.donor, "answer") if option is not None)
 
     def best(row: int, candidates: Iterable[Any]) -> Any:
