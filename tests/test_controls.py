@@ -279,3 +279,10 @@ def test_a_repair_stands_beside_the_restated_sum_and_five_draws_of_examples(gate
     test = gated.tables["answers"].query("split == 'test'")
     assert set(asked["Scoring the restated prompt"]) == {f"{p.a}+{p.b}={p.a} + {p.b} = " for p in test.itertuples()}
     assert len({text[:-6] for text in asked["Scoring the few-shot prompt"]}) == 5
+
+
+def test_the_problem_alone_tells_the_carries_of_three_operands(words):
+    problems = numlever.data(operands=3, n=1500)
+    data = Dataset(problems[0].task, problems, Wording(), words)
+    target = named_target(data, "correct", [problem.answer * (2 not in problem.carry) for problem in problems])
+    assert score(target, from_features(problem_features(data), target))["auc"].value > 0.99

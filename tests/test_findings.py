@@ -204,7 +204,7 @@ def test_a_direction_has_its_verdict_and_one_draw_gives_none(full_study, verdict
     assert "form unchanged, it fixes 7.0%" in fixing
     assert "7.0% (4.0% to 10.0%) in answers of unchanged length" in resizing
     assert all(f"Verdict: {verdict}" in each and "beats" not in each for each in (fixing, resizing))
-    for beginning in ("The oracle, which is told the answer, at", "Set to read double"):
+    for beginning in ("The oracle, which is told the answer, at", "With the step that doubles"):
         said = sentence(results, beginning)
         assert "one random draw is +90.0 points" in said
         assert not re.search("beats|lever", said)

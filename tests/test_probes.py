@@ -21,6 +21,7 @@ from numlever.methods.probes import PENALTIES, Binary, Circular, Classes, Digits
 from numlever.methods.probes.fitting import fit_targets, score
 from numlever.methods.probes.mlp import fit_and_predict
 from numlever.methods.probes.targets import Target
+from numlever.methods.work import Work
 from numlever.runs import RunResults
 
 
@@ -355,3 +356,20 @@ def test_a_model_that_writes_no_digit_has_no_error_probe(on_adder, monkeypatch):
     assert "0 of the 0 digits" in str(result)
     with pytest.raises(NumleverError, match="Leave --at out"):
         on_adder("probe", target="error", at="last")
+
+
+def test_the_error_probe_scores_no_digit_of_a_restated_operand(on_adder, words, monkeypatch):
+    generate = Work.generate
+
+    def restating(work, label, prompts, *rest):
+        (answers,) = generate(work, label, prompts, *rest)
+        for row in range(0, len(prompts), 2):
+            answers.tokens[row] = (*prompts[row].ids, *words("7\n").input_ids)
+            answers.values[row] = 7
+        return [answers]
+
+    options = {"target": "error", "n": 400, "layers": 3}
+    every_row = on_adder("probe", out="plain", **options).summary["probe.error.auc"]["n"]
+    monkeypatch.setattr(Work, "generate", restating)
+    half = on_adder("probe", out="restating", **options).summary["probe.error.auc"]["n"]
+    assert 0.35 < half / every_row < 0.62

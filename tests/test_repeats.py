@@ -57,11 +57,15 @@ def test_seeds_that_must_share_a_small_tasks_test_problems_do_not_narrow_their_i
     assert (joined["low"], joined["high"]) == pytest.approx((alone["low"], alone["high"]))
 
 
-def test_only_the_figures_whose_samples_meet_count_as_shared(adder_folder):
-    request = settle("study", None, {"experiments": "probe,encoding"})
+@pytest.mark.parametrize(
+    ("command", "settings", "shared"),
+    [("study", {"experiments": "probe,encoding"}, "encoding."), ("probe", {"digits": 3, "split_by": "a"}, "probe.a.")],
+)
+def test_only_the_figures_whose_samples_meet_count_as_shared(adder_folder, command, settings, shared):
+    request = settle(command, None, settings)
     subjects = subjects_of([(adder_folder, None)], [request.settings.prompt.template], (0, 1))
     shares = Series(request, subjects, None)._shared_problems()
-    assert shares == {"encoding.": pytest.approx(1, abs=0.02)}  # Both seeds have nearly every two-digit value.
+    assert shares[shared] > 0.8 and not {"", "eval.", "probe."} & set(shares)
 
 
 @pytest.mark.parametrize("taken", [200, 100])

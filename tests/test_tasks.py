@@ -195,7 +195,10 @@ def test_a_probe_a_lever_and_a_file_steer_as_their_vectors_do(study, on_adder):
     lever = Lever.load(study.folder / "directions/meandiff.safetensors")
     np.save("mine.npy", lever.vectors[0])
     given = [probe, probe.direction, lever, "mine.npy", {1: lever.vectors[0]}]
-    table = on_adder("steer", direction=given, n=100, strength=5, relative="none").tables["fixing"]
+    result = on_adder("steer", direction=given, n=100, strength=5, relative="none")
+    assert result.summary["steer.own5.larger"]["value"] is None  # It would have held the others to its one layer.
+    assert set(result.tables["resizing"].query("direction == 'own'")["layer"]) == {0, 1, 2, 3}
+    table = result.tables["fixing"]
     curves = {
         name: own.set_index(["layer", "metric"])["value"].fillna(-1).to_dict()
         for name, own in table.query("split == 'val' and arm == 'direction'").groupby("direction")

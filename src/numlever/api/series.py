@@ -94,10 +94,12 @@ class Series:
             shares[""] = _overlap([set(map(inputs_of, member.parts[0].problems)) for member in seeds])
         for parts in zip(*(member.parts for member in seeds), strict=True):
             for step in parts[0].steps:
-                share = _overlap([step.sample(part.problems) for part in parts])
-                beginning = f"{parts[0].prefix}{step.command}."
-                if share > max(CHANCE_OVERLAP, shares.get(beginning, 0)):
-                    shares[beginning] = share
+                by_seed = [step.samples(part.problems) for part in parts]
+                for figures in by_seed[0]:
+                    share = _overlap([samples[figures] for samples in by_seed])
+                    beginning = parts[0].prefix + figures
+                    if share > max(CHANCE_OVERLAP, shares.get(beginning, 0)):
+                        shares[beginning] = share
         return shares
 
     def _check_prompts(self, members: list[_Member]) -> None:

@@ -10,6 +10,8 @@ from numlever.engine.token_text import INCOMPLETE, Continuations, hidden_tokens
 from numlever.tasks.answers.rule import Ending, has_ended
 from numlever.tasks.prompts.chat import Chat
 
+Stopping = tuple[int, Ending | None]  # A token limit and an ending, which are the arguments of `Model.stop_rule`.
+
 SAMPLE = "Answer: -1,234.5 unbelievably, isn't it?\n\n  So 7"  # It has pieces of words, and runs of spaces.
 
 

@@ -70,9 +70,12 @@ class Step(ABC):
         """Returns the positions at which the clean run is to keep activations for this step."""
         return []
 
-    def sample(self, problems: Sequence[Any]) -> set[Hashable]:
-        """Returns what its intervals take for a random sample, so that a series can tell how much its seeds share."""
-        return {inputs_of(problem) for problem in problems if problem.split == "test"}
+    def samples(self, problems: Sequence[Any]) -> dict[str, set[Hashable]]:
+        """Returns what its intervals take for a random sample, so that a series can tell how much its seeds share.
+
+        Each key is the beginning of the names of the figures that rest on that sample.
+        """
+        return {f"{self.command}.": {inputs_of(problem) for problem in problems if problem.split == "test"}}
 
     def required_positions(self, data: Dataset) -> list[str]:
         """Returns the positions that every prompt must have."""

@@ -15,13 +15,13 @@ from numlever.engine import Arm, StopRule
 from numlever.engine.batching import FEWEST_TOKENS, pack
 from numlever.engine.sampling import GREEDY, Sampling
 from numlever.engine.sites import Site
+from numlever.engine.stopping import Stopping
 from numlever.methods.clean_answers import CleanAnswers
 from numlever.methods.units import Job, Read, Resume, Unit
 from numlever.model import Model
 from numlever.progress import track
 from numlever.runs import Arrays, UnitStore, digest
 from numlever.tasks import Answer, AnswerRule, Prompt
-from numlever.tasks.answers.rule import Ending
 from numlever.tasks.mechanisms import code_of
 
 VERSION = 6  # Raise it whenever a change to the engine could change a stored unit.
@@ -30,7 +30,7 @@ UNIT_ROWS = 256  # A unit has up to so many short rows, or a quarter of a batch 
 UNIT_BYTES = 2e8  # A unit holds at most so many bytes of activations.
 
 # A mapper computes jobs with their keys under a token limit and an ending, and gives each key's result, in any order.
-Mapper = Callable[[Iterable[tuple[str, Job]], tuple[int, Ending | None]], Iterator[tuple[str, Arrays]]]
+Mapper = Callable[[Iterable[tuple[str, Job]], Stopping], Iterator[tuple[str, Arrays]]]
 # A shard is a stored unit's key, with the numbers of the rows that the unit holds.
 Shards = list[tuple[str, np.ndarray]]
 

@@ -13,17 +13,16 @@ import torch
 
 from numlever.engine import load_outline
 from numlever.engine.batching import free_bytes, weight_bytes
+from numlever.engine.stopping import Stopping
 from numlever.errors import NumleverError
 from numlever.model import Model, load_model
 from numlever.progress import tell
 from numlever.runs import Arrays
 from numlever.runs.identity import WEIGHTS, model_identity
 from numlever.settings import LoadingSettings, RunSettings
-from numlever.tasks.answers.rule import Ending
 from numlever.version import __version__
 
 Job = Any  # One unit's work: an object with the method `compute(model, stop)`.
-Stopping = tuple[int, Ending | None]  # The arguments of `Model.stop_rule`.
 PATIENCE_SECONDS = 60  # After this long, the user is told that workers are still loading.
 RESTARTS = 10  # Each worker may be restarted so many times, before the run stops.
 # A unit is retried without limit, since a lost node uses up retries in the half minute before Ray takes it for dead.

@@ -52,9 +52,9 @@ class EncodingStep(Step):
     def check(self, hf: Any, data: Dataset, layers: Sequence[int]) -> None:
         """Refuses nothing. If no code can be fitted to these problems, `run` says so in a note."""
 
-    def sample(self, problems: Sequence[Any]) -> set[Hashable]:
+    def samples(self, problems: Sequence[Any]) -> dict[str, set[Hashable]]:
         """The codes are fitted and scored on the values of the first input, in every split."""
-        return {next(iter(problem.inputs.values())) for problem in problems}
+        return {"encoding.": {next(iter(problem.inputs.values())) for problem in problems}}
 
     def run(self, context: StepContext) -> ExperimentResult:
         work = context.work

@@ -30,8 +30,8 @@ class EvalStep(Step):
     def teacher_forces(self, data: Dataset) -> bool:
         return False
 
-    def sample(self, problems: Sequence[Any]) -> set[Hashable]:
-        return set(map(inputs_of, problems))
+    def samples(self, problems: Sequence[Any]) -> dict[str, set[Hashable]]:
+        return {"eval.": set(map(inputs_of, problems))}
 
     def run(self, context: StepContext) -> ExperimentResult:
         return evaluate(context.clean_run, context.work.stop)

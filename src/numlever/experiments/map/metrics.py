@@ -32,9 +32,9 @@ class MapMetrics(Metrics):
         steerable_consistent: `steerable`, where the digits that are already written agree with the new value.
         others_stay: How often the later digits stay as they are after a steered digit.
         donor: How often the variable is steered by a donor, a problem that has the new value.
-        donor_copied: How often the model writes the donor's own answer instead.
+        donor_copied: How often the model writes the decisive digit or token of the donor's own answer instead.
         saturates: How often the answer stays when a binary variable is pushed toward the value that it has.
-        overshoots: How often the answer then moves on, as if one were added.
+        overshoots: How often the answer then moves on, as if one were added, or without a column flips.
         steered: `steerable`, on the cases of `overshoots`.
         steered_over_overshoots: This is 0 for an edit that adds one, however often that works.
         interchange: The interchange accuracy within a learnt subspace.

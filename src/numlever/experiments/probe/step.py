@@ -1,7 +1,7 @@
 """Measures what can be read from the activations, and at which layer and position."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -110,6 +110,12 @@ class ProbeStep(Step):
 
     def clean_positions(self, data: Dataset) -> list[str]:
         return list(dict.fromkeys(at for name in self.targets(data) for at in self.positions_of(data, name)))
+
+    def samples(self, problems: Sequence[Any]) -> dict[str, set[Hashable]]:
+        """The intervals for a numeric input resample its values."""
+        tested = [problem.inputs for problem in problems if problem.split == "test"]
+        numeric = [name for name, value in problems[0].inputs.items() if not isinstance(value, str)]
+        return super().samples(problems) | {f"probe.{name}.": {inputs[name] for inputs in tested} for name in numeric}
 
     def required_positions(self, data: Dataset) -> list[str]:
         return self.clean_positions(data)

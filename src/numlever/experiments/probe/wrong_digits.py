@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from numlever.errors import Unavailable
+from numlever.framework.replies import begins_with_answer
 from numlever.methods.dataset import Dataset
 from numlever.methods.probes.baselines import problem_features
 from numlever.methods.probes.codes import Binary, Classes
@@ -117,6 +118,9 @@ def read_written(work: Work, data: Dataset, layers: Sequence[object]) -> Written
     failed[test_rows] = ~answers.right([data.answers[row] for row in test_rows])
     # An answer can be right although its tokens differ from the expected ones. None of its steps is scored.
     in_other_words = wrong.any(axis=1) & ~failed
+    # Nor is a restated operand a wrong digit.
+    for row, tokens, answer in zip(test_rows, answers.tokens, answers.values, strict=True):
+        in_other_words[row] |= not begins_with_answer(work.stop, data.prompts[row], tokens, answer)
     scored = (wrote != END) & (wrong.cumsum(axis=1) == wrong) & ~in_other_words[:, None]
     wrong_by_step = [is_wrong[: len(fed[row])] for row, is_wrong in enumerate(wrong.tolist())]
     labels = steps.target(data, "error", Binary(), wrong_by_step)

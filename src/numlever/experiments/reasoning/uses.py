@@ -157,7 +157,7 @@ def _share(replies: Sequence[Continuation], outcome: str) -> Estimate:
 
 
 def _last_following_layer(replies: Replies, layers: Sequence[int]) -> int:
-    """Returns the last layer at which at least half as many answers follow as with the text changed."""
+    """Returns the last layer at which at least half as many answers follow as with the text changed, or `EMBEDDING`."""
 
     def n_following(intervention: Intervention) -> int:
         return int(np.sum([reply.outcome == FOLLOWS for reply in replies[intervention]]))

@@ -130,12 +130,20 @@ class MagnitudeStep(SteerStep):
         if not clean_run.data.is_numeric:
             raise Unavailable("the answers are words, which have no size")
         if name in self.user_directions:
-            return self.user_direction(context, name)
+            return self._like_the_first(context, name)
         if name == "magnitude":
             return directions.magnitude(context.work, clean_run, Ridge(self.settings.penalty, problems.size))
         if name == "null":
             return directions.null(clean_run)
         return directions.random(context.work.model.d_model, clean_run, problems.seed, self.position(name))
+
+    def _like_the_first(self, context: StepContext, name: str) -> Direction:
+        """Returns one of the user's directions, if the search that it shares with the first of them suits it."""
+        first_name = next(iter(self.user_directions))
+        first, direction = (self.user_direction(context, each) for each in (first_name, name))
+        if list(direction.layers) != list(first.layers) or self.user_directions[name].at != self.position(first_name):
+            raise Unavailable(f"it has other layers or tokens than {first_name}, so resizing needs a run of its own")
+        return direction
 
     def _choose(self, validation: Sweep, by_name: dict[str, Direction], grid: Grid) -> tuple[ChosenTrials, list[Trial]]:
         """Returns the best trial of each direction and variant, and all the trials that were searched."""

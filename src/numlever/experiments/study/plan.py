@@ -93,7 +93,7 @@ def _quick_study(settings: StudySettings, source: ProblemSource, wanted: set[str
 def _full_study(settings: StudySettings, source: ProblemSource, wanted: set[str]) -> list[Part]:
     """Returns the experiments of Zhu et al. for addition and subtraction, then those of Zhang's post, then repairs.
 
-    If the user gives problems, every part uses those.
+    If the user gives problems, every part uses those. Subtraction needs a prompt that can ask for it.
     """
     steer_settings = settings.narrowed(SteerSettings, direction=settings.direction or DIRECTIONS)
     settings_by_prefix = {"": settings}

@@ -67,7 +67,8 @@ def problem_features(data: Dataset) -> np.ndarray:
 
     They are one-hot codes of the length, of every digit of an integer input, and of the value of any other input or
     variable. A numeric answer adds its logarithm and its decile, and any other answer adds its one-hot code.
-    A variable with a value for each column is taken only if it is binary, like the carry: the others spell out numbers.
+    A variable with a value for each column is taken only if it has fewer values than a digit, as the carry has:
+    the others spell out numbers.
     """
     task = data.task
     places = int(data.lengths.max())
@@ -83,9 +84,11 @@ def problem_features(data: Dataset) -> np.ndarray:
     for name in task.names:
         values = [problem_values[name] for problem_values in data.values]
         if name in task.variables and task.variables[name].at == COLUMNS:
-            if {value for by_column in values for value in by_column or ()} <= {0, 1}:
+            taken = {value for by_column in values for value in by_column or ()}
+            if taken <= set(range(9)):
                 padding = [0] * (places + 1)
-                features.append(np.array([[*(by_column or ()), *padding][: places + 1] for by_column in values]))
+                padded = np.array([[*(by_column or ()), *padding][: places + 1] for by_column in values])
+                features += [padded > level for level in range(int(max([1, *taken])))]
         elif name in task.inputs and all(type(value) is int for value in values):
             features.append(Digits(places).encode([abs(value) for value in values]))
             features.append(np.less(values, 0)[:, None])

@@ -56,7 +56,7 @@ def reads_alike(first: str, second: str, op: str) -> bool:
 
 
 def other_wordings(op: str, template: str) -> list[str]:
-    """Returns many templates for an operation, none of which is `template` or its `other_template`."""
+    """Returns many templates for an operation, none of which reads like `template` or its `other_template`."""
     tested = (template, other_template(template))
     wordings = (wording.replace("{word}", OPERATIONS[op].word) for wording in _WORDINGS)
     return [wording for wording in wordings if not any(reads_alike(wording, other, op) for other in tested)]

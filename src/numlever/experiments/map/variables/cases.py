@@ -47,8 +47,9 @@ class Case:
     by_digit: bool = True
 
     def in_column(self, answer: Answer) -> Answer:
-        """Returns an answer's digit in this case's column, or the whole answer if the case has no column."""
-        return answer if self.slot.column is None else int(answer) // 10**self.slot.column % 10
+        """Returns an answer's digit in this case's column."""
+        assert self.slot.column is not None
+        return int(answer) // 10**self.slot.column % 10
 
     def judged(self, answer: Answer) -> Answer:
         """Returns the part of an answer by which this case is judged."""

@@ -205,8 +205,8 @@ def _donations(
 def _donor(probes: VariableProbes, case: Case, pool: list[int], seed: int) -> int | None:
     """Returns a row that has the case's new value, and differs from it in the other variables at that position.
 
-    Its own answer is not the wanted one, unless the variable alone decides the answer. It need not differ in a binary
-    variable, as few donors could differ in all of those.
+    The decisive part of its own answer is not the wanted one, unless the variable alone decides that part. It need not
+    differ in a binary variable, as few donors could differ in all of those.
     """
     data = probes.data
     task = data.task

@@ -16,7 +16,7 @@ from numlever.tasks.text.numbers import find_numbers
 LONGEST_ANSWER = 300  # A number with more digits is the model running on, and would overflow a float.
 NEXT_QUESTION = re.compile(r"\n[ \t#*]*(?:Question|Q|Problem)[ 0-9]*:")
 _RESULT = re.compile(r"(?:=|\bequals) ?[(\[]?$")
-_SO = re.compile(r"\b(?:so(?! far)|therefore|thus|hence)\b")
+_SO = re.compile(r"\b(?:so(?! far)|therefore|thus|hence)\b")  # Unlike "altogether", these lead to a new number.
 _CHECK = re.compile(r"\b(?:check|verif|confirm)")
 # Before these, a number is part of something.
 _GOES_ON = re.compile(r"%?\)* ?(?:=|[-+*x/^] ?[(\[]*-?\d)|[,.:]\d| \d{3}\b")
@@ -35,8 +35,9 @@ def read_reply(text: str, problem: WordProblem | None) -> Number | None:
 def final_answer(solution: str, question: str = "") -> Number | None:
     """Returns the number on which a solution ends, or None if that is in doubt.
 
-    It is the last number that is declared, as by "the answer is", `\\boxed` or "####". Otherwise it stands in the last
-    sentence that has a number. A quantity in several parts is no one number.
+    It is the last number that is declared, as by "the answer is", `\\boxed` or "####", unless later working
+    corrects it or competes with it. Otherwise it stands in the last sentence that has a number.
+    A quantity in several parts is no one number.
     """
     text = plain_text(_before_next_question(solution))
     numbers = [number for number in numerals(text) if number.value.adjusted() < LONGEST_ANSWER]

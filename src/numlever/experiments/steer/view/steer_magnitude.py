@@ -42,7 +42,9 @@ def findings(run: ReportedRun) -> Iterator[str]:
             published = MagnitudeMetrics.read(run.summary, name, "paper_")
             if not _is_same(published.larger, by_direction[name].larger):
                 yield from _finding("With the strength of Zhu et al., it", published)
-            yield from _finding("Set to read double, it", MagnitudeMetrics.read(run.summary, name, "set_"))
+            yield from _finding(
+                "With the step that doubles each layer's reading, it", MagnitudeMetrics.read(run.summary, name, "set_")
+            )
 
 
 def _finding(subject: str, metrics: MagnitudeMetrics) -> Iterator[str]:
