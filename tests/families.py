@@ -231,7 +231,7 @@ def test_every_command(family):
         result = getattr(numlever, command)(model, **small | own, out=command)
         assert result.summary[name]["value"] is not None, name
         assert result.report.is_file()
-    circuit = numlever.circuit(model, task=last_digit(model), n=80, max_tokens=4, progress=False)
+    circuit = numlever.circuit(model, task=last_digit(model), n=400, max_tokens=4, progress=False)
     assert {"head", "neuron"} <= set(circuit.tables["components"]["kind"])
     prompt = numlever.ask("12 + 30", model, repair="repair/repairs/lowrank.safetensors", max_tokens=4).findings[1]
     assert prompt.endswith("</think>\\n\\n12+30='")

@@ -70,6 +70,23 @@ def test_ordinary_models_pass_gradients(words, family):
         assert torch.is_grad_enabled()
 
 
+def test_a_module_that_only_chooses_indices_needs_no_gradient(words):
+    class Indexer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scores = torch.nn.Linear(32, 4)
+
+        @torch.no_grad()
+        def forward(self, hidden):
+            return self.scores(hidden).argmax(dim=-1)
+
+    hf = tiny.random_model()
+    mlp = hf.model.layers[1].mlp
+    mlp.indexer, forward = Indexer(), mlp.forward
+    mlp.forward = lambda hidden: forward(hidden) * (mlp.indexer(hidden) >= 0)[..., None]
+    assert Model(hf, words).gradients("12+34=", 0, lambda logits: logits[:, 5])[0].any()
+
+
 def test_eight_bits_are_refused_unless_no_outliers_are_picked(words):
     hf = tiny.random_model()
     hf.config.quantization_config = {"quant_method": "bitsandbytes", "load_in_8bit": True}

@@ -57,19 +57,22 @@ def _trace(network: Network) -> tuple[list[_ModuleCall], Tensor]:
     Each module gets a copy of its input, so that only that module's gradient can reach the copy.
     """
     calls: list[_ModuleCall] = []
-    inputs: list[Tensor | None] = []  # It holds the input of each call that has begun and not ended.
+    # For each call that has begun and not ended, this holds its input and the number of calls that ended before it.
+    begun: list[tuple[Tensor | None, int]] = []
 
     def enter(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         original = args[0] if args else kwargs.get("hidden_states")
         if not (isinstance(original, Tensor) and original.requires_grad):
-            inputs.append(None)
+            begun.append((None, len(calls)))
             return None
         given = original.clone()
-        inputs.append(given)
+        begun.append((given, len(calls)))
         return with_input(given, args, kwargs)
 
     def leave(name: str, module: nn.Module, args: Any, result: Any) -> None:
-        given = inputs.pop()
+        given, n_earlier = begun.pop()
+        if isinstance(result, Tensor) and not result.is_floating_point():
+            del calls[n_earlier:]  # It only chooses, as sparse attention's indexer does, so its parts need no gradient.
         output = result[0] if isinstance(result, tuple | list) and result else result
         if given is None or not (isinstance(output, Tensor) and output.is_floating_point()):
             return
