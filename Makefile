@@ -11,9 +11,9 @@ demo: install
 	@echo "To have numlever on your PATH, run: source $(BIN)/activate"
 
 # xdist would start the files with the fewest tests last, and some of those are the slowest.
-# Three workers keep even two cores busy while a test waits for the disk, a browser or Ray.
+# With more workers than cores, Ray's processes would starve, as it lowers their priority.
 test: install
-	OMP_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	OMP_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-cluster: install
 	$(BIN)/pytest tests/slow $(ARGS)
