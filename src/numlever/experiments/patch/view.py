@@ -48,7 +48,7 @@ def answer(run: ReportedRun) -> Conclusion | None:
 
 
 def _short_of_the_end(run: ReportedRun, strongest: Estimate) -> str:
-    """Returns the words that except the last block's output, if that was patched and left out of the ranking."""
+    """Returns words that say that the ranking leaves out the last block's output, if that was patched too."""
     last_layer = run.record["model"]["layers"] - 1
     patches_it = "patch" in run.tables and (run.tables["patch"]["layer"] == last_layer).any()
     is_left_out = patches_it and "site" not in strongest.setting and strongest.setting["layer"] != last_layer

@@ -140,7 +140,8 @@ class MagnitudeStep(SteerStep):
     def _like_the_first(self, context: StepContext, name: str) -> Direction:
         """Returns one of the user's directions, if the search that it shares with the first of them suits it."""
         first_name = next(iter(self.user_directions))
-        first, direction = (self.user_direction(context, each) for each in (first_name, name))
+        first = self.user_direction(context, first_name)
+        direction = self.user_direction(context, name)
         if list(direction.layers) != list(first.layers) or self.user_directions[name].at != self.position(first_name):
             raise Unavailable(f"it has other layers or tokens than {first_name}, so resizing needs a run of its own")
         return direction

@@ -62,7 +62,8 @@ def across_draws(
     by_draw = [values[counted[counted % draws == draw]] for draw in range(draws)]
     if draws == 1 or not all(map(len, by_draw)):
         return pooled
-    return clipped(widened_to_draws(pooled, [each.mean() for each in by_draw]), least, 1)
+    draw_means = [draw_values.mean() for draw_values in by_draw]
+    return clipped(widened_to_draws(pooled, draw_means), least, 1)
 
 
 def clipped(estimate: Estimate, least: float, most: float) -> Estimate:

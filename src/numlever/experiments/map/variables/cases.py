@@ -56,12 +56,14 @@ class Case:
         return self.in_column(answer) if self.by_digit else answer
 
     def decisive(self, data: Dataset, answer: Answer) -> Answer | tuple[int, ...]:
-        """Returns an answer's digit in this case's column, or else its token where the new value first changes one."""
+        """Returns an answer's digit in this case's column, or else its token at the first step that `new` changes."""
         if self.slot.column is not None:
             return self.in_column(answer)
-        true_ids, new_ids, ids = (_ids_of(data, each) for each in (data.answers[self.row], self.answer, answer))
-        step = next((step for step, pair in enumerate(zip_longest(true_ids, new_ids)) if pair[0] != pair[1]), 0)
-        return ids[step : step + 1]
+        true_ids = _ids_of(data, data.answers[self.row])
+        counterfactual_ids = _ids_of(data, self.answer)
+        differs = [true_id != new_id for true_id, new_id in zip_longest(true_ids, counterfactual_ids)]
+        step = int(np.argmax(differs))
+        return _ids_of(data, answer)[step : step + 1]
 
     def shows(self, data: Dataset, written: Answer | None, part: Answer | tuple[int, ...]) -> bool:
         """Returns whether `written`, a result of `wrote`, has that decisive part."""

@@ -100,7 +100,8 @@ class _Reading:
         values = {Fraction(number.value) for number in closing}
         calculated = values & {Fraction(result.value) for result in self.results}
         has_fraction = len(closing) < sum(number.start >= start for number in self.numbers)  # It may be the answer.
-        for candidates in [*([] if has_fraction else [values]), calculated, values - self.given]:
+        new = values - self.given
+        for candidates in (calculated, new) if has_fraction else (values, calculated, new):
             if len(candidates) == 1:
                 return as_number(candidates.pop())
         return None
